@@ -1,0 +1,52 @@
+cmake_minimum_required(VERSION 3.24)
+project(pysuper LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Threads REQUIRED)
+
+# Each folder of src/ is one library.
+function(add_component name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${name}/*.cpp)
+  if(NOT sources)
+    return()
+  endif()
+  add_library(${name} STATIC ${sources})
+  target_include_directories(${name} PUBLIC src)
+  target_compile_options(${name} PRIVATE -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
+  target_link_libraries(${name} PUBLIC Threads::Threads ${ARGN})
+endfunction()
+
+function(add_cython_module source)
+  if(NOT EXISTS ${CMAKE_SOURCE_DIR}/${source})
+    return()
+  endif()
+  get_filename_component(name ${source} NAME_WE)
+  add_custom_command(
+    OUTPUT ${name}.cpp
+    COMMAND Python::Interpreter -m cython -3 --cplus --depfile -I ${CMAKE_SOURCE_DIR}
+            -o ${name}.cpp ${CMAKE_SOURCE_DIR}/${source}
+    DEPENDS ${source}
+    DEPFILE ${name}.cpp.dep)
+  python_add_library(${name} MODULE WITH_SOABI ${name}.cpp)
+  target_compile_options(${name} PRIVATE -O1)  # glue: optimizing it only slows the build
+  target_link_libraries(${name} PRIVATE ${ARGN})
+endfunction()
+
+add_component(ir)
+add_component(search ir)
+add_component(eval ir)
+add_component(sim)
+
+add_cython_module(pysuper/_core.pyx ir)
+add_cython_module(pysuper/_search.pyx search)
+add_cython_module(pysuper/verify/_eval.pyx eval)
+add_cython_module(pysuper/sim/_executor.pyx sim)
