@@ -33,6 +33,7 @@ function(add_cython_module source)
   add_custom_command(
     OUTPUT ${name}.cpp
     COMMAND Python::Interpreter -m cython -3 --cplus --depfile -I ${CMAKE_SOURCE_DIR}
+            -X c_string_type=unicode,c_string_encoding=utf8
             -o ${name}.cpp ${CMAKE_SOURCE_DIR}/${source}
     DEPENDS ${source}
     DEPFILE ${name}.cpp.dep)

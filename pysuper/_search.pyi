@@ -1,0 +1,32 @@
+from typing import Literal
+
+from pysuper._core import CyKNGraph
+from pysuper.devices import Device
+from pysuper.plan import Plan, Stage
+
+class Search:
+    """Hands out plans for a graph, best first."""
+
+    def __init__(
+        self,
+        graph: CyKNGraph,
+        device: Device,
+        *,
+        allow_tf32: bool = False,
+        budget: float | None = None,
+        prune: bool = True,
+    ) -> None: ...
+    def best(self) -> Plan | None:
+        """The cheapest plan that has nothing rejected. Once the budget is spent, it is the best so far."""
+    def reject(self, stage: Stage, what: Literal["algebra", "schedule", "sizes"]) -> None:
+        """Rules out all that shares the stage's algebra, or its schedule, or that needs as many registers."""
+    def stop(self) -> None:
+        """Ends the budget now. After Ctrl-C has interrupted `best`, this lets it answer at once."""
+    def unfused(self) -> Plan:
+        """The program as written, with a launch for each product and reduction."""
+    @property
+    def seconds(self) -> float:
+        """The time spent searching so far."""
+    @property
+    def schedules(self) -> int:
+        """How many schedules have been costed."""

@@ -1,0 +1,42 @@
+"""GPUs as data. The figures are NVIDIA's published ones; rates are dense, with float32 accumulation."""
+
+from dataclasses import dataclass
+
+KIB = 1024
+MIB = 1024 * KIB
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    capability: int  # 80 for sm_80
+    sms: int
+    clock_mhz: float
+    shared_per_sm: int  # bytes; a block may have 1 KiB less
+    threads_per_sm: int
+    l2_bytes: int
+    memory_gbps: float
+    tensor_tflops: float  # 16-bit
+    float32_tflops: float
+
+    @property
+    def arch(self) -> str:
+        return f"sm_{self.capability}"
+
+    @property
+    def shared_per_block(self) -> int:
+        return self.shared_per_sm - KIB
+
+
+DEVICES = {
+    device.name: device
+    for device in [
+        Device("a100", 80, 108, 1410, 164 * KIB, 2048, 40 * MIB, 2039, 312, 19.5),
+        Device("h100", 90, 132, 1980, 228 * KIB, 2048, 50 * MIB, 3352, 989.4, 66.9),
+        Device("h200", 90, 132, 1980, 228 * KIB, 2048, 50 * MIB, 4800, 989.4, 66.9),
+        Device("l4", 89, 58, 2040, 100 * KIB, 1536, 48 * MIB, 300, 121, 30.3),
+        Device("l40s", 89, 142, 2520, 100 * KIB, 1536, 96 * MIB, 864, 362, 91.6),
+        Device("rtx3090", 86, 82, 1695, 100 * KIB, 1536, 6 * MIB, 936, 71.2, 35.6),
+        Device("rtx4090", 89, 128, 2520, 100 * KIB, 1536, 72 * MIB, 1008, 165.2, 82.6),
+    ]
+}

@@ -1,0 +1,57 @@
+"""What the search proposes: stages that each replace a piece of the graph, and the buffers between them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+from pysuper.records import Buffer
+
+if TYPE_CHECKING:
+    from pysuper._core import CyKNGraph, CyTBGraph
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """Block programs with equal numbers of warps. Each owns a run of blocks, in order."""
+
+    programs: tuple[CyTBGraph, ...]
+    microseconds: float = 0  # modelled
+    pipes: Mapping[str, float] = field(default_factory=dict)  # what each resource alone would take
+    counts: Mapping[str, float] = field(default_factory=dict)  # modelled, by the executor's names
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """Launches that compute `graph`. Equal pieces of a program share one Stage, in every plan of a search."""
+
+    graph: CyKNGraph  # its inputs and outputs have the dtypes that they are stored in
+    buffers: tuple[Buffer, ...]  # the graph's inputs, then its outputs, then scratch
+    launches: tuple[Launch, ...]
+    rewrites: tuple[str, ...] = ()  # the named decisions that led here
+    id: int = -1  # its number in the search
+
+
+@dataclass(frozen=True)
+class Step:
+    stage: Stage
+    bindings: tuple[int, ...]  # the plan's slot for each of the stage's buffers
+
+
+@dataclass(frozen=True)
+class Slot:
+    buffer: Buffer
+    role: Literal["input", "constant", "output", "workspace"]
+    node: int = -1  # the node of the user's graph whose value it holds; -1 for a stage's scratch
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    slots: tuple[Slot, ...]  # inputs, constants, outputs and workspace, in that order
+    steps: tuple[Step, ...]
+
+    @property
+    def microseconds(self) -> float:
+        """The modelled time."""
+        return sum(launch.microseconds for step in self.steps for launch in step.stage.launches)

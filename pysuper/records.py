@@ -1,0 +1,101 @@
+"""The parts of kernel graphs and threadblock graphs, as plain records.
+
+They mirror the structs of `src/ir`, whose headers say what each field means. A dtype is its NumPy name.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from pysuper._core import Index
+
+NodeKind = Literal["input", "array", "scalar", "iota", "map", "reduce", "contract", "view", "gather"]
+ValueKind = Literal["load", "constant", "position", "test", "map", "reduce", "product", "running", "previous"]
+Unit = Literal["scalar", "float16", "bfloat16", "tf32", "int8"]
+
+
+@dataclass(frozen=True)
+class Operator:
+    name: str
+    arity: int
+    cuda_real: str
+    cuda_integer: str
+    predicate: bool
+
+
+@dataclass(frozen=True)
+class Node:
+    kind: NodeKind
+    dtype: str = "float32"
+    shape: tuple[int, ...] = ()
+    args: tuple[int, ...] = ()
+    op: str = "add"
+    scalar: float | int = 0
+    dims: tuple[int, ...] = ()
+    index: tuple[Index, ...] = ()
+    labels: tuple[tuple[int, ...], ...] = ()
+    strides: tuple[int, ...] = ()
+    alignment: int = 16
+    data: bytes | None = None
+    name: str = ""
+
+
+@dataclass(frozen=True)
+class Buffer:
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    alignment: int = 16
+
+
+@dataclass(frozen=True)
+class Axis:
+    name: str
+    extent: int
+    tile: int
+    warps: int = 1
+    reversed: bool = False
+
+    @property
+    def tiles(self) -> int:
+        return -(-self.extent // self.tile)
+
+
+@dataclass(frozen=True)
+class Value:
+    kind: ValueKind
+    dtype: str = "float32"
+    args: tuple[int, ...] = ()
+    op: str = "add"
+    scalar: float | int = 0
+    buffer: int = -1
+    index: tuple[Index, ...] = ()
+    gathered: tuple[int, ...] = ()
+    over: tuple[int, ...] = ()
+    unit: Unit = "scalar"
+    rescale: int = -1
+
+
+@dataclass(frozen=True)
+class Loop:
+    axes: tuple[int, ...]
+    first: tuple[Index, ...] = ()
+    last: tuple[Index, ...] = ()
+    part: int = -1
+
+
+@dataclass(frozen=True)
+class Store:
+    buffer: int
+    index: tuple[Index, ...]
+    value: int
+
+
+@dataclass(frozen=True)
+class Statement:
+    kind: Literal["value", "store", "loop"]
+    id: int
+    body: tuple[Statement, ...] = ()

@@ -1,0 +1,234 @@
+#include "ir/kernel_graph.h"
+
+#include <algorithm>
+#include <bit>
+#include <map>
+
+#include "ir/error.h"
+
+namespace pysuper {
+namespace {
+
+constexpr const char* kKindNames[] = {"input",  "array",    "scalar", "iota",  "map",
+                                      "reduce", "contract", "view",   "gather"};
+constexpr size_t kMaxRank = 32;
+
+void require_operands(const Node& node, size_t count) {
+  const std::string what = node.kind == NodeKind::map ? op_info(node.op).name : node_kind_name(node.kind);
+  require(node.args.size() == count, what, " takes ", count, " operands, not ", node.args.size());
+}
+
+void check_leaf(Node& node) {
+  require_operands(node, 0);
+  if (node.kind == NodeKind::input) {
+    if (node.strides.empty()) node.strides = row_major(node.shape);
+    require(node.strides.size() == node.shape.size(), "input ", node.name, " has shape ", node.shape,
+            " but strides ", node.strides);
+    require(std::has_single_bit(unsigned(node.alignment)) && node.alignment >= size_of(node.dtype) &&
+                node.alignment <= 16,
+            "input ", node.name, ": alignment ", node.alignment,
+            " is not a power of two from its item size to 16");
+  } else if (node.kind == NodeKind::array) {
+    require(node.data && Extent(node.data->size()) == element_count(node.shape) * size_of(node.dtype),
+            "the data of constant ", node.name, " does not fill its shape ", node.shape);
+  } else if (node.kind == NodeKind::iota) {
+    require(node.shape.size() == 1 && !is_float(node.dtype), "an iota is a vector of integers");
+  } else {
+    node.scalar = is_float(node.dtype) ? Scalar{.real = node.scalar.real}
+                                       : Scalar{.integer = wrap(node.scalar.integer, node.dtype)};
+  }
+}
+
+bool is_identity(const Node& view, const Node& source) {
+  if (view.shape != source.shape) return false;
+  for (size_t dim = 0; dim < view.shape.size(); ++dim) {
+    if (view.index[dim] != Index::axis(dim).simplify(view.shape)) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+std::string node_kind_name(NodeKind kind) { return kKindNames[static_cast<int>(kind)]; }
+
+NodeKind node_kind_named(const std::string& name) {
+  const auto found = std::ranges::find(kKindNames, name);
+  require(found != std::end(kKindNames), "unknown kind of node '", name, "'");
+  return static_cast<NodeKind>(found - kKindNames);
+}
+
+std::size_t hash_of(const Node& node) {
+  std::size_t seed = int(node.kind) << 16 | int(node.dtype) << 8 | int(node.op);
+  for (Extent extent : node.shape) hash_into(seed, extent);
+  for (int arg : node.args) hash_into(seed, arg);
+  for (const Index& index : node.index) hash_into(seed, index.hash());
+  hash_into(seed, std::bit_cast<std::uint64_t>(node.scalar.real) + node.scalar.integer);
+  if (node.data) hash_into(seed, std::hash<std::string>{}(*node.data));
+  return seed;
+}
+
+bool same_node(const Node& a, const Node& b) {
+  const auto fields = [](const Node& n) {
+    return std::tie(n.kind, n.dtype, n.shape, n.args, n.op, n.scalar, n.dims, n.index, n.labels, n.strides,
+                    n.alignment);
+  };
+  return fields(a) == fields(b) && (a.data == b.data || (a.data && b.data && *a.data == *b.data));
+}
+
+Buffer buffer_of(const Node& node) {
+  const bool is_input = node.kind == NodeKind::input;
+  return {node.name, node.dtype, node.shape, is_input ? node.strides : row_major(node.shape), node.alignment};
+}
+
+const Node& KNGraph::node(int id) const {
+  require(id >= 0 && id < int(nodes_.size()), "there is no node ", id);
+  return nodes_[id];
+}
+
+bool KNGraph::pads(const Node& view) const {
+  if (element_count(view.shape) == 0) return false;
+  const Shape& source = node(view.args[0]).shape;
+  for (size_t dim = 0; dim < source.size(); ++dim) {
+    if (!view.index[dim].within(source[dim], view.shape)) return true;
+  }
+  return false;
+}
+
+void KNGraph::infer_map(Node& map) const {
+  const OpInfo& op = op_info(map.op);
+  require_operands(map, op.arity);
+  const Node& last = node(map.args.back());
+  for (size_t i = 0; i < map.args.size(); ++i) {
+    const Node& arg = node(map.args[i]);
+    const DType wanted = map.op == Op::select && i == 0 ? DType::boolean : last.dtype;
+    require(arg.shape == last.shape, op.name, ": shapes ", arg.shape, " and ", last.shape, " differ");
+    require(arg.dtype == wanted, op.name, ": an operand is ", dtype_name(arg.dtype), ", not ",
+            dtype_name(wanted));
+  }
+  require(is_float(last.dtype) ? op.real != nullptr : op.integer != nullptr, op.name, " does not take ",
+          dtype_name(last.dtype));
+  map.shape = last.shape;
+  if (map.op != Op::cast) map.dtype = op.predicate ? DType::boolean : last.dtype;
+  if (op.commutative) std::ranges::sort(map.args);
+}
+
+void KNGraph::infer_reduce(Node& reduce) const {
+  require_operands(reduce, 1);
+  require(is_reduction(reduce.op), op_info(reduce.op).name, " is not a reduction");
+  const Node& source = node(reduce.args[0]);
+  std::ranges::sort(reduce.dims);
+  reduce.dtype = source.dtype;
+  reduce.shape.clear();
+  for (int dim = 0; dim < int(source.shape.size()); ++dim) {
+    if (!std::ranges::binary_search(reduce.dims, dim)) reduce.shape.push_back(source.shape[dim]);
+  }
+  require(reduce.shape.size() + reduce.dims.size() == source.shape.size(), "cannot reduce dimensions ",
+          reduce.dims, " of shape ", source.shape);
+}
+
+void KNGraph::infer_contract(Node& contract) const {
+  require_operands(contract, 2);
+  require(contract.labels.size() == 3, "a contraction has three lists of labels");
+  const Node &a = node(contract.args[0]), &b = node(contract.args[1]);
+  require(a.dtype == b.dtype, "contract: dtypes ", dtype_name(a.dtype), " and ", dtype_name(b.dtype),
+          " differ");
+  for (const auto& labels : contract.labels) {
+    require(std::popcount(set_of(labels)) == int(labels.size()), "contract: a label repeats in ", labels);
+  }
+  std::map<int, Extent> extents;
+  for (int side : {0, 1}) {
+    const Shape& shape = (side ? b : a).shape;
+    const auto& labels = contract.labels[side];
+    require(labels.size() == shape.size(), "contract: labels ", labels, " do not fit shape ", shape);
+    for (size_t dim = 0; dim < shape.size(); ++dim) {
+      require(extents.emplace(labels[dim], shape[dim]).first->second == shape[dim], "contract: shapes ",
+              a.shape, " and ", b.shape, " disagree on label ", labels[dim]);
+    }
+  }
+  contract.dtype = a.dtype;
+  contract.shape.clear();
+  for (int label : contract.labels[2]) {
+    require(extents.contains(label), "contract: no operand has label ", label);
+    contract.shape.push_back(extents[label]);
+  }
+}
+
+void KNGraph::infer_view(Node& view) const {
+  require_operands(view, 1);
+  const Node& source = node(view.args[0]);
+  require(view.index.size() == source.shape.size(), "a view of shape ", source.shape, " needs ",
+          source.shape.size(), " indices, not ", view.index.size());
+  view.dtype = source.dtype;
+  for (Index& index : view.index) {
+    require(index.axes() >> view.shape.size() == 0, "index ", index.format(), " does not fit shape ",
+            view.shape);
+    index = index.simplify(view.shape);
+  }
+  if (pads(view)) return;
+  if (source.kind == NodeKind::scalar) {
+    view = {.dtype = source.dtype, .shape = view.shape, .scalar = source.scalar};
+  } else if (source.kind == NodeKind::view) {
+    std::vector<Index> composed;
+    for (const Index& index : source.index)
+      composed.push_back(index.substitute(view.index).simplify(view.shape));
+    view.index = composed;
+    view.args = source.args;
+  }
+}
+
+void KNGraph::infer_gather(Node& gather) const {
+  require(gather.args.size() >= 2, "a gather takes a table and its indices");
+  const Node& table = node(gather.args[0]);
+  require_operands(gather, 1 + table.shape.size());
+  gather.dtype = table.dtype;
+  gather.shape = node(gather.args[1]).shape;
+  for (size_t i = 1; i < gather.args.size(); ++i) {
+    const Node& index = node(gather.args[i]);
+    require(!is_float(index.dtype) && index.dtype != DType::boolean, "gather: an index is ",
+            dtype_name(index.dtype), ", not an integer");
+    require(index.shape == gather.shape, "gather: index shapes ", index.shape, " and ", gather.shape,
+            " differ");
+  }
+}
+
+int KNGraph::add(Node added) {
+  require(added.shape.size() <= kMaxRank, "rank ", added.shape.size(), " is over the limit of ", kMaxRank);
+  element_count(added.shape);
+  switch (added.kind) {
+    case NodeKind::map: infer_map(added); break;
+    case NodeKind::reduce: infer_reduce(added); break;
+    case NodeKind::contract: infer_contract(added); break;
+    case NodeKind::view: infer_view(added); break;
+    case NodeKind::gather: infer_gather(added); break;
+    default: check_leaf(added);
+  }
+  element_count(added.shape);
+  if (added.args.size() == 1) {
+    const Node& source = node(added.args[0]);
+    if ((added.kind == NodeKind::view && is_identity(added, source)) ||
+        (added.kind == NodeKind::reduce && added.dims.empty()) ||
+        (added.kind == NodeKind::map && added.op == Op::cast && added.dtype == source.dtype)) {
+      return added.args[0];
+    }
+  }
+
+  const int id = nodes_.size();
+  if (added.kind == NodeKind::input) {
+    inputs_.push_back(id);
+  } else {
+    const std::size_t hash = hash_of(added);
+    for (auto [at, end] = interned_.equal_range(hash); at != end; ++at) {
+      if (same_node(nodes_[at->second], added)) return at->second;
+    }
+    interned_.emplace(hash, id);
+  }
+  nodes_.push_back(std::move(added));
+  return id;
+}
+
+void KNGraph::mark_output(int id) {
+  node(id);
+  outputs_.push_back(id);
+}
+
+}  // namespace pysuper

@@ -1,0 +1,78 @@
+// The program as whole tensors. Nodes are immutable and hash-consed, and operands come before their users.
+//
+// A float node's dtype is the one NumPy would give it. Its value is a real number: nothing here rounds.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "ir/index.h"
+#include "ir/ops.h"
+
+namespace pysuper {
+
+enum class NodeKind : std::uint8_t { input, array, scalar, iota, map, reduce, contract, view, gather };
+
+std::string node_kind_name(NodeKind kind);
+NodeKind node_kind_named(const std::string& name);
+
+struct Node {
+  NodeKind kind = NodeKind::scalar;
+  DType dtype = DType::f32;
+  Shape shape;
+  std::vector<int> args;
+  Op op = Op::add;           // map, reduce
+  Scalar scalar;             // scalar: the value of every element
+  std::vector<int> dims;     // reduce: the dimensions that it removes, ascending
+  std::vector<Index> index;  // view: for each dimension of the source, over this node's; outside reads zero
+  // contract: the labels of the first operand, the second and the result, as in einsum. A label occurs at
+  // most once in each; those that the result lacks are summed.
+  std::vector<std::vector<int>> labels;
+  Shape strides;                      // input, in elements
+  int alignment = 16;                 // input, in bytes
+  std::shared_ptr<std::string> data;  // array: its row-major bytes
+  std::string name;                   // of an input or array; else of the composite that it came from
+};
+
+// iota: a vector 0, 1, 2...
+// map: the operands have the node's shape, and one dtype, except for the condition of a select. A cast from
+//   a float to an integer rounds toward zero.
+// gather: args are a table and, for each of its dimensions, an integer tensor of the node's shape. A negative
+//   index counts from the end, and one out of range reads zero.
+class KNGraph {
+ public:
+  // Checks the node and returns its id, or that of an equal one. Infers the shape of a map, reduce,
+  // contract or gather, and every dtype that follows from the operands. Views of views are composed.
+  int add(Node node);
+  void mark_output(int id);
+
+  const Node& node(int id) const;
+  const std::vector<Node>& nodes() const { return nodes_; }
+  const std::vector<int>& inputs() const { return inputs_; }
+  const std::vector<int>& outputs() const { return outputs_; }
+
+  // Whether some element of a view lies outside its source.
+  bool pads(const Node& view) const;
+
+ private:
+  void infer_map(Node& node) const;
+  void infer_reduce(Node& node) const;
+  void infer_contract(Node& node) const;
+  void infer_view(Node& node) const;
+  void infer_gather(Node& node) const;
+
+  std::vector<Node> nodes_;
+  std::vector<int> inputs_, outputs_;
+  std::unordered_multimap<std::size_t, int> interned_;
+};
+
+// Both ignore the name.
+std::size_t hash_of(const Node& node);
+bool same_node(const Node& a, const Node& b);
+
+// Where an input or array node lies in memory.
+Buffer buffer_of(const Node& node);
+
+}  // namespace pysuper

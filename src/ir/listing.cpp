@@ -1,0 +1,111 @@
+#include "ir/error.h"
+#include "ir/nest.h"
+
+namespace pysuper {
+namespace {
+
+template <class Items, class Format>
+std::string joined(const Items& items, Format format) {
+  std::string out;
+  for (const auto& item : items) out += (out.empty() ? "" : ", ") + format(item);
+  return out;
+}
+
+class Lister {
+ public:
+  explicit Lister(const TBGraph& graph) : graph_(graph) {
+    for (const Axis& axis : graph.axes) names_.push_back(axis.name);
+  }
+
+  std::string run() {
+    std::vector<int> whole;
+    for (int axis = 0; axis < int(graph_.axes.size()); ++axis) {
+      if (!(set_of(graph_.grid) & bit(axis)) && graph_.loop_of(bit(axis)) < 0) whole.push_back(axis);
+    }
+    if (!graph_.grid.empty()) out_ += "grid " + tiling(graph_.grid) + "\n";
+    if (!whole.empty()) out_ += "whole " + tiling(whole) + "\n";
+    list(nest_of(graph_).body, "");
+    return out_;
+  }
+
+ private:
+  std::string tiling(const std::vector<int>& axes) const {
+    return joined(axes, [&](int id) {
+      const Axis& axis = graph_.axes[id];
+      return text(axis.name, " < ", axis.extent, axis.tile == axis.extent ? "" : text(" by ", axis.tile),
+                  axis.warps > 1 ? text(" on ", axis.warps, " warps") : "", axis.reversed ? " reversed" : "");
+    });
+  }
+
+  std::string indices(const std::vector<Index>& index) const {
+    return joined(index, [&](const Index& each) { return each.format(names_); });
+  }
+
+  std::string name(int id) const {
+    const Value& value = graph_.values[id];
+    if (value.kind != ValueKind::constant) return text('v', id);
+    return is_float(value.dtype) ? text(value.scalar.real) : text(value.scalar.integer);
+  }
+
+  std::string load(const Value& value) const {
+    std::vector<std::string> dims;
+    for (const Index& index : value.index) dims.push_back(index.format(names_));
+    for (size_t i = 0; i < value.gathered.size(); ++i) {
+      std::string& dim = dims[value.gathered[i]];
+      dim = name(value.args[i]) + (dim == "0" ? "" : " + " + dim);
+    }
+    return text(graph_.buffers[value.buffer].name, '[', joined(dims, std::identity{}), ']');
+  }
+
+  std::string definition(const Value& value) const {
+    const std::string args = joined(value.args, [&](int arg) { return name(arg); });
+    const std::string over = joined(members(value.over), [&](int axis) { return names_[axis]; });
+    const std::string rescale = value.rescale < 0 ? "" : ", rescaled by " + name(value.rescale);
+    switch (value.kind) {
+      case ValueKind::load: return load(value);
+      case ValueKind::position: return indices(value.index);
+      case ValueKind::test: return indices(value.index) + " >= 0";
+      case ValueKind::map:
+        return text(value.op == Op::cast ? dtype_name(value.dtype) : op_info(value.op).name, '(', args, ')');
+      case ValueKind::reduce:
+        return text(value.op == Op::add ? "sum" : op_info(value.op).name, '(', args, ") over ", over,
+                    rescale);
+      case ValueKind::product:
+        return text("dot(", args, ") over ", over,
+                    value.unit == Unit::scalar ? "" : " on " + unit_name(value.unit) + " tensor cores",
+                    rescale);
+      default: return text(value_kind_name(value.kind), '(', args, ')');
+    }
+  }
+
+  std::string header(const Loop& loop) const {
+    return text("for ", tiling(loop.axes), loop.first.empty() ? "" : " from " + indices(loop.first),
+                loop.last.empty() ? "" : " to " + indices(loop.last),
+                loop.part < 0 ? "" : " in part " + names_[loop.part], ":");
+  }
+
+  void list(const std::vector<Statement>& body, const std::string& indent) {
+    for (const Statement& statement : body) {
+      if (statement.kind == Statement::Kind::loop) {
+        out_ += indent + header(graph_.loops[statement.id]) + "\n";
+        list(statement.body, indent + "  ");
+      } else if (statement.kind == Statement::Kind::store) {
+        const Store& store = graph_.stores[statement.id];
+        out_ += text(indent, graph_.buffers[store.buffer].name, '[', indices(store.index),
+                     "] = ", name(store.value), '\n');
+      } else if (graph_.values[statement.id].kind != ValueKind::constant) {
+        out_ += text(indent, name(statement.id), " = ", definition(graph_.values[statement.id]), '\n');
+      }
+    }
+  }
+
+  const TBGraph& graph_;
+  std::vector<std::string> names_;
+  std::string out_;
+};
+
+}  // namespace
+
+std::string listing(const TBGraph& graph) { return Lister(graph).run(); }
+
+}  // namespace pysuper

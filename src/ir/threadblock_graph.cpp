@@ -1,0 +1,175 @@
+#include "ir/threadblock_graph.h"
+
+#include <algorithm>
+#include <bit>
+#include <span>
+
+#include "ir/error.h"
+
+namespace pysuper {
+namespace {
+
+constexpr const char* kKindNames[] = {"load",   "constant", "position", "test",    "map",
+                                      "reduce", "product",  "running",  "previous"};
+constexpr const char* kUnitNames[] = {"scalar", "float16", "bfloat16", "tf32", "int8"};
+
+int position_of(std::span<const char* const> names, const std::string& name, const char* what) {
+  const auto found = std::ranges::find(names, name);
+  require(found != names.end(), "unknown ", what, " '", name, "'");
+  return found - names.begin();
+}
+
+size_t arity(const Value& value) {
+  switch (value.kind) {
+    case ValueKind::load: return value.gathered.size();
+    case ValueKind::map: return op_info(value.op).arity;
+    case ValueKind::product: return 2;
+    case ValueKind::reduce:
+    case ValueKind::running:
+    case ValueKind::previous: return 1;
+    default: return 0;
+  }
+}
+
+void check_known(const TBGraph& graph, AxisSet axes) {
+  require(size_t(std::bit_width(axes)) <= graph.axes.size(), "there is no axis ", std::bit_width(axes) - 1);
+}
+
+void check_access(const TBGraph& graph, int buffer, const std::vector<Index>& index) {
+  require(buffer >= 0 && buffer < int(graph.buffers.size()), "there is no buffer ", buffer);
+  const Buffer& accessed = graph.buffers[buffer];
+  require(index.size() == accessed.shape.size() && index.size() == accessed.strides.size(), accessed.name,
+          " has shape ", accessed.shape, " but ", index.size(), " indices");
+  check_known(graph, axes_of(index));
+}
+
+void check_roles(const TBGraph& graph) {
+  require(graph.axes.size() <= kMaxAxes, "a block program has over ", kMaxAxes, " axes");
+  std::vector<int> tiled = graph.grid;
+  for (const Loop& loop : graph.loops) tiled.insert(tiled.end(), loop.axes.begin(), loop.axes.end());
+  check_known(graph, set_of(tiled));
+  Extent warps = 1;
+  for (int id = 0; id < int(graph.axes.size()); ++id) {
+    const Axis& axis = graph.axes[id];
+    require(axis.extent > 0 && axis.tile > 0 && axis.warps > 0 && axis.tile % axis.warps == 0, "axis ",
+            axis.name, " has extent ", axis.extent, ", tile ", axis.tile, " and ", axis.warps, " warps");
+    const auto roles = std::ranges::count(tiled, id);
+    require(roles <= 1, "axis ", axis.name, " has two roles");
+    require(roles || axis.tiles() == 1, "axis ", axis.name, " is whole, but its tile does not cover it");
+    warps *= axis.warps;
+  }
+  require(graph.warps > 0 && graph.warps <= 32 && graph.warps % warps == 0, "a block of ", graph.warps,
+          " warps cannot give its axes ", warps);
+  require(graph.stages > 0, "a pipeline needs at least one stage");
+  for (const Loop& loop : graph.loops) {
+    require(!loop.axes.empty(), "a loop has no axis");
+    require(loop.axes.size() == 1 || (loop.first.empty() && loop.last.empty()),
+            "a bounded loop has one axis");
+    check_known(graph, axes_of(loop.first) | axes_of(loop.last));
+    require(loop.part < 0 || (std::ranges::count(graph.grid, loop.part) && graph.axes[loop.part].tile == 1),
+            "the part of a loop must be a grid axis with tile 1");
+  }
+}
+
+void check_value(const TBGraph& graph, int id) {
+  const Value& value = graph.values[id];
+  require(value.args.size() == arity(value), "value ", id, " needs ", arity(value), " operands");
+  for (int operand : value.operands()) {
+    require(operand >= 0 && operand < id, "value ", id, " uses ", operand, ", which is not before it");
+  }
+  require(!is_half(value.dtype), "value ", id, " is ", dtype_name(value.dtype),
+          "; floats in a block are float32");
+  check_known(graph, axes_of(value.index) | value.over);
+  if (value.kind == ValueKind::load) {
+    check_access(graph, value.buffer, value.index);
+    for (int dim : value.gathered)
+      require(size_t(dim) < value.index.size(), "value ", id, " gathers no dimension");
+  } else if (value.kind == ValueKind::position || value.kind == ValueKind::test) {
+    require(value.index.size() == 1, "value ", id, " needs one index");
+  } else if (value.kind == ValueKind::running || value.kind == ValueKind::previous) {
+    require(graph.loop_of(graph.values[value.args[0]].over) >= 0, "value ", id,
+            " follows no reduction in a loop");
+  } else if (value.reduces()) {
+    require(is_reduction(value.op), op_info(value.op).name, " is not a reduction");
+    const int loop = graph.loop_of(value.over);
+    const AxisSet walked = loop < 0 ? 0 : set_of(graph.loops[loop].axes);
+    require(!(value.over & set_of(graph.grid)), "value ", id, " reduces a grid axis");
+    require(!(walked & ~value.over) && graph.loop_of(value.over & ~walked) < 0, "value ", id,
+            " must reduce all the axes of one loop");
+    require(value.rescale < 0 || (loop >= 0 && value.op == Op::add), "only a sum in a loop can be rescaled");
+  }
+}
+
+}  // namespace
+
+std::string value_kind_name(ValueKind kind) { return kKindNames[static_cast<int>(kind)]; }
+std::string unit_name(Unit unit) { return kUnitNames[static_cast<int>(unit)]; }
+ValueKind value_kind_named(const std::string& name) {
+  return ValueKind(position_of(kKindNames, name, "value"));
+}
+Unit unit_named(const std::string& name) { return Unit(position_of(kUnitNames, name, "unit")); }
+
+AxisSet axes_of(const std::vector<Index>& index) {
+  AxisSet axes = 0;
+  for (const Index& each : index) axes |= each.axes();
+  return axes;
+}
+
+std::vector<int> Value::operands() const {
+  std::vector<int> all = args;
+  if (rescale >= 0) all.push_back(rescale);
+  return all;
+}
+
+Shape TBGraph::extents() const {
+  Shape all;
+  for (const Axis& axis : axes) all.push_back(axis.extent);
+  return all;
+}
+
+Extent TBGraph::blocks() const {
+  Extent count = 1;
+  for (int axis : grid) count *= axes[axis].tiles();
+  return count;
+}
+
+int TBGraph::loop_of(AxisSet wanted) const {
+  for (size_t loop = 0; loop < loops.size(); ++loop) {
+    for (int axis : loops[loop].axes) {
+      if (wanted & bit(axis)) return loop;
+    }
+  }
+  return -1;
+}
+
+std::vector<AxisSet> TBGraph::value_axes() const {
+  std::vector<AxisSet> all;
+  for (const Value& value : values) {
+    AxisSet own = axes_of(value.index);
+    for (int operand : value.operands()) own |= all[operand];
+    const int loop = loop_of(value.over);
+    if (loop >= 0 && loops[loop].part >= 0) own |= bit(loops[loop].part);
+    all.push_back(own & ~value.over);
+  }
+  return all;
+}
+
+void TBGraph::validate() const {
+  check_roles(*this);
+  for (size_t id = 0; id < values.size(); ++id) check_value(*this, id);
+  const std::vector<AxisSet> all = value_axes();
+  for (size_t id = 0; id < values.size(); ++id) {
+    AxisSet missing = values[id].over;
+    for (int arg : values[id].args) missing &= ~all[arg];
+    require(!missing, "value ", id, " reduces an axis that its operands lack");
+  }
+  for (const Store& store : stores) {
+    check_access(*this, store.buffer, store.index);
+    const std::string& name = buffers[store.buffer].name;
+    require(store.value >= 0 && store.value < int(values.size()), "the store to ", name, " has no value");
+    require(!(all[store.value] & ~axes_of(store.index)), "the store to ", name,
+            " lacks an axis of its value");
+  }
+}
+
+}  // namespace pysuper

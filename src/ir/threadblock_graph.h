@@ -1,0 +1,113 @@
+// What the blocks of one program do. Every value is a tile: it has an element for each point of the current
+// tiles of its axes, and operands broadcast by axis.
+//
+// y = x @ w, with m and n on the grid and k in a loop:
+//
+//     for k:
+//       v0 = x[m, k]
+//       v1 = w[k, n]
+//       v2 += v0 * v1 over k
+//     y[m, n] = v2
+//
+// A tile may reach past an axis's extent. Values there are unspecified; reductions and stores ignore them.
+// The order of statements is not stored: it follows from what each value needs (nest.h).
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ir/index.h"
+#include "ir/ops.h"
+
+namespace pysuper {
+
+// An axis is on the grid, or in one loop, or else whole: then one tile covers it.
+struct Axis {
+  std::string name;
+  Extent extent = 1;
+  Extent tile = 1;        // a power of two, times 1, 3, 5 or 7
+  int warps = 1;          // among how many warps the tensor-core products that have this axis divide its tile
+  bool reversed = false;  // on the grid: the last tile's blocks come first
+
+  Extent tiles() const { return ceil_div(extent, tile); }
+};
+
+enum class ValueKind : std::uint8_t {
+  load,      // buffer[index], or zero outside its shape; args[i] is added to the index of gathered[i]
+  constant,  // scalar
+  position,  // index[0]
+  test,      // index[0] >= 0
+  map,       // op(args)
+  reduce,    // op over the axes `over` of args[0]
+  product,   // the sum over the axes `over` of args[0] * args[1]
+  running,   // inside its loop, the reduction args[0] so far, this trip included
+  previous,  // the same before this trip: the identity, on the first
+};
+
+// Where a product runs. The tensor cores round both operands to the unit's type.
+enum class Unit : std::uint8_t { scalar, f16, bf16, tf32, i8 };
+
+std::string value_kind_name(ValueKind kind);
+ValueKind value_kind_named(const std::string& name);
+std::string unit_name(Unit unit);
+Unit unit_named(const std::string& name);
+
+struct Value {
+  ValueKind kind = ValueKind::constant;
+  DType dtype = DType::f32;  // every float is float32: loads widen and stores round
+  std::vector<int> args;     // earlier values
+  Op op = Op::add;
+  Scalar scalar;
+  int buffer = -1;
+  std::vector<Index> index;
+  std::vector<int> gathered;  // dimensions of the buffer
+  // Those of a reduction's axes that are not whole are exactly the axes of one loop. It accumulates on each
+  // trip, and its result exists after the loop. Its operands, between them, have all of these axes.
+  AxisSet over = 0;
+  Unit unit = Unit::scalar;
+  int rescale = -1;  // multiplies a sum's accumulator on each trip, before the tile is added
+
+  bool reduces() const { return kind == ValueKind::reduce || kind == ValueKind::product; }
+  std::vector<int> operands() const;  // args and rescale
+  bool operator==(const Value&) const = default;
+};
+
+// Walks the tiles of its axes, the last fastest.
+struct Loop {
+  std::vector<int> axes;
+  // A loop of one axis skips the tiles that lie wholly before any of `first` or after any of `last`. These
+  // are positions on that axis, as functions of the first position of other axes' current tiles.
+  std::vector<Index> first, last;
+  // A grid axis with tile 1, or -1. The trips are cut into as many equal runs, rounded up, as its extent, and
+  // a block walks only its own run, which may be empty. The loop's results then have this axis.
+  int part = -1;
+};
+
+// buffer[index] = value, at each point of the index's axes. If it lacks a grid axis, that axis's first tile
+// writes it.
+struct Store {
+  int buffer = -1;
+  std::vector<Index> index;
+  int value = -1;
+};
+
+struct TBGraph {
+  std::vector<Buffer> buffers;  // shared by all the programs of a stage
+  std::vector<Axis> axes;
+  std::vector<int> grid;  // blocks are numbered with the last axis fastest
+  std::vector<Loop> loops;
+  std::vector<Value> values;
+  std::vector<Store> stores;
+  int warps = 4;   // a multiple of the product of the axes' warps
+  int stages = 1;  // how many trips' tiles the innermost loops keep in shared memory
+
+  Shape extents() const;
+  Extent blocks() const;
+  int loop_of(AxisSet axes) const;          // a loop that walks one of them, or -1
+  std::vector<AxisSet> value_axes() const;  // the axes of each value
+  void validate() const;
+};
+
+AxisSet axes_of(const std::vector<Index>& index);
+
+}  // namespace pysuper

@@ -1,0 +1,53 @@
+// Element types, scalars and shapes.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace pysuper {
+
+using Extent = std::int64_t;
+using Shape = std::vector<Extent>;
+
+enum class DType : std::uint8_t { boolean, i8, u8, i16, u16, i32, u32, i64, u64, f16, bf16, f32 };
+
+std::string dtype_name(DType dtype);  // as NumPy spells it
+DType dtype_named(const std::string& name);
+int size_of(DType dtype);
+bool is_signed(DType dtype);
+inline bool is_float(DType dtype) { return dtype >= DType::f16; }
+inline bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
+
+// The low bits of `value` that an integer dtype keeps. A uint64 is held as its bit pattern.
+std::int64_t wrap(std::int64_t value, DType dtype);
+
+// `real` is the value of a float, exactly as the user wrote it; `integer` is that of any other dtype.
+struct Scalar {
+  double real = 0;
+  std::int64_t integer = 0;
+
+  bool operator==(const Scalar& other) const;  // by bits, so NaN equals NaN
+};
+
+// A tensor in device memory.
+struct Buffer {
+  std::string name;
+  DType dtype = DType::f32;
+  Shape shape;
+  Shape strides;       // in elements
+  int alignment = 16;  // of the first element, in bytes
+};
+
+Extent element_count(const Shape& shape);
+Shape row_major(const Shape& shape);
+
+inline Extent floor_div(Extent a, Extent b) { return a / b - (a % b < 0); }  // b > 0
+inline Extent ceil_div(Extent a, Extent b) { return floor_div(a + b - 1, b); }
+
+inline void hash_into(std::size_t& seed, std::size_t value) {
+  seed = (seed ^ value) * 0x9e3779b97f4a7c15ull;
+  seed ^= seed >> 29;
+}
+
+}  // namespace pysuper
