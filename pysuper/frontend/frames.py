@@ -1,0 +1,40 @@
+"""Finds the user's code among the stack frames of pysuper and the libraries it traces through."""
+
+from __future__ import annotations
+
+import dis
+import linecache
+import sys
+import traceback
+from types import FrameType
+
+LIBRARIES = {"pysuper", "numpy", "scipy", "ml_dtypes", *sys.stdlib_module_names}
+
+
+def is_users(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] not in LIBRARIES
+
+
+def user_frame() -> FrameType:
+    """The innermost frame of the user's that is running."""
+    frame = sys._getframe(1)
+    while not is_users(frame) and frame.f_back:
+        frame = frame.f_back
+    return frame
+
+
+def in_operator() -> bool:
+    """Whether the user's code is in the middle of an operator such as `+=`, and not of a call."""
+    frame = user_frame()
+    return dis.opname[frame.f_code.co_code[frame.f_lasti]] == "BINARY_OP"
+
+
+def place_of(error: BaseException) -> str:
+    """The user's innermost line in the error's traceback, to append to a message."""
+    places = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if is_users(frame)]
+    if not places:
+        return ""
+    frame, line = places[-1]
+    file = frame.f_code.co_filename
+    source = linecache.getline(file, line).strip()
+    return f"\n  at {file}:{line}, in {frame.f_code.co_name}" + (f"\n    {source}" if source else "")

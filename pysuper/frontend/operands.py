@@ -1,0 +1,103 @@
+"""NumPy's dtype rules, and the conversion of a call's operands to traced arrays.
+
+The exceptions: NumPy's scalars are weak as Python's are, bfloat16 promotes as float16 does, and whatever
+would force float64 on a narrower float (a float64 constant, a range, a count) takes that float's dtype.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pysuper.arrays import DTYPES, FLOATS, INTEGERS, dtype_name, is_array, is_float, to_host
+from pysuper.errors import Error
+from pysuper.frontend.constants import constant
+from pysuper.frontend.primitives import cast, scalar
+from pysuper.frontend.traced import Traced
+
+Operand = Traced | np.ndarray | bool | int | float
+
+
+def operand(value: Any) -> Operand:
+    """A traced array, a constant array or a weak scalar."""
+    if isinstance(value, np.generic):
+        return float(value) if is_float(type_named(value.dtype)) else value.item()
+    if isinstance(value, Traced | int | float):
+        return value
+    if isinstance(value, list | tuple | range):
+        if has_traced(value):
+            return np.stack([as_traced(each) for each in value])
+        value = np.array(value)
+    if not is_array(value):
+        raise Error(f"expected an array or a real number, not {type(value).__name__}")
+    array = to_host(value)
+    type_named(array.dtype)
+    return array
+
+
+def has_traced(value: Any) -> bool:
+    return any(map(has_traced, value)) if isinstance(value, list | tuple) else isinstance(value, Traced)
+
+
+def type_named(dtype: Any) -> str:
+    name = dtype_name(dtype)
+    if name not in DTYPES and name != "float64":
+        raise Error(f"dtype {name} is not supported; use one of {', '.join(DTYPES)}")
+    return name
+
+
+def type_of(value: Operand) -> str:
+    if isinstance(value, Traced):
+        return value.type
+    if isinstance(value, np.ndarray):
+        return value.dtype.name
+    return "bool" if isinstance(value, bool) else "int64" if isinstance(value, int) else "float64"
+
+
+def common_type(operands: Sequence[Operand]) -> str:
+    strong = {type_of(each) for each in operands if isinstance(each, Traced | np.ndarray)}
+    weak = {type_of(each) for each in operands} - strong
+    if floats := strong.intersection(FLOATS):
+        return "float32" if len(floats) > 1 or strong & {"int16", "uint16"} else floats.pop()
+    if "float64" in weak:
+        return "float64"
+    return np.result_type(*(strong if strong - {"bool"} else strong | weak)).name
+
+
+def float_type(type: str) -> str:
+    """The dtype in which NumPy takes a function such as `exp` of this dtype."""
+    return type if is_float(type) else np.result_type(type, np.float16).name
+
+
+def fits(value: int, type: str) -> bool:
+    return type not in INTEGERS or np.iinfo(type).min <= value <= np.iinfo(type).max
+
+
+def convert(value: Operand, type: str) -> Traced:
+    if isinstance(value, Traced):
+        return value if value.type == type else cast(value, type)
+    if isinstance(value, np.ndarray):
+        return constant(value, type)
+    if not fits(value, type):  # type: ignore[arg-type]
+        raise Error(f"{value} is out of bounds for {type}; convert the array with .astype first")
+    return scalar(value, type)
+
+
+def as_traced(value: Any, dtype: Any = None) -> Traced:
+    """`np.asarray`, for traced arrays and constants alike."""
+    found = operand(np.asarray(value) if isinstance(value, np.generic) else value)
+    return convert(found, type_of(found) if dtype is None else requested_type(dtype, type_of(found)))
+
+
+def requested_type(dtype: Any, source: str) -> str:
+    """Floats that the user widens to float64 must not be narrowed again by a float16 beside them."""
+    type = type_named(dtype)
+    return "float32" if type == "float64" and source in FLOATS else type
+
+
+def promoted(*values: Any, dtype: Any = None) -> list[Traced]:
+    operands = [operand(each) for each in values]
+    type = common_type(operands)
+    return [convert(each, type if dtype is None else requested_type(dtype, type)) for each in operands]

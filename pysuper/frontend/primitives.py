@@ -1,0 +1,106 @@
+"""Each kind of node, built from traced arrays. Nothing here promotes dtypes or takes a constant."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pysuper._core import Index
+from pysuper.arrays import is_float
+from pysuper.errors import Error
+from pysuper.frontend.traced import Traced, add_node, current_graph
+from pysuper.records import Node
+
+PREDICATES = ("eq", "ne", "lt", "le")
+
+
+def stored(type: str) -> str:
+    """The dtype of the node of an array that has this dtype in NumPy."""
+    return "float32" if type == "float64" else type
+
+
+def axes(rank: int) -> list[Index]:
+    return [Index.axis(dim) for dim in range(rank)]
+
+
+def replaced(items: Sequence[Any], dim: int, item: Any) -> list[Any]:
+    return [*items[:dim], item, *items[dim + 1 :]]
+
+
+def scalar(value: float, type: str, shape: Sequence[int] = ()) -> Traced:
+    number = float(value) if is_float(type) else int(bool(value) if type == "bool" else value)
+    return add_node(Node("scalar", stored(type), tuple(shape), scalar=number), type)
+
+
+def scalar_value(x: Traced) -> float | None:
+    """The value of every element, if the array is a scalar node."""
+    node = current_graph().node(x.id)
+    return node.scalar if node.kind == "scalar" else None
+
+
+def iota(extent: int) -> Traced:
+    return add_node(Node("iota", "int64", (extent,)))
+
+
+def positions(shape: Sequence[int], dim: int) -> Traced:
+    """Each element's position along `dim`, in a shape that broadcasts to `shape`."""
+    return view(iota(shape[dim]), replaced([1] * len(shape), dim, shape[dim]), [Index.axis(dim)])
+
+
+def view(x: Traced, shape: Sequence[int], index: Sequence[Index | int]) -> Traced:
+    indices = tuple(Index() + each for each in index)
+    return add_node(Node("view", shape=tuple(shape), args=(x.id,), index=indices), x.type)
+
+
+def broadcast(x: Traced, shape: Sequence[int]) -> Traced:
+    if x.shape == tuple(shape):
+        return x
+    lead = len(shape) - x.ndim
+    if lead < 0 or any(extent not in (1, shape[lead + dim]) for dim, extent in enumerate(x.shape)):
+        raise Error(f"shape {x.shape} cannot be broadcast to {tuple(shape)}")
+    return view(x, shape, [0 if n == 1 else Index.axis(lead + dim) for dim, n in enumerate(x.shape)])
+
+
+def broadcast_together(operands: Sequence[Traced]) -> list[Traced]:
+    shapes = [each.shape for each in operands]
+    try:
+        shape = np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ValueError(f"shapes {' and '.join(map(str, shapes))} cannot be broadcast together") from None
+    return [broadcast(each, shape) for each in operands]
+
+
+def shifted(x: Traced, shape: Sequence[int], offsets: Sequence[int]) -> Traced:
+    """`x` placed at `offsets` in an array of zeros."""
+    return view(x, shape, [axis - offset for axis, offset in zip(axes(x.ndim), offsets, strict=True)])
+
+
+def apply(op: str, *operands: Traced) -> Traced:
+    args = tuple(each.id for each in broadcast_together(operands))
+    return add_node(Node("map", op=op, args=args), "bool" if op in PREDICATES else operands[-1].type)
+
+
+def cast(x: Traced, type: str) -> Traced:
+    if stored(x.type) == stored(type):
+        return x.handle(type)
+    if type == "bool":
+        return apply("ne", x, scalar(0, x.type))
+    value = scalar_value(x)
+    if value is not None and (is_float(type) or not is_float(x.type)):
+        return scalar(value, type, x.shape)
+    return add_node(Node("map", stored(type), op="cast", args=(x.id,)), type)
+
+
+def reduce(op: str, x: Traced, dims: Sequence[int]) -> Traced:
+    return add_node(Node("reduce", op=op, args=(x.id,), dims=tuple(dims)), x.type)
+
+
+def contract(a: Traced, b: Traced, labels: Sequence[Sequence[int]]) -> Traced:
+    return add_node(Node("contract", args=(a.id, b.id), labels=tuple(map(tuple, labels))), a.type)
+
+
+def gather(table: Traced, indices: Sequence[Traced]) -> Traced:
+    args = (table.id, *(each.id for each in broadcast_together(indices)))
+    return add_node(Node("gather", args=args), table.type)

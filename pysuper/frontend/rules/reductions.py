@@ -1,0 +1,282 @@
+"""Reductions, and the scans and sorts that are written as reductions over pairs of positions."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from pysuper._core import identity
+from pysuper.arrays import is_float
+from pysuper.errors import Error
+from pysuper.frontend.operands import as_traced
+from pysuper.frontend.primitives import broadcast, cast, positions, reduce, scalar, stored
+from pysuper.frontend.rules.elementwise import arithmetic, where
+from pysuper.frontend.rules.views import expand_dims
+from pysuper.frontend.traced import numpy, Traced, rule
+
+LONGEST_PAIRED_AXIS = 1 << 14  # scans and sorts take time quadratic in it
+
+
+def dims_of(x: Traced, axis: Any) -> tuple[int, ...]:
+    if axis is None or (x.ndim == 0 and axis in (0, -1)):
+        return tuple(range(x.ndim))
+    return tuple(sorted(normalize_axis_tuple(axis, x.ndim)))
+
+
+def masked(op: str, x: Traced, mask: Any) -> Traced:
+    """`x`, with the reduction's identity outside the mask."""
+    if mask is True:
+        return x
+    return where(broadcast(as_traced(mask), x.shape), x, scalar(identity(op, stored(x.type)), x.type))
+
+
+def fold(op: str, x: Traced, axis: Any, keepdims: bool, initial: Any = None, mask: Any = True) -> Traced:
+    dims = dims_of(x, axis)
+    if op in ("max", "min") and initial is None and any(x.shape[dim] == 0 for dim in dims):
+        raise Error(f"the {op} of no elements is undefined: shape {x.shape}, axis {axis}; give initial=")
+    if x.type == "bool":
+        op = {"add": "max", "mul": "min"}.get(op, op)
+    result = reduce(op, masked(op, x, mask), dims)
+    if initial is not None:
+        result = arithmetic(op, result, as_traced(initial, x.type))
+    return expand_dims(result, dims) if keepdims else result
+
+
+def accumulated(a: Any, dtype: Any) -> Traced:
+    """In the dtype in which NumPy sums it."""
+    x = as_traced(a, dtype)
+    if dtype is not None or is_float(x.type):
+        return x
+    return cast(x, "uint64" if x.dtype.kind == "u" else "int64")
+
+
+def floating(a: Any, dtype: Any = None) -> Traced:
+    x = as_traced(a, dtype)
+    return x if is_float(x.type) else cast(x, "float64")
+
+
+def total(
+    op: str,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Traced:
+    refuse_positional(out)
+    return fold(op, accumulated(a, dtype), axis, keepdims, initial, where)
+
+
+def extreme(
+    op: str,
+    a: Any,
+    axis: Any = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Traced:
+    refuse_positional(out)
+    return fold(op, as_traced(a), axis, keepdims, initial, where)
+
+
+def truth(op: str, a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Traced:
+    return fold(op, as_traced(a, bool), axis, keepdims, mask=where)
+
+
+def refuse_positional(out: None) -> None:
+    if out is not None:
+        raise Error("pass out= by keyword")
+
+
+rule(np.sum)(partial(total, "add"))
+rule(np.prod)(partial(total, "mul"))
+rule(np.max, np.amax)(partial(extreme, "max"))
+rule(np.min, np.amin)(partial(extreme, "min"))
+rule(np.any)(partial(truth, "add"))
+rule(np.all)(partial(truth, "mul"))
+
+
+@rule(np.count_nonzero)
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Traced:
+    return total("add", as_traced(a, bool), axis, keepdims=keepdims)
+
+
+def count(x: Traced, axis: Any, keepdims: bool, mask: Any) -> Any:
+    if mask is True:
+        return math.prod(x.shape[dim] for dim in dims_of(x, axis))
+    return count_nonzero(broadcast(as_traced(mask), x.shape), axis, keepdims=keepdims)
+
+
+@rule(np.mean)
+def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True) -> Traced:
+    x = floating(a, dtype)
+    result = fold("add", x, axis, keepdims, mask=where) / count(x, axis, keepdims, where)
+    return as_traced(result, None if dtype is None or is_float(as_traced(a, dtype).type) else dtype)
+
+
+@rule(np.var)
+def variance(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
+    where: Any = True,
+    correction: float = 0,
+    **given: Any,
+) -> Traced:
+    if unknown := given.keys() - {"mean"}:
+        raise Error(f"var and std cannot be traced with {unknown.pop()}=")
+    x = floating(a, dtype)
+    centred = x - (given["mean"] if given else mean(x, axis, keepdims=True, where=where))
+    freedom = count(x, axis, keepdims, where)
+    if ddof or correction:
+        freedom = np.maximum(freedom - (ddof or correction), 0)
+    return fold("add", centred * centred, axis, keepdims, mask=where) / freedom
+
+
+@rule(np.std)
+def deviation(*args: Any, **options: Any) -> Traced:
+    return variance(*args, **options) ** 0.5
+
+
+@rule(np.average)
+def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Traced:
+    if weights is None:
+        return mean(a, axis, keepdims=keepdims)
+    x, weight = floating(a), floating(weights)
+    if weight.shape != x.shape:
+        dims = dims_of(x, axis)
+        if len(dims) != 1 or weight.shape != (x.shape[dims[0]],):
+            raise Error(f"np.average: weights of shape {weight.shape} do not fit axis {axis} of {x.shape}")
+        weight = expand_dims(weight, [dim for dim in range(x.ndim) if dim not in dims])
+    return fold("add", x * weight, axis, keepdims) / fold("add", weight, axis, keepdims)
+
+
+@rule(np.ptp)
+def peak_to_peak(a: Traced, axis: Any = None, *, keepdims: bool = False) -> Traced:
+    return fold("max", a, axis, keepdims) - fold("min", a, axis, keepdims)
+
+
+def ignoring_nan(function: Any, a: Traced, *args: Any, **options: Any) -> Traced:
+    return function(a, *args, where=(a == a) & options.pop("where", True), **options)
+
+
+def extreme_ignoring_nan(op: str, a: Traced, axis: Any = None, *, keepdims: bool = False) -> Traced:
+    result = fold(op, a, axis, keepdims, mask=a == a)
+    return where(fold("max", a == a, axis, keepdims), result, math.nan) if is_float(a.type) else result
+
+
+for _name in ("sum", "prod", "mean", "var", "std"):
+    rule(getattr(np, f"nan{_name}"))(partial(ignoring_nan, getattr(np, _name)))
+rule(np.nanmax)(partial(extreme_ignoring_nan, "max"))
+rule(np.nanmin)(partial(extreme_ignoring_nan, "min"))
+
+
+@rule("logaddexp.reduce")
+def log_sum_exp(a: Any, axis: Any, keepdims: bool = False) -> Traced:
+    x = floating(a)
+    top = fold("max", x, axis, True)
+    shift = where(abs(top) == math.inf, 0, top)
+    result = numpy.log(fold("add", np.exp(x - shift), axis, True)) + shift
+    return result if keepdims else result.squeeze(dims_of(x, axis))
+
+
+@rule(np.linalg.vector_norm)
+def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Traced:
+    x = floating(x)
+    if isinstance(ord, str):
+        raise Error(f"a vector has no norm of order {ord!r}")
+    if abs(ord) == math.inf:
+        return fold("max" if ord > 0 else "min", abs(x), axis, keepdims)
+    if ord == 0:
+        return fold("add", cast(x != 0, x.type), axis, keepdims)
+    return fold("add", x * x if ord == 2 else abs(x) ** ord, axis, keepdims) ** (1 / ord)
+
+
+@rule(np.linalg.norm)
+def norm(x: Traced, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Traced:
+    dims = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
+    if ord is None or len(dims) == 1 or (ord == "fro" and len(dims) == 2):
+        order = 2 if ord is None or len(dims) == 2 else ord
+        return vector_norm(x, axis=dims, keepdims=keepdims, ord=order)
+    if len(dims) != 2 or ord not in (1, -1, math.inf, -math.inf):
+        raise Error(f"np.linalg.norm of order {ord!r} over {len(dims)} axes cannot be traced")
+    sums = fold("add", abs(floating(x)), dims[0 if abs(ord) == 1 else 1], True)
+    return fold("max" if ord > 0 else "min", sums, dims, keepdims)
+
+
+rule(np.linalg.matrix_norm)(lambda x, *, keepdims=False, ord="fro": norm(x, ord, (-2, -1), keepdims))
+
+
+def along(a: Traced, axis: int | None) -> tuple[Traced, int]:
+    """The array and dimension that a function of one axis works on. Without an axis it flattens."""
+    return (a.ravel(), 0) if axis is None or not a.ndim else (a, normalize_axis_index(axis, a.ndim))
+
+
+def position_of(op: str, a: Traced, axis: int | None = None, *, keepdims: bool = False) -> Traced:
+    x, dim = along(a, axis)
+    found = x == fold(op, x, dim, True)
+    if is_float(x.type):
+        found = found | (x != x)
+    result = fold("min", where(found, positions(x.shape, dim), x.shape[dim] - 1), dim, False)
+    return expand_dims(result, dims_of(a, axis)) if keepdims else result
+
+
+rule(np.argmax)(partial(position_of, "max"))
+rule(np.argmin)(partial(position_of, "min"))
+
+
+def paired(x: Traced, dim: int) -> tuple[Traced, Traced]:
+    """Positions along `dim` and along a new dimension after it."""
+    if x.shape[dim] > LONGEST_PAIRED_AXIS:
+        raise Error(
+            f"a running total or a sort takes time quadratic in its axis, which may have at most "
+            f"{LONGEST_PAIRED_AXIS} elements, not {x.shape[dim]}"
+        )
+    shape = (*x.shape[: dim + 1], *x.shape[dim:])
+    return positions(shape, dim), positions(shape, dim + 1)
+
+
+def scan(op: str, a: Traced, axis: int | None = None, dtype: Any = None) -> Traced:
+    x, dim = along(accumulated(a, dtype) if op in ("add", "mul") else as_traced(a, dtype), axis)
+    own, other = paired(x, dim)
+    terms = where(other <= own, expand_dims(x, dim), scalar(identity(op, stored(x.type)), x.type))
+    return fold(op, terms, dim + 1, False) if x.size else x
+
+
+rule(np.cumsum)(partial(scan, "add"))
+rule(np.cumprod)(partial(scan, "mul"))
+rule("maximum.accumulate")(partial(scan, "max"))
+rule("minimum.accumulate")(partial(scan, "min"))
+
+
+@rule(np.argsort)
+def argsort(a: Traced, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Traced:
+    """Stable, with NaN last. An element's rank is the number of elements that come before it."""
+    x, dim = along(a, axis)
+    own, other = paired(x, dim)
+    mine, theirs = expand_dims(x, dim + 1), expand_dims(x, dim)
+    before = where(other < own, theirs <= mine, theirs < mine)
+    if is_float(x.type):
+        before = before | ((mine != mine) & ((theirs == theirs) | (other < own)))
+    rank = fold("add", cast(before, "int32"), dim + 1, False)
+    return fold("add", where(expand_dims(rank, dim) == own, other, 0), dim + 1, False)
+
+
+@rule(np.sort)
+def sort(a: Traced, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Traced:
+    x, dim = along(a, axis)
+    return numpy.take_along_axis(x, argsort(x, dim), dim)
+
+
+rule(np.argpartition)(lambda a, kth, axis=-1: argsort(a, axis))
+rule(np.partition)(lambda a, kth, axis=-1: sort(a, axis))

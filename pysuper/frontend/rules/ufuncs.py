@@ -1,0 +1,88 @@
+"""The ufunc protocol: methods such as `reduce`, and the keywords that every ufunc takes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from pysuper.arrays import is_float
+from pysuper.errors import Error
+from pysuper.frontend.frames import in_operator
+from pysuper.frontend.operands import as_traced, promoted
+from pysuper.frontend.primitives import broadcast, cast
+from pysuper.frontend.rules.elementwise import UFUNCS
+from pysuper.frontend.traced import numpy, RULES, Traced, call_rule, rule
+
+REDUCTIONS: dict[tuple[str, str], Any] = {
+    ("add", "reduce"): np.sum,
+    ("multiply", "reduce"): np.prod,
+    ("maximum", "reduce"): np.max,
+    ("minimum", "reduce"): np.min,
+    ("logical_or", "reduce"): np.any,
+    ("logical_and", "reduce"): np.all,
+    ("logaddexp", "reduce"): "logaddexp.reduce",
+    ("add", "accumulate"): np.cumsum,
+    ("multiply", "accumulate"): np.cumprod,
+    ("maximum", "accumulate"): "maximum.accumulate",
+    ("minimum", "accumulate"): "minimum.accumulate",
+}
+
+
+@rule(np.ufunc)
+def call_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **options: Any) -> Any:
+    name, casting = ufunc.__name__, options.pop("casting", "same_kind")
+    if (name, method) in REDUCTIONS:
+        function = RULES[REDUCTIONS[name, method]]
+        result = call_rule(function, f"{name}.{method}", *inputs, **{"axis": 0} | options)
+    elif method in ("__call__", "outer") and (name in UFUNCS or ufunc in RULES):
+        if method == "outer":
+            first, second = map(as_traced, inputs)
+            inputs = (first[(..., *[None] * second.ndim)], second)
+        result = _call(ufunc, inputs, out, options)
+    else:
+        raise Error(f"the ufunc {name}{'' if method == '__call__' else '.' + method} cannot be traced")
+    if isinstance(result, tuple):
+        targets = out or [None] * len(result)
+        return tuple(_deliver(*each, casting) for each in zip(result, targets, strict=True))
+    return _deliver(result, out[0] if out else None, casting)
+
+
+def _call(ufunc: np.ufunc, inputs: tuple[Any, ...], out: Any, options: dict[str, Any]) -> Any:
+    name, where, dtype = ufunc.__name__, options.pop("where", True), options.pop("dtype", None)
+    options.pop("order", None)
+    if ufunc is np.matmul and options.get("axes") == [(-2, -1)] * 3:  # as `@=` passes it
+        del options["axes"]
+    operands = inputs if dtype is None else promoted(*inputs, dtype=dtype)
+    result = call_rule(RULES.get(ufunc) or UFUNCS[name], name, *operands, **options)
+    if where is True:
+        return result
+    if not out:
+        raise Error(f"{name} with where= leaves elements undefined unless it is given out=")
+    return np.where(where, result, out[0])
+
+
+def _deliver(result: Traced, out: Any, casting: str) -> Traced:
+    if out is None:
+        return result.handle()
+    if isinstance(out, Traced):
+        copy_into(out, result, casting)
+        return out
+    if not in_operator():
+        raise Error("out= must be a traced array; make it with np.zeros_like(x) or np.zeros(shape, like=x)")
+    # `total += x` on a NumPy array: Python rebinds the name to what this returns.
+    if out.dtype == np.float64 and is_float(result.type):
+        return broadcast(result, out.shape).handle()
+    return _deliver(result, as_traced(out).handle(), casting)
+
+
+@rule(np.copyto)
+def copy_into(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    if not isinstance(dst, Traced):
+        raise Error("cannot write into a constant array; make it with np.zeros(shape, dtype, like=x)")
+    value = as_traced(src, dst.type) if isinstance(src, int) else as_traced(src)
+    source, target = ("float16" if each.type == "bfloat16" else each.type for each in (value, dst))
+    if not np.can_cast(source, target, casting):
+        raise Error(f"cannot store {value.type} in an array of {dst.type}; convert it with .astype")
+    value = cast(value, dst.type)
+    dst.overwrite(broadcast(value if where is True else numpy.where(where, value, dst), dst.shape))

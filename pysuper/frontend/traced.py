@@ -1,0 +1,275 @@
+"""The array that a function sees while it is traced. NumPy hands each call on one to a rule.
+
+A `Traced` is a mutable handle on an immutable node, so `y += 1` rebinds the handle, and every name for it
+sees the change. Slices stay tied to their array, as in NumPy. Whether a reshape shares memory depends on
+strides that no traced array has, so a program that could tell the difference is refused.
+"""
+
+from __future__ import annotations
+
+import inspect
+import math
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from pysuper._core import CyKNGraph
+from pysuper.arrays import is_float, numpy_dtype
+from pysuper.errors import Error
+from pysuper.frontend.frames import user_frame
+from pysuper.records import Node
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+numpy: Any = np  # for calls on traced arrays, which NumPy's annotations do not admit
+
+RULES: dict[Any, Callable[..., Any]] = {}
+SHARES_MEMORY: set[Any] = set()  # the functions whose result NumPy may make a view of their first argument
+UNKNOWN = -1  # the id of an array that may or may not have been changed through a view
+
+_graph: ContextVar[CyKNGraph | None] = ContextVar("graph", default=None)
+
+
+@contextmanager
+def building(kn: CyKNGraph) -> Iterator[None]:
+    token = _graph.set(kn)
+    try:
+        yield
+    finally:
+        _graph.reset(token)
+
+
+def current_graph() -> CyKNGraph:
+    if (kn := _graph.get()) is None:
+        raise Error("a traced array was used outside the call that traces it")
+    return kn
+
+
+def add_node(node: Node, type: str | None = None) -> Traced:
+    kn = current_graph()
+    id = kn.add(node if node.name else replace(node, name=user_frame().f_code.co_name))
+    if node.args:
+        node = kn.node(id)
+    return Traced(kn, id, node.shape, type or node.dtype)
+
+
+def rule(*functions: Any, view: bool = False) -> Callable[[Function], Function]:
+    """Makes the decorated function stand for NumPy's `functions` on traced arrays."""
+
+    def register(implementation: Function) -> Function:
+        RULES.update(dict.fromkeys(functions, implementation))
+        SHARES_MEMORY.update(functions if view else ())
+        return implementation
+
+    return register
+
+
+def call_rule(function: Callable[..., Any], name: str, /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return function(*args, **kwargs)
+    except TypeError:
+        try:
+            inspect.signature(function).bind(*args, **kwargs)
+        except TypeError as error:
+            raise Error(f"{name} cannot be traced with these arguments: {error}") from None
+        raise
+    except (ValueError, IndexError, OverflowError) as error:  # from NumPy's checks of axes and shapes
+        raise Error(f"{name}: {error}") from error
+
+
+@dataclass
+class Tie:
+    """What a view knows of the array whose memory it shares."""
+
+    base: Traced
+    seen: int  # the base's node when the view was last up to date
+    key: Any = None  # the view is `base[key]`; None for any other view
+
+
+def _method(function: Any) -> Callable[..., Any]:
+    return lambda self, *args, **kwargs: function(self, *args, **kwargs)
+
+
+class Traced(NDArrayOperatorsMixin):
+    """`type` is the name of NumPy's dtype. The node of a float64 array is float32."""
+
+    __slots__ = ("_id", "_kn", "shape", "tie", "type")
+
+    def __init__(self, kn: CyKNGraph, id: int, shape: tuple[int, ...], type: str) -> None:
+        self._kn, self._id, self.shape, self.type = kn, id, shape, type
+        self.tie: Tie | None = None
+
+    @property
+    def id(self) -> int:
+        if self._kn is not current_graph():
+            raise Error("a traced array was kept from another call of trace; pass it as an argument")
+        if (tie := self.tie) and tie.base.id != tie.seen:
+            self._id, tie.seen = UNKNOWN if tie.key is None else tie.base[tie.key].id, tie.base.id
+        if self._id == UNKNOWN:
+            raise Error(
+                "this array may share memory with one that was changed in place; "
+                "write y = y + z for y += z, or take a .copy() first"
+            )
+        return self._id
+
+    def handle(self, type: str | None = None) -> Traced:
+        """Another array with the same value, which later changes to this one do not reach."""
+        return Traced(self._kn, self.id, self.shape, type or self.type)
+
+    def overwrite(self, value: Traced) -> None:
+        """Takes the value of an array of the same shape and type, and passes it on to the base."""
+        id, tie = value.id, self.tie
+        if tie and tie.key is not None:
+            tie.base[tie.key] = value
+            tie.seen = tie.base.id
+        elif tie:
+            self.tie = None
+            while tie:
+                tie.base._id, tie = UNKNOWN, tie.base.tie
+        self._id = id
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        name = f"{function.__module__.replace('numpy', 'np')}.{function.__name__}"
+        if function not in RULES:
+            raise Error(f"{name} cannot be traced{ALTERNATIVES.get(function.__name__, '')}")
+        kwargs = dict(kwargs)
+        out = kwargs.pop("out", None)
+        result = call_rule(RULES[function], name, *args, **kwargs)
+        if out is not None:
+            np.copyto(out, result)
+            return out
+        source = next(iter((*args, *kwargs.values())), None)
+        return _handles(result, source if function in SHARES_MEMORY and isinstance(source, Traced) else None)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        return call_rule(RULES[np.ufunc], ufunc.__name__, ufunc, method, *inputs, **kwargs)
+
+    def __getitem__(self, key: Any) -> Traced:
+        return call_rule(RULES[operator.getitem], "indexing", self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        call_rule(RULES[operator.setitem], "assignment", self, key, value)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return numpy_dtype(self.type)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    T = property(np.transpose)
+    mT = property(np.matrix_transpose)
+    real = property(np.real)
+
+    all, any, sum, prod, max, min = map(_method, (np.all, np.any, np.sum, np.prod, np.max, np.min))
+    mean, var, std, argmax, argmin = map(_method, (np.mean, np.var, np.std, np.argmax, np.argmin))
+    cumsum, cumprod, argsort, trace = map(_method, (np.cumsum, np.cumprod, np.argsort, np.trace))
+    dot, round, conj, copy, take = map(_method, (np.dot, np.round, np.conj, np.copy, np.take))
+    ravel, squeeze, swapaxes = map(_method, (np.ravel, np.squeeze, np.swapaxes))
+    repeat, diagonal = map(_method, (np.repeat, np.diagonal))
+
+    def astype(self, dtype: Any, order: str = "K", casting: str = "unsafe", copy: bool = True) -> Traced:
+        result = RULES[np.astype](self, dtype).handle()
+        return self if not copy and result.type == self.type else result
+
+    def reshape(self, *shape: Any, **options: Any) -> Traced:
+        return numpy.reshape(self, shape[0] if len(shape) == 1 else shape, **options)
+
+    def transpose(self, *axes: Any) -> Traced:
+        return numpy.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+    def flatten(self, order: str = "C") -> Traced:
+        return self.ravel(order).handle()
+
+    def clip(self, min: Any = None, max: Any = None, **options: Any) -> Traced:
+        return numpy.clip(self, min, max, **options)
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+    def sort(self, *args: Any, **kwargs: Any) -> None:
+        self.overwrite(numpy.sort(self, *args, **kwargs))
+
+    def view(self, dtype: Any = None) -> Traced:
+        return self[...] if dtype is None else RULES[np.ndarray.view](self, dtype)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise Error("an array of rank 0 has no length, and cannot be iterated over")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Traced]:
+        return (self[row] for row in range(len(self)))
+
+    def __copy__(self) -> Traced:
+        return self.handle()
+
+    def __deepcopy__(self, memo: Any) -> Traced:
+        return self.handle()
+
+    def __repr__(self) -> str:
+        return f"<traced {self.type}{list(self.shape)}>"
+
+    def __bool__(self) -> NoReturn:
+        raise Error(
+            "control flow cannot depend on traced data; use np.where for `if`, & | ~ for `and`, `or` and "
+            "`not`, and np.maximum or np.minimum for max() or min()"
+        )
+
+    def _as_number(self, *args: Any) -> NoReturn:
+        raise Error(
+            "a traced array cannot become a Python number, as its value is not known yet; keep it an array: "
+            "use np.sqrt and the like for math's functions, x.astype(dtype) to convert, np.where to choose"
+        )
+
+    __float__ = __int__ = __index__ = __complex__ = __round__ = item = tolist = _as_number
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        message = (
+            "a traced array cannot become a NumPy array: for np.asarray(x) or np.array(x) write x or "
+            "x.copy(); for np.array([x, y]), np.stack([x, y]); for np.float32(x), x.astype(np.float32); "
+            "to assign into a new array, make it with np.zeros(shape, dtype, like=x)"
+        )
+        if not is_float(self.type):
+            message = (
+                "NumPy cannot index a constant array by a traced one; pass the table as an argument.\n"
+                f"If this is no indexing, {message}"
+            )
+        raise Error(message)
+
+
+_DATA_SHAPED = ", as the shape of its result depends on the data; use np.where(condition, x, y)"
+ALTERNATIVES = dict.fromkeys(
+    ["nonzero", "flatnonzero", "argwhere", "unique", "compress", "extract"], _DATA_SHAPED
+)
+
+
+def _handles(result: Any, base: Traced | None) -> Any:
+    if isinstance(result, list | tuple):
+        return type(result)(_handles(each, base) for each in result)
+    if not isinstance(result, Traced):
+        return result
+    handle = result.handle()
+    if base is not None:
+        is_slice = result.tie and result.tie.base is base
+        handle.tie = replace(result.tie) if result.tie and is_slice else Tie(base, base.id)
+    return handle

@@ -1,0 +1,88 @@
+"""Runs the user's function on traced arrays, and collects the graph that it builds."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from pysuper._core import CyKNGraph
+from pysuper.arrays import Spec, is_array, spec_of
+from pysuper.errors import Error
+from pysuper.frontend import rules  # noqa: F401  (importing registers them)
+from pysuper.frontend.frames import place_of
+from pysuper.frontend.operands import as_traced
+from pysuper.frontend.traced import Traced, add_node, building
+from pysuper.graph import Graph, pruned
+from pysuper.records import Node
+
+
+def trace(function: Callable[..., Any], *examples: Any) -> Graph:
+    """The graph of a NumPy function, for arguments like `examples`: arrays or `pysuper.spec`s."""
+    if not callable(function):
+        raise Error(f"expected a function to trace, not {type(function).__name__}")
+    name = _name_of(function)
+    names = _argument_names(function, name, len(examples))
+    specs = [example_spec(*each) for each in zip(names, examples, strict=True)]
+    kn = CyKNGraph()
+    with building(kn):
+        result = _call(function, [_input(*each) for each in zip(names, specs, strict=True)])
+        returns_tuple = isinstance(result, tuple | list)
+        for output in result if returns_tuple and len(result) else [result]:
+            kn.mark_output(_output(name, output).id)
+    return Graph(pruned(kn), name, returns_tuple)
+
+
+def example_spec(name: str, example: Any) -> Spec:
+    try:
+        return spec_of(example)
+    except Error as error:
+        fixed = isinstance(example, int | float | str | None)
+        hint = "; fix a setting with a default argument or functools.partial" if fixed else ""
+        raise Error(f"argument {name}: {error}{hint}") from None
+
+
+def _name_of(function: Any) -> str:
+    name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
+    return name if name.isidentifier() else "program"
+
+
+def _argument_names(function: Callable[..., Any], name: str, count: int) -> list[str]:
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # a builtin
+        return [f"x{position}" for position in range(count)]
+    try:
+        bound = signature.bind(*range(count))
+    except TypeError as error:
+        raise Error(f"{name}{signature} cannot be called with {count} examples: {error}") from None
+    names: list[str] = []
+    for parameter, taken in bound.arguments.items():
+        for each in [f"{parameter}{n}" for n in range(len(taken))] if type(taken) is tuple else [parameter]:
+            while each in names:
+                each += "_"
+            names.append(each)
+    return names
+
+
+def _input(name: str, spec: Spec) -> Traced:
+    return add_node(
+        Node("input", spec.dtype, spec.shape, strides=spec.strides, alignment=spec.alignment, name=name)
+    )
+
+
+def _call(function: Callable[..., Any], inputs: list[Traced]) -> Any:
+    try:
+        return function(*inputs)
+    except Exception as error:
+        # NumPy replaces an error in a conversion with a ValueError of its own.
+        cause = error.__cause__ if isinstance(error.__cause__, Error) else error
+        message = str(cause) if isinstance(cause, Error) else f"{type(cause).__name__}: {cause}"
+        raise Error(message + place_of(error)) from error
+
+
+def _output(name: str, value: Any) -> Traced:
+    if isinstance(value, Traced | int | float) or is_array(value):
+        return as_traced(value)
+    found = "None; is a return statement missing?" if value is None else f"this {type(value).__name__}"
+    raise Error(f"{name} must return an array or a flat tuple of arrays, not {found}")

@@ -1,0 +1,80 @@
+"""A tensor program, as the user holds it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pysuper import graph_json, reference
+from pysuper._core import CyKNGraph
+from pysuper.arrays import Spec, is_float, row_major, to_host
+from pysuper.errors import Error
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Graph:
+    """What `trace` and `load` return."""
+
+    kn: CyKNGraph
+    name: str = "program"
+    returns_tuple: bool = False
+
+    @property
+    def inputs(self) -> dict[str, Spec]:
+        """The arguments by name, in order."""
+        nodes = map(self.kn.node, self.kn.inputs)
+        return {node.name: Spec(node.shape, node.dtype, node.strides, node.alignment) for node in nodes}
+
+    @property
+    def outputs(self) -> list[Spec]:
+        nodes = map(self.kn.node, self.kn.outputs)
+        return [Spec(node.shape, node.dtype, row_major(node.shape)) for node in nodes]
+
+    def evaluate(self, *arrays: Any) -> np.ndarray | tuple[np.ndarray, ...]:
+        """The program's value on the CPU, in float64. Any float dtype may stand for a float input."""
+        values = [to_host(array) for array in arrays]
+        self.check_count(len(values))
+        for (name, wanted), value in zip(self.inputs.items(), values, strict=True):
+            given = Spec(value.shape, value.dtype.name, ())
+            fits = given.dtype == wanted.dtype or (is_float(given.dtype) and is_float(wanted.dtype))
+            if given.shape != wanted.shape or not fits:
+                raise Error(f"{self.name}: argument {name} must be {wanted}, not {given}")
+        results = reference.evaluate(self.kn, values)
+        return tuple(results) if self.returns_tuple else results[0]
+
+    def to_json(self) -> str:
+        """The text of the graph's file. Equal traces give equal text."""
+        return graph_json.dumps(self.kn, self.name, self.returns_tuple)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        try:
+            Path(path).write_text(self.to_json(), encoding="utf-8")
+        except OSError as error:
+            raise Error(f"cannot write {path}: {error.strerror}") from None
+
+    def check_count(self, arguments: int) -> None:
+        if arguments != len(self.kn.inputs):
+            raise Error(
+                f"{self.name} takes {len(self.kn.inputs)} arrays ({', '.join(self.inputs)}), not {arguments}"
+            )
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(f"{name}: {each}" for name, each in self.inputs.items())
+        return f"<Graph {self.name}({inputs}) -> {', '.join(map(str, self.outputs))}>"
+
+
+def pruned(kn: CyKNGraph, inputs: list[Spec] | None = None) -> CyKNGraph:
+    """A copy without the nodes that no output needs. `inputs` gives the inputs another layout."""
+    layouts = dict(zip(kn.inputs, inputs or [], strict=False))
+    copy, ids = CyKNGraph(), dict[int, int]()
+    for id, node in reference.live_nodes(kn).items():
+        if id in layouts:
+            node = replace(node, strides=layouts[id].strides, alignment=layouts[id].alignment)
+        ids[id] = copy.add(replace(node, args=tuple(ids[arg] for arg in node.args)))
+    for id in kn.outputs:
+        copy.mark_output(ids[id])
+    return copy
