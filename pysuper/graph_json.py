@@ -128,7 +128,11 @@ def _add(kn: CyKNGraph, ids: dict[int | str, int], entry: dict[str, Any]) -> Non
     for key in ("dtype", "shape"):
         with _at(key):
             inferred = getattr(kn.node(id), key)
-            _expect(fields.get(key, inferred) == inferred, f"{_shown(inferred)}, from the operands", entry.get(key))
+            _expect(
+                fields.get(key, inferred) == inferred,
+                f"{_shown(inferred)}, from the operands",
+                entry.get(key),
+            )
 
 
 def _fields(entry: dict[str, Any], ids: dict[int | str, int]) -> dict[str, Any]:

@@ -224,11 +224,15 @@ def _slices(window: Window) -> tuple[Any, ...]:
 
 
 def _unbroadcast(array: np.ndarray) -> np.ndarray:
-    return array[_slices(tuple(range(n if step else min(n, 1)) for n, step in zip(array.shape, array.strides, strict=True)))]
+    return array[
+        _slices(
+            tuple(range(n if step else min(n, 1)) for n, step in zip(array.shape, array.strides, strict=True))
+        )
+    ]
 
 
 def _strided(values: np.ndarray, index: Sequence[Index], shape: tuple[int, ...]) -> np.ndarray:
-    first = values[(*(slice(each.constant, None) for each in index), ...)]
+    first = values[_slices(tuple(range(each.constant, each.constant + 1) for each in index))]
     strides = [
         sum(each.coefficient(dim) * stride for each, stride in zip(index, values.strides, strict=True))
         for dim in range(len(shape))

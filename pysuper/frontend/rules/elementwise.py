@@ -25,7 +25,7 @@ from pysuper.frontend.operands import (
     type_of,
 )
 from pysuper.frontend.primitives import apply, broadcast_together, cast, scalar, scalar_value, stored
-from pysuper.frontend.traced import numpy, Traced, rule
+from pysuper.frontend.traced import Traced, numpy, rule
 
 LARGEST_EXPANDED_POWER = 16
 ON_BOOLEANS = {"add": "or", "max": "or", "mul": "and", "min": "and"}

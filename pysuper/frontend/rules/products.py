@@ -17,7 +17,7 @@ from pysuper._core import Index
 from pysuper.errors import Error
 from pysuper.frontend.operands import as_traced, promoted
 from pysuper.frontend.primitives import apply, cast, contract, reduce, view
-from pysuper.frontend.traced import numpy, Traced, rule
+from pysuper.frontend.traced import Traced, numpy, rule
 
 Labels = Sequence[Hashable]
 LETTERS = string.ascii_uppercase + string.ascii_lowercase
@@ -171,7 +171,7 @@ if hasattr(np, "matvec"):  # NumPy 2.2
     rule(np.vecmat)(lambda a, b: matmul(as_traced(a)[..., None, :], b)[..., 0, :])
 
 
-@rule(np.tensordot, numpy.linalg.tensordot)
+@rule(np.tensordot, np.linalg.tensordot)
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Traced:
     a, b = promoted(a, b)
     first, second = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
@@ -204,7 +204,8 @@ def vdot(a: Any, b: Any) -> Traced:
 
 @rule(np.outer, np.linalg.outer)
 def outer(a: Any, b: Any) -> Traced:
-    return tensordot(*(each.ravel() for each in promoted(a, b)), 0)
+    a, b = promoted(a, b)
+    return tensordot(a.ravel(), b.ravel(), 0)
 
 
 @rule(np.kron)

@@ -16,7 +16,7 @@ from pysuper.frontend.operands import as_traced
 from pysuper.frontend.primitives import broadcast, cast, positions, reduce, scalar, stored
 from pysuper.frontend.rules.elementwise import arithmetic, where
 from pysuper.frontend.rules.views import expand_dims
-from pysuper.frontend.traced import numpy, Traced, rule
+from pysuper.frontend.traced import Traced, numpy, rule
 
 LONGEST_PAIRED_AXIS = 1 << 14  # scans and sorts take time quadratic in it
 

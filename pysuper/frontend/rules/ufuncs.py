@@ -12,7 +12,7 @@ from pysuper.frontend.frames import in_operator
 from pysuper.frontend.operands import as_traced, promoted
 from pysuper.frontend.primitives import broadcast, cast
 from pysuper.frontend.rules.elementwise import UFUNCS
-from pysuper.frontend.traced import numpy, RULES, Traced, call_rule, rule
+from pysuper.frontend.traced import RULES, Traced, call_rule, numpy, rule
 
 REDUCTIONS: dict[tuple[str, str], Any] = {
     ("add", "reduce"): np.sum,
