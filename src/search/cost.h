@@ -1,0 +1,51 @@
+// The modelled time of a launch: a fixed overhead, plus a smooth maximum of what each resource would take
+// alone on the busiest SM, with the waits on memory that the work does not hide.
+#pragma once
+
+#include <array>
+#include <span>
+
+#include "search/device.h"
+
+namespace pysuper {
+
+constexpr double kLaunchMicroseconds = 2;
+constexpr double kRoundTripMicroseconds = 0.35;  // between an L2 hit and device memory
+
+// What a block does, in the executor's units.
+struct Work {
+  double sectors = 0;
+  double wavefronts = 0;
+  double instructions = 0;  // one for each warp
+  double tensor_flops = 0;
+  double tensor_time = 0;  // as many 16-bit flops would take as long
+  double float_instructions = 0;
+  double special_instructions = 0;
+
+  void add(const Work& other, double times);
+};
+
+// What a block program asks of the GPU.
+struct Usage {
+  double blocks = 0;
+  Work work;           // of the average block
+  double longest = 1;  // the longest block, over the average
+  double round_trips = 0;
+  double footprint = 0;  // bytes of device memory
+  int warps = 1;
+  double registers = 0;
+  double shared_bytes = 0;
+  double code = 0;  // instructions in the text
+};
+
+constexpr std::array kPipeNames = {"memory", "l2",      "shared",  "issue",
+                                   "tensor", "float32", "special", "latency"};
+using Pipes = std::array<double, kPipeNames.size()>;  // microseconds
+
+Pipes pipes_of(std::span<const Usage> programs, const Device& device);
+double microseconds_of(const Pipes& pipes);
+
+// No launch that moves this many bytes takes less.
+double roofline(double bytes, const Device& device);
+
+}  // namespace pysuper

@@ -1,0 +1,56 @@
+// How long a search may go on, and how much it has done.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cmath>
+
+namespace pysuper {
+
+struct Interrupted {};
+
+class Effort {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  double budget = INFINITY;         // seconds
+  bool (*interrupted)() = nullptr;  // asked a few dozen times a second
+  std::atomic<long> schedules = 0;
+
+  // Counts the time for which it lives.
+  class Running {
+   public:
+    explicit Running(Effort& effort) : effort_(effort) { effort_.counted_to_ = Clock::now(); }
+    ~Running() { effort_.count(); }
+
+   private:
+    Effort& effort_;
+  };
+
+  double seconds() const { return seconds_; }
+  void stop() { stopped_ = true; }
+
+  // Throws Interrupted.
+  bool spent() {
+    count();
+    if (interrupted && seconds_ > next_poll_) {
+      next_poll_ = seconds_ + 0.02;
+      if (interrupted()) throw Interrupted{};
+    }
+    return stopped_ || seconds_ > budget;
+  }
+
+ private:
+  void count() {
+    const Clock::time_point now = Clock::now();
+    seconds_ = seconds_ + std::chrono::duration<double>(now - counted_to_).count();
+    counted_to_ = now;
+  }
+
+  Clock::time_point counted_to_;
+  std::atomic<double> seconds_ = 0;
+  std::atomic<bool> stopped_ = false;
+  double next_poll_ = 0;
+};
+
+}  // namespace pysuper

@@ -1,0 +1,40 @@
+// What the search proposes: stages that each replace a piece of the graph, and the buffers between them.
+#pragma once
+
+#include "ir/kernel_graph.h"
+#include "search/planner.h"
+#include "search/points.h"
+
+namespace pysuper {
+
+struct Stage {
+  KNGraph graph;
+  Candidate candidate;  // its buffers are the graph's inputs, then its outputs, then scratch
+};
+
+struct Slot {
+  Buffer buffer;
+  std::string role;  // input, constant, output or workspace
+  int node = -1;     // of the user's graph
+};
+
+struct Step {
+  int stage;
+  std::vector<int> bindings;  // a slot for each of the stage's buffers
+};
+
+struct Plan {
+  std::vector<Slot> slots;
+  std::vector<Step> steps;
+};
+
+struct ChosenPiece {
+  Piece piece;
+  int stage;
+  const std::vector<Buffer>* buffers;
+};
+
+// Gives every buffer of the pieces, which are in order, a slot with a name of its own.
+Plan assemble(const KNGraph& graph, const Points& points, const std::vector<ChosenPiece>& pieces);
+
+}  // namespace pysuper

@@ -1,0 +1,44 @@
+// Finds the best launches for one region: over its variants, then their schedules, then their sizes.
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "search/effort.h"
+#include "search/sizer.h"
+
+namespace pysuper {
+
+struct Launch {
+  std::vector<TBGraph> programs;
+  double microseconds = 0;
+  Pipes pipes{};
+  Work work;  // of all its blocks
+  double round_trips = 0;
+  double footprint = 0;
+  double registers = 0;
+  double shared_bytes = 0;
+  std::size_t schedule = 0;  // tells it from the others of its region
+};
+
+struct Candidate {
+  std::vector<Buffer> buffers;
+  std::vector<Launch> launches;
+  std::vector<std::string> rewrites;
+  std::size_t algebra = 0;
+
+  double microseconds() const;
+};
+
+struct Constraints {
+  Limits limits;
+  std::set<std::size_t> banned;  // algebras and schedules
+  bool as_written = false;       // one launch, and no algebra
+  bool prune = true;
+};
+
+// Nothing, if no candidate was found that takes less than `cutoff`.
+std::optional<Candidate> plan_region(const Region& region, const Constraints& constraints, double cutoff,
+                                     Effort& effort);
+
+}  // namespace pysuper

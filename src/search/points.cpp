@@ -1,0 +1,197 @@
+#include "search/points.h"
+
+#include <algorithm>
+#include <functional>
+#include <map>
+#include <set>
+
+#include "ir/error.h"
+
+namespace pysuper {
+namespace {
+
+bool is_anchor(const Node& node) { return node.kind == NodeKind::reduce || node.kind == NodeKind::contract; }
+bool is_cast(const Node& node) { return node.kind == NodeKind::map && node.op == Op::cast; }
+
+bool is_matrix_product(const KNGraph& graph, const Node& node) {
+  if (node.kind != NodeKind::contract) return false;
+  const auto has_own_axis = [&](int side) {
+    const Shape& shape = graph.node(node.args[side]).shape;
+    for (size_t dim = 0; dim < shape.size(); ++dim) {
+      if (shape[dim] > 1 && !std::ranges::count(node.labels[1 - side], node.labels[side][dim])) return true;
+    }
+    return false;
+  };
+  return has_own_axis(0) && has_own_axis(1);
+}
+
+int cast_to(KNGraph& graph, int id, DType dtype) {
+  return graph.add({.kind = NodeKind::map, .dtype = dtype, .args = {id}, .op = Op::cast});
+}
+
+}  // namespace
+
+Points::Points(const KNGraph& graph, int most_inlined) : graph_(graph) {
+  const int count = graph.nodes().size();
+  users_.resize(count);
+  for (int id : graph.outputs()) users_[id].push_back(-1);
+  for (int id = count - 1; id >= 0; --id) {
+    if (users_[id].empty()) continue;
+    for (int arg : graph.node(id).args) users_[arg].push_back(id);
+  }
+  for (int id = 0; id < count; ++id) {
+    int latest = is_anchor(graph.node(id)) ? id : -1;
+    for (int arg : graph.node(id).args) latest = std::max(latest, latest_anchor_[arg]);
+    latest_anchor_.push_back(latest);
+  }
+  shared_.resize(count);
+  optional_.resize(count);
+  mark_tails();
+  mark_operands();
+  limit_inlining(most_inlined);
+  order();
+}
+
+// The last node that every use of the anchor passes through, by maps and reshapes that need no later anchor.
+int Points::tail_of(int anchor) const {
+  int tail = anchor;
+  std::set<int> waiting(users_[anchor].begin(), users_[anchor].end());
+  while (!waiting.empty() && *waiting.begin() >= 0) {
+    const int id = waiting.extract(waiting.begin()).value();
+    const Node& node = graph_.node(id);
+    const bool reshapes = node.kind == NodeKind::view && waiting.empty() && !graph_.pads(node) &&
+                          element_count(node.shape) == element_count(graph_.node(anchor).shape) &&
+                          std::ranges::all_of(users_[id], [&](int user) {
+                            return user < 0 || graph_.node(user).kind == NodeKind::map;
+                          });
+    if (latest_anchor_[id] != anchor || (node.kind != NodeKind::map && !reshapes)) break;
+    if (waiting.empty()) tail = id;
+    waiting.insert(users_[id].begin(), users_[id].end());
+  }
+  return tail;
+}
+
+void Points::mark_tails() {
+  for (size_t id = 0; id < users_.size(); ++id) {
+    if (!users_[id].empty() && is_anchor(graph_.node(id))) shared_[tail_of(id)] = true;
+  }
+}
+
+void Points::mark_operands() {
+  for (size_t id = 0; id < users_.size(); ++id) {
+    const Node& node = graph_.node(id);
+    if (users_[id].empty()) continue;
+    if (node.kind == NodeKind::gather && graph_.node(node.args[0]).kind != NodeKind::input &&
+        graph_.node(node.args[0]).kind != NodeKind::array) {
+      shared_[node.args[0]] = true;
+    }
+    if (node.kind != NodeKind::contract) continue;
+    for (int operand : node.args) {
+      while (!shared_[operand] && graph_.node(operand).kind == NodeKind::view)
+        operand = graph_.node(operand).args[0];
+      int source = operand;
+      while (!shared_[source] &&
+             (graph_.node(source).kind == NodeKind::view || is_cast(graph_.node(source)))) {
+        source = graph_.node(source).args[0];
+      }
+      if (!shared_[source] && !graph_.node(source).args.empty()) shared_[operand] = optional_[operand] = true;
+    }
+  }
+}
+
+std::vector<int> Points::inlined(int node) const {
+  std::set<int> seen{node};
+  for (auto at = seen.rbegin(); at != seen.rend();
+       ++at) {  // operands have smaller ids, so they are still ahead
+    if (*at != node && shared_[*at]) continue;
+    seen.insert(graph_.node(*at).args.begin(), graph_.node(*at).args.end());
+  }
+  return {seen.begin(), seen.end()};
+}
+
+void Points::limit_inlining(int most) {
+  std::vector<int> at_most(users_.size());
+  for (size_t id = 0; id < users_.size(); ++id) {
+    const Node& node = graph_.node(id);
+    if (users_[id].empty() || node.args.empty()) continue;
+    at_most[id] = 1;
+    for (int arg : node.args) at_most[id] += shared_[arg] ? 0 : at_most[arg];
+    if (at_most[id] > most) at_most[id] = inlined(id).size();
+    if (at_most[id] > most && node.kind != NodeKind::view) shared_[id] = true;
+  }
+}
+
+bool Points::only_tensor_cores_read(int node) const {
+  return std::ranges::all_of(users_[node], [&](int user) {
+    if (user < 0) return true;
+    const Node& reader = graph_.node(user);
+    return reader.kind == NodeKind::view ? only_tensor_cores_read(user) : is_matrix_product(graph_, reader);
+  });
+}
+
+// Anchors keep the program's order, an output follows its last anchor, and an operand comes just before its
+// first user.
+void Points::order() {
+  std::vector<int> wanted;
+  for (size_t id = 0; id < users_.size(); ++id) {
+    if ((shared_[id] && !optional_[id]) || std::ranges::count(users_[id], -1)) wanted.push_back(id);
+  }
+  std::ranges::stable_sort(wanted, {}, [&](int id) { return latest_anchor_[id]; });
+  point_of_.assign(users_.size(), -1);
+  for (std::vector<int> stack(wanted.rbegin(), wanted.rend()); !stack.empty();) {
+    const int id = stack.back();
+    std::vector<int> needs = inlined(id);
+    std::erase_if(needs, [&](int other) { return other == id || !shared_[other]; });
+    const auto missing = std::ranges::find_if(needs, [&](int other) { return point_of_[other] < 0; });
+    if (missing != needs.end()) {
+      stack.push_back(*missing);
+      continue;
+    }
+    stack.pop_back();
+    if (point_of_[id] >= 0) continue;
+    for (int other : needs) points_[point_of_[other]].last_user = size();
+    point_of_[id] = size();
+    const DType dtype = graph_.node(id).dtype;
+    const DType storage = is_half(dtype) && !only_tensor_cores_read(id) ? DType::f32 : dtype;
+    points_.push_back({id, storage, bool(shared_[id]), bool(optional_[id])});
+  }
+  for (size_t output = 0; output < graph_.outputs().size(); ++output) {
+    points_[point_of_[graph_.outputs()[output]]].outputs.push_back(output);
+  }
+}
+
+Piece Points::piece(int begin, int end) const {
+  Piece piece;
+  for (int point = begin; point < end; ++point) {
+    const Point& own = points_[point];
+    for (int output : own.outputs) piece.results.push_back({point, output});
+    const bool output_serves = !own.outputs.empty() && own.storage == graph_.node(own.node).dtype;
+    if (own.last_user >= end && !output_serves) piece.results.push_back({point, -1});
+  }
+  const auto is_stored = [&](int id) { return shared_[id] && point_of_[id] < begin; };
+
+  // Nodes are copied in the order of first use, so that equal pieces come out equal.
+  std::map<int, int> copies;
+  const std::function<int(int)> copy = [&](int id) {
+    if (const auto found = copies.find(id); found != copies.end()) return found->second;
+    Node node = graph_.node(id);
+    const DType dtype = node.dtype;
+    if (is_stored(id) || node.kind == NodeKind::array) {
+      node = {.kind = NodeKind::input,
+              .dtype = is_stored(id) ? points_[point_of_[id]].storage : dtype,
+              .shape = node.shape,
+              .name = is_stored(id) ? text("t", id) : node.name};
+    }
+    if (node.kind == NodeKind::input) piece.sources.push_back(id);
+    for (int& arg : node.args) arg = copy(arg);
+    const int made = cast_to(piece.graph, piece.graph.add(std::move(node)), dtype);
+    return copies[id] = made;
+  };
+  for (const auto [point, output] : piece.results) {
+    const int made = copy(points_[point].node);
+    piece.graph.mark_output(output < 0 ? cast_to(piece.graph, made, points_[point].storage) : made);
+  }
+  return piece;
+}
+
+}  // namespace pysuper

@@ -1,0 +1,61 @@
+// The values of a graph that may reach device memory, in an order in which they can be computed. A stage is
+// a run of consecutive points; all other nodes are recomputed by each stage that needs them.
+//
+// A point is a reduction or a contraction together with the maps that only it feeds, or a computed operand
+// of a contraction, or a computed table of a gather, or an output.
+#pragma once
+
+#include <vector>
+
+#include "ir/kernel_graph.h"
+
+namespace pysuper {
+
+struct Point {
+  int node = -1;
+  DType storage = DType::f32;  // for later stages
+  bool shared = false;         // later stages load it; otherwise it is only an output
+  bool optional = false;       // an operand, which the unfused program does not store for its own sake
+  std::vector<int> outputs;    // the graph's outputs that it is
+  int last_user = -1;          // a point
+};
+
+// A run of points, as a graph of its own.
+struct Piece {
+  struct Result {
+    int point;
+    int output;  // of the whole graph, or -1 for a copy that only later stages read
+  };
+
+  KNGraph graph;
+  std::vector<int> sources;  // for each input, the node of the whole graph
+  std::vector<Result> results;
+};
+
+class Points {
+ public:
+  // No point recomputes more than about `most_inlined` nodes.
+  Points(const KNGraph& graph, int most_inlined);
+
+  int size() const { return points_.size(); }
+  const Point& operator[](int point) const { return points_[point]; }
+  Piece piece(int begin, int end) const;
+
+ private:
+  void mark_tails();
+  void mark_operands();
+  void limit_inlining(int most);
+  void order();
+  int tail_of(int anchor) const;
+  bool only_tensor_cores_read(int node) const;
+  std::vector<int> inlined(int node) const;  // the nodes that computing it visits, down to leaves and points
+
+  const KNGraph& graph_;
+  std::vector<std::vector<int>> users_;  // of each node; -1 stands for the caller
+  std::vector<int> latest_anchor_;       // that each node depends on
+  std::vector<char> shared_, optional_;
+  std::vector<int> point_of_;
+  std::vector<Point> points_;
+};
+
+}  // namespace pysuper

@@ -1,0 +1,210 @@
+#include "search/profile.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <utility>
+
+#include "ir/error.h"
+#include "ir/nest.h"
+
+namespace pysuper {
+namespace {
+
+class Profiler {
+ public:
+  explicit Profiler(Profile& profile)
+      : profile_(profile),
+        graph_(profile.skeleton.graph),
+        extents_(graph_.extents()),
+        axes_(graph_.value_axes()),
+        marks_(graph_.values.size()) {}
+
+  void run() {
+    try {
+      nest_ = nest_of(graph_);
+    } catch (const Error&) {
+      throw Infeasible{};
+    }
+    describe_loops();
+    mark_values();
+    for (size_t id = 0; id < graph_.values.size(); ++id) describe(id);
+    for (const Store& store : graph_.stores) {
+      const AxisSet axes = axes_of(store.index);
+      Access access{{axes, graph_.loop_of(axes), marks_[store.value].after_tensor}};
+      access.stores = true;
+      add_access(std::move(access), store.buffer, store.index);
+    }
+    for (const auto& [buffer, bytes] : touched_) {
+      const Buffer& whole = graph_.buffers[buffer];
+      profile_.footprint += std::min<double>(bytes, element_count(whole.shape) * size_of(whole.dtype));
+    }
+  }
+
+ private:
+  struct Marks {
+    bool feeds_product = false, feeds_tensor = false;  // through maps
+    bool after_tensor = false, after_reduction = false;
+    bool needed_after_reduction = false;
+    bool followed = false;
+    int load_depth = 0;
+  };
+
+  void describe_loops() {
+    profile_.parent = nest_.parent;
+    profile_.innermost.assign(graph_.loops.size(), true);
+    profile_.whole = (bit(graph_.axes.size()) - 1) & ~set_of(graph_.grid);
+    for (size_t loop = 0; loop < graph_.loops.size(); ++loop) {
+      if (nest_.parent[loop] >= 0) profile_.innermost[nest_.parent[loop]] = false;
+      profile_.whole &= ~set_of(graph_.loops[loop].axes);
+      profile_.outer_first.push_back(loop);
+    }
+    std::ranges::stable_sort(profile_.outer_first, {}, [&](int loop) {
+      int depth = 0;
+      for (; loop >= 0; loop = nest_.parent[loop]) ++depth;
+      return depth;
+    });
+  }
+
+  void mark_values() {
+    for (size_t id = 0; id < graph_.values.size(); ++id) {
+      const Value& value = graph_.values[id];
+      Marks& marks = marks_[id];
+      for (int arg : value.args) {
+        marks.after_tensor |= marks_[arg].after_tensor;
+        marks.after_reduction |= marks_[arg].after_reduction;
+        marks.load_depth = std::max(marks.load_depth, value.reduces() ? 0 : marks_[arg].load_depth);
+      }
+      marks.load_depth += value.kind == ValueKind::load;
+      marks.after_tensor |= value.unit != Unit::scalar;
+      marks.after_reduction |= value.reduces() && graph_.loop_of(value.over) < 0;
+      if (value.kind == ValueKind::running) marks_[value.args[0]].followed = true;
+    }
+    for (int id = graph_.values.size() - 1; id >= 0; --id) {
+      const Value& value = graph_.values[id];
+      const bool maps = value.kind == ValueKind::map;
+      for (int arg : value.args) {
+        marks_[arg].feeds_product |= value.kind == ValueKind::product || (maps && marks_[id].feeds_product);
+        marks_[arg].feeds_tensor |= value.unit != Unit::scalar || (maps && marks_[id].feeds_tensor);
+        marks_[arg].needed_after_reduction |=
+            maps && (marks_[id].after_reduction || marks_[id].needed_after_reduction);
+      }
+    }
+  }
+
+  Site site_of(int id, AxisSet axes) const {
+    return {axes, nest_.scope[id], marks_[id].after_tensor || marks_[id].feeds_tensor};
+  }
+
+  void describe(int id) {
+    const Value& value = graph_.values[id];
+    switch (value.kind) {
+      case ValueKind::load: return add_load(id);
+      case ValueKind::position:
+      case ValueKind::test: return add_arithmetic(id, profile_.skeleton.masks.empty() ? 1 : 0.25, 0, 0);
+      case ValueKind::map: return add_map(id);
+      case ValueKind::reduce: return profile_.reductions.push_back(reduction_of(id));
+      case ValueKind::product: return add_product(id);
+      default: return;
+    }
+  }
+
+  void add_map(int id) {
+    const Value& map = graph_.values[id];
+    const OpInfo& op = op_info(map.op);
+    if (map.op == Op::div && axes_[map.args[1]] != axes_[id])
+      return add_arithmetic(id, 1, 1, 0);  // by a reciprocal
+    add_arithmetic(id, op.instructions, is_float(map.dtype) ? op.instructions - op.special : 0, op.special);
+  }
+
+  void add_arithmetic(int id, double instructions, double floats, double special) {
+    const Site site = site_of(id, axes_[id]);
+    auto found = std::ranges::find_if(profile_.arithmetic, [&](const Site& other) {
+      return other.axes == site.axes && other.scope == site.scope && other.fragments == site.fragments;
+    });
+    if (found == profile_.arithmetic.end()) found = profile_.arithmetic.insert(found, {site});
+    found->instructions += instructions;
+    found->floats += floats;
+    found->special += special;
+  }
+
+  void add_load(int id) {
+    const Value& load = graph_.values[id];
+    const Marks& marks = marks_[id];
+    Access access{site_of(id, axes_[id])};
+    access.staged = marks.feeds_product;
+    access.held = marks.needed_after_reduction;
+    access.depth = marks.load_depth;
+    add_access(std::move(access), load.buffer, load.index);
+    const bool direct = std::ranges::any_of(graph_.values, [&](const Value& user) {
+      return user.kind != ValueKind::product && std::ranges::count(user.args, id);
+    });
+    if (direct && size_of(graph_.buffers[load.buffer].dtype) < 4) add_arithmetic(id, 1, 0, 0);  // widening
+  }
+
+  void add_access(Access access, int buffer, const std::vector<Index>& index) {
+    const Buffer& accessed = graph_.buffers[buffer];
+    const Index offset = offset_of(accessed, index, extents_);
+    access.bytes = size_of(accessed.dtype);
+    Extent alignment = std::gcd<Extent>(accessed.alignment, offset.constant() * access.bytes);
+    for (const IndexTerm& term : offset.terms()) {
+      const Extent stride = std::abs(term.coefficient) * access.bytes;
+      if (!term.dividend) access.steps.push_back({term.axis, stride});
+      if (term.coefficient != 1) alignment = std::gcd(alignment, stride);
+    }
+    std::ranges::sort(access.steps, {}, &Access::Step::stride);
+    access.alignment = std::max<Extent>(alignment, access.bytes);
+    const int part = profile_.skeleton.part;
+    const bool parted = access.stores && part >= 0;
+    double bytes = access.bytes;
+    for (int axis : members(access.axes)) bytes *= parted && axis == part ? 1 : extents_[axis];
+    (parted ? profile_.part_footprint : touched_[buffer]) += bytes;
+    profile_.accesses.push_back(std::move(access));
+  }
+
+  Reduction reduction_of(int id) const {
+    const Value& value = graph_.values[id];
+    const bool fragments = marks_[id].after_tensor || marks_[value.args[0]].feeds_tensor;
+    return {{axes_[id], nest_.scope[id], fragments},
+            value.over,
+            graph_.loop_of(value.over) >= 0,
+            marks_[id].followed};
+  }
+
+  // The bytes of the loads that have all of an operand's axes.
+  int staged_bytes(int id, AxisSet axes, std::vector<char>& seen) const {
+    const Value& value = graph_.values[id];
+    if (axes_[id] != axes || std::exchange(seen[id], true)) return 0;
+    if (value.kind == ValueKind::load) return size_of(graph_.buffers[value.buffer].dtype);
+    int bytes = 0;
+    for (int arg : value.args) bytes += value.kind == ValueKind::map ? staged_bytes(arg, axes, seen) : 0;
+    return bytes;
+  }
+
+  void add_product(int id) {
+    const Value& value = graph_.values[id];
+    Product product{reduction_of(id), {}, value.unit, value.rescale >= 0};
+    for (int side : {0, 1}) {
+      const int arg = value.args[side];
+      std::vector<char> seen(id);
+      product.operands[side] = {axes_[arg], nest_.scope[arg], staged_bytes(arg, axes_[arg], seen),
+                                graph_.values[arg].kind != ValueKind::load && value.unit != Unit::i8};
+    }
+    if (value.unit != Unit::scalar) profile_.tensor_axes |= axes_[value.args[0]] | axes_[value.args[1]];
+    profile_.products.push_back(product);
+  }
+
+  Profile& profile_;
+  const TBGraph& graph_;
+  const Shape extents_;
+  const std::vector<AxisSet> axes_;
+  std::vector<Marks> marks_;
+  Nest nest_;
+  std::map<int, double> touched_;  // bytes of each buffer
+};
+
+}  // namespace
+
+Profile::Profile(Skeleton described) : skeleton(std::move(described)) { Profiler(*this).run(); }
+
+}  // namespace pysuper

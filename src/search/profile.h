@@ -1,0 +1,77 @@
+// What is known of a skeleton before it has sizes, arranged so that costing one set of sizes takes a
+// microsecond or two.
+#pragma once
+
+#include <vector>
+
+#include "search/schedule.h"
+#include "search/sizes.h"
+
+namespace pysuper {
+
+// A tile in the skeleton.
+struct Site {
+  AxisSet axes = 0;
+  int scope = -1;          // the loop that holds it
+  bool fragments = false;  // laid out as the tensor cores need: warps along an axis that it lacks repeat it
+};
+
+struct Access : Site {
+  struct Step {
+    int axis;
+    Extent stride;  // bytes
+  };
+
+  std::vector<Step> steps;  // by increasing stride
+  int bytes = 4;            // of an element
+  int alignment = 16;       // of every row
+  bool stores = false;
+  bool staged = false;  // reaches a product through shared memory
+  bool held = false;    // is needed again after a reduction
+  int depth = 1;        // loads in a row that it ends, as a gather does
+};
+
+struct Arithmetic : Site {
+  double instructions = 0, floats = 0, special = 0;  // for each element
+};
+
+struct Reduction : Site {
+  AxisSet over = 0;
+  bool accumulates = false;  // in a loop
+  bool followed = false;     // needed on each trip
+};
+
+struct Product : Reduction {
+  struct Operand {
+    AxisSet axes = 0;
+    int scope = -1;
+    int staged_bytes = 0;  // read from shared memory for each element
+    bool computed = false;
+  };
+
+  std::array<Operand, 2> operands;
+  Unit unit = Unit::scalar;
+  bool rescaled = false;
+
+  AxisSet side(int which) const { return operands[which].axes & ~operands[1 - which].axes; }
+  int depth_multiple() const { return unit == Unit::tf32 ? 8 : unit == Unit::i8 ? 32 : 16; }
+};
+
+struct Profile {
+  explicit Profile(Skeleton skeleton);  // throws Infeasible
+
+  Skeleton skeleton;
+  std::vector<int> parent;       // of each loop
+  std::vector<int> outer_first;  // the loops
+  std::vector<char> innermost;   // of each loop
+  std::vector<Access> accesses;
+  std::vector<Arithmetic> arithmetic;
+  std::vector<Reduction> reductions;
+  std::vector<Product> products;
+  AxisSet whole = 0;
+  AxisSet tensor_axes = 0;
+  double footprint = 0;       // without the stores of a split,
+  double part_footprint = 0;  // which take this much for each part
+};
+
+}  // namespace pysuper

@@ -1,0 +1,40 @@
+// Gives each axis of a region a role, and writes the threadblock graph that results. Sizes come later.
+//
+// A region's axis may become several of the graph's. In `x[k] / sum over k of x[k]`, a whole k stays one axis
+// and x is loaded once. A looped k becomes one axis for each pass, and another for the output.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "search/masks.h"
+#include "search/region.h"
+
+namespace pysuper {
+
+// Unless it is named here, a summed axis is whole and an output axis is on the grid.
+struct Roles {
+  AxisSet looped = 0;   // reductions walk these
+  AxisSet kept = 0;     // output axes that are whole
+  int walked = -1;      // an output axis that is a loop
+  AxisSet split = 0;    // the loop over these axes is shared among blocks,
+  int part = -1;        // along this output axis
+  bool scalar = false;  // no tensor cores
+};
+
+struct Skeleton {
+  TBGraph graph;  // every tile is still 1
+  std::vector<Mask> masks;
+  int part = -1;
+};
+
+// The sets of reduced axes that are worth walking in loops.
+std::vector<AxisSet> loop_choices(const Region& region);
+
+// The roles that the outputs' axes can then take.
+std::vector<Roles> role_choices(const Region& region, AxisSet looped);
+
+// Throws Infeasible if the roles admit no order of statements.
+Skeleton instantiate(const Region& region, const Roles& roles);
+
+}  // namespace pysuper

@@ -1,0 +1,196 @@
+#include "search/search.h"
+
+#include <algorithm>
+
+#include "ir/error.h"
+#include "search/lower.h"
+
+namespace pysuper {
+namespace {
+
+constexpr int kMostInlined = 512;
+constexpr int kWindow = 16;        // points in a stage
+constexpr double kFarWorse = 1.5;  // than the best way to the same point
+constexpr int kMostMisses = 2;     // a stage stops growing once it has been far worse this often in a row
+constexpr double kRegisterStep = 0.8;
+constexpr double kFewestRegisters = 48;
+
+std::size_t hash_of(const KNGraph& graph) {
+  std::size_t seed = 0;
+  for (const Node& node : graph.nodes()) hash_into(seed, hash_of(node));
+  return seed;
+}
+
+bool same_graph(const KNGraph& a, const KNGraph& b) {
+  return a.outputs() == b.outputs() && std::ranges::equal(a.nodes(), b.nodes(), same_node);
+}
+
+// The bytes that any kernel must move. An input that is sliced or gathered may go mostly unread.
+double least_bytes(const KNGraph& graph) {
+  const std::vector<Node>& nodes = graph.nodes();
+  std::vector<double> read(nodes.size());
+  double bytes = 0;
+  for (int id : graph.outputs()) {
+    bytes += (read[id] = element_count(nodes[id].shape)) * size_of(nodes[id].dtype);
+  }
+  for (int id = nodes.size() - 1; id >= 0; --id) {
+    const Node& node = nodes[id];
+    if (node.kind == NodeKind::input) bytes += read[id] * size_of(node.dtype);
+    const double count = element_count(node.shape), share = count > 0 ? read[id] / count : 0;
+    for (int arg : node.args) {
+      const double all = element_count(nodes[arg].shape);
+      const bool picks = node.kind == NodeKind::view || node.kind == NodeKind::gather;
+      read[arg] = std::max(read[arg], share * (picks ? std::min(all, count) : all));
+    }
+  }
+  return bytes;
+}
+
+}  // namespace
+
+Search::Search(KNGraph graph, const Device& device, Options options)
+    : graph_(std::move(graph)), device_(device), options_(options), most_inlined_(kMostInlined) {
+  const Effort::Running running(effort_);
+  points_ = std::make_unique<Points>(graph_, most_inlined_);
+}
+
+Search::Problem& Search::problem(int begin, int end) {
+  Problem*& known = by_points_[{begin, end}];
+  if (known) return *known;
+  KNGraph graph = points_->piece(begin, end).graph;
+  const std::size_t hash = hash_of(graph);
+  for (auto [at, last] = by_hash_.equal_range(hash); at != last; ++at) {
+    if (same_graph(at->second->graph, graph)) return *(known = at->second);
+  }
+  const double bytes = least_bytes(graph);
+  known = &problems_.emplace_back(Problem{std::move(graph),
+                                          {.limits = {device_}, .prune = options_.prune},
+                                          bytes > 0 && options_.prune ? roofline(bytes, device_) : 0});
+  by_hash_.emplace(hash, known);
+  return *known;
+}
+
+// The new stage's id, or -1.
+int Search::plan(Problem& problem, const Constraints& constraints, double cutoff) {
+  try {
+    auto candidate = plan_region(lower(problem.graph, options_.allow_tf32), constraints, cutoff, effort_);
+    if (!candidate) return -1;
+    stages_.push_back({problem.graph, std::move(*candidate)});
+  } catch (const Infeasible&) {
+    return -1;
+  }
+  owners_.push_back(&problem);
+  return stages_.size() - 1;
+}
+
+// Exact if it is under the cutoff, and otherwise a lower bound that is not.
+double Search::microseconds(Problem& problem, double cutoff) {
+  if (problem.stage < 0 && problem.least < cutoff) {
+    problem.stage = plan(problem, problem.constraints, cutoff);
+    if (problem.stage < 0) problem.least = cutoff;
+  }
+  return problem.stage < 0 ? problem.least : stages_[problem.stage].candidate.microseconds();
+}
+
+Search::Cuts Search::unfused_cuts() const {
+  Cuts cuts;
+  for (int point = 0; point < points_->size(); ++point) {
+    const Point& own = (*points_)[point];
+    if (!own.optional || !own.outputs.empty()) cuts.push_back(point + 1);
+  }
+  return cuts;
+}
+
+std::optional<Search::Cuts> Search::partition() {
+  const int count = points_->size();
+  std::vector<double> best(count + 1, INFINITY);  // for all the points before each
+  std::vector<int> start(count + 1);
+  best[0] = 0;
+  // A small graph often runs best as one stage, and then its time rules out most of the other pieces.
+  const bool small = count <= kWindow && options_.prune && !effort_.spent();
+  const double whole = best[count] = small ? microseconds(problem(0, count), INFINITY) : INFINITY;
+  if (count == 0) return Cuts{};
+  for (int end = 1; end <= count; ++end) {
+    const double allowed = end < count ? whole - kLaunchMicroseconds : whole;
+    for (int begin = end - 1, misses = 0; begin >= std::max(0, end - kWindow) && misses < kMostMisses;
+         --begin) {
+      if (!(best[begin] < allowed)) continue;
+      Problem& piece = problem(begin, end);
+      const bool hurried = effort_.spent() && std::isfinite(std::min(best[end], whole));
+      if (hurried && piece.stage < 0) continue;
+      const double rival = best[end] - best[begin];
+      const double far = options_.prune ? kFarWorse * std::max(rival, kLaunchMicroseconds) : INFINITY;
+      const double cutoff = std::min(far, allowed - best[begin]), own = microseconds(piece, cutoff);
+      misses = own >= far && std::isfinite(far) ? misses + 1 : 0;
+      if (piece.stage >= 0 && own < rival) best[end] = best[begin] + own, start[end] = begin;
+    }
+  }
+  if (!std::isfinite(best[count])) return {};
+  Cuts cuts;
+  for (int end = count; end > 0; end = start[end]) cuts.push_back(end);
+  std::ranges::reverse(cuts);
+  return cuts;
+}
+
+Plan Search::plan_of(const Cuts& cuts, int Problem::* stage) {
+  std::vector<ChosenPiece> pieces;
+  int begin = 0;
+  for (int end : cuts) {
+    const int id = problem(begin, end).*stage;
+    pieces.push_back({points_->piece(begin, end), id, &stages_[id].candidate.buffers});
+    begin = end;
+  }
+  return assemble(graph_, *points_, pieces);
+}
+
+// A chain of views can need exponentially many terms, so that some point fits no launch.
+bool Search::inline_less() {
+  if (most_inlined_ == 0) return false;
+  most_inlined_ /= 8;
+  points_ = std::make_unique<Points>(graph_, most_inlined_);
+  by_points_.clear();
+  return true;
+}
+
+std::optional<Plan> Search::best() {
+  const Effort::Running running(effort_);
+  do {
+    if (const auto cuts = partition()) return plan_of(*cuts, &Problem::stage);
+  } while (inline_less());
+  return {};
+}
+
+Plan Search::unfused() {
+  Effort::Running running(effort_);
+  do {
+    const Cuts cuts = unfused_cuts();
+    size_t planned = 0;
+    for (; planned < cuts.size(); ++planned) {
+      Problem& piece = problem(planned ? cuts[planned - 1] : 0, cuts[planned]);
+      if (piece.written < 0) piece.written = plan(piece, {.limits = {device_}, .as_written = true}, INFINITY);
+      if (piece.written < 0) break;
+    }
+    if (planned == cuts.size()) return plan_of(cuts, &Problem::written);
+  } while (inline_less());
+  fail("an operator of this program fits no kernel: it has over ", kMostAxes, " axes or too many blocks");
+}
+
+void Search::reject(int id, const std::string& what) {
+  require(id >= 0 && id < int(stages_.size()), "there is no stage ", id);
+  require(what == "algebra" || what == "schedule" || what == "sizes", "cannot reject '", what, "'");
+  const Candidate& candidate = stages_[id].candidate;
+  Problem& problem = *owners_[id];
+  Constraints& constraints = problem.constraints;
+  double registers = 0;
+  for (const Launch& launch : candidate.launches) registers = std::max(registers, launch.registers);
+  if (what == "algebra") {
+    constraints.banned.insert(candidate.algebra);
+  } else if (what == "sizes" && registers > kFewestRegisters) {
+    constraints.limits.registers = std::min(constraints.limits.registers, kRegisterStep * registers);
+  } else {
+    for (const Launch& launch : candidate.launches) constraints.banned.insert(launch.schedule);
+  }
+  problem.stage = -1;
+}
+
+}  // namespace pysuper

@@ -1,0 +1,66 @@
+// Partitions a graph into stages by dynamic programming over its points, and hands out plans, best first.
+//
+// Equal pieces are planned once, so twelve equal layers cost one. A piece is planned only if its roofline
+// leaves it a chance against the best plan so far.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+
+#include "search/plan.h"
+
+namespace pysuper {
+
+struct Options {
+  bool allow_tf32 = false;
+  bool prune = true;
+};
+
+class Search {
+ public:
+  Search(KNGraph graph, const Device& device, Options options);
+
+  // The cheapest plan that has nothing rejected. Once the budget is spent, the best so far.
+  std::optional<Plan> best();
+  Plan unfused();
+
+  // `what` is "algebra", "schedule" or "sizes".
+  void reject(int stage, const std::string& what);
+
+  const Stage& stage(int id) const { return stages_.at(id); }
+  Effort& effort() { return effort_; }
+
+ private:
+  // All that is known of one piece.
+  struct Problem {
+    KNGraph graph;
+    Constraints constraints;
+    double least = 0;  // microseconds; nothing is faster
+    int stage = -1;    // the best, once it is found
+    int written = -1;  // the stage of the unfused program
+  };
+  using Cuts = std::vector<int>;  // where each stage ends
+
+  Problem& problem(int begin, int end);
+  int plan(Problem& problem, const Constraints& constraints, double cutoff);
+  double microseconds(Problem& problem, double cutoff);
+  Cuts unfused_cuts() const;
+  std::optional<Cuts> partition();
+  Plan plan_of(const Cuts& cuts, int Problem::* stage);
+  bool inline_less();
+
+  const KNGraph graph_;
+  const Device device_;
+  const Options options_;
+  Effort effort_;
+  int most_inlined_;
+  std::unique_ptr<Points> points_;
+  std::deque<Problem> problems_;
+  std::unordered_multimap<std::size_t, Problem*> by_hash_;
+  std::map<std::pair<int, int>, Problem*> by_points_;
+  std::deque<Stage> stages_;
+  std::vector<Problem*> owners_;  // of each stage
+};
+
+}  // namespace pysuper

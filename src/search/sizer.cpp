@@ -1,0 +1,327 @@
+#include "search/sizer.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+namespace pysuper {
+namespace {
+
+constexpr int kLargestTile = 1 << 17;
+constexpr int kMostTensorWarps = 8, kMostWarps = 32, kMostStages = 6, kMostParts = 512;
+constexpr double kMostCode = 3000;  // instructions; more compiles slowly and misses the instruction cache
+constexpr double kUnfit = 1e12;     // added to the time of sizes that exceed a limit, times the excess
+
+bool is_tile(Extent tile) { return tile > 0 && tile >> std::countr_zero(std::uint64_t(tile)) <= 7; }
+
+// The smallest tile that is at least `least` and a multiple of `multiple`, which is a power of two.
+int tile_covering(Extent least, Extent multiple = 1) {
+  least = std::min<Extent>(least, kLargestTile);
+  const Extent step = std::max<Extent>(multiple, std::bit_floor(std::uint64_t(least)) / 4);
+  return ceil_div(least, step) * step;
+}
+
+int halved(int tile) {
+  return std::has_single_bit(unsigned(tile)) ? tile / 2 : std::bit_floor(unsigned(tile));
+}
+
+// Changes to one program's sizes.
+class Moves {
+ public:
+  explicit Moves(const Profile& profile) : profile_(profile), graph_(profile.skeleton.graph) {
+    for (int axis = 0; axis < int(graph_.axes.size()); ++axis) {
+      if (axis != profile.skeleton.part && !(profile.whole & bit(axis))) tiled_.push_back(axis);
+    }
+    tensor_ = members(profile.tensor_axes);
+    pipelined_ = std::ranges::any_of(profile.accesses, [&](const Access& access) {
+      return access.staged && access.scope >= 0 && profile.innermost[access.scope];
+    });
+  }
+
+  // The smallest sizes that the tensor cores take, grown so that loads are wide.
+  Sizes start(int row_bytes, int side) const {
+    Sizes sizes{.stages = pipelined_ ? 3 : 1, .parts = profile_.skeleton.part < 0 ? 1 : 8};
+    sizes.tile.fill(1);
+    sizes.warps.fill(1);
+    for (int axis : members(profile_.whole)) sizes.tile[axis] = tile_covering(extent(axis));
+    for (const Access& access : profile_.accesses) {
+      if (access.steps.empty() || access.steps[0].axis == profile_.skeleton.part) continue;
+      grow(sizes, bit(access.steps[0].axis), row_bytes / access.bytes);
+    }
+    for (const Product& product : profile_.products) {
+      for (int which : {0, 1}) grow(sizes, product.side(which), side);
+      if (product.unit == Unit::scalar) continue;
+      pad(sizes, product.over, product.depth_multiple());
+      const int longer = volume(product.side(1)) > volume(product.side(0));
+      pad(sizes, product.side(longer), 16);
+      pad(sizes, product.side(1 - longer), 8);
+    }
+    if (!tensor_.empty()) sizes.block_warps = 1;
+    return sizes;
+  }
+
+  template <class Visit>
+  void each(const Sizes& from, bool fine, Visit visit) const {
+    const auto offer = [&](auto change) {
+      Sizes to = from;
+      if (change(to)) visit(to);
+    };
+    for (int a : tiled_) {
+      offer([&](Sizes& to) { return widen(to, a); });
+      offer([&](Sizes& to) { return narrow(to, a); });
+      offer([&](Sizes& to) { return widen(to, a) && add_warps(to, a); });
+      offer([&](Sizes& to) { return narrow(to, a) && drop_warps(to, a); });
+      offer([&](Sizes& to) { return widen(to, a) && scale_parts(to, 2); });
+      if (!fine) continue;
+      offer([&](Sizes& to) { return narrow(to, a) && scale_parts(to, 0.5); });
+      for (int deeper : {-1, 1}) {
+        offer([&](Sizes& to) { return (deeper > 0 ? narrow(to, a) : widen(to, a)) && deepen(to, deeper); });
+      }
+      for (int tile = from.tile[a] / 2 + 1; tile < 2 * from.tile[a]; tile = tile_covering(tile) + 1) {
+        offer([&](Sizes& to) { return resize(to, a, tile_covering(tile)); });
+      }
+      for (int b : tiled_) {
+        if (a == b) continue;
+        offer([&](Sizes& to) { return widen(to, a) && narrow(to, b); });
+        offer([&](Sizes& to) { return widen(to, a) && narrow(to, b) && move_warps(to, b, a); });
+      }
+    }
+    for (int a : tensor_.empty() ? std::vector{-1} : tensor_) {
+      offer([&](Sizes& to) { return add_warps(to, a); });
+      offer([&](Sizes& to) { return drop_warps(to, a); });
+      for (int b : tensor_) {
+        offer([&](Sizes& to) { return move_warps(to, a, b); });
+        if (!fine || std::ranges::count(tiled_, b) == 0) continue;
+        offer([&](Sizes& to) { return move_warps(to, a, b) && widen(to, b); });
+        offer([&](Sizes& to) { return move_warps(to, b, a) && narrow(to, b); });
+      }
+    }
+    for (int deeper : {-1, 1}) offer([&](Sizes& to) { return deepen(to, deeper); });
+    for (double factor : {0.5, 0.67, 0.8, 0.92, 1.08, 1.25, 1.5, 2.0}) {
+      if (fine || factor == 0.5 || factor == 2) offer([&](Sizes& to) { return scale_parts(to, factor); });
+    }
+  }
+
+ private:
+  Extent extent(int axis) const { return graph_.axes[axis].extent; }
+
+  double volume(AxisSet axes) const {
+    double points = 1;
+    for (int axis : members(axes)) points *= extent(axis);
+    return points;
+  }
+
+  static Extent elements(const Sizes& sizes, AxisSet axes) {
+    Extent points = 1;
+    for (int axis : members(axes)) points *= sizes.tile[axis];
+    return points;
+  }
+
+  // Those that are contiguous somewhere come first.
+  std::vector<int> by_preference(AxisSet axes) const {
+    std::vector<int> order = members(axes);
+    std::ranges::stable_sort(order, std::greater{}, [&](int axis) {
+      const auto leads = [&](const Access& access) {
+        return !access.steps.empty() && access.steps[0].axis == axis;
+      };
+      return std::pair(std::ranges::any_of(profile_.accesses, leads), extent(axis));
+    });
+    return order;
+  }
+
+  void grow(Sizes& sizes, AxisSet axes, Extent wanted) const {
+    for (int axis : by_preference(axes)) {
+      while (elements(sizes, axes) < wanted && widen(sizes, axis)) continue;
+    }
+  }
+
+  // Doubles tiles that divide their axes, then pads the axis that wastes the least.
+  void pad(Sizes& sizes, AxisSet axes, Extent multiple) const {
+    const auto short_by = [&] { return multiple / std::gcd(multiple, elements(sizes, axes)); };
+    while (short_by() > 1) {
+      const auto padded = [&](int axis) {
+        const int unit = 2 * (sizes.tile[axis] & -sizes.tile[axis]);
+        return tile_covering(sizes.tile[axis], unit);
+      };
+      const std::vector<int> order = by_preference(axes);
+      const int axis = *std::ranges::min_element(order, {}, [&](int each) {
+        return double(ceil_div(extent(each), padded(each)) * padded(each)) /
+               (ceil_div(extent(each), sizes.tile[each]) * sizes.tile[each]);
+      });
+      sizes.tile[axis] = padded(axis);
+    }
+  }
+
+  bool widen(Sizes& sizes, int axis) const {
+    if (sizes.tile[axis] >= extent(axis) || 2 * sizes.tile[axis] > kLargestTile) return false;
+    const int doubled = 2 * sizes.tile[axis];
+    sizes.tile[axis] = doubled > extent(axis) && extent(axis) < 8 && tensor_.empty() ? extent(axis) : doubled;
+    return true;
+  }
+
+  static bool narrow(Sizes& sizes, int axis) { return (sizes.tile[axis] = halved(sizes.tile[axis])) > 0; }
+
+  bool resize(Sizes& sizes, int axis, int tile) const {
+    const bool pointless = tile > sizes.tile[axis] && sizes.tile[axis] >= extent(axis);
+    sizes.tile[axis] = tile;
+    return !pointless && is_tile(tile) && tile <= kLargestTile;
+  }
+
+  // In a tensor-core program, warps belong to the products' axes.
+  bool add_warps(Sizes& sizes, int axis) const {
+    if (tensor_.empty()) return (sizes.block_warps *= 2) <= kMostWarps;
+    sizes.warps[axis] *= 2;
+    return profile_.tensor_axes & bit(axis) && (sizes.block_warps *= 2) <= kMostTensorWarps;
+  }
+
+  bool drop_warps(Sizes& sizes, int axis) const {
+    return (sizes.block_warps /= 2) > 0 && (tensor_.empty() || (sizes.warps[axis] /= 2) > 0);
+  }
+
+  bool move_warps(Sizes& sizes, int from, int to) const {
+    return !tensor_.empty() && from != to && drop_warps(sizes, from) && add_warps(sizes, to);
+  }
+
+  bool deepen(Sizes& sizes, int by) const {
+    sizes.stages += by;
+    return pipelined_ && sizes.stages >= 2 && sizes.stages <= kMostStages;
+  }
+
+  bool scale_parts(Sizes& sizes, double factor) const {
+    sizes.parts = factor > 1 ? std::ceil(sizes.parts * factor) : std::floor(sizes.parts * factor);
+    return profile_.skeleton.part >= 0 && sizes.parts >= 2 && sizes.parts <= kMostParts;
+  }
+
+  const Profile& profile_;
+  const TBGraph& graph_;
+  std::vector<int> tiled_, tensor_;
+  bool pipelined_;
+};
+
+class Descent {
+ public:
+  Descent(const Programs& programs, const Limits& limits) : programs_(programs), limits_(limits) {
+    for (const Profile* profile : programs) moves_.emplace_back(*profile);
+  }
+
+  Sized from(int row_bytes, int side, bool fine) {
+    Sized sized;
+    for (const Moves& moves : moves_) sized.sizes.push_back(moves.start(row_bytes, side));
+    sized = descend(std::move(sized), false);
+    return fine ? descend(std::move(sized), true) : sized;
+  }
+
+  Sized descend(Sized best, bool fine) {
+    usages_.resize(programs_.size());
+    best.microseconds = time(best.sizes);
+    for (bool moved = true; moved;) {
+      moved = false;
+      for (size_t program = 0; program < programs_.size(); ++program) moved |= step(best, program, fine);
+      if (programs_.size() > 1) moved |= step_together(best);
+    }
+    if (best.microseconds >= kUnfit) best.microseconds = INFINITY;
+    return best;
+  }
+
+ private:
+  static bool keep_if_better(Sized& best, const std::vector<Sizes>& sizes, double microseconds) {
+    if (!(microseconds < best.microseconds * (1 - 1e-4))) return false;
+    best.sizes = sizes;
+    best.microseconds = microseconds;
+    return true;
+  }
+
+  bool step(Sized& best, size_t program, bool fine) {
+    std::vector<Sizes> trial = best.sizes;
+    bool moved = false;
+    moves_[program].each(Sizes(trial[program]), fine, [&](const Sizes& sizes) {
+      trial[program] = sizes;
+      moved |= keep_if_better(best, trial, time(trial));
+    });
+    return moved;
+  }
+
+  // Programs of one shape gain from a change only if all make it, since a launch is as slow as its slowest.
+  bool step_together(Sized& best) {
+    const std::vector<Sizes> from = best.sizes;
+    bool moved = false;
+    moves_[0].each(from[0], false, [&](const Sizes& sizes) {
+      std::vector<Sizes> trial = from;
+      trial[0] = sizes;
+      for (size_t program = 1; program < from.size(); ++program) {
+        if (from[program] != from[0]) continue;
+        moves_[program].each(from[0], false, [&](const Sizes& own) {
+          if (own == sizes) trial[program] = sizes;
+        });
+      }
+      moved |= keep_if_better(best, trial, time(trial));
+    });
+    return moved;
+  }
+
+  double excess(const Usage& usage) const {
+    const double registers = std::min(limits_.registers, 0.875 * 65536 / (32 * usage.warps));
+    const double shared = limits_.device.shared_per_sm - 2048;
+    const auto over = [](double used, double limit) { return used > limit ? used / limit : 0; };
+    return over(usage.registers, registers) + over(usage.shared_bytes, shared) + over(usage.code, kMostCode) +
+           over(usage.blocks, 1 << 30);
+  }
+
+  double time(const std::vector<Sizes>& sizes) {
+    const int warps = std::ranges::max(sizes, {}, &Sizes::block_warps).block_warps;
+    double unfit = 0;
+    for (size_t program = 0; program < sizes.size(); ++program) {
+      if (!fits_tensor_cores(*programs_[program], sizes[program])) return INFINITY;
+      Sizes own = sizes[program];
+      own.block_warps = warps;
+      usages_[program] = usage_of(*programs_[program], own);
+      unfit += excess(usages_[program]);
+    }
+    if (unfit > 0) return kUnfit * unfit;
+    return microseconds_of(pipes_of(usages_, limits_.device)) + combining(*programs_[0], sizes[0].parts);
+  }
+
+  double combining(const Profile& profile, int parts) const {
+    if (profile.skeleton.part < 0) return 0;
+    return roofline(profile.part_footprint * parts, limits_.device) +
+           kRoundTripMicroseconds * (0.5 + parts / 256.0);
+  }
+
+  const Programs& programs_;
+  const Limits& limits_;
+  std::vector<Moves> moves_;
+  std::vector<Usage> usages_;
+};
+
+}  // namespace
+
+Sized size_roughly(const Programs& programs, const Limits& limits) {
+  return Descent(programs, limits).from(64, 16, false);
+}
+
+Sized size_finely(const Programs& programs, const Limits& limits, Sized rough) {
+  Descent descent(programs, limits);
+  Sized best = descent.descend(std::move(rough), true);
+  for (const auto& [row_bytes, side] : {std::pair{128, 64}, {512, 8}}) {
+    Sized other = descent.from(row_bytes, side, true);
+    if (other.microseconds < best.microseconds) best = std::move(other);
+  }
+  const int warps = std::ranges::max(best.sizes, {}, &Sizes::block_warps).block_warps;
+  for (Sizes& sizes : best.sizes) sizes.block_warps = warps;
+  return best;
+}
+
+TBGraph sized_graph(const Profile& profile, const Sizes& sizes) {
+  TBGraph graph = profile.skeleton.graph;
+  for (size_t axis = 0; axis < graph.axes.size(); ++axis) {
+    graph.axes[axis].tile = sizes.tile[axis];
+    graph.axes[axis].warps = sizes.warps[axis];
+  }
+  if (profile.skeleton.part >= 0) graph.axes[profile.skeleton.part].extent = sizes.parts;
+  graph.warps = sizes.block_warps;
+  graph.stages = sizes.stages;
+  bound_loops(graph, profile.skeleton.masks);
+  return graph;
+}
+
+}  // namespace pysuper

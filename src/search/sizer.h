@@ -1,0 +1,32 @@
+// Chooses tiles, warps, pipeline depth and the number of parts, by descent on the modelled time.
+#pragma once
+
+#include <cmath>
+#include <functional>
+
+#include "search/usage.h"
+
+namespace pysuper {
+
+struct Limits {
+  Device device;
+  double registers = 224;  // of a thread, as modelled; the compiler needs some more
+};
+
+struct Sized {
+  std::vector<Sizes> sizes;  // of each program
+  double microseconds = INFINITY;
+};
+
+using Programs = std::vector<const Profile*>;
+
+// A first answer, quickly: one start, and powers of two. The time of a split includes a guess at its combine
+// step. It is infinite if nothing was found that fits.
+Sized size_roughly(const Programs& programs, const Limits& limits);
+
+// Tries more starts and finer tiles.
+Sized size_finely(const Programs& programs, const Limits& limits, Sized rough);
+
+TBGraph sized_graph(const Profile& profile, const Sizes& sizes);
+
+}  // namespace pysuper
