@@ -4,10 +4,11 @@
 #include <atomic>
 #include <chrono>
 #include <cmath>
+#include <exception>
 
 namespace pysuper {
 
-struct Interrupted {};
+struct Interrupted : std::exception {};
 
 class Effort {
  public:

@@ -63,9 +63,11 @@ Search::Problem& Search::problem(int begin, int end) {
     if (same_graph(at->second->graph, graph)) return *(known = at->second);
   }
   const double bytes = least_bytes(graph);
-  known = &problems_.emplace_back(Problem{std::move(graph),
-                                          {.limits = {device_}, .prune = options_.prune},
-                                          bytes > 0 && options_.prune ? roofline(bytes, device_) : 0});
+  known = &problems_.emplace_back();
+  known->graph = std::move(graph);
+  known->constraints.limits.device = device_;
+  known->constraints.prune = options_.prune;
+  known->least = bytes > 0 && options_.prune ? roofline(bytes, device_) : 0;
   by_hash_.emplace(hash, known);
   return *known;
 }
