@@ -13,6 +13,7 @@ from pysuper import graph_json, reference
 from pysuper._core import CyKNGraph
 from pysuper.arrays import Spec, is_float, row_major, to_host
 from pysuper.errors import Error
+from pysuper.files import write_files
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,10 +52,7 @@ class Graph:
         return graph_json.dumps(self.kn, self.name, self.returns_tuple)
 
     def save(self, path: str | PathLike[str]) -> None:
-        try:
-            Path(path).write_text(self.to_json(), encoding="utf-8")
-        except OSError as error:
-            raise Error(f"cannot write {path}: {error.strerror}") from None
+        write_files({Path(path): self.to_json().encode()})
 
     def check_count(self, arguments: int) -> None:
         if arguments != len(self.kn.inputs):

@@ -116,15 +116,15 @@ def _parse(text: str | bytes) -> Any:
 def _add(kn: CyKNGraph, ids: dict[int | str, int], entry: dict[str, Any]) -> None:
     fields = _fields(entry, ids)
     with _at("id"):
-        _expect(type(entry["id"]) in (int, str), "an integer or a string", entry["id"])
-        _expect(entry["id"] not in ids, "an id that no earlier node has", entry["id"])
+        own = entry["id"] if isinstance(entry["id"], str) else _integer(entry["id"])
+        _expect(own not in ids, "an id that no earlier node has", own)
     if fields["kind"] == "input":
         with _at("name"):
             taken = any(kn.node(id).name == fields["name"] for id in kn.inputs)
             _expect(not taken, "a name that no earlier input has", fields["name"])
         with _at("strides"):
             fields["strides"] = spec(fields["shape"], fields["dtype"], fields.get("strides")).strides
-    ids[entry["id"]] = id = kn.add(Node(**fields))
+    ids[own] = id = kn.add(Node(**fields))
     for key in ("dtype", "shape"):
         with _at(key):
             inferred = getattr(kn.node(id), key)

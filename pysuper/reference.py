@@ -9,6 +9,8 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
@@ -29,12 +31,10 @@ MOST_EFFORT = 100
 EFFORT = {"contract": 30, "reduce": 30}
 
 
-def erf(x: np.ndarray) -> np.ndarray:
+def special(name: str, x: np.ndarray) -> np.ndarray:
     if find_spec("scipy"):
-        import scipy.special
-
-        return scipy.special.erf(x)
-    return np.vectorize(math.erf, otypes=[np.float64])(x)
+        return getattr(import_module("scipy.special"), name)(x)
+    return np.vectorize(getattr(math, name), otypes=[np.float64])(x)
 
 
 def floor_quotient(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -62,7 +62,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "select": np.where,
     "cast": np.asarray,
     "floordiv": floor_quotient,
-    "erf": erf,
+    "erf": partial(special, "erf"),
+    "erfc": partial(special, "erfc"),
 }
 
 

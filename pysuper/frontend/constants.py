@@ -55,7 +55,7 @@ def constant(array: np.ndarray, type: str) -> Traced:
     core = _without_repeats(array)
     if not is_float(type):
         with np.errstate(invalid="ignore"):
-            core = core.astype(type)
+            core = _without_repeats(core.astype(type))
     for lift in (_uniform, _band, _ramp):
         if (lifted := lift(core, type)) is not None:
             return broadcast(lifted, array.shape)

@@ -8,7 +8,7 @@ import sys
 import traceback
 from types import FrameType
 
-LIBRARIES = {"pysuper", "numpy", "scipy", "ml_dtypes", *sys.stdlib_module_names}
+LIBRARIES = {"pysuper", "numpy", "scipy", "ml_dtypes", "copy", "functools"}
 
 
 def is_users(frame: FrameType) -> bool:
@@ -23,10 +23,21 @@ def user_frame() -> FrameType:
     return frame
 
 
-def in_operator() -> bool:
-    """Whether the user's code is in the middle of an operator such as `+=`, and not of a call."""
+def user_instruction() -> str:
+    """The name of the bytecode that the user's code is in the middle of."""
     frame = user_frame()
-    return dis.opname[frame.f_code.co_code[frame.f_lasti]] == "BINARY_OP"
+    return dis.opname[frame.f_code.co_code[frame.f_lasti]]
+
+
+def library_call() -> str | None:
+    """The function of SciPy's or NumPy's, written in Python, that the user's code is inside."""
+    frame, user = sys._getframe(1), user_frame()
+    while frame.f_back and frame.f_back is not user:
+        frame = frame.f_back
+    path = [part for part in str(frame.f_globals.get("__name__")).split(".") if not part.startswith("_")]
+    if path[:1] not in (["scipy"], ["numpy"]) or frame.f_code.co_name == "take":
+        return None
+    return ".".join([*path, frame.f_code.co_name])
 
 
 def place_of(error: BaseException) -> str:

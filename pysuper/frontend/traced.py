@@ -13,7 +13,7 @@ import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -22,9 +22,10 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from pysuper._core import CyKNGraph
 from pysuper.arrays import is_float, numpy_dtype
 from pysuper.errors import Error
-from pysuper.frontend.frames import user_frame
+from pysuper.frontend.frames import library_call, user_frame, user_instruction
 from pysuper.records import Node
 
+Region = tuple[range, ...]  # the elements of an array in these leading positions
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 numpy: Any = np  # for calls on traced arrays, which NumPy's annotations do not admit
@@ -88,8 +89,23 @@ class Tie:
     """What a view knows of the array whose memory it shares."""
 
     base: Traced
-    seen: int  # the base's node when the view was last up to date
     key: Any = None  # the view is `base[key]`; None for any other view
+    region: Region = ()
+    seen: int = field(init=False)  # how many of the base's writes the view has caught up with
+
+    def __post_init__(self) -> None:
+        self.seen = len(self.base.writes)
+
+
+def _may_overlap(a: Region, b: Region) -> bool:
+    return all(
+        x
+        and y
+        and max(x[0], x[-1]) >= min(y[0], y[-1])
+        and max(y[0], y[-1]) >= min(x[0], x[-1])
+        and (x.start - y.start) % math.gcd(x.step, y.step) == 0
+        for x, y in zip(a, b, strict=False)
+    )
 
 
 def _method(function: Any) -> Callable[..., Any]:
@@ -99,18 +115,18 @@ def _method(function: Any) -> Callable[..., Any]:
 class Traced(NDArrayOperatorsMixin):
     """`type` is the name of NumPy's dtype. The node of a float64 array is float32."""
 
-    __slots__ = ("_id", "_kn", "shape", "tie", "type")
+    __slots__ = ("_id", "_kn", "shape", "tie", "type", "writes")
 
     def __init__(self, kn: CyKNGraph, id: int, shape: tuple[int, ...], type: str) -> None:
         self._kn, self._id, self.shape, self.type = kn, id, shape, type
         self.tie: Tie | None = None
+        self.writes: list[Region] = []
 
     @property
     def id(self) -> int:
         if self._kn is not current_graph():
             raise Error("a traced array was kept from another call of trace; pass it as an argument")
-        if (tie := self.tie) and tie.base.id != tie.seen:
-            self._id, tie.seen = UNKNOWN if tie.key is None else tie.base[tie.key].id, tie.base.id
+        self._catch_up()
         if self._id == UNKNOWN:
             raise Error(
                 "this array may share memory with one that was changed in place; "
@@ -122,23 +138,31 @@ class Traced(NDArrayOperatorsMixin):
         """Another array with the same value, which later changes to this one do not reach."""
         return Traced(self._kn, self.id, self.shape, type or self.type)
 
-    def overwrite(self, value: Traced) -> None:
-        """Takes the value of an array of the same shape and type, and passes it on to the base."""
-        id, tie = value.id, self.tie
-        if tie and tie.key is not None:
-            tie.base[tie.key] = value
-            tie.seen = tie.base.id
-        elif tie:
-            self.tie = None
-            while tie:
-                tie.base._id, tie = UNKNOWN, tie.base.tie
+    def overwrite(self, value: Traced | None, region: Region = ()) -> None:
+        """Takes a value of the same shape and type that differs only in `region`, or an unknown one."""
+        id = UNKNOWN if value is None else value.id
+        self._catch_up()
         self._id = id
+        self.writes.append(region)
+        if tie := self.tie:
+            known = UNKNOWN not in (id, tie.base._id) and tie.key is not None
+            tie.base.overwrite(RULES["updated"](tie.base, tie.key, value) if known else None, tie.region)
+            tie.seen += 1
+
+    def _catch_up(self) -> None:
+        """Reads the base again if a write to it may have reached this view."""
+        if tie := self.tie:
+            tie.base._catch_up()
+            writes, tie.seen = tie.base.writes[tie.seen :], len(tie.base.writes)
+            if any(_may_overlap(each, tie.region) for each in writes):
+                self._id = UNKNOWN if tie.key is None or tie.base._id == UNKNOWN else tie.base[tie.key].id
+                self.writes.append(())
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         name = f"{function.__module__.replace('numpy', 'np')}.{function.__name__}"
         if function not in RULES:
             raise Error(f"{name} cannot be traced{ALTERNATIVES.get(function.__name__, '')}")
-        kwargs = dict(kwargs)
+        kwargs = {key: value for key, value in kwargs.items() if key not in ("device", "subok")}
         out = kwargs.pop("out", None)
         result = call_rule(RULES[function], name, *args, **kwargs)
         if out is not None:
@@ -244,17 +268,23 @@ class Traced(NDArrayOperatorsMixin):
     __float__ = __int__ = __index__ = __complex__ = __round__ = item = tolist = _as_number
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        message = (
-            "a traced array cannot become a NumPy array: for np.asarray(x) or np.array(x) write x or "
-            "x.copy(); for np.array([x, y]), np.stack([x, y]); for np.float32(x), x.astype(np.float32); "
-            "to assign into a new array, make it with np.zeros(shape, dtype, like=x)"
-        )
-        if not is_float(self.type):
-            message = (
-                "NumPy cannot index a constant array by a traced one; pass the table as an argument.\n"
-                f"If this is no indexing, {message}"
-            )
-        raise Error(message)
+        raise Error(_conversion_refused(self))
+
+
+def _conversion_refused(x: Traced) -> str:
+    """NumPy does not say what it wants the array for, so the user's code tells which advice fits."""
+    if library := library_call():
+        return f"{library} cannot be traced, as it calls np.asarray; write it out with NumPy's functions"
+    table = "NumPy cannot index a constant array by a traced one; pass the table as an argument"
+    if user_instruction() == "STORE_SUBSCR":
+        return "a NumPy array cannot be assigned traced data; make it with np.zeros(shape, dtype, like=x)"
+    if user_instruction().startswith("BINARY"):
+        return table
+    return (
+        "a traced array cannot become a NumPy array: for np.asarray(x), np.ascontiguousarray(x) or "
+        "np.array(x), write x or x.copy(); for np.array([x, y]), np.stack([x, y]); for np.float32(x), "
+        "x.astype(np.float32)"
+    ) + ("" if is_float(x.type) else f". If it is an index: {table}")
 
 
 _DATA_SHAPED = ", as the shape of its result depends on the data; use np.where(condition, x, y)"
@@ -270,6 +300,5 @@ def _handles(result: Any, base: Traced | None) -> Any:
         return result
     handle = result.handle()
     if base is not None:
-        is_slice = result.tie and result.tie.base is base
-        handle.tie = replace(result.tie) if result.tie and is_slice else Tie(base, base.id)
+        handle.tie = replace(result.tie) if result.tie and result.tie.base is base else Tie(base)
     return handle

@@ -1,14 +1,14 @@
 """What each NumPy function means, in terms of the primitives or of other NumPy functions."""
 
-from pysuper.frontend.rules import (
+from pysuper.frontend.rules import (  # noqa: F401
+    assignment,
     creation,
     elementwise,
     indexing,
     joining,
+    ordering,
     products,
     reductions,
     ufuncs,
     views,
 )
-
-__all__ = ["creation", "elementwise", "indexing", "joining", "products", "reductions", "ufuncs", "views"]

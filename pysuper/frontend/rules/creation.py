@@ -25,8 +25,8 @@ def arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None
     first, end = (0, start) if stop is None else (start, stop)
     first, end, step = operand(first), operand(end), 1 if step is None else operand(step)
     count = max(math.ceil((end - first) / step), 0)
-    if isinstance(first, int) and isinstance(step, int):
-        values = Ramp(first, (step,), (count,)).traced()
+    if first == int(first) and step == int(step):
+        values = Ramp(int(first), (int(step),), (count,)).traced()
     else:
         values = cast(iota(count), "float64") * step + first
     return cast(values, common_type([first, end, step]) if dtype is None else type_named(dtype))
@@ -68,9 +68,7 @@ def offsets(rows: int, columns: int) -> Traced:
 
 
 @rule(np.eye)
-def eye(
-    N: int, M: int | None = None, k: int = 0, dtype: Any = float, order: Any = None, device: Any = None
-) -> Traced:
+def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = float, order: Any = None) -> Traced:
     return as_traced(offsets(N, N if M is None else M) == k, type_named(dtype))
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from pysuper.arrays import INTEGERS, is_float, numpy_dtype
 from pysuper.errors import Error
@@ -24,11 +25,20 @@ from pysuper.frontend.operands import (
     type_named,
     type_of,
 )
-from pysuper.frontend.primitives import apply, broadcast_together, cast, scalar, scalar_value, stored
-from pysuper.frontend.traced import Traced, numpy, rule
+from pysuper.frontend.primitives import (
+    apply,
+    broadcast_together,
+    cast,
+    positions,
+    scalar,
+    scalar_value,
+    stored,
+)
+from pysuper.frontend.traced import Traced, current_graph, numpy, rule
 
 LARGEST_EXPANDED_POWER = 16
 ON_BOOLEANS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
+KEEP_WHOLE = ("add", "sub", "neg", "max", "min", "select", "cast")
 LN2 = math.log(2)
 
 
@@ -129,10 +139,32 @@ def power(a: Any, b: Any) -> Traced:
         if half:
             result = result * apply("sqrt", base) if whole else apply("sqrt", base)
         return 1 / result if fixed < 0 else result
-    if fixed_base is not None and 0 < fixed_base < math.inf and fixed_base != 1:
+    if (
+        fixed_base is not None
+        and 0 < fixed_base < math.inf
+        and fixed_base != 1
+        and not _is_whole(exponent.id)
+    ):
         exponent = broadcast_together([base, exponent])[1]
         return apply("exp", exponent if fixed_base == math.e else exponent * math.log(fixed_base))
     return apply("pow", base, exponent)
+
+
+def _is_whole(id: int) -> bool:
+    """Whether a float is plainly a whole number. Two to such a power must be exact, and `exp` is not."""
+    node = current_graph().node(id)
+    if node.kind == "scalar":
+        return float(node.scalar).is_integer()
+    if not is_float(node.dtype) or node.op in ("floor", "ceil", "trunc", "rint"):
+        return True
+    keeps_whole = node.kind == "view" or (node.kind == "map" and node.op in KEEP_WHOLE)
+    return keeps_whole and all(map(_is_whole, node.args))
+
+
+def ldexp(value: Any, exponent: Any) -> Traced:
+    x = as_traced(value)
+    x = cast(x, float_type(x.type))
+    return x * power(2, as_traced(exponent, x.type))
 
 
 def _integer_power(base: Traced, exponent: Traced) -> Traced:
@@ -155,8 +187,15 @@ def _repeated_product(x: Traced, count: int) -> Traced:
     return root * root * x if count % 2 else root * root
 
 
-def sign(value: Any) -> Traced:
+def signed_operand(value: Any) -> Traced:
     x = as_traced(value)
+    if x.type == "bool":
+        raise Error("a boolean has no sign; convert it with .astype")
+    return x
+
+
+def sign(value: Any) -> Traced:
+    x = signed_operand(value)
     return where(x > 0, 1, where(x < 0, -1, x) if x.dtype.kind != "u" else x)
 
 
@@ -203,10 +242,6 @@ def arcsinh(x: Traced) -> Traced:
     return sign(x) * where(size > 1e8, apply("log", size) + LN2, near_zero)
 
 
-def erfc(x: Traced) -> Traced:
-    return 1 - apply("erf", x)
-
-
 def is_finite(x: Traced) -> Traced:
     return abs(x) < math.inf
 
@@ -233,8 +268,8 @@ UFUNCS: dict[str, Callable[..., Any]] = {
     "power": power,
     "float_power": lambda a, b: power(*promoted(a, b, dtype=np.float64)),
     "square": lambda x: power(numbers(x)[0], 2),
-    "positive": as_traced,
-    "conjugate": as_traced,
+    "positive": signed_operand,
+    "conjugate": lambda x: numbers(x)[0],
     "sign": sign,
     "fmax": partial(skipping_nan, "max"),
     "fmin": partial(skipping_nan, "min"),
@@ -250,7 +285,9 @@ UFUNCS: dict[str, Callable[..., Any]] = {
     **{f"bitwise_{op}": partial(bitwise, op) for op in ("and", "or", "xor")},
     **{f"logical_{op}": partial(logical, op) for op in ("and", "or", "xor", "not")},
     **{op: partial(rounding, op) for op in ("floor", "ceil", "trunc")},
-    **{op: real(op) for op in ("exp", "expm1", "log", "log1p", "sqrt", "tanh", "erf", "sin", "cos", "rint")},
+    **{op: real(op) for op in ("exp", "expm1", "log", "log1p", "sqrt", "tanh", "sin", "cos", "rint")},
+    **{op: real(op) for op in ("log2", "erf", "erfc")},
+    "ldexp": ldexp,
     "fabs": real("abs"),
     "arctan2": real("atan2"),
 }
@@ -263,9 +300,8 @@ COMPOSITES: dict[str, Callable[..., Any]] = {
     "copysign": copysign,
     "heaviside": lambda x, y: where(x == 0, y, where(x < 0, 0, sign(x))),
     "modf": lambda x: (where(abs(x) == math.inf, 0, x - np.trunc(x)), np.trunc(x)),
-    "exp2": lambda x: np.exp(x * LN2),
-    "exp10": lambda x: np.exp(x * math.log(10)),
-    "log2": lambda x: np.log(x) / LN2,
+    "exp2": lambda x: power(2, x),
+    "exp10": lambda x: power(10, x),
     "log10": lambda x: np.log(x) / math.log(10),
     "logaddexp": logaddexp,
     "logaddexp2": lambda x, y: logaddexp(x * LN2, y * LN2) / LN2,
@@ -282,8 +318,7 @@ COMPOSITES: dict[str, Callable[..., Any]] = {
     "arctanh": lambda x: (np.log1p(x) - np.log1p(-x)) / 2,
     **dict.fromkeys(["deg2rad", "radians"], lambda x: x * (math.pi / 180)),
     **dict.fromkeys(["rad2deg", "degrees"], lambda x: x * (180 / math.pi)),
-    "erfc": erfc,
-    "ndtr": lambda x: erfc(-x / math.sqrt(2)) / 2,
+    "ndtr": lambda x: apply("erfc", -x / math.sqrt(2)) / 2,
     "expit": lambda x: 1 / (1 + np.exp(-x)),
     "log_expit": lambda x: np.minimum(x, 0) - np.log1p(np.exp(-abs(x))),
     "logit": lambda x: np.log(x / (1 - x)),
@@ -291,7 +326,7 @@ COMPOSITES: dict[str, Callable[..., Any]] = {
     "xlog1py": partial(times_log, "log1p"),
     "entr": lambda x: where(x < 0, -math.inf, -times_log("log", x, x)),
     "rel_entr": lambda x, y: where(
-        (x < 0) | (y < 0), math.inf, where((x == 0) & (y == y), 0, x * np.log(x / y))
+        np.minimum(x, y) < 0, math.inf, where((x == 0) & (y == y), 0, x * np.log(x / abs(y)))
     ),
 }
 UFUNCS.update({name: on_floats(function) for name, function in COMPOSITES.items()})
@@ -372,10 +407,20 @@ rule(np.isneginf)(lambda x: x == -math.inf)
 rule(np.sinc)(on_floats(lambda x: where(x == 0, 1, np.sin(math.pi * x) / (math.pi * x))))
 
 
+@rule(np.unpackbits)
+def unpackbits(a: Traced, axis: int | None = None, *, bitorder: str = "big") -> Traced:
+    if a.type != "uint8":
+        raise ValueError(f"expected uint8, not {a.type}")
+    x, dim = (a.ravel(), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))
+    wide = x.repeat(8, dim)
+    place = cast(positions(wide.shape, dim) % 8, "uint8")
+    return (wide >> (7 - place if bitorder == "big" else place)) & 1
+
+
 @rule(np.polyval)
 def polyval(p: Any, x: Any) -> Traced:
-    first, *rest = list(p)
-    result = as_traced(x) * 0 + first if not rest else first
+    coefficients, x = promoted(p, x)
+    result, *rest = coefficients
     for coefficient in rest:
         result = result * x + coefficient
-    return result
+    return broadcast_together([result, x])[0]

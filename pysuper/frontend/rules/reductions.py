@@ -1,4 +1,4 @@
-"""Reductions, and the scans and sorts that are written as reductions over pairs of positions."""
+"""Sums, extremes, moments and norms."""
 
 from __future__ import annotations
 
@@ -7,18 +7,16 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from pysuper._core import identity
 from pysuper.arrays import is_float
 from pysuper.errors import Error
 from pysuper.frontend.operands import as_traced
-from pysuper.frontend.primitives import broadcast, cast, positions, reduce, scalar, stored
+from pysuper.frontend.primitives import broadcast, cast, reduce, scalar, stored
 from pysuper.frontend.rules.elementwise import arithmetic, where
 from pysuper.frontend.rules.views import expand_dims
 from pysuper.frontend.traced import Traced, numpy, rule
-
-LONGEST_PAIRED_AXIS = 1 << 14  # scans and sorts take time quadratic in it
 
 
 def dims_of(x: Traced, axis: Any) -> tuple[int, ...]:
@@ -215,68 +213,3 @@ def norm(x: Traced, ord: Any = None, axis: Any = None, keepdims: bool = False) -
 
 
 rule(np.linalg.matrix_norm)(lambda x, *, keepdims=False, ord="fro": norm(x, ord, (-2, -1), keepdims))
-
-
-def along(a: Traced, axis: int | None) -> tuple[Traced, int]:
-    """The array and dimension that a function of one axis works on. Without an axis it flattens."""
-    return (a.ravel(), 0) if axis is None or not a.ndim else (a, normalize_axis_index(axis, a.ndim))
-
-
-def position_of(op: str, a: Traced, axis: int | None = None, *, keepdims: bool = False) -> Traced:
-    x, dim = along(a, axis)
-    found = x == fold(op, x, dim, True)
-    if is_float(x.type):
-        found = found | (x != x)
-    result = fold("min", where(found, positions(x.shape, dim), x.shape[dim] - 1), dim, False)
-    return expand_dims(result, dims_of(a, axis)) if keepdims else result
-
-
-rule(np.argmax)(partial(position_of, "max"))
-rule(np.argmin)(partial(position_of, "min"))
-
-
-def paired(x: Traced, dim: int) -> tuple[Traced, Traced]:
-    """Positions along `dim` and along a new dimension after it."""
-    if x.shape[dim] > LONGEST_PAIRED_AXIS:
-        raise Error(
-            f"a running total or a sort takes time quadratic in its axis, which may have at most "
-            f"{LONGEST_PAIRED_AXIS} elements, not {x.shape[dim]}"
-        )
-    shape = (*x.shape[: dim + 1], *x.shape[dim:])
-    return positions(shape, dim), positions(shape, dim + 1)
-
-
-def scan(op: str, a: Traced, axis: int | None = None, dtype: Any = None) -> Traced:
-    x, dim = along(accumulated(a, dtype) if op in ("add", "mul") else as_traced(a, dtype), axis)
-    own, other = paired(x, dim)
-    terms = where(other <= own, expand_dims(x, dim), scalar(identity(op, stored(x.type)), x.type))
-    return fold(op, terms, dim + 1, False) if x.size else x
-
-
-rule(np.cumsum)(partial(scan, "add"))
-rule(np.cumprod)(partial(scan, "mul"))
-rule("maximum.accumulate")(partial(scan, "max"))
-rule("minimum.accumulate")(partial(scan, "min"))
-
-
-@rule(np.argsort)
-def argsort(a: Traced, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Traced:
-    """Stable, with NaN last. An element's rank is the number of elements that come before it."""
-    x, dim = along(a, axis)
-    own, other = paired(x, dim)
-    mine, theirs = expand_dims(x, dim + 1), expand_dims(x, dim)
-    before = where(other < own, theirs <= mine, theirs < mine)
-    if is_float(x.type):
-        before = before | ((mine != mine) & ((theirs == theirs) | (other < own)))
-    rank = fold("add", cast(before, "int32"), dim + 1, False)
-    return fold("add", where(expand_dims(rank, dim) == own, other, 0), dim + 1, False)
-
-
-@rule(np.sort)
-def sort(a: Traced, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Traced:
-    x, dim = along(a, axis)
-    return numpy.take_along_axis(x, argsort(x, dim), dim)
-
-
-rule(np.argpartition)(lambda a, kth, axis=-1: argsort(a, axis))
-rule(np.partition)(lambda a, kth, axis=-1: sort(a, axis))

@@ -8,7 +8,7 @@ import numpy as np
 
 from pysuper.arrays import is_float
 from pysuper.errors import Error
-from pysuper.frontend.frames import in_operator
+from pysuper.frontend.frames import user_instruction
 from pysuper.frontend.operands import as_traced, promoted
 from pysuper.frontend.primitives import broadcast, cast
 from pysuper.frontend.rules.elementwise import UFUNCS
@@ -65,15 +65,17 @@ def _call(ufunc: np.ufunc, inputs: tuple[Any, ...], out: Any, options: dict[str,
 def _deliver(result: Traced, out: Any, casting: str) -> Traced:
     if out is None:
         return result.handle()
+    augmented = user_instruction() == "BINARY_OP"  # in `y += x`, Python rebinds y to what this returns
+    if augmented and not out.ndim:
+        return result.handle()  # NumPy's reductions and elements are scalars, which never change
     if isinstance(out, Traced):
         copy_into(out, result, casting)
         return out
-    if not in_operator():
+    if not augmented:
         raise Error("out= must be a traced array; make it with np.zeros_like(x) or np.zeros(shape, like=x)")
-    # `total += x` on a NumPy array: Python rebinds the name to what this returns.
     if out.dtype == np.float64 and is_float(result.type):
         return broadcast(result, out.shape).handle()
-    return _deliver(result, as_traced(out).handle(), casting)
+    return _deliver(result, as_traced(out), casting)
 
 
 @rule(np.copyto)

@@ -118,12 +118,12 @@ for _rank in (1, 2, 3):
 
 
 @rule(np.broadcast_to, view=True)
-def broadcast_to(array: Traced, shape: Any, subok: bool = False) -> Traced:
+def broadcast_to(array: Traced, shape: Any) -> Traced:
     return broadcast(array, integers(shape))
 
 
 @rule(np.broadcast_arrays, view=True)
-def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Traced, ...]:
+def broadcast_arrays(*args: Any) -> tuple[Traced, ...]:
     return tuple(broadcast_together([as_traced(each) for each in args]))
 
 
@@ -215,7 +215,7 @@ rule(np.matrix_transpose, np.linalg.matrix_transpose, view=True)(lambda x: swapa
 rule(np.flipud, view=True)(lambda m: flip(m, 0))
 rule(np.fliplr, view=True)(lambda m: flip(m, 1))
 rule(np.real, view=True)(lambda val: val[...])
-rule(np.copy)(lambda a, order="K", subok=False: a)
+rule(np.copy)(lambda a, order="K": a)
 rule(np.shape)(lambda a: a.shape)
 rule(np.ndim)(lambda a: a.ndim)
 rule(np.size)(lambda a, axis=None: a.size if axis is None else a.shape[axis])

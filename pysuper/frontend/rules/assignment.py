@@ -1,0 +1,141 @@
+"""`x[key] = value`: a select between the new elements and the old."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from pysuper._core import Index
+from pysuper.errors import Error
+from pysuper.frontend.operands import as_traced, has_traced
+from pysuper.frontend.primitives import broadcast, cast, gather, iota, positions, replaced, view
+from pysuper.frontend.rules.elementwise import where
+from pysuper.frontend.rules.indexing import (
+    Entry,
+    as_tuple,
+    entries_of,
+    index_arrays,
+    is_index_array,
+    region_of,
+    sliced,
+)
+from pysuper.frontend.traced import Traced, numpy, rule
+
+
+@rule(operator.setitem)
+def setitem(x: Traced, key: Any, value: Any) -> None:
+    source = cast(as_traced(value, x.type), x.type)
+    if any(isinstance(each, Traced) and each.type == "bool" for each in as_tuple(key)):
+        x.overwrite(_masked(x, as_tuple(key), source))
+        return
+    entries, _ = entries_of(x.shape, key)
+    if any(map(is_index_array, entries)):
+        x.overwrite(updated(x, key, source))
+        return
+    tie = value.tie if isinstance(value, Traced) else None
+    if not (tie and tie.base is x and tie.key and entries_of(x.shape, tie.key)[0] == entries):
+        x.overwrite(updated(x, key, source), region_of(entries))  # unless it is the end of `x[key] += y`
+
+
+@rule("updated")
+def updated(x: Traced, key: Any, value: Traced) -> Traced:
+    """What `x` becomes."""
+    entries, parted = entries_of(x.shape, key)
+    shape = x[key].shape
+    value = broadcast(value.reshape(_without_leading_ones(value.shape, len(shape))), shape)
+    if not value.size:
+        return x
+    if any(map(is_index_array, entries)):
+        value = _scattered(sliced(x, entries), *index_arrays(entries, parted), value)
+        extents = iter(x.shape)
+        spans = [None if each is None else range(next(extents)) for each in entries]
+        entries = [span if is_index_array(each) else each for each, span in zip(entries, spans, strict=True)]
+    return _with_slice(x, entries, value)
+
+
+def _scattered(table: Traced, indices: dict[int, Any], first: int, value: Traced) -> Traced:
+    """Each element of the table gathers the last value whose indices name it, if there is one."""
+    picks = np.broadcast_shapes(*(each.shape for each in indices.values()))
+    count = math.prod(picks)
+    flat = [np.broadcast_to(each, picks).ravel() for each in indices.values()]
+    shape = [extent if dim in indices else 1 for dim, extent in enumerate(table.shape)]
+    if has_traced(flat):
+        hits = []
+        for dim, index in zip(indices, flat, strict=True):
+            wide = as_traced(index, np.int64)
+            hits.append(positions([*shape, 1], dim) == where(wide < 0, wide + shape[dim], wide))
+        last = where(functools.reduce(operator.and_, hits), iota(count), -1).max(-1)
+    else:
+        last = np.full([shape[dim] for dim in indices], -1)
+        last[tuple(flat)] = np.arange(count)
+        last = last.reshape(shape)
+    places = [positions(table.shape, dim) for dim in range(table.ndim) if dim not in indices]
+    places.insert(first, broadcast(as_traced(last), table.shape))
+    rows = value.reshape(*value.shape[:first], count, *value.shape[first + len(picks) :])
+    return where(last >= 0, gather(rows, places), table)
+
+
+def _without_leading_ones(shape: tuple[int, ...], rank: int) -> tuple[int, ...]:
+    return _without_leading_ones(shape[1:], rank) if len(shape) > rank and shape[0] == 1 else shape
+
+
+def _masked(x: Traced, keys: tuple[Any, ...], value: Traced) -> Traced:
+    """`x[mask] = value`, where the mask may follow whole slices or an ellipsis."""
+    *before, mask = keys
+    whole = all(each is ... or (isinstance(each, slice) and each == slice(None)) for each in before)
+    if not whole or not isinstance(mask, Traced):
+        raise Error("a traced mask may follow only : and ... in an assignment; use np.where")
+    first = x.ndim - mask.ndim if ... in before else len(before)
+    trailing = x.ndim - first - mask.ndim
+    if mask.shape != x.shape[first : first + mask.ndim]:
+        raise IndexError(f"a mask of shape {mask.shape} does not fit shape {x.shape}")
+    if value.ndim > trailing:
+        raise Error("the elements under a traced mask can be given only one value; use np.where(mask, y, x)")
+    return broadcast(where(mask[(..., *[None] * trailing)], value, x), x.shape)
+
+
+def _with_slice(x: Traced, entries: list[Entry], value: Traced) -> Traced:
+    index: list[Index | int] = []
+    tests = []
+    dim = 0
+    for entry in entries:
+        if entry is None:
+            index.append(0)
+            continue
+        span = range(entry, entry + 1) if isinstance(entry, int) else entry
+        low, high = sorted((span[0], span[-1]))
+        step, place = abs(span.step) if len(span) > 1 else 1, positions(x.shape, dim)
+        if isinstance(entry, range):
+            index.append((Index.axis(dim) - low if span.step > 0 else high - Index.axis(dim)) // step)
+        tests += [place >= low] if low >= step else []
+        tests += [place <= high] if high + step < x.shape[dim] else []
+        tests += [place % step == low % step] if step > 1 else []
+        dim += 1
+    placed = view(value, x.shape, index)
+    return where(functools.reduce(operator.and_, tests), placed, x) if tests else placed
+
+
+@rule(np.fill_diagonal)
+def fill_diagonal(a: Traced, val: Any) -> None:
+    if a.ndim != 2 or np.ndim(val):
+        raise Error("np.fill_diagonal can be traced only for a matrix and one value")
+    a[positions(a.shape, 0) == positions(a.shape, 1)] = val
+
+
+@rule(np.put_along_axis)
+def put_along_axis(arr: Any, indices: Any, values: Any, axis: int) -> None:
+    if not isinstance(arr, Traced):
+        raise Error("np.put_along_axis cannot write into a constant array; make it with np.zeros_like(x)")
+    dim, index = normalize_axis_index(axis, arr.ndim), as_traced(indices, np.int64)
+    shape = replaced(arr.shape, dim, index.shape[dim])
+    index = broadcast(where(index < 0, index + arr.shape[dim], index), shape)
+    pairs = [*arr.shape[: dim + 1], *shape[dim:]]
+    hits = index[(*[slice(None)] * dim, None)] == positions(pairs, dim)
+    last = where(hits, positions(pairs, dim + 1), -1).max(dim + 1, initial=-1)
+    source = broadcast(cast(as_traced(values, arr.type), arr.type), shape)
+    arr.overwrite(where(last >= 0, numpy.take_along_axis(source, last, dim), arr))
