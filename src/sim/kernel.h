@@ -1,0 +1,158 @@
+// A decoded kernel. Every operand is a list of rows, each 32 bits for each of 32 lanes: a 64-bit
+// register is two rows, a predicate is a row of 0 or 1, and immediates and special registers are
+// rows that nothing writes. `add.s64 %rd1, %rd2, 8` has four rows in and two out.
+// The bits of a row above its register's width mean nothing.
+#pragma once
+
+#include <deque>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "sim/floats.h"
+#include "sim/ptx/syntax.h"
+
+namespace pysuper::sim {
+
+class Warp;
+struct Instruction;
+
+using RowId = u32;
+constexpr RowId kNoRow = ~RowId{0};
+
+// Computes all 32 lanes from registers alone; the warp restores the inactive ones.
+using Compute = void (*)(const Instruction&, Row* rows);
+// Anything else. It writes its results through the warp's registers, for the active lanes only.
+using Effect = void (*)(Warp&, const Instruction&, Mask active);
+
+enum class Flow : u8 {
+  next,
+  branch,  // to `target`
+  jump,    // each lane to where the effect sends it
+  exit,
+};
+
+// How undefined bits pass through a Compute.
+enum class Spread : u8 {
+  whole,    // any undefined input spoils the result
+  moved,    // those of the `carried` inputs go where the instruction takes their bits
+  bitwise,  // bit by bit
+  masked,   // bit by bit, but a defined bit equal to `mode` decides the result: and, or
+  halves,   // each 16-bit half on its own
+  packed,   // the first input spoils the upper element, the second the lower
+};
+
+// Where an instruction can take a pointer, for the analysis of which arrays a kernel writes.
+enum class Traffic : u8 { none, load, store, update };
+
+enum class Order : u8 { weak, relaxed, acquire, release, acq_rel };
+constexpr bool acquires(Order order) { return order == Order::acquire || order == Order::acq_rel; }
+constexpr bool releases(Order order) { return order >= Order::release; }
+
+struct Instruction {
+  Compute compute = nullptr;
+  Effect effect = nullptr;
+  std::span<const RowId> in, out;
+  RowId guard = kNoRow;
+  RowId members = kNoRow;  // the lanes that must arrive before it runs
+  u32 strict = 0;          // bit i: in[i] must be defined
+  u32 carried = 0;         // bit i: in[i] is data, under Spread::moved
+  u32 target = 0;
+  u32 line = 0;
+  Flow flow = Flow::next;
+  Spread spread = Spread::whole;
+  Traffic traffic = Traffic::none;
+  bool guard_negated = false;
+  bool counted = true;  // false for the helpers that some PTX instructions decode into
+  bool waits = true;    // for the loads that produce its inputs
+  bool copies = false;  // a mov, which the assembler removes between registers of a wgmma
+
+  // What follows means what the handler says it does.
+  Type type, source_type, other_type;
+  Space space = Space::generic;
+  Order order = Order::weak;
+  Rounding rounding = Rounding::nearest_even;
+  bool device_scope = false, flush = false, saturate = false, relu = false;
+  u8 mode = 0, variant = 0;
+  u32 size = 0;
+  s64 offsets[3] = {};  // of its address operands, in order
+};
+
+// The top bits of a generic address name a window: one for each state space, then one for each buffer.
+constexpr u32 kWindowShift = 40;
+constexpr u32 kFirstBuffer = 16;
+constexpr u64 window_of(Space space) {
+  return space == Space::global ? 0 : u64{static_cast<u8>(space)} << kWindowShift;
+}
+constexpr Space space_of(u64 address) {
+  const u64 window = address >> kWindowShift;
+  return window >= 1 && window <= u64(Space::constant) ? Space(window) : Space::global;
+}
+// In the middle of its window, so that an address just before a buffer still names that buffer.
+constexpr u64 buffer_base(u64 index) { return (2 * (kFirstBuffer + index) + 1) << (kWindowShift - 1); }
+
+// A stretch of a state space.
+struct Extent {
+  u32 offset = 0, bytes = 0;
+};
+
+struct Parameter {
+  std::string name;
+  Extent extent;
+  bool stored_through = false;  // whether a pointer in it may reach the address of a store
+};
+
+struct GlobalVariable {
+  std::string name;
+  std::vector<u8> initial;
+};
+
+struct Routine {
+  std::string name;
+  bool defined = false;
+  u32 start = 0;
+  u32 frame_bytes = 0;  // local variables, and the parameters of calls
+  RowId frame = kNoRow;
+  std::vector<RowId> rows;
+  std::vector<Extent> parameters, results;
+};
+
+struct CallSite {
+  u32 caller = 0;
+  std::vector<Extent> arguments, results;
+};
+
+struct Position;
+struct SpecialRow {
+  RowId row;
+  u32 (*value)(const Position&, u32 axis);
+  u32 axis;
+};
+
+struct Kernel {
+  std::string name;
+  LaunchBounds bounds;
+  std::vector<Instruction> code;
+  std::deque<std::vector<RowId>> operand_lists;  // what the spans of `code` point into
+  std::vector<Routine> routines;                 // the entry first
+  std::vector<CallSite> calls;
+  std::vector<std::vector<u32>> jump_tables;
+
+  u32 row_count = 0;
+  std::vector<std::pair<RowId, u32>> constant_rows;
+  std::vector<SpecialRow> special_rows;
+
+  std::vector<Parameter> parameters;
+  u32 parameter_bytes = 0;
+  std::vector<Extent> shared_variables;
+  u32 dynamic_shared_start = 0;
+  std::vector<u8> constant_bank;
+  std::vector<GlobalVariable> globals;  // buffers 0, 1, ...
+};
+
+void decode_kernel(const Module& module, std::string_view entry, Kernel& kernel);
+
+// Sets Parameter::stored_through.
+void trace_pointers(Kernel& kernel);
+
+}  // namespace pysuper::sim
