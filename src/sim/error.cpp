@@ -28,6 +28,6 @@ std::string_view name_of(Defect defect) {
 
 void fail(Message message) { throw Error(join(message)); }
 
-void fail_at(std::uint32_t line, Message message) { fail({"PTX line ", line, ": ", join(message)}); }
+void fail_at(std::uint32_t line, Message message) { throw Error(join({"PTX line ", line, ": ", join(message)}), Defect::none, line); }
 
 }  // namespace pysuper::sim

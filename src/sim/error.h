@@ -11,9 +11,10 @@ namespace pysuper::sim {
 enum class Defect { none, race, async_hazard, out_of_bounds, misaligned, uninitialized, deadlock };
 
 struct Error : std::runtime_error {
-  explicit Error(const std::string& message, Defect defect = Defect::none)
-      : std::runtime_error(message), defect(defect) {}
+  explicit Error(const std::string& message, Defect defect = Defect::none, std::uint32_t line = 0)
+      : std::runtime_error(message), defect(defect), line(line) {}
   Defect defect;
+  std::uint32_t line;  // of the PTX, or 0
 };
 
 // A piece of a message. Formatting stays out of line, so a check costs its caller little code.

@@ -65,6 +65,7 @@ struct Instruction {
   bool guard_negated = false;
   bool counted = true;  // false for the helpers that some PTX instructions decode into
   bool waits = true;    // for the loads that produce its inputs
+  bool owns_registers = false;  // a wgmma, which may use those of the one before it
   bool copies = false;  // a mov, which the assembler removes between registers of a wgmma
 
   // What follows means what the handler says it does.
@@ -127,7 +128,10 @@ struct SpecialRow {
   RowId row;
   u32 (*value)(const Position&, u32 axis);
   u32 axis;
+  bool varies_by_thread;  // and then not by block
 };
+
+constexpr u32 kScratchRows = 8;
 
 struct Kernel {
   std::string name;
@@ -138,7 +142,10 @@ struct Kernel {
   std::vector<CallSite> calls;
   std::vector<std::vector<u32>> jump_tables;
 
+  bool orders_blocks = false;  // it has atomic or volatile accesses that may be to global memory
+
   u32 row_count = 0;
+  std::array<RowId, kScratchRows> scratch;
   std::vector<std::pair<RowId, u32>> constant_rows;
   std::vector<SpecialRow> special_rows;
 

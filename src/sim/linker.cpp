@@ -46,6 +46,7 @@ Linker::Linker(const Module& module, const Function& entry, Kernel& kernel)
   kernel.bounds = entry.bounds;
   kernel.routines.push_back({.name = kernel.name});
   sink_ = temporary();
+  for (RowId& row : kernel.scratch) row = temporary();
 }
 
 RowId Linker::temporary(u32 rows) {

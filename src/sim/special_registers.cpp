@@ -55,8 +55,9 @@ std::optional<SpecialRow> special_register(std::string_view name) {
   } else if (name.ends_with('.')) {
     return std::nullopt;
   }
+  const bool varies_by_thread = name == "%tid." || name == "%warpid" || name.starts_with("%lane");
   for (const Definition& definition : kDefinitions) {
-    if (definition.name == name) return SpecialRow{kNoRow, definition.value, axis};
+    if (definition.name == name) return SpecialRow{kNoRow, definition.value, axis, varies_by_thread};
   }
   return std::nullopt;
 }

@@ -1,0 +1,46 @@
+#include "sim/block.h"
+
+#include "sim/cluster.h"
+
+namespace pysuper::sim {
+
+Block::Block(Cluster& cluster, u32 rank)
+    : rank(rank),
+      shared(cluster.launch.kernel.shared_variables,
+             {cluster.launch.shape.dynamic_shared_start, cluster.launch.shape.shared_bytes}) {
+  const u32 count = round_up(volume(cluster.launch.shape.block), kLanes) / kLanes;
+  warps.reserve(count);
+  for (u32 index = 0; index < count; ++index) warps.emplace_back(cluster, *this, index);
+}
+
+void Block::start(Dim3 where) {
+  position = where;
+  counters = {};
+  shared.reset();
+  barriers.fill({});
+  mbarriers.clear();
+  warpgroups.assign(warps.size() / kWarpsInGroup, {});
+  running_ = warps.size();
+  for (Warp& warp : warps) warp.start();
+}
+
+void Block::try_to_complete(NamedBarrier& barrier) {
+  if (barrier.arrived == 0 || barrier.arrived < (barrier.expected ? barrier.expected : running_)) return;
+  const auto clock = std::make_shared<const Clock>(std::move(barrier.handover.clock));
+  for (Warp* warp : barrier.waiting) {
+    warp->knowledge.adopt(clock, kAllLanes);
+    warp->wait_until(barrier.handover.round_trips);
+    warp->barrier_result = barrier.voters << 16 | barrier.ayes;
+    warp->suspended_at = nullptr;
+  }
+  barrier = {};
+}
+
+void Block::retire(Warp& warp) {
+  --running_;
+  counters.round_trips = std::max<u64>(counters.round_trips, warp.round_trips);
+  for (NamedBarrier& barrier : barriers) try_to_complete(barrier);
+  warp.cluster.retire(warp);
+}
+
+}  // namespace pysuper::sim

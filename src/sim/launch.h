@@ -1,0 +1,48 @@
+// The executor's entry points: parse PTX, decode a kernel, launch it.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "sim/counters.h"
+#include "sim/kernel.h"
+
+namespace pysuper::sim {
+
+class Program {
+ public:
+  explicit Program(std::string source) : source_(std::move(source)), module_(parse(source_)) {}
+  Program(const Program&) = delete;
+  // Decodes it on first use.
+  const Kernel& kernel(const std::string& entry);
+
+ private:
+  const std::string source_;
+  const Module module_;
+  std::map<std::string, std::unique_ptr<Kernel>> kernels_;
+};
+
+struct Argument {
+  std::string value;  // the parameter's bytes; with an array, the first eight become its address
+  bool has_array = false, writable = false;
+  std::uintptr_t low = 0, first = 0, high = 0;  // the array's bounds and first element on the host
+};
+
+struct Request {
+  Dim3 grid, block, cluster;  // a cluster of zeros is whatever the kernel requires
+  u32 shared_bytes = 0;
+  std::vector<Argument> arguments;
+  std::optional<std::vector<u64>> blocks;  // run only these
+  u32 threads = 1;
+  std::function<bool()> interrupted;  // asked now and then, on the calling thread
+};
+
+struct Outcome {
+  std::vector<BlockCounters> blocks;  // in launch order
+  u64 footprint_bytes = 0;
+};
+
+// Throws Error for the first defect of the lowest cluster that has one.
+Outcome launch(const Kernel& kernel, const Request& request);
+
+}  // namespace pysuper::sim

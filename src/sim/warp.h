@@ -1,0 +1,105 @@
+// Runs the threads of a warp together. Threads that have diverged form paths; the path with the lowest
+// address runs first, so that they meet again where their branches do.
+#pragma once
+
+#include <unordered_map>
+
+#include "sim/counters.h"
+#include "sim/memory/global_memory.h"
+#include "sim/registers.h"
+
+namespace pysuper::sim {
+
+class Block;
+class Cluster;
+
+// A thread's local memory and its calls in progress.
+struct Stack {
+  struct Call {
+    const CallSite* site;
+    u32 callee, return_address, caller_frame;
+    std::vector<std::pair<u32, u32>> saved;  // the values and undefined bits that recursion overwrites
+  };
+  std::vector<u8> bytes, undefined;
+  std::vector<Call> calls;
+
+  void resize(std::size_t size) {
+    bytes.resize(size);
+    undefined.resize(size, true);
+  }
+};
+
+// The state of the Hopper instructions that end at a wait.
+struct AsyncProxy {
+  AsyncGroups bulk_reads, bulk_writes, wgmmas;
+  Row bulk_agents[2]{};      // for each thread's reads and writes; 0 until it has any
+  std::vector<RowId> owned;  // by wgmmas in flight
+  bool wgmma_fenced = false;
+};
+
+class Warp {
+ public:
+  Warp(Cluster& cluster, Block& block, u32 index);
+  void start();
+  // Returns whether any instruction ran.
+  bool run();
+  bool has_exited() const { return !registers.alive; }
+
+  // The running instruction will run again after `wake`.
+  void retry_later() { pause_ = Pause::retry; }
+  // Notes what a volatile or atomic read saw. Seeing the same again is spinning, so others run first.
+  void poll(const Instruction& instruction, u64 signature);
+  // With `time_out`, a wait that may fail does. Returns whether any thread was asleep.
+  bool wake(bool time_out);
+  // For a Flow::jump.
+  void send(Mask lanes, u32 address) { paths_.push_back({address, lanes}); }
+  u32 address_of(const Instruction& instruction) const { return &instruction - kernel.code.data(); }
+  void wait_until(u32 ready) { round_trips = std::max(round_trips, ready); }
+
+  [[noreturn]] void fault(Defect defect, const Instruction& instruction, u32 lane, Message problem) const;
+  [[noreturn]] void report_deadlock() const;
+
+  Cluster& cluster;
+  Block& block;
+  const Kernel& kernel;
+  BlockCounters& counters;
+  const u32 index;  // in its block
+  Registers registers;
+  Knowledge knowledge;
+  AsyncProxy proxy;
+  std::array<Stack, kLanes> stacks;
+  GlobalMemory::StampCache stamps;
+  const Instruction* suspended_at = nullptr;  // until another warp clears it
+  u32 round_trips = 0;
+  u32 barrier_result = 0;
+  u32 cluster_phase = 0;  // how often it has arrived at the cluster's barrier
+  Mask timed_out = 0;
+  Mask spoiled = 0;  // the lanes in which an input of the running effect is undefined
+
+ private:
+  enum class State : u8 { ready, gathering, asleep };
+  enum class Pause : u8 { none, retry, yield };
+  struct Path {
+    u32 address;
+    Mask lanes;
+    State state = State::ready;
+  };
+
+  void run_path(u32 address, Mask lanes, u32 limit);
+  Mask guarded(const Instruction& instruction, Mask lanes);
+  Mask gathered(const Instruction& instruction, Mask active);
+  bool gather_across_paths();
+  void run_together(const std::vector<Path>& paths);
+  void compute(const Instruction& instruction, Mask active);
+  void compute_with_checks(const Instruction& instruction, Mask active);
+  void apply(const Instruction& instruction, Mask active);
+  void check_defined(const Instruction& instruction, Mask active);
+  void check_not_owned(const Instruction& instruction, Mask active);
+  void exit(Mask lanes);
+
+  std::vector<Path> paths_;
+  Pause pause_ = Pause::none;
+  std::unordered_map<u32, u64> polls_;  // by line
+};
+
+}  // namespace pysuper::sim
