@@ -30,7 +30,7 @@ void Block::try_to_complete(NamedBarrier& barrier) {
   for (Warp* warp : barrier.waiting) {
     warp->knowledge.adopt(clock, kAllLanes);
     warp->wait_until(barrier.handover.round_trips);
-    warp->barrier_result = barrier.voters << 16 | barrier.ayes;
+    warp->votes = barrier.votes;
     warp->suspended_at = nullptr;
   }
   barrier = {};

@@ -29,7 +29,7 @@ struct Handover {
 struct NamedBarrier {
   Handover handover;
   u32 arrived = 0, expected = 0;  // warps; 0 expects all that have not exited
-  u32 voters = 0, ayes = 0;       // threads, for bar.red
+  Votes votes;
   std::vector<Warp*> waiting;
 };
 
@@ -44,7 +44,6 @@ struct Mbarrier {
 
 struct Warpgroup {
   Agent wgmmas = 0;
-  u32 arrived = 0;  // warps that wait at a wgmma for the others
 };
 
 class Block {

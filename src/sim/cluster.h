@@ -43,6 +43,7 @@ class Cluster {
 
   Agent new_agent();
   void note_waited(Agent agent, u32 time) { waited_.raise(agent, time); }
+  void note_waited(const Times& times) { waited_.join(times); }
   bool is_in_flight(const Event& event) const;
   std::string describe(const Event& event) const;
 

@@ -147,6 +147,11 @@ bool Decoder::take_cache_hints() {
   return has_policy;
 }
 
+void Decoder::ignore_rest() {
+  modifiers_.clear();
+  next_ = statement_.operands.size();
+}
+
 const Operand& Decoder::peek() const {
   require(has_operand(), "it has too few operands");
   return statement_.operands[next_];

@@ -44,6 +44,8 @@ class Decoder {
   void take_order(Order fallback);
   // Hints change no result. Returns whether a cache policy follows the other operands.
   bool take_cache_hints();
+  // For an instruction that is only a hint.
+  void ignore_rest();
 
   bool has_operand() const { return next_ < statement_.operands.size(); }
   u32 operands_left() const { return statement_.operands.size() - next_; }

@@ -173,14 +173,14 @@ class Dispatcher {
 
 }  // namespace
 
-const Kernel& Program::kernel(const std::string& entry) {
+const Kernel* Program::kernel(const std::string& entry) {
   std::unique_ptr<Kernel>& known = kernels_[entry];
   if (!known) {
     auto kernel = std::make_unique<Kernel>();
     decode_kernel(module_, entry, *kernel);
     known = std::move(kernel);
   }
-  return *known;
+  return known.get();
 }
 
 Outcome launch(const Kernel& kernel, const Request& request) {

@@ -14,7 +14,7 @@ class Program {
   explicit Program(std::string source) : source_(std::move(source)), module_(parse(source_)) {}
   Program(const Program&) = delete;
   // Decodes it on first use.
-  const Kernel& kernel(const std::string& entry);
+  const Kernel* kernel(const std::string& entry);
 
  private:
   const std::string source_;

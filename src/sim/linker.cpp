@@ -176,6 +176,7 @@ Symbol Linker::place(const Variable& variable, u64 index) {
       symbol.rows = variable.type.rows() * variable.vector;
       symbol.row = temporary(symbol.rows);
       symbol.writable = true;
+      symbol.is_predicate = variable.type == kPred;
       break;
     case Space::shared: symbol = place_in_shared(variable); break;
     case Space::constant: {

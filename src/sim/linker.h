@@ -11,7 +11,7 @@ struct Symbol {
   // A register's rows; for a variable, a row that is added to `address`, if any.
   RowId row = kNoRow;
   u32 rows = 0;
-  bool writable = false;
+  bool writable = false, is_predicate = false;
   u64 address = 0;
   u32 bytes = 0;
 };

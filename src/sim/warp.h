@@ -29,10 +29,20 @@ struct Stack {
   }
 };
 
+// One side of a warp's bulk stores: their reads of shared memory, or their writes.
+struct BulkStores {
+  AsyncGroups groups;
+  Row agents{};  // for each thread; 0 until it needs one
+};
+
+struct Votes {
+  u32 voters = 0, ayes = 0;
+};
+
 // The state of the Hopper instructions that end at a wait.
 struct AsyncProxy {
-  AsyncGroups bulk_reads, bulk_writes, wgmmas;
-  Row bulk_agents[2]{};      // for each thread's reads and writes; 0 until it has any
+  BulkStores bulk_stores[2];
+  AsyncGroups wgmmas;
   std::vector<RowId> owned;  // by wgmmas in flight
   bool wgmma_fenced = false;
 };
@@ -71,7 +81,7 @@ class Warp {
   GlobalMemory::StampCache stamps;
   const Instruction* suspended_at = nullptr;  // until another warp clears it
   u32 round_trips = 0;
-  u32 barrier_result = 0;
+  Votes votes;  // of the last bar.red
   u32 cluster_phase = 0;  // how often it has arrived at the cluster's barrier
   Mask timed_out = 0;
   Mask spoiled = 0;  // the lanes in which an input of the running effect is undefined

@@ -41,6 +41,9 @@ struct Access {
   void check_alignment(u32 lane, u64 address, u32 size) const {
     if (address & (size - 1)) [[unlikely]] misaligned(lane, address, size);
   }
+  void require_defined(u32 lane, u64 address, Bytes undefined) const {
+    if (undefined) fault(Defect::uninitialized, lane, address, {"stores a value that comes from something unwritten"});
+  }
 
   Warp& warp;
   const Instruction& instruction;
@@ -52,6 +55,15 @@ struct Access {
  private:
   [[noreturn]] void misaligned(u32 lane, u64 address, u32 size) const;
 };
+
+// Between the undefined bytes of a word in memory, and its undefined bits in a register.
+inline u32 bytes_to_bits(Bytes bytes) { return ((bytes & 15) * 0x00204081 & 0x01010101) * 0xff; }
+
+inline Bytes bits_to_bytes(u32 bits) {
+  Bytes bytes = 0;
+  for (u32 byte = 0; byte < 4; ++byte) bytes |= Bytes{(bits >> 8 * byte & 0xff) != 0} << byte;
+  return bytes;
+}
 
 inline Bytes differing_bytes(const u8* a, const u8* b, u32 size) {
   Bytes differing = 0;

@@ -18,6 +18,12 @@ class SharedMemory {
   Bytes read(const Access& access, Mask lanes, u32 offset, u32 size);
   void write(const Access& access, u32 lane, u32 offset, u32 size, const u8* from, Bytes undefined = 0);
 
+  // Checks only the bounds.
+  Bytes undefined_at(const Access& access, u32 lane, u32 offset, u32 size) {
+    const u32 shift = offset % kWidestAccess, bytes = (1u << size) - 1;
+    return cell_at(access, only(lane), offset, bytes << shift).undefined >> shift & bytes;
+  }
+
  private:
   struct Entry {
     u32 time;

@@ -98,11 +98,8 @@ void decode_map_address(Decoder& d) {
 
 // Cache policies are opaque, and nothing here reads one.
 void decode_create_policy(Decoder& d) {
-  d.take_any({"fractional", "range", "cvt"});
-  d.take_space();
-  while (!d.take_prefixed("L2::").empty() || d.take("L2")) continue;
   d.write(d.take_type());
-  while (d.has_operand()) d.next();
+  d.ignore_rest();
   for (u32 row = 0; row < d.out.size(); ++row) d.read_constant(0);
   d.instruction.compute = copy_rows;
 }

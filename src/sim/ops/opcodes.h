@@ -15,17 +15,18 @@ Opcodes convert_opcodes();
 Opcodes move_opcodes();
 Opcodes control_opcodes();
 Opcodes load_store_opcodes();
-Opcodes atomic_opcodes();
 Opcodes collective_opcodes();
 Opcodes barrier_opcodes();
 Opcodes async_copy_opcodes();
-Opcodes matrix_move_opcodes();
 Opcodes mma_opcodes();
+Opcodes mbarrier_opcodes();
+Opcodes bulk_copy_opcodes();
+Opcodes wgmma_opcodes();
 
 inline constexpr Opcodes (*kOpcodeFamilies[])() = {
     integer_opcodes,    bit_opcodes,     float_opcodes,      compare_opcodes,     convert_opcodes,
-    move_opcodes,       control_opcodes, load_store_opcodes, atomic_opcodes,      collective_opcodes,
-    barrier_opcodes,    async_copy_opcodes, matrix_move_opcodes, mma_opcodes,
+    move_opcodes,       control_opcodes, load_store_opcodes,       collective_opcodes,
+    barrier_opcodes,    async_copy_opcodes, mma_opcodes, mbarrier_opcodes, bulk_copy_opcodes, wgmma_opcodes,
 };
 
 // For the opcodes that integers and floats share.

@@ -77,6 +77,14 @@ void Knowledge::adopt(const SharedClock& clock, Mask lanes) {
   blend(acquired_, broadcast(clock->chain), lanes);
 }
 
+Knowledge Knowledge::without_own_past() const {
+  constexpr u32 kNoWarp = 1 << 30;
+  Knowledge common(*chains_, cluster_, kNoWarp);
+  common.views_[0].clock = views_[0].clock;
+  common.acquire(acquired_[0], kAllLanes);
+  return common;
+}
+
 void Knowledge::narrow_to(const Knowledge& other) {
   for (const View& view : other.views_) {
     if (view.clock == views_[0].clock) continue;

@@ -37,7 +37,8 @@ class Knowledge {
   void learn(Agent agent, u32 time, Mask lanes);
   // As `learn`, for a clock to which these lanes have just published.
   void adopt(const SharedClock& clock, Mask lanes);
-  // Keeps only what every thread of `other` knows too: the view of an operation that they issue together.
+  // For an operation that several warps issue together: start from one, and keep what all their threads know.
+  Knowledge without_own_past() const;
   void narrow_to(const Knowledge& other);
 
   void fence(Mask lanes, bool device_scope);

@@ -1,0 +1,17 @@
+from collections.abc import Sequence
+
+class Failure(Exception): ...
+
+class CyProgram:
+    def __init__(self, ptx: bytes) -> None: ...
+    def launch(
+        self,
+        entry: bytes,
+        grid: Sequence[int],
+        block: Sequence[int],
+        cluster: Sequence[int],
+        shared_bytes: int,
+        arguments: Sequence[tuple[bytes, tuple[int, int, int, bool] | None]],
+        blocks: Sequence[int] | None,
+        threads: int,
+    ) -> tuple[int, list[tuple[int, ...]]]: ...

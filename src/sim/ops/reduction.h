@@ -1,0 +1,15 @@
+// The operations of atom, red, redux and the bulk reductions.
+#pragma once
+
+#include "sim/decoder.h"
+
+namespace pysuper::sim {
+
+enum Reduction : u8 { kSum, kLeast, kGreatest, kAllBits, kAnyBits, kOddBits, kIncrement, kDecrement, kExchange, kCompareAndSwap };
+
+Reduction take_reduction(Decoder& decoder, Type type);
+
+// Combines `size` bytes of `operand` into `value`, element by element. Not for kCompareAndSwap.
+void reduce(Reduction reduction, Type type, u8* value, const u8* operand, u32 size);
+
+}  // namespace pysuper::sim

@@ -1,0 +1,48 @@
+// The product that mma and wgmma are made of: a 16 x k tile times a k x 8 tile, added to a 16 x 8 one.
+// For every type, lane 4g + t of a register holds a piece t of row g of A, or of column g of B, and
+// columns 2t and 2t + 1 of row g of the sum. Odd registers of A hold rows 8 to 15. A and B agree on
+// which k a piece is, so nothing here needs to know.
+#pragma once
+
+#include "sim/registers.h"
+
+namespace pysuper::sim {
+
+// One of these for each element of a register, and each register along k.
+constexpr u32 kMostSteps = 16;
+
+struct Fragment {
+  const Row* row;
+  Mask undefined;
+};
+
+struct LeftTile {
+  // Registers, as the instruction lists them; a single one is a tile of eight rows.
+  void unpack(std::span<const Fragment> fragments, Type type);
+
+  alignas(64) float values[kMostSteps][2][kLanes];
+  Mask undefined[2];  // the lanes of the sum that each half spoils
+};
+
+struct RightTile {
+  void unpack(std::span<const Fragment> fragments, Type type, bool negated = false);
+
+  alignas(64) float values[kMostSteps][kLanes];  // by piece, the parity of the column, and the column
+  u32 steps;
+  Mask undefined[2];  // by parity
+};
+
+// sum = left * right + addend, in `m.type`; with no addend, zero.
+void multiply_tiles(const Instruction& m, const LeftTile& left, const RightTile& right, Registers& registers,
+                    std::span<const RowId> addend, std::span<const RowId> sum);
+
+// Of an 8 x 8 matrix of 16-bit elements.
+Row transposed(const Row& matrix);
+
+// "m16n8k16" gives {16, 8, 16}.
+class Decoder;
+Dim3 take_shape(Decoder& decoder);
+// Whether the tensor cores multiply these types into that one.
+bool can_multiply(Type a, Type b, Type sum);
+
+}  // namespace pysuper::sim
