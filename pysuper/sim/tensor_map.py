@@ -45,7 +45,9 @@ class TensorMap:
         _require(self.swizzle in (0, 32, 64, 128), f"swizzle is {self.swizzle}, not 0, 32, 64 or 128")
         row = self.box[-1] * size
         _require(row % 16 == 0, f"a row of its box has {row} bytes, not a multiple of 16")
-        _require(self.swizzle in (0, row), f"a row of its box has {row} bytes, but its swizzle {self.swizzle}")
+        _require(
+            self.swizzle in (0, row), f"a row of its box has {row} bytes, but its swizzle {self.swizzle}"
+        )
 
     def encode(self) -> bytes:
         """Its 128 bytes, with the array's address left zero."""
@@ -54,7 +56,9 @@ class TensorMap:
             for values in (self.strides_bytes, self.shape, self.box)
             for value in [*reversed(values), *[0] * (_MOST_AXES - len(values))]
         ]
-        return _LAYOUT.pack(0, *axes, b"TMAP", len(self.shape), self.swizzle, _ptx_type(self._element()).encode())
+        return _LAYOUT.pack(
+            0, *axes, b"TMAP", len(self.shape), self.swizzle, _ptx_type(self._element()).encode()
+        )
 
     def _element(self) -> np.dtype:
         try:

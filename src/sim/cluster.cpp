@@ -12,7 +12,8 @@ std::string text_of(Dim3 index) { return join({"(", index[0], ", ", index[1], ",
 Dim3 block_position(const Shape& shape, u32 cluster, u32 rank) {
   const Dim3 size = shape.cluster;
   Dim3 position = unflatten(cluster, divided(shape.grid, size));
-  for (u32 axis = 0; axis < 3; ++axis) position[axis] = position[axis] * size[axis] + unflatten(rank, size)[axis];
+  for (u32 axis = 0; axis < 3; ++axis)
+    position[axis] = position[axis] * size[axis] + unflatten(rank, size)[axis];
   return position;
 }
 
@@ -22,7 +23,8 @@ std::string describe_thread(const Shape& shape, Dim3 block, u32 thread) {
 
 Cluster::Cluster(LaunchState& launch, Chains& chains) : launch(launch), chains(chains) {
   for (u32 rank = 0; rank < volume(launch.shape.cluster); ++rank) {
-    for (Warp& warp : blocks.emplace_back(std::make_unique<Block>(*this, rank))->warps) warps_.push_back(&warp);
+    for (Warp& warp : blocks.emplace_back(std::make_unique<Block>(*this, rank))->warps)
+      warps_.push_back(&warp);
   }
 }
 

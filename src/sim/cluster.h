@@ -38,7 +38,9 @@ class Cluster {
 
   // barrier.cluster
   void arrive(Warp& warp);
-  const Handover* completed_phase(const Warp& warp) const { return warp.cluster_phase <= phase_ ? &completed_ : nullptr; }
+  const Handover* completed_phase(const Warp& warp) const {
+    return warp.cluster_phase <= phase_ ? &completed_ : nullptr;
+  }
   void retire(const Warp& warp);
 
   Agent new_agent();

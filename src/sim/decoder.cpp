@@ -23,7 +23,9 @@ bool is_literal(const Operand& operand) {
   return operand.kind >= Operand::Kind::integer && operand.kind <= Operand::Kind::real;
 }
 
-bool is_clock(std::string_view name) { return name == "%clock" || name == "%clock64" || name == "%globaltimer"; }
+bool is_clock(std::string_view name) {
+  return name == "%clock" || name == "%clock64" || name == "%globaltimer";
+}
 
 }  // namespace
 
@@ -142,7 +144,8 @@ bool Decoder::take_cache_hints() {
   const bool has_policy = take("L2::cache_hint");
   take_any({"ca", "cg", "cs", "lu", "cv", "wb", "wt"});
   take_any({"L2::64B", "L2::128B", "L2::256B"});
-  take_any({"L1::evict_normal", "L1::evict_unchanged", "L1::evict_first", "L1::evict_last", "L1::no_allocate"});
+  take_any(
+      {"L1::evict_normal", "L1::evict_unchanged", "L1::evict_first", "L1::evict_last", "L1::no_allocate"});
   take_any({"L2::evict_normal", "L2::evict_first", "L2::evict_last"});
   return has_policy;
 }
@@ -170,7 +173,8 @@ u64 Decoder::next_integer() {
 
 std::span<const Operand> Decoder::next_vector(u32 count) {
   const Operand& operand = next();
-  const auto items = operand.kind == Operand::Kind::vector ? std::span(operand.items) : std::span(&operand, 1);
+  const auto items =
+      operand.kind == Operand::Kind::vector ? std::span(operand.items) : std::span(&operand, 1);
   if (items.size() != count) refuse({"an operand has ", items.size(), " elements, not ", count});
   return items;
 }
@@ -283,7 +287,8 @@ std::optional<Space> Decoder::read_address(const Operand& operand) {
 }
 
 void Decoder::write(const Operand& operand, Type type) {
-  if (operand.kind == Operand::Kind::vector && operand.items.size() == 1) return write(operand.items[0], type);
+  if (operand.kind == Operand::Kind::vector && operand.items.size() == 1)
+    return write(operand.items[0], type);
   if (operand.name == "_") return void(out.insert(out.end(), type.rows(), linker.sink()));
   const Symbol symbol = resolve(operand);
   if (!symbol.writable) refuse({operand.name, " cannot be written"});

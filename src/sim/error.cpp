@@ -28,6 +28,8 @@ std::string_view name_of(Defect defect) {
 
 void fail(Message message) { throw Error(join(message)); }
 
-void fail_at(std::uint32_t line, Message message) { throw Error(join({"PTX line ", line, ": ", join(message)}), Defect::none, line); }
+void fail_at(std::uint32_t line, Message message) {
+  throw Error(join({"PTX line ", line, ": ", join(message)}), Defect::none, line);
+}
 
 }  // namespace pysuper::sim

@@ -42,7 +42,8 @@ double decode_float(u64 bits, Type type) {
   bits >>= format.padding;
   const u64 magnitude = bits & format.nan();
   const int exponent = magnitude >> format.fraction_bits;
-  const u64 significand = (magnitude & low_bits(format.fraction_bits)) | u64{exponent > 0} << format.fraction_bits;
+  const u64 significand = (magnitude & low_bits(format.fraction_bits)) | u64{exponent > 0}
+                                                                             << format.fraction_bits;
   double value = significand * power_of_two(std::max(exponent, 1) - format.bias() - format.fraction_bits);
   if (magnitude >= format.overflow()) {
     value = format.has_infinity && magnitude == format.overflow() ? INFINITY : NAN;

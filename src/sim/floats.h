@@ -12,7 +12,8 @@ enum class Rounding : u8 { nearest_even, toward_zero, down, up, nearest_away };
 double decode_float(u64 bits, Type type);
 
 // Rounds once. With `stay_finite`, what is too large becomes the largest finite value.
-u64 encode_float(double value, Type type, Rounding rounding = Rounding::nearest_even, bool stay_finite = false);
+u64 encode_float(double value, Type type, Rounding rounding = Rounding::nearest_even,
+                 bool stay_finite = false);
 
 // A subnormal becomes a zero of its sign.
 u64 flush_subnormal(u64 bits, Type type);
@@ -21,7 +22,9 @@ u64 flush_subnormal(u64 bits, Type type);
 
 inline u32 bits_of(float value) { return std::bit_cast<u32>(value); }
 inline float float_of(u32 bits) { return std::bit_cast<float>(bits); }
-inline u32 choose(bool condition, u32 yes, u32 no) { return (yes & -u32{condition}) | (no & ~-u32{condition}); }
+inline u32 choose(bool condition, u32 yes, u32 no) {
+  return (yes & -u32{condition}) | (no & ~-u32{condition});
+}
 
 inline float flushed(float value) {
   const u32 bits = bits_of(value);

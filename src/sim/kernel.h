@@ -63,10 +63,10 @@ struct Instruction {
   Spread spread = Spread::whole;
   Traffic traffic = Traffic::none;
   bool guard_negated = false;
-  bool counted = true;  // false for the helpers that some PTX instructions decode into
-  bool waits = true;    // for the loads that produce its inputs
+  bool counted = true;          // false for the helpers that some PTX instructions decode into
+  bool waits = true;            // for the loads that produce its inputs
   bool owns_registers = false;  // a wgmma, which may use those of the one before it
-  bool copies = false;  // a mov, which the assembler removes between registers of a wgmma
+  bool copies = false;          // a mov, which the assembler removes between registers of a wgmma
 
   // What follows means what the handler says it does.
   Type type, source_type, other_type;

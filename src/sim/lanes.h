@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 // Compiles a function once for each generation of x86 vector units; the loader picks one.
 // Such a function must not throw: GCC 12 does not unwind through the dispatch.

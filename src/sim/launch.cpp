@@ -34,14 +34,16 @@ Shape checked_shape(const Kernel& kernel, const Request& request) {
         {"it allows at most ", volume(bounds.largest_block), " threads in a block, not ", threads});
   check(!volume(bounds.required_cluster) || required == shape.cluster,
         {"it requires clusters of ", text_of(required), " blocks"});
-  check(std::ranges::max(shape.cluster) <= kMostBlocksInCluster && volume(shape.cluster) <= kMostBlocksInCluster,
+  check(std::ranges::max(shape.cluster) <= kMostBlocksInCluster &&
+            volume(shape.cluster) <= kMostBlocksInCluster,
         {"a cluster has at most ", kMostBlocksInCluster, " blocks"});
   for (u32 axis = 0; axis < 3; ++axis) {
     check(shape.grid[axis] % shape.cluster[axis] == 0, {"the cluster does not divide the grid"});
   }
   u64 shared_bytes = shape.shared_bytes;
   for (const Extent variable : kernel.shared_variables) shared_bytes += variable.bytes;
-  check(shared_bytes <= kMostSharedBytes, {shared_bytes, " bytes of shared memory are over ", kMostSharedBytes});
+  check(shared_bytes <= kMostSharedBytes,
+        {shared_bytes, " bytes of shared memory are over ", kMostSharedBytes});
   return shape;
 }
 
@@ -55,8 +57,8 @@ void bind_arguments(LaunchState& state, const std::vector<Argument>& arguments) 
     const Argument& argument = arguments[index];
     const Parameter& parameter = kernel.parameters[index];
     if (argument.value.size() != parameter.extent.bytes) {
-      fail({"argument ", index, " of ", kernel.name, " has ", argument.value.size(), " bytes, but ", parameter.name,
-            " has ", parameter.extent.bytes});
+      fail({"argument ", index, " of ", kernel.name, " has ", argument.value.size(), " bytes, but ",
+            parameter.name, " has ", parameter.extent.bytes});
     }
     u8* const value = state.parameters.data() + parameter.extent.offset;
     std::ranges::copy(argument.value, value);
@@ -78,7 +80,8 @@ std::vector<u32> clusters_to_run(const Shape& shape, const std::optional<std::ve
   }
   for (u64 block : *blocks) {
     if (block >= volume(shape.grid)) fail({"block ", block, " is outside the grid of ", volume(shape.grid)});
-    ids.push_back(flatten(divided(unflatten(block, shape.grid), shape.cluster), divided(shape.grid, shape.cluster)));
+    ids.push_back(
+        flatten(divided(unflatten(block, shape.grid), shape.cluster), divided(shape.grid, shape.cluster)));
   }
   std::ranges::sort(ids);
   ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
@@ -133,7 +136,8 @@ class Dispatcher {
     Chains chains;
     std::list<Cluster> resident, spare;
     for (;;) {
-      const bool may_start = resident.empty() || (state_.kernel.orders_blocks && resident.size() < most_resident);
+      const bool may_start =
+          resident.empty() || (state_.kernel.orders_blocks && resident.size() < most_resident);
       if (const u64 index = may_start ? next_++ : ids_.size(); index < ids_.size()) {
         if (!state_.kernel.orders_blocks) chains.clear();
         if (spare.empty()) spare.emplace_back(state_, chains);

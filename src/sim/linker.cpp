@@ -22,7 +22,8 @@ constexpr u32 kSharedStart = 1024, kSharedGap = 128;
 // Appends a variable to a space that now ends at `end`.
 u32 append(u32& end, const Variable& variable, u64 limit) {
   const u64 offset = round_up(end, variable.alignment);
-  if (offset + variable.bytes > limit) fail_at(variable.line, {variable.name, " does not fit in its state space"});
+  if (offset + variable.bytes > limit)
+    fail_at(variable.line, {variable.name, " does not fit in its state space"});
   end = offset + variable.bytes;
   return offset;
 }
@@ -160,7 +161,8 @@ Symbol Linker::place_in_frame(const Variable& variable) {
 
 Symbol Linker::place_in_shared(const Variable& variable) {
   if (variable.external) {
-    return {.space = Space::shared, .row = special(*special_register(kDynamicSharedStart), kDynamicSharedStart).row};
+    return {.space = Space::shared,
+            .row = special(*special_register(kDynamicSharedStart), kDynamicSharedStart).row};
   }
   const u32 offset = append(shared_end_, variable, kLargestStaticShared);
   kernel_.shared_variables.push_back({offset, u32(variable.bytes)});
@@ -241,7 +243,8 @@ void Linker::place_parameters() {
       kernel_.routines[routine_].parameters.push_back(extent_of(name));
     }
   }
-  for (std::string_view name : function.results) kernel_.routines[routine_].results.push_back(extent_of(name));
+  for (std::string_view name : function.results)
+    kernel_.routines[routine_].results.push_back(extent_of(name));
 }
 
 // Its branches and jump tables count from its own first instruction.

@@ -46,7 +46,8 @@ class Tracer {
     Origins origins = 0;
     for (std::size_t index = 0; index < kernel_.parameters.size(); ++index) {
       const Extent extent = kernel_.parameters[index].extent;
-      if (offset < extent.offset + extent.bytes && extent.offset < offset + bytes) origins |= origin_of(index);
+      if (offset < extent.offset + extent.bytes && extent.offset < offset + bytes)
+        origins |= origin_of(index);
     }
     return origins;
   }

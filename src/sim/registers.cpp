@@ -72,7 +72,8 @@ void Registers::spread_undefined(const Instruction& local, const Instruction& m,
   const u32 inputs = m.in.size(), outputs = m.out.size();
   Mask whole = 0;
   for (u32 input = 0; input < inputs; ++input) {
-    const bool is_control = m.spread == Spread::whole || (m.spread == Spread::moved && !has(m.carried, input));
+    const bool is_control =
+        m.spread == Spread::whole || (m.spread == Spread::moved && !has(m.carried, input));
     if (is_control) whole |= states_[m.in[input]].undefined;
     bits[input] = is_control ? values_[m.in[input]] : undefined_bits(m.in[input]);
   }

@@ -20,7 +20,9 @@ struct Position {
 constexpr Dim3 unflatten(u64 index, Dim3 size) {
   return {u32(index % size[0]), u32(index / size[0] % size[1]), u32(index / size[0] / size[1])};
 }
-constexpr u64 flatten(Dim3 index, Dim3 size) { return (u64{index[2]} * size[1] + index[1]) * size[0] + index[0]; }
+constexpr u64 flatten(Dim3 index, Dim3 size) {
+  return (u64{index[2]} * size[1] + index[1]) * size[0] + index[0];
+}
 constexpr Dim3 divided(Dim3 a, Dim3 b) { return {a[0] / b[0], a[1] / b[1], a[2] / b[2]}; }
 
 // Not a name that PTX can spell.

@@ -31,7 +31,8 @@ Warp::Warp(Cluster& cluster, Block& block, u32 index)
   for (const SpecialRow& special : kernel.special_rows) {
     if (!special.varies_by_thread) continue;
     for (u32 lane = 0; lane < kLanes; ++lane) {
-      registers[special.row][lane] = special.value({cluster.launch.shape, {}, index * kLanes + lane}, special.axis);
+      registers[special.row][lane] =
+          special.value({cluster.launch.shape, {}, index * kLanes + lane}, special.axis);
     }
   }
 }
@@ -135,7 +136,8 @@ void Warp::run_path(u32 address, Mask lanes, u32 limit) {
 Mask Warp::guarded(const Instruction& instruction, Mask lanes) {
   const RowState& state = registers.state(instruction.guard);
   if (const Mask undefined = state.undefined & lanes) {
-    fault(Defect::uninitialized, instruction, first_lane(undefined), {"its guard comes from something unwritten"});
+    fault(Defect::uninitialized, instruction, first_lane(undefined),
+          {"its guard comes from something unwritten"});
   }
   const Mask holds = true_lanes(registers[instruction.guard]);
   return lanes & (instruction.guard_negated ? ~holds : holds);
@@ -213,7 +215,8 @@ inline void Warp::compute(const Instruction& instruction, Mask active) {
   const RowState result{.ready = instruction.waits ? 0 : ready};
   if (spoiled || active != registers.alive || !proxy.owned.empty()) [[unlikely]] {
     compute_with_checks(instruction, active);
-    for (RowId row : instruction.out) registers.state(row).ready = std::max(registers.state(row).ready, result.ready);
+    for (RowId row : instruction.out)
+      registers.state(row).ready = std::max(registers.state(row).ready, result.ready);
   } else {
     instruction.compute(instruction, registers.rows());
     for (RowId row : instruction.out) registers.state(row) = result;
@@ -262,7 +265,8 @@ void Warp::check_not_owned(const Instruction& instruction, Mask active) {
   for (RowId row : instruction.in) flags |= registers.state(row).flags & RowState::kAccumulator;
   for (RowId row : instruction.out) flags |= registers.state(row).flags & RowState::kOwned;
   if (flags) {
-    fault(Defect::async_hazard, instruction, first_lane(active), {"it uses a register of a wgmma that nobody has waited for"});
+    fault(Defect::async_hazard, instruction, first_lane(active),
+          {"it uses a register of a wgmma that nobody has waited for"});
   }
 }
 

@@ -23,7 +23,8 @@ Access::Access(Warp& warp, const Instruction& instruction, Use use, Agent agent,
 
 void Access::fault(Defect defect, u32 lane, u64 address, Message problem) const {
   const std::string place = warp.cluster.launch.global.describe(address);
-  warp.fault(defect, instruction, lane, {use.writes ? "the write of " : "the read of ", place, " ", join(problem)});
+  warp.fault(defect, instruction, lane,
+             {use.writes ? "the write of " : "the read of ", place, " ", join(problem)});
 }
 
 void Access::misaligned(u32 lane, u64 address, u32 size) const {
@@ -39,7 +40,8 @@ void Access::conflict(u32 lane, u64 address, const Earlier& earlier, bool lacks_
   if (earlier.use.asynchronous && warp.cluster.is_in_flight(earlier.event)) {
     fault(Defect::async_hazard, lane, address, {"conflicts with ", other, ", which nobody has waited for"});
   }
-  fault(use.asynchronous ? Defect::async_hazard : Defect::race, lane, address, {"is not ordered after ", other});
+  fault(use.asynchronous ? Defect::async_hazard : Defect::race, lane, address,
+        {"is not ordered after ", other});
 }
 
 }  // namespace pysuper::sim

@@ -37,12 +37,15 @@ struct Access {
 
   Mask actors(Mask lanes) const { return agent_lane ? agent_lane : lanes; }
   [[noreturn]] void fault(Defect defect, u32 lane, u64 address, Message problem) const;
-  [[noreturn]] void conflict(u32 lane, u64 address, const Earlier& earlier, bool lacks_proxy_fence = false) const;
+  [[noreturn]] void conflict(u32 lane, u64 address, const Earlier& earlier,
+                             bool lacks_proxy_fence = false) const;
   void check_alignment(u32 lane, u64 address, u32 size) const {
-    if (address & (size - 1)) [[unlikely]] misaligned(lane, address, size);
+    if (address & (size - 1)) [[unlikely]]
+      misaligned(lane, address, size);
   }
   void require_defined(u32 lane, u64 address, Bytes undefined) const {
-    if (undefined) fault(Defect::uninitialized, lane, address, {"stores a value that comes from something unwritten"});
+    if (undefined)
+      fault(Defect::uninitialized, lane, address, {"stores a value that comes from something unwritten"});
   }
 
   Warp& warp;

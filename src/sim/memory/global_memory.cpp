@@ -36,7 +36,12 @@ struct Buffer::Page {
 };
 
 Buffer::Buffer(std::string name, u8* data, u64 bytes, u64 address, bool writable)
-    : name(std::move(name)), data(data), bytes(bytes), address(address), writable(writable), pages_(bytes / kPageBytes + 2) {
+    : name(std::move(name)),
+      data(data),
+      bytes(bytes),
+      address(address),
+      writable(writable),
+      pages_(bytes / kPageBytes + 2) {
   for (auto& sectors : sectors_) sectors = std::vector<std::atomic<u64>>(bytes / kSectorBytes / 64 + 2);
 }
 
@@ -64,11 +69,14 @@ GlobalMemory::GlobalMemory() : chunks_(kMostChunks) {}
 
 Buffer& GlobalMemory::add(std::string name, std::span<u8> data, u64 first, bool writable) {
   for (const auto& buffer : buffers_) {
-    const bool is_same = buffer->data == data.data() && buffer->bytes == data.size() && buffer->writable == writable;
+    const bool is_same =
+        buffer->data == data.data() && buffer->bytes == data.size() && buffer->writable == writable;
     if (is_same && !data.empty()) return *buffer;
   }
-  const u64 pointer = buffer_base(buffers_.size()) + reinterpret_cast<std::uintptr_t>(data.data() + first) % 16;
-  return *buffers_.emplace_back(new Buffer(std::move(name), data.data(), data.size(), pointer - first, writable));
+  const u64 pointer =
+      buffer_base(buffers_.size()) + reinterpret_cast<std::uintptr_t>(data.data() + first) % 16;
+  return *buffers_.emplace_back(
+      new Buffer(std::move(name), data.data(), data.size(), pointer - first, writable));
 }
 
 u64 GlobalMemory::footprint_bytes() const {
@@ -85,7 +93,8 @@ std::string GlobalMemory::describe(u64 address) const {
   const u64 index = (address >> kWindowShift) - kFirstBuffer;
   if (index >= buffers_.size()) return join({"global address ", hex(address)});
   const Buffer& buffer = *buffers_[index];
-  return join({"global address ", hex(address), " (byte ", address - buffer.address, " of ", buffer.name, ")"});
+  return join(
+      {"global address ", hex(address), " (byte ", address - buffer.address, " of ", buffer.name, ")"});
 }
 
 void GlobalMemory::outside(const Access& access, u32 lane, u64 address, u64 size) const {
@@ -133,7 +142,8 @@ void GlobalMemory::Port::check_part(Buffer::Page& page, u32 part, u32 lane, u64 
     const Stamp stamp = page.get(plane, part);
     if (!stamp) continue;
     Earlier earlier = memory_.record(stamp);
-    if (!use.conflicts_with(earlier.use) || (same_value && earlier.use.writes) || is_ordered(stamp, lane)) continue;
+    if (!use.conflicts_with(earlier.use) || (same_value && earlier.use.writes) || is_ordered(stamp, lane))
+      continue;
     earlier.event.lanes = only(stamp % kLanes);
     access_.conflict(lane, address, earlier);
   }
@@ -163,7 +173,8 @@ void GlobalMemory::Port::check(Buffer& buffer, u32 lane, u64 address, u32 size, 
   for (u32 done = 0; done < size; done += step) {
     const u32 part = (address + done) % kPageBytes >> page.shift;
     const bool follows_write = written && (page.get(kPlainWrite, part) || page.get(kStrongWrite, part));
-    const bool same_value = follows_write && !differing_bytes(buffer.at(address + done), written + done, step);
+    const bool same_value =
+        follows_write && !differing_bytes(buffer.at(address + done), written + done, step);
     check_part(page, part, lane, address + done, same_value);
   }
 }

@@ -23,7 +23,9 @@ class Buffer {
   Buffer(std::string name, u8* data, u64 bytes, u64 address, bool writable);
   ~Buffer();
 
-  bool holds(u64 start, u64 size) const { return start - address < bytes && size <= bytes - (start - address); }
+  bool holds(u64 start, u64 size) const {
+    return start - address < bytes && size <= bytes - (start - address);
+  }
   u8* at(u64 place) const { return data + (place - address); }
   void mark_sector(u64 place, bool written) {
     const u64 sector = place / kSectorBytes - address / kSectorBytes;
@@ -57,7 +59,8 @@ class GlobalMemory {
 
   Buffer& find(const Access& access, u32 lane, u64 address, u64 size) {
     const u64 index = (address >> kWindowShift) - kFirstBuffer;
-    if (index >= buffers_.size() || !buffers_[index]->holds(address, size)) [[unlikely]] outside(access, lane, address, size);
+    if (index >= buffers_.size() || !buffers_[index]->holds(address, size)) [[unlikely]]
+      outside(access, lane, address, size);
     return *buffers_[index];
   }
   // Names a generic address for a message.

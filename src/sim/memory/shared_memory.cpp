@@ -32,7 +32,8 @@ void SharedMemory::Cell::grow() {
 
 void SharedMemory::outside(const Access& access, Mask lanes, u32 offset) const {
   access.fault(Defect::out_of_bounds, first_lane(lanes), window_of(Space::shared) + offset,
-               {"is outside the block's variables and its ", dynamic_.bytes, " dynamic bytes at ", hex(dynamic_.offset)});
+               {"is outside the block's variables and its ", dynamic_.bytes, " dynamic bytes at ",
+                hex(dynamic_.offset)});
 }
 
 void SharedMemory::conflict(const Access& access, Mask lanes, u32 offset, Entry entry, Mask culprits,

@@ -43,7 +43,8 @@ class SharedMemory {
 
     void grow();
     void append(const Entry& entry) {
-      if (count == capacity) [[unlikely]] grow();
+      if (count == capacity) [[unlikely]]
+        grow();
       entries[count++] = entry;
     }
     void remove(u32 index) { entries[index] = entries[--count]; }
@@ -51,7 +52,8 @@ class SharedMemory {
 
   Cell& cell_at(const Access& access, Mask lanes, u32 offset, u16 bytes) {
     const u32 index = offset / kWidestAccess;
-    if (index >= cells_.size() || (bytes & ~cells_[index].allocated)) [[unlikely]] outside(access, lanes, offset);
+    if (index >= cells_.size() || (bytes & ~cells_[index].allocated)) [[unlikely]]
+      outside(access, lanes, offset);
     return cells_[index];
   }
   static Event event_of(const Access& access, const Entry& entry) {
@@ -69,7 +71,8 @@ class SharedMemory {
 inline Bytes SharedMemory::read(const Access& access, Mask lanes, u32 offset, u32 size) {
   const u16 bytes = ((1u << size) - 1) << offset % kWidestAccess;
   Cell& cell = cell_at(access, lanes, offset, bytes);
-  Entry mine{access.time, access.actors(lanes), u16(access.group), bytes, access.instruction.line, access.use};
+  Entry mine{access.time, access.actors(lanes),    u16(access.group),
+             bytes,       access.instruction.line, access.use};
   for (u32 index = cell.count; index-- > 0;) {
     Entry& entry = cell.entries[index];
     if (!(entry.bytes & bytes)) continue;
@@ -91,11 +94,13 @@ inline Bytes SharedMemory::read(const Access& access, Mask lanes, u32 offset, u3
   return (cell.undefined & bytes) >> offset % kWidestAccess;
 }
 
-inline void SharedMemory::write(const Access& access, u32 lane, u32 offset, u32 size, const u8* from, Bytes undefined) {
+inline void SharedMemory::write(const Access& access, u32 lane, u32 offset, u32 size, const u8* from,
+                                Bytes undefined) {
   const u32 shift = offset % kWidestAccess;
   const u16 bytes = ((1u << size) - 1) << shift;
   Cell& cell = cell_at(access, only(lane), offset, bytes);
-  Entry mine{access.time, access.actors(only(lane)), u16(access.group), bytes, access.instruction.line, access.use};
+  Entry mine{access.time, access.actors(only(lane)), u16(access.group),
+             bytes,       access.instruction.line,   access.use};
   for (u32 index = cell.count; index-- > 0;) {
     Entry& entry = cell.entries[index];
     if (!(entry.bytes & bytes)) continue;
@@ -103,8 +108,10 @@ inline void SharedMemory::write(const Access& access, u32 lane, u32 offset, u32 
     bool replaces = !access.use.strong;
     if (!access.use.conflicts_with(entry.use)) {
       replaces = true;
-    } else if (const Mask late = access.knowledge->unordered(only(lane), event_of(access, entry))) [[unlikely]] {
-      const bool same_value = entry.use.writes && !(differing_bytes(&data_[offset], from, size) << shift & entry.bytes);
+    } else if (const Mask late = access.knowledge->unordered(only(lane), event_of(access, entry)))
+        [[unlikely]] {
+      const bool same_value =
+          entry.use.writes && !(differing_bytes(&data_[offset], from, size) << shift & entry.bytes);
       if (!same_value) conflict(access, only(lane), offset, entry, late);
       replaces = entry.group == mine.group && entry.time == mine.time && entry.bytes == bytes;
       if (replaces) mine.lanes |= entry.lanes;

@@ -68,14 +68,16 @@ void through_global(const Access& access, const Addresses& addresses, Mask lanes
   }
   BlockCounters& counters = access.warp.counters;
   count_sectors(counters, addresses, lanes);
-  (access.use.writes ? counters.global_store_bytes : counters.global_load_bytes) += std::popcount(lanes) * size;
+  (access.use.writes ? counters.global_store_bytes : counters.global_load_bytes) +=
+      std::popcount(lanes) * size;
 }
 
 // The offset of an access to a space that no other thread writes.
 u64 offset_in(const Access& access, u32 lane, u64 address, u32 size, Space space, u64 space_bytes) {
   const u64 offset = address - window_of(space);
   if (offset >= space_bytes || size > space_bytes - offset) {
-    access.fault(Defect::out_of_bounds, lane, address, {"is outside the ", space_bytes, " bytes of that space"});
+    access.fault(Defect::out_of_bounds, lane, address,
+                 {"is outside the ", space_bytes, " bytes of that space"});
   }
   return offset;
 }
@@ -85,7 +87,8 @@ void load_shared(const Access& access, const Addresses& addresses, Mask lanes, u
   // Neighbours that read the same bytes are checked as one.
   Mask repeats = 0;
   if (access.knowledge->is_uniform()) {
-    for (u32 lane = 1; lane < kLanes; ++lane) repeats |= kLaneBits[lane] & -u32{addresses[lane] == addresses[lane - 1]};
+    for (u32 lane = 1; lane < kLanes; ++lane)
+      repeats |= kLaneBits[lane] & -u32{addresses[lane] == addresses[lane - 1]};
     repeats &= lanes & lanes << 1;
   }
   for (u32 first : LanesOf{lanes & ~repeats}) {
@@ -99,7 +102,8 @@ void load_shared(const Access& access, const Addresses& addresses, Mask lanes, u
   }
 }
 
-void load_private(const Access& access, Space space, const Addresses& addresses, Mask lanes, u32 size, Payload& into) {
+void load_private(const Access& access, Space space, const Addresses& addresses, Mask lanes, u32 size,
+                  Payload& into) {
   const LaunchState& launch = access.warp.cluster.launch;
   for (u32 lane : LanesOf{lanes}) {
     const Stack& stack = access.warp.stacks[lane];
@@ -113,18 +117,21 @@ void load_private(const Access& access, Space space, const Addresses& addresses,
   }
 }
 
-void store_local(const Access& access, const Addresses& addresses, Mask lanes, u32 size, const Payload& from) {
+void store_local(const Access& access, const Addresses& addresses, Mask lanes, u32 size,
+                 const Payload& from) {
   for (u32 lane : LanesOf{lanes}) {
     Stack& stack = access.warp.stacks[lane];
     const u64 offset = offset_in(access, lane, addresses[lane], size, Space::local, stack.bytes.size());
     copy_small(&stack.bytes[offset], from.bytes[lane], size);
-    for (u32 byte = 0; byte < size; ++byte) stack.undefined[offset + byte] = has(from.undefined_in(lane), byte);
+    for (u32 byte = 0; byte < size; ++byte)
+      stack.undefined[offset + byte] = has(from.undefined_in(lane), byte);
   }
 }
 
 [[noreturn]] void refuse_space(const Access& access, const Addresses& addresses, Mask lanes) {
   const u32 lane = first_lane(lanes);
-  access.fault(Defect::out_of_bounds, lane, addresses[lane], {"is in a space that this instruction cannot write"});
+  access.fault(Defect::out_of_bounds, lane, addresses[lane],
+               {"is in a space that this instruction cannot write"});
 }
 
 template <class Element>
@@ -144,19 +151,24 @@ Row scatter_row(const Payload& from, u32 offset) {
 
 }  // namespace
 
-PYSUPER_VECTORIZED Addresses addresses_of(Warp& warp, const Instruction& instruction, Space space, u32 first, u32 which) {
+PYSUPER_VECTORIZED Addresses addresses_of(Warp& warp, const Instruction& instruction, Space space, u32 first,
+                                          u32 which) {
   const Row &low = warp.registers[instruction.in[first]], &high = warp.registers[instruction.in[first + 1]];
   const bool is_wide = space == Space::generic || space == Space::global;
-  const u64 kept = is_wide ? ~u64{0} : low_bits(32), window = window_of(space), offset = instruction.offsets[which];
+  const u64 kept = is_wide ? ~u64{0} : low_bits(32), window = window_of(space),
+            offset = instruction.offsets[which];
   Addresses addresses;
-  for (u32 lane = 0; lane < kLanes; ++lane) addresses[lane] = window + (((u64{high[lane]} << 32 | low[lane]) + offset) & kept);
+  for (u32 lane = 0; lane < kLanes; ++lane)
+    addresses[lane] = window + (((u64{high[lane]} << 32 | low[lane]) + offset) & kept);
   return addresses;
 }
 
 Block& block_of_rank(const Access& access, u32 lane, u64 address, u32 rank) {
   const auto& blocks = access.warp.cluster.blocks;
-  if (rank >= blocks.size()) access.fault(Defect::out_of_bounds, lane, address, {"is outside the cluster's shared memory"});
-  if (blocks[rank]->has_exited()) access.fault(Defect::out_of_bounds, lane, address, {"is in a block that has exited"});
+  if (rank >= blocks.size())
+    access.fault(Defect::out_of_bounds, lane, address, {"is outside the cluster's shared memory"});
+  if (blocks[rank]->has_exited())
+    access.fault(Defect::out_of_bounds, lane, address, {"is in a block that has exited"});
   return *blocks[rank];
 }
 
@@ -165,7 +177,8 @@ void count_sectors(BlockCounters& counters, const Addresses& addresses, Mask lan
   u32 count = 0;
   for (u32 lane : LanesOf{lanes}) {
     const u64 sector = addresses[lane] / kSectorBytes;
-    const bool is_new = sector > highest || (sector != last && std::find(sectors, sectors + count, sector) == sectors + count);
+    const bool is_new = sector > highest ||
+                        (sector != last && std::find(sectors, sectors + count, sector) == sectors + count);
     sectors[count] = last = sector;
     count += is_new;
     highest = std::max(highest, sector);
@@ -187,15 +200,17 @@ bool load(const Access& access, Space named, const Addresses& addresses, Mask al
   return any_global;
 }
 
-void store(const Access& access, Space named, const Addresses& addresses, Mask all, u32 size, const Payload& from) {
+void store(const Access& access, Space named, const Addresses& addresses, Mask all, u32 size,
+           const Payload& from) {
   check_alignment(access, addresses, all, size);
   by_space(named, addresses, all, [&](Space space, Mask lanes) {
     if (space == Space::local) return store_local(access, addresses, lanes, size, from);
     if (space == Space::global) {
-      return through_global(access, addresses, lanes, size, [&](GlobalMemory::Port& port, Buffer& buffer, u32 lane) {
-        access.require_defined(lane, addresses[lane], from.undefined_in(lane));
-        port.write(buffer, lane, addresses[lane], size, from.bytes[lane]);
-      });
+      return through_global(access, addresses, lanes, size,
+                            [&](GlobalMemory::Port& port, Buffer& buffer, u32 lane) {
+                              access.require_defined(lane, addresses[lane], from.undefined_in(lane));
+                              port.write(buffer, lane, addresses[lane], size, from.bytes[lane]);
+                            });
     }
     if (space != Space::shared) refuse_space(access, addresses, lanes);
     count_wavefronts(access.warp.counters, addresses, lanes, size);
@@ -206,8 +221,8 @@ void store(const Access& access, Space named, const Addresses& addresses, Mask a
   });
 }
 
-bool update(const Access& access, Space named, const Addresses& addresses, Mask all, u32 size, Payload& before,
-            const Change& change) {
+bool update(const Access& access, Space named, const Addresses& addresses, Mask all, u32 size,
+            Payload& before, const Change& change) {
   check_alignment(access, addresses, all, size);
   u8 value[kWidestAccess];
   const auto changed = [&](u32 lane, const u8* old, Bytes undefined) {
@@ -221,18 +236,20 @@ bool update(const Access& access, Space named, const Addresses& addresses, Mask 
     if (space == Space::global) {
       any_global = true;
       access.warp.counters.global_load_bytes += std::popcount(lanes) * size;
-      return through_global(access, addresses, lanes, size, [&](GlobalMemory::Port& port, Buffer& buffer, u32 lane) {
-        buffer.mark_sector(addresses[lane], false);
-        access.require_defined(lane, addresses[lane], changed(lane, buffer.at(addresses[lane]), 0));
-        port.write(buffer, lane, addresses[lane], size, value);
-      });
+      return through_global(
+          access, addresses, lanes, size, [&](GlobalMemory::Port& port, Buffer& buffer, u32 lane) {
+            buffer.mark_sector(addresses[lane], false);
+            access.require_defined(lane, addresses[lane], changed(lane, buffer.at(addresses[lane]), 0));
+            port.write(buffer, lane, addresses[lane], size, value);
+          });
     }
     if (space != Space::shared) refuse_space(access, addresses, lanes);
     count_wavefronts(access.warp.counters, addresses, lanes, size);
     for (u32 lane : LanesOf{lanes}) {
       const auto [block, offset] = locate_shared(access, lane, addresses[lane]);
       const Bytes undefined = block.shared.undefined_at(access, lane, offset, size);
-      block.shared.write(access, lane, offset, size, value, changed(lane, block.shared.data() + offset, undefined));
+      block.shared.write(access, lane, offset, size, value,
+                         changed(lane, block.shared.data() + offset, undefined));
     }
   });
   return any_global;
@@ -246,7 +263,8 @@ void gather(Registers& registers, std::span<const RowId> rows, Type type, Payloa
     const Mask spoiled = registers.state(rows[index]).undefined & registers.alive;
     if (!spoiled) continue;
     const Row bits = registers.undefined_bits(rows[index]);
-    for (u32 lane : LanesOf{spoiled}) into.spoil(lane, (bits_to_bytes(bits[lane]) & low_bits(size)) << index * size);
+    for (u32 lane : LanesOf{spoiled})
+      into.spoil(lane, (bits_to_bytes(bits[lane]) & low_bits(size)) << index * size);
   }
 }
 

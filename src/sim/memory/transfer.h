@@ -30,13 +30,14 @@ struct Payload {
 
 // Returns whether any lane read global memory.
 bool load(const Access& access, Space space, const Addresses& addresses, Mask lanes, u32 size, Payload& into);
-void store(const Access& access, Space space, const Addresses& addresses, Mask lanes, u32 size, const Payload& from);
+void store(const Access& access, Space space, const Addresses& addresses, Mask lanes, u32 size,
+           const Payload& from);
 
 // Changes a lane's bytes in place, and returns those that are then undefined.
 using Change = std::function<Bytes(u32 lane, u8* value, Bytes undefined)>;
 // Lane by lane. `before` gets what each found. Returns whether any was in global memory.
-bool update(const Access& access, Space space, const Addresses& addresses, Mask lanes, u32 size, Payload& before,
-            const Change& change);
+bool update(const Access& access, Space space, const Addresses& addresses, Mask lanes, u32 size,
+            Payload& before, const Change& change);
 
 // Between a payload and registers that each hold an element of `type`.
 void gather(Registers& registers, std::span<const RowId> rows, Type type, Payload& into);
@@ -51,7 +52,8 @@ struct SharedPlace {
 Block& block_of_rank(const Access& access, u32 lane, u64 address, u32 rank);
 inline SharedPlace locate_shared(const Access& access, u32 lane, u64 address) {
   const u32 tag = u32(address) >> kRankShift;
-  return {tag ? block_of_rank(access, lane, address, tag - 1) : access.warp.block, u32(address & low_bits(kRankShift))};
+  return {tag ? block_of_rank(access, lane, address, tag - 1) : access.warp.block,
+          u32(address & low_bits(kRankShift))};
 }
 
 // Counts the distinct sectors that the lanes touch.

@@ -11,7 +11,8 @@ void run_barrier(Warp& warp, const Instruction& m, Mask active) {
   const u32 lane = first_lane(active);
   const u32 id = warp.registers[m.in[0]][lane], threads = warp.registers[m.in[1]][lane];
   if (id >= kNamedBarriers) warp.fault(Defect::out_of_bounds, m, lane, {"there is no barrier ", id});
-  if (threads % kLanes) warp.fault(Defect::none, m, lane, {"a barrier counts whole warps, not ", threads, " threads"});
+  if (threads % kLanes)
+    warp.fault(Defect::none, m, lane, {"a barrier counts whole warps, not ", threads, " threads"});
   NamedBarrier& barrier = warp.block.barriers[id];
   barrier.handover.add(warp, active);
   barrier.expected = threads / kLanes;
@@ -94,7 +95,9 @@ void decode_fence(Decoder& d) {
     if (!d.take_prefixed("sync_restrict").empty()) d.take_space();
     d.take_order(Order::acq_rel);
   }
-  d.instruction.effect = [](Warp& warp, const Instruction& m, Mask active) { warp.knowledge.fence(active, m.device_scope); };
+  d.instruction.effect = [](Warp& warp, const Instruction& m, Mask active) {
+    warp.knowledge.fence(active, m.device_scope);
+  };
 }
 
 void decode_proxy_fence(Decoder& d) {
@@ -103,7 +106,9 @@ void decode_proxy_fence(Decoder& d) {
   const bool covers_shared = is_async && d.take_space() != Space::global;
   d.ignore_rest();
   if (covers_shared) {
-    d.instruction.effect = [](Warp& warp, const Instruction&, Mask active) { warp.knowledge.fence_proxy(active); };
+    d.instruction.effect = [](Warp& warp, const Instruction&, Mask active) {
+      warp.knowledge.fence_proxy(active);
+    };
   }
 }
 

@@ -88,13 +88,17 @@ void decode_funnel_shift(Decoder& d) {
 u64 extract_field(u64 value, u32 position, u32 length, Type type) {
   if (length == 0) return 0;
   value = extend(value, type);
-  const u64 shifted = type.is_signed() ? s64(value) >> std::min(position, 63u) : position < 64 ? value >> position : 0;
+  const u64 shifted = type.is_signed() ? s64(value) >> std::min(position, 63u)
+                      : position < 64  ? value >> position
+                                       : 0;
   return extend(shifted, {type.family, u8(std::min(length, 64u))});
 }
 
 void decode_extract(Decoder& d) {
   d.compute(by_rows(take_moving_operands(d, 1, 2), []<class T>(T) {
-    return lanewise([](Modifiers m, T a, u8 position, u8 length) -> T { return extract_field(a, position, length, m.type); });
+    return lanewise([](Modifiers m, T a, u8 position, u8 length) -> T {
+      return extract_field(a, position, length, m.type);
+    });
   }));
 }
 
@@ -150,7 +154,8 @@ void decode_count(Decoder& d) {
   const Type type = take_integer_type(d);
   d.write(kB32);
   d.read(type);
-  d.compute(by_rows(type, []<class T>(T) { return lanewise([](Modifiers m, T a) { return count_bits(m, a); }); }));
+  d.compute(
+      by_rows(type, []<class T>(T) { return lanewise([](Modifiers m, T a) { return count_bits(m, a); }); }));
 }
 
 void decode_find_nth_set(Decoder& d) {

@@ -38,14 +38,18 @@ TensorMap read_map(const Access& access, u32 lane, u64 address) {
   } else if ((space == Space::param || space == Space::constant) && offset + sizeof map <= bank.size()) {
     map = load_as<TensorMap>(&bank[offset]);
   }
-  if (map.signature != TensorMap::kSignature) access.fault(Defect::uninitialized, lane, address, {"finds no tensor map"});
+  if (map.signature != TensorMap::kSignature)
+    access.fault(Defect::uninitialized, lane, address, {"finds no tensor map"});
   const u32 rank = access.instruction.in.size() - kExtent;
-  if (map.rank != rank) access.fault(Defect::none, lane, address, {"finds a tensor map of ", map.rank, " axes, not ", rank});
+  if (map.rank != rank)
+    access.fault(Defect::none, lane, address, {"finds a tensor map of ", map.rank, " axes, not ", rank});
   return map;
 }
 
 void list_box(const Access& access, u32 lane, const TensorMap& map, Copy& copy) {
-  const auto corner = [&](u32 axis) -> s64 { return s32(access.warp.registers[access.instruction.in[kExtent + axis]][lane]); };
+  const auto corner = [&](u32 axis) -> s64 {
+    return s32(access.warp.registers[access.instruction.in[kExtent + axis]][lane]);
+  };
   const s64 element = map.strides[0], start = corner(0) * element, end = map.shape[0] * element;
   access.check_alignment(lane, map.address + start, kWidestAccess);
   u32 rows = 1, offset = copy.shared & low_bits(kRankShift);
@@ -78,9 +82,12 @@ Copy plan_copy(Warp& warp, const Instruction& m, u32 lane) {
   }
   const u32 size = warp.registers[m.in[kExtent]][lane], first = copy.shared & low_bits(kRankShift);
   for (u64 address : {global, copy.shared}) access.check_alignment(lane, address, kWidestAccess);
-  if (size % kWidestAccess) warp.fault(Defect::misaligned, m, lane, {"its size, ", size, ", is not a multiple of 16"});
-  if (size > kLargestCopy) warp.fault(Defect::out_of_bounds, m, lane, {"its size, ", size, ", is over all shared memory"});
-  for (u32 at = 0; at < size; at += kWidestAccess) copy.chunks.push_back({global + at, first + at, kWidestAccess});
+  if (size % kWidestAccess)
+    warp.fault(Defect::misaligned, m, lane, {"its size, ", size, ", is not a multiple of 16"});
+  if (size > kLargestCopy)
+    warp.fault(Defect::out_of_bounds, m, lane, {"its size, ", size, ", is over all shared memory"});
+  for (u32 at = 0; at < size; at += kWidestAccess)
+    copy.chunks.push_back({global + at, first + at, kWidestAccess});
   return copy;
 }
 
@@ -115,11 +122,12 @@ struct ChunkData {
   Bytes undefined;
 };
 
-void deliver(Warp& warp, const Instruction& m, u32 lane, const Copy& copy, const std::vector<ChunkData>& data, Block& block,
-             MbarrierAt at) {
+void deliver(Warp& warp, const Instruction& m, u32 lane, const Copy& copy, const std::vector<ChunkData>& data,
+             Block& block, MbarrierAt at) {
   const Access access = at.access(warp, m, {.writes = true, .asynchronous = true, .proxied = true});
   for (u32 index = 0; index < data.size(); ++index) {
-    block.shared.write(access, lane, copy.chunks[index].shared, kWidestAccess, data[index].bytes, data[index].undefined);
+    block.shared.write(access, lane, copy.chunks[index].shared, kWidestAccess, data[index].bytes,
+                       data[index].undefined);
   }
   count_wavefronts(block, copy);
   at.complete_bytes(warp, copy.bytes());
@@ -137,7 +145,8 @@ void run_bulk_load(Warp& warp, const Instruction& m, Mask active) {
     through_global(access, lane, copy, [&](GlobalMemory::Port& port, Buffer& buffer, u32 index) {
       port.read(buffer, lane, copy.chunks[index].global, copy.chunks[index].size, data[index].bytes);
     });
-    if (!(m.variant & kMulticast)) deliver(warp, m, lane, copy, data, locate_shared(access, lane, copy.shared).block, first);
+    if (!(m.variant & kMulticast))
+      deliver(warp, m, lane, copy, data, locate_shared(access, lane, copy.shared).block, first);
     for (u32 rank : LanesOf{ranks}) {
       const MbarrierAt at(warp, m, lane, in_block(rank));
       deliver(warp, m, lane, copy, data, *at.block, at);
@@ -159,7 +168,8 @@ void run_bulk_between_blocks(Warp& warp, const Instruction& m, Mask active) {
     const MbarrierAt at(warp, m, lane, shared_address(warp, m, lane, kBarrier, 2));
     const Access access = at.access(warp, m, {.asynchronous = true, .proxied = true});
     std::vector<ChunkData> data;
-    for (const Chunk& chunk : copy.chunks) data.push_back(read_chunk(access, lane, chunk.global & low_bits(kRankShift)));
+    for (const Chunk& chunk : copy.chunks)
+      data.push_back(read_chunk(access, lane, chunk.global & low_bits(kRankShift)));
     count_wavefronts(warp.block, copy);
     deliver(warp, m, lane, copy, data, locate_shared(access, lane, copy.shared).block, at);
   }
@@ -197,7 +207,8 @@ void decode_bulk(Decoder& d) {
   const Space to = d.take_space(), from = d.take_space();
   const bool stores = to == Space::global, reduces = d.name().starts_with("cp.reduce");
   const u32 rank = d.take("tensor") ? 1 + d.take_one({"1d", "2d", "3d", "4d", "5d"}) : 0;
-  d.require(stores ? from == Space::shared : to == Space::shared && !reduces && (from == Space::global || !rank));
+  d.require(stores ? from == Space::shared
+                   : to == Space::shared && !reduces && (from == Space::global || !rank));
   d.take("tile");
   d.take_one({stores ? "bulk_group" : "mbarrier::complete_tx::bytes"});
   m.variant = (rank ? kTensor : 0) | (d.take("multicast::cluster") ? kMulticast : 0);
@@ -213,9 +224,10 @@ void decode_bulk(Decoder& d) {
   m.space = Space::shared;
   d.read_address(stores ? second : first);
   stores ? d.read(Operand{}, kB64) : void(d.read_address(d.next()));
-  m.variant & kMulticast ? d.read(kB16) : d.read_constant(0);
+  m.variant& kMulticast ? d.read(kB16) : d.read_constant(0);
   if (rank) {
-    d.require(global.items.size() == 2 && global.items[1].items.size() == rank, "it needs a coordinate for each axis");
+    d.require(global.items.size() == 2 && global.items[1].items.size() == rank,
+              "it needs a coordinate for each axis");
     for (const Operand& coordinate : global.items[1].items) d.read(coordinate, kS32);
   } else {
     d.read(*size, kB32);

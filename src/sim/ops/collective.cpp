@@ -14,8 +14,10 @@ PYSUPER_VECTORIZED std::pair<Row, Row> shuffle_sources(u8 mode, const Row& opera
   for (u32 lane = 0; lane < kLanes; ++lane) {
     const s32 self = lane, operand = operands[lane] % kLanes, segment = (bounds[lane] >> 8) % kLanes;
     const s32 first = self & segment, last = first | (bounds[lane] % kLanes & ~segment);
-    const s32 source = choose(mode == kUp, self - operand, choose(mode == kDown, self + operand,
-                              choose(mode == kButterfly, self ^ operand, first | (operand & ~segment))));
+    const s32 source =
+        choose(mode == kUp, self - operand,
+               choose(mode == kDown, self + operand,
+                      choose(mode == kButterfly, self ^ operand, first | (operand & ~segment))));
     in_range[lane] = choose(mode == kUp, source >= last, source <= last);
     sources[lane] = choose(in_range[lane], source, lane);
   }
@@ -92,7 +94,8 @@ void run_match(Warp& warp, const Instruction& m, Mask active) {
     for (u32 peer : LanesOf{peers}) equal |= Mask{low[peer] == low[lane] && high[peer] == high[lane]} << peer;
     return m.mode && equal != peers ? 0 : equal;
   };
-  if (m.out.size() > 1) write_collective(warp, m, active, 1, [&](u32 lane, Mask peers) { return equal_to(lane, peers) != 0; });
+  if (m.out.size() > 1)
+    write_collective(warp, m, active, 1, [&](u32 lane, Mask peers) { return equal_to(lane, peers) != 0; });
   write_collective(warp, m, active, 0, equal_to);
 }
 
@@ -113,7 +116,8 @@ void run_reduce(Warp& warp, const Instruction& m, Mask active) {
     if (std::exchange(reduced, peers) == peers) return result;
     result = values[first_lane(peers)];
     for (u32 peer : LanesOf{peers & (peers - 1)}) {
-      reduce(Reduction(m.mode), m.type, reinterpret_cast<u8*>(&result), reinterpret_cast<const u8*>(&values.lane[peer]), 4);
+      reduce(Reduction(m.mode), m.type, reinterpret_cast<u8*>(&result),
+             reinterpret_cast<const u8*>(&values.lane[peer]), 4);
     }
     return result;
   });

@@ -12,21 +12,25 @@ u8 take_comparison(Decoder& d) {
   if (const auto found = d.take_any({"lo", "hi", "ls", "hs"})) {
     return (*found % 2 ? kGreater : kLess) | (*found / 2 ? kEqual : 0);
   }
-  return 1 + d.take_one({"lt", "eq", "le", "gt", "ne", "ge", "num", "nan", "ltu", "equ", "leu", "gtu", "neu", "geu"});
+  return 1 + d.take_one({"lt", "eq", "le", "gt", "ne", "ge", "num", "nan", "ltu", "equ", "leu", "gtu", "neu",
+                         "geu"});
 }
 
 template <class T>
 u32 holds(u32 outcomes, T a, T b) {
-  const u32 less = a < b, equal = a == b, greater = a > b;
+  const u32 less = a<b, equal = a == b, greater = a> b;
   const u32 unordered = (less | equal | greater) ^ 1;
-  return (less & outcomes) | (equal & outcomes >> 1) | (greater & outcomes >> 2) | (unordered & outcomes >> 3);
+  return (less & outcomes) | (equal & outcomes >> 1) | (greater & outcomes >> 2) |
+         (unordered & outcomes >> 3);
 }
 
 u32 compare_element(Modifiers m, u64 a, u64 b) {
   const Type type = m.source_type.element();
   if (type.is_signed()) return holds<s64>(m.mode, extend(a, type), extend(b, type));
   if (!type.is_float()) return holds(m.mode, extend(a, type), extend(b, type));
-  const auto value = [&](u64 bits) { return decode_float(m.flush ? flush_subnormal(bits, type) : bits, type); };
+  const auto value = [&](u64 bits) {
+    return decode_float(m.flush ? flush_subnormal(bits, type) : bits, type);
+  };
   return holds(m.mode, value(a), value(b));
 }
 
@@ -55,7 +59,9 @@ void decode_set_predicate(Decoder& d) {
   const Type type = d.instruction.source_type;
   if (!combines && d.out.size() == 1 && !d.instruction.flush && (type == kF32 || !type.is_float())) {
     d.in.back() = d.linker.constant(d.instruction.mode);
-    const auto form = []<class T>(T) { return vectorized([](T a, T b, u32 outcomes) { return holds(outcomes, a, b); }); };
+    const auto form = []<class T>(T) {
+      return vectorized([](T a, T b, u32 outcomes) { return holds(outcomes, a, b); });
+    };
     return d.compute(type == kF32 ? form(float{}) : by_integer_type(type, form));
   }
   d.out.resize(2, d.linker.sink());

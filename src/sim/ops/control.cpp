@@ -17,7 +17,8 @@ void run_indexed_branch(Warp& warp, const Instruction& m, Mask active) {
   const std::vector<u32>& targets = warp.kernel.jump_tables[m.target];
   for (u32 lane : LanesOf{active}) {
     const u32 index = warp.registers[m.in[0]][lane];
-    if (index >= targets.size()) warp.fault(Defect::out_of_bounds, m, lane, {"there is no branch target ", index});
+    if (index >= targets.size())
+      warp.fault(Defect::out_of_bounds, m, lane, {"there is no branch target ", index});
     warp.send(only(lane), targets[index]);
   }
 }
@@ -30,11 +31,13 @@ void decode_indexed_branch(Decoder& d) {
   d.instruction.effect = run_indexed_branch;
 }
 
-void copy_parameters(Stack& stack, u32 to_frame, std::span<const Extent> to, u32 from_frame, std::span<const Extent> from) {
+void copy_parameters(Stack& stack, u32 to_frame, std::span<const Extent> to, u32 from_frame,
+                     std::span<const Extent> from) {
   for (std::size_t index = 0; index < std::min(to.size(), from.size()); ++index) {
     const u32 bytes = std::min(to[index].bytes, from[index].bytes);
     for (std::vector<u8>* memory : {&stack.bytes, &stack.undefined}) {
-      std::copy_n(memory->data() + from_frame + from[index].offset, bytes, memory->data() + to_frame + to[index].offset);
+      std::copy_n(memory->data() + from_frame + from[index].offset, bytes,
+                  memory->data() + to_frame + to[index].offset);
     }
   }
 }
@@ -46,7 +49,8 @@ u32 find_callee(Warp& warp, const Instruction& m, u32 lane) {
   }
   const Routine& routine = warp.kernel.routines[callee];
   if (routine.name == "__assertfail") warp.fault(Defect::none, m, lane, {"an assertion failed"});
-  if (!routine.defined) warp.fault(Defect::none, m, lane, {"it calls ", routine.name, ", which the PTX does not define"});
+  if (!routine.defined)
+    warp.fault(Defect::none, m, lane, {"it calls ", routine.name, ", which the PTX does not define"});
   return callee;
 }
 
@@ -62,7 +66,8 @@ void run_call(Warp& warp, const Instruction& m, Mask active) {
                      registers[warp.kernel.routines[site.caller].frame][lane]};
     const Routine& callee = warp.kernel.routines[call.callee];
     if (std::ranges::count(stack.calls, call.callee, &Stack::Call::callee)) {
-      for (RowId row : callee.rows) call.saved.emplace_back(registers[row][lane], registers.undefined_bits(row)[lane]);
+      for (RowId row : callee.rows)
+        call.saved.emplace_back(registers[row][lane], registers.undefined_bits(row)[lane]);
     }
     const u32 frame = round_up(stack.bytes.size(), kFrameAlignment);
     stack.resize(frame + callee.frame_bytes);
@@ -79,7 +84,8 @@ void run_return(Warp& warp, const Instruction&, Mask active) {
     Stack& stack = warp.stacks[lane];
     const Stack::Call& call = stack.calls.back();
     const Routine& callee = warp.kernel.routines[call.callee];
-    copy_parameters(stack, call.caller_frame, call.site->results, registers[callee.frame][lane], callee.results);
+    copy_parameters(stack, call.caller_frame, call.site->results, registers[callee.frame][lane],
+                    callee.results);
     stack.resize(call.caller_frame + warp.kernel.routines[call.site->caller].frame_bytes);
     for (std::size_t index = 0; index < call.saved.size(); ++index) {
       const auto [value, undefined] = call.saved[index];
@@ -130,20 +136,13 @@ void decode_trap(Decoder& d) {
 void decode_hint(Decoder& d) { d.ignore_rest(); }
 
 constexpr Opcode kOpcodes[] = {
-    {"bra", decode_branch},
-    {"brx.idx", decode_indexed_branch},
-    {"call", decode_call},
-    {"ret", decode_return},
-    {"exit", decode_return},
-    {"trap", decode_trap},
-    {"nanosleep", decode_hint},
-    {"pmevent", decode_hint},
-    {"prefetch", decode_hint},
-    {"prefetchu", decode_hint},
-    {"applypriority", decode_hint},
-    {"cp.async.bulk.prefetch", decode_hint},
-    {"setmaxnreg", decode_hint},
-    {"griddepcontrol", decode_hint},  // launches do not overlap here
+    {"bra", decode_branch},         {"brx.idx", decode_indexed_branch},
+    {"call", decode_call},          {"ret", decode_return},
+    {"exit", decode_return},        {"trap", decode_trap},
+    {"nanosleep", decode_hint},     {"pmevent", decode_hint},
+    {"prefetch", decode_hint},      {"prefetchu", decode_hint},
+    {"applypriority", decode_hint}, {"cp.async.bulk.prefetch", decode_hint},
+    {"setmaxnreg", decode_hint},    {"griddepcontrol", decode_hint},  // launches do not overlap here
 };
 
 }  // namespace

@@ -88,7 +88,8 @@ std::optional<Computation> fast_integer_form(Type from, Type to) {
 
 std::optional<Computation> fast_form(Modifiers m) {
   const Type from = m.source_type, to = m.type;
-  if (m.saturate || m.relu || m.flush || m.variant || m.rounding != Rounding::nearest_even) return std::nullopt;
+  if (m.saturate || m.relu || m.flush || m.variant || m.rounding != Rounding::nearest_even)
+    return std::nullopt;
   if (!from.is_float() && !to.is_float()) return fast_integer_form(from, to);
   if (to == kF32) {
     const auto quiet = [](float a) { return choose(a != a, 0x7fffffff, bits_of(a)); };
@@ -101,7 +102,8 @@ std::optional<Computation> fast_form(Modifiers m) {
   if (to == kF16) return vectorized([](float a) { return to_half(a); });
   if (to == kBF16) return vectorized([](float a) { return to_bfloat(a); });
   if (to.element() == kF16) return vectorized([](float a, float b) { return to_half(a) << 16 | to_half(b); });
-  if (to.element() == kBF16) return vectorized([](float a, float b) { return to_bfloat(a) << 16 | to_bfloat(b); });
+  if (to.element() == kBF16)
+    return vectorized([](float a, float b) { return to_bfloat(a) << 16 | to_bfloat(b); });
   return std::nullopt;
 }
 
@@ -111,14 +113,17 @@ Computation general_form(Type from, Type to) {
   }
   if (to.count == 2) return lanewise([](Modifiers m, u32 a, u32 b) { return convert_pair(m, a, b); });
   return by_rows(from, [&]<class From>(From) {
-    return by_rows(to, []<class To>(To) { return lanewise([](Modifiers m, From a) -> To { return convert_element(m, a); }); });
+    return by_rows(to, []<class To>(To) {
+      return lanewise([](Modifiers m, From a) -> To { return convert_element(m, a); });
+    });
   });
 }
 
 void decode_convert(Decoder& d) {
   Instruction& m = d.instruction;
   const Type to = m.type = d.take_type(), from = m.source_type = d.take_type();
-  d.require(std::min(to.width, from.width) >= 8 && std::max(to.width, from.width) <= 64 && from.count <= to.count);
+  d.require(std::min(to.width, from.width) >= 8 && std::max(to.width, from.width) <= 64 &&
+            from.count <= to.count);
   if (const auto rounding = d.take_any({"rni", "rzi", "rmi", "rpi"})) {
     m.rounding = Rounding(*rounding);
     m.variant = kToInteger;
@@ -150,7 +155,9 @@ void decode_pack(Decoder& d) {
   d.read(kS32, 2);
   d.take("b32") ? d.read(kB32) : d.read_constant(0);
   d.compute(lanewise([](Modifiers m, u32 a, u32 b, u32 rest) -> u32 {
-    const auto narrowed = [&](u32 value) { return integer_to_integer(value, kS32, m.type, true) & low_bits(m.type.width); };
+    const auto narrowed = [&](u32 value) {
+      return integer_to_integer(value, kS32, m.type, true) & low_bits(m.type.width);
+    };
     return (u64{rest} << m.type.width | narrowed(a)) << m.type.width | narrowed(b);
   }));
 }

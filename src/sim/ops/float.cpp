@@ -12,7 +12,25 @@ namespace pysuper::sim {
 namespace {
 
 // In the order of the names in operation_named.
-enum Operation : u8 { kAdd, kSub, kMul, kFma, kDiv, kMin, kMax, kAbs, kNeg, kRcp, kSqrt, kRsqrt, kEx2, kLg2, kSin, kCos, kTanh };
+enum Operation : u8 {
+  kAdd,
+  kSub,
+  kMul,
+  kFma,
+  kDiv,
+  kMin,
+  kMax,
+  kAbs,
+  kNeg,
+  kRcp,
+  kSqrt,
+  kRsqrt,
+  kEx2,
+  kLg2,
+  kSin,
+  kCos,
+  kTanh
+};
 enum Variant : u8 { kApproximate = 1, kFullRange = 2, kKeepsNan = 4, kXorSign = 8 };
 
 Operation operation_named(std::string_view name) {
@@ -146,7 +164,9 @@ Computation float32_form(Modifiers m, Function) {
 template <class Function>
 Computation float16_form(Function) {
   return vectorized([](u32 a, u32 b, u32) {
-    const auto half = [&](u32 shift) { return to_half(Function{}(from_half(a >> shift), from_half(b >> shift))); };
+    const auto half = [&](u32 shift) {
+      return to_half(Function{}(from_half(a >> shift), from_half(b >> shift)));
+    };
     return half(0) | half(16) << 16;
   });
 }
@@ -163,7 +183,8 @@ std::optional<Computation> fast_form(Modifiers m) {
   if (m.type != kF32) return std::nullopt;
   const auto form = [&](auto function) { return float32_form(m, function); };
   if (m.mode == kEx2) return form([](float a, float, float) { return ex2_approximate(a); });
-  if (m.variant == kKeepsNan && m.mode == kMax) return form([](float a, float b, float) { return extreme32<true>(a, b, 1); });
+  if (m.variant == kKeepsNan && m.mode == kMax)
+    return form([](float a, float b, float) { return extreme32<true>(a, b, 1); });
   if (m.variant) return std::nullopt;
   switch (m.mode) {
     case kAdd: return form([](float a, float b, float) { return a + b; });
@@ -200,15 +221,20 @@ void decode_copy_sign(Decoder& d) {
   d.write(type);
   d.read(type, 2);
   d.compute(by_rows(type, []<class T>(T) {
-    return lanewise([](T sign, T magnitude) -> T { return (sign & ~(~T{0} >> 1)) | (magnitude & ~T{0} >> 1); });
+    return lanewise(
+        [](T sign, T magnitude) -> T { return (sign & ~(~T{0} >> 1)) | (magnitude & ~T{0} >> 1); });
   }));
 }
 
 template <class T>
 bool is_of_class(Modifiers m, T a) {
   const int kind = std::fpclassify(a);
-  const bool answers[] = {std::isfinite(a), kind == FP_INFINITE,  kind != FP_NAN,
-                          kind == FP_NAN,   kind == FP_NORMAL || kind == FP_ZERO, kind == FP_SUBNORMAL};
+  const bool answers[] = {std::isfinite(a),
+                          kind == FP_INFINITE,
+                          kind != FP_NAN,
+                          kind == FP_NAN,
+                          kind == FP_NORMAL || kind == FP_ZERO,
+                          kind == FP_SUBNORMAL};
   return answers[m.mode];
 }
 

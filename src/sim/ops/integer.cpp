@@ -78,13 +78,15 @@ void decode_add(Decoder& d) {
     })
                    : lanewise([](u64 a, u64 b) { return a - b; }));
   } else {
-    d.compute(adds ? lanewise([](u32 a, u32 b) { return a + b; }) : lanewise([](u32 a, u32 b) { return a - b; }));
+    d.compute(adds ? lanewise([](u32 a, u32 b) { return a + b; })
+                   : lanewise([](u32 a, u32 b) { return a - b; }));
   }
 }
 
 Computation wide_product(Type type) {
   if (type.width == 16) {
-    return lanewise([](Modifiers m, u32 a, u32 b, u32 c) -> u32 { return extend(a, m.type) * extend(b, m.type) + c; });
+    return lanewise(
+        [](Modifiers m, u32 a, u32 b, u32 c) -> u32 { return extend(a, m.type) * extend(b, m.type) + c; });
   }
   return type.is_signed() ? vectorized([](s32 a, s32 b, u64 c) { return s64{a} * b + c; })
                           : vectorized([](u32 a, u32 b, u64 c) { return u64{a} * b + c; });
@@ -102,7 +104,8 @@ void decode_multiply(Decoder& d) {
   enum { kLow, kHigh, kWide };
   const u8 part = d.instruction.mode = d.take_one({"lo", "hi", "wide"});
   const Type type = d.instruction.type = d.take_type();
-  d.require(!type.is_float() && type.count == 1 && type.width >= 16 && type.width <= (part == kWide ? 32 : 64));
+  d.require(!type.is_float() && type.count == 1 && type.width >= 16 &&
+            type.width <= (part == kWide ? 32 : 64));
   const Type result{type.family, u8(part == kWide ? 2 * type.width : type.width)};
   d.write(result);
   d.read(type, 2);
@@ -158,14 +161,17 @@ u64 extreme(Modifiers m, u64 a, u64 b) {
 }
 
 void decode_extreme(Decoder& d) {
-  const bool largest = d.instruction.mode = d.name() == "max";
+  const bool largest = d.name() == "max";
+  d.instruction.mode = largest;
   d.instruction.relu = d.take("relu");
   const Type type = take_operands(d, 2);
   if (type == kS32 && !d.instruction.relu) {
     return d.compute(largest ? lanewise([](s32 a, s32 b) { return a > b ? a : b; })
                              : lanewise([](s32 a, s32 b) { return a < b ? a : b; }));
   }
-  d.compute(by_rows(type, []<class T>(T) { return lanewise([](Modifiers m, T a, T b) -> T { return extreme(m, a, b); }); }));
+  d.compute(by_rows(type, []<class T>(T) {
+    return lanewise([](Modifiers m, T a, T b) -> T { return extreme(m, a, b); });
+  }));
 }
 
 void decode_sign(Decoder& d) {
@@ -177,7 +183,8 @@ void decode_sign(Decoder& d) {
 
 void decode_absolute_difference(Decoder& d) {
   d.compute(by_rows(take_operands(d, 3), []<class T>(T) {
-    return lanewise([](Modifiers m, T a, T b, T c) -> T { return c + (is_less(a, b, m.type) ? b - a : a - b); });
+    return lanewise(
+        [](Modifiers m, T a, T b, T c) -> T { return c + (is_less(a, b, m.type) ? b - a : a - b); });
   }));
 }
 

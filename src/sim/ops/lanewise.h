@@ -70,8 +70,8 @@ struct Loop<Function, Result (Function::*)(Arguments...) const> {
     for (u32 row = 0; row < kInputs; ++row) inputs[row] = rows + instruction.in[row];
     Row results[kOutputs];
     for (u32 lane = 0; lane < kLanes; ++lane) {
-      deposit(Function{}(argument<Arguments>(instruction, inputs + std::integral_constant<u32, first_row(I)>{},
-                                             lane)...),
+      deposit(Function{}(argument<Arguments>(instruction,
+                                             inputs + std::integral_constant<u32, first_row(I)>{}, lane)...),
               results, lane);
     }
     for (u32 row = 0; row < kOutputs; ++row) rows[instruction.out[row]] = results[row];

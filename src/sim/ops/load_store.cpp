@@ -7,7 +7,8 @@ namespace pysuper::sim {
 namespace {
 
 // Orders an atomic or volatile access. `seen` is what it read, if anything.
-void synchronize(Warp& warp, const Instruction& m, Addresses keys, Mask active, const Payload* seen, bool writes) {
+void synchronize(Warp& warp, const Instruction& m, Addresses keys, Mask active, const Payload* seen,
+                 bool writes) {
   for (u64& key : keys) {
     if (space_of(key) != Space::shared) continue;
     const u32 tag = u32(key) >> kRankShift ? 0 : (warp.block.rank + 1) << kRankShift;
@@ -62,15 +63,17 @@ void run_atomic(Warp& warp, const Instruction& m, Mask active) {
   Payload operands, replacements, before;
   gather(warp.registers, rows.first(rows.size() >> compares), m.type, operands);
   if (compares) gather(warp.registers, rows.last(rows.size() / 2), m.type, replacements);
-  const bool in_global = update(access, m.space, addresses, active, m.size, before, [&](u32 lane, u8* value, Bytes undefined) {
-    if (!compares) {
-      reduce(Reduction(m.mode), m.type, value, operands.bytes[lane], m.size);
-    } else if (!differing_bytes(value, operands.bytes[lane], m.size)) {
-      copy_small(value, replacements.bytes[lane], m.size);
-    }
-    const bool spoiled = (undefined && m.mode != kExchange) || has(operands.spoiled | replacements.spoiled, lane);
-    return spoiled ? Bytes(low_bits(m.size)) : 0;
-  });
+  const bool in_global =
+      update(access, m.space, addresses, active, m.size, before, [&](u32 lane, u8* value, Bytes undefined) {
+        if (!compares) {
+          reduce(Reduction(m.mode), m.type, value, operands.bytes[lane], m.size);
+        } else if (!differing_bytes(value, operands.bytes[lane], m.size)) {
+          copy_small(value, replacements.bytes[lane], m.size);
+        }
+        const bool spoiled =
+            (undefined && m.mode != kExchange) || has(operands.spoiled | replacements.spoiled, lane);
+        return spoiled ? Bytes(low_bits(m.size)) : 0;
+      });
   deliver(warp, m, active, before, in_global);
   synchronize(warp, m, addresses, active, &before, true);
 }
@@ -117,7 +120,8 @@ void decode_load(Decoder& d) {
   Instruction& m = d.instruction;
   d.take("nc");
   write_elements(d, take_access(d, Order::weak, Traffic::load));
-  const bool is_plain_parameter = read_place(d) && m.type.bytes() >= 4 && m.offsets[0] >= 0 && m.offsets[0] % m.size == 0 &&
+  const bool is_plain_parameter = read_place(d) && m.type.bytes() >= 4 && m.offsets[0] >= 0 &&
+                                  m.offsets[0] % m.size == 0 &&
                                   m.offsets[0] <= s64{d.linker.kernel().parameter_bytes} - m.size;
   m.effect = is_plain_parameter ? run_load_parameter : run_load;
   skip_cache_policy(d);
@@ -143,7 +147,8 @@ void decode_atomic(Decoder& d) {
 }
 
 constexpr Opcode kOpcodes[] = {
-    {"ld", decode_load}, {"ldu", decode_load}, {"st", decode_store}, {"atom", decode_atomic}, {"red", decode_atomic},
+    {"ld", decode_load},     {"ldu", decode_load},   {"st", decode_store},
+    {"atom", decode_atomic}, {"red", decode_atomic},
 };
 
 }  // namespace

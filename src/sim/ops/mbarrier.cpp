@@ -28,7 +28,8 @@ void run_init(Warp& warp, const Instruction& m, Mask active) {
   for (u32 lane : LanesOf{active}) {
     const u64 address = shared_address(warp, m, lane), count = warp.registers[m.in[2]][lane];
     access.check_alignment(lane, address, kMbarrierBytes);
-    if (count == 0 || count > kLargestCount) warp.fault(Defect::none, m, lane, {"an mbarrier cannot count ", count});
+    if (count == 0 || count > kLargestCount)
+      warp.fault(Defect::none, m, lane, {"an mbarrier cannot count ", count});
     const auto [block, offset] = locate_shared(access, lane, address);
     block.shared.write(access, lane, offset, kMbarrierBytes, reinterpret_cast<const u8*>(&count));
     Mbarrier& barrier = block.mbarriers[offset];
@@ -42,8 +43,10 @@ void run_init(Warp& warp, const Instruction& m, Mask active) {
 
 void run_invalidate(Warp& warp, const Instruction& m, Mask active) {
   for (u32 lane : LanesOf{active}) {
-    const auto [block, offset] = locate_shared(Access(warp, m, {.writes = true}), lane, shared_address(warp, m, lane));
-    if (const auto found = block.mbarriers.find(offset); found != block.mbarriers.end()) found->second.valid = false;
+    const auto [block, offset] =
+        locate_shared(Access(warp, m, {.writes = true}), lane, shared_address(warp, m, lane));
+    if (const auto found = block.mbarriers.find(offset); found != block.mbarriers.end())
+      found->second.valid = false;
   }
 }
 
@@ -134,7 +137,8 @@ void decode_invalidate(Decoder& d) {
 
 void decode_arrive(Decoder& d) {
   d.take("noComplete");
-  d.instruction.variant = (d.take("expect_tx") ? kExpectsBytes : 0) | (d.name().ends_with("drop") ? kDrops : 0);
+  d.instruction.variant =
+      (d.take("expect_tx") ? kExpectsBytes : 0) | (d.name().ends_with("drop") ? kDrops : 0);
   d.write(kB64);
   read_barrier(d);
   d.has_operand() ? d.read_strictly(kB32) : d.read_constant(1);

@@ -27,21 +27,26 @@ void run_mma(Warp& warp, const Instruction& m, Mask) {
 
 void run_mma_float64(Warp& warp, const Instruction& m, Mask active) {
   Registers& registers = warp.registers;
-  const u32 lefts = m.mode, sums = m.out.size() / 2, rights = m.in.size() / 2 - lefts - sums, halves = sums / 2;
-  const auto input = [&](u32 index, u32 lane) { return std::bit_cast<double>(registers.wide(m.in.subspan(2 * index), lane)); };
+  const u32 lefts = m.mode, sums = m.out.size() / 2, rights = m.in.size() / 2 - lefts - sums,
+            halves = sums / 2;
+  const auto input = [&](u32 index, u32 lane) {
+    return std::bit_cast<double>(registers.wide(m.in.subspan(2 * index), lane));
+  };
   Row results[8];
   for (u32 index = 0; index < sums; ++index) {
     for (u32 lane = 0; lane < kLanes; ++lane) {
       double sum = input(lefts + rights + index, lane);
       for (u32 k = 0; k < 4 * rights; ++k) {
         const u32 column = lane % 4 * 2 + index % 2;
-        sum = std::fma(input(k / 4 * halves + index / 2, lane / 4 * 4 + k % 4), input(lefts + k / 4, 4 * column + k % 4), sum);
+        sum = std::fma(input(k / 4 * halves + index / 2, lane / 4 * 4 + k % 4),
+                       input(lefts + k / 4, 4 * column + k % 4), sum);
       }
       results[2 * index][lane] = std::bit_cast<u64>(sum);
       results[2 * index + 1][lane] = std::bit_cast<u64>(sum) >> 32;
     }
   }
-  for (u32 row = 0; row < m.out.size(); ++row) registers.write(m.out[row], results[row], active, warp.spoiled ? kAllLanes : 0);
+  for (u32 row = 0; row < m.out.size(); ++row)
+    registers.write(m.out[row], results[row], active, warp.spoiled ? kAllLanes : 0);
   warp.counters.tensor_flops += m.size;
 }
 
@@ -58,7 +63,8 @@ void decode_mma(Decoder& d) {
   d.require(d.take_type() == m.type && (is_wide || can_multiply(m.source_type, m.other_type, m.type)));
   const Type word = is_wide ? kF64 : kB32;
   const u32 rights = depth * m.source_type.width / (4 * word.width);
-  d.require((rows == 16 || (rows == 8 && rights == 1)) && columns == 8 && rights >= 1 && rights <= (is_wide ? 4 : 2));
+  d.require((rows == 16 || (rows == 8 && rights == 1)) && columns == 8 && rights >= 1 &&
+            rights <= (is_wide ? 4 : 2));
   const u32 sums = rows * columns * m.type.width / (kLanes * word.width);
   m.mode = rights * rows / 8;
   m.size = 2 * rows * columns * depth;
@@ -75,7 +81,8 @@ Mask addressing_lanes(Warp& warp, const Instruction& m, u32 matrices, Mask activ
   const Mask lanes = low_bits(matrices * kMatrixRows);
   const Mask undefined = warp.registers.state(m.in[0]).undefined | warp.registers.state(m.in[1]).undefined;
   if (const Mask lacking = lanes & (undefined | ~active)) {
-    warp.fault(Defect::uninitialized, m, first_lane(lacking), {"the address of a row comes from something unwritten"});
+    warp.fault(Defect::uninitialized, m, first_lane(lacking),
+               {"the address of a row comes from something unwritten"});
   }
   return lanes;
 }
@@ -144,7 +151,8 @@ void decode_transpose(Decoder& d) {
   d.read(kB32);
   d.instruction.effect = [](Warp& warp, const Instruction& m, Mask active) {
     Registers& registers = warp.registers;
-    registers.write(m.out[0], transposed(registers[m.in[0]]), active, transposed(registers.undefined_bits(m.in[0])));
+    registers.write(m.out[0], transposed(registers[m.in[0]]), active,
+                    transposed(registers.undefined_bits(m.in[0])));
   };
 }
 

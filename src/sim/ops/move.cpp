@@ -33,7 +33,9 @@ void unpack_rows(Modifiers m, Row* rows) {
   }
 }
 
-bool is_vector(const Operand& operand) { return operand.kind == Operand::Kind::vector && operand.items.size() > 1; }
+bool is_vector(const Operand& operand) {
+  return operand.kind == Operand::Kind::vector && operand.items.size() > 1;
+}
 
 // Lets the pointer analysis see that the address of a kernel parameter is taken.
 void note_parameter(Decoder& d, const Operand& source) {
@@ -105,11 +107,8 @@ void decode_create_policy(Decoder& d) {
 }
 
 constexpr Opcode kOpcodes[] = {
-    {"mov", decode_move},
-    {"cvta", decode_convert_address},
-    {"isspacep", decode_is_in_space},
-    {"mapa", decode_map_address},
-    {"createpolicy", decode_create_policy},
+    {"mov", decode_move},         {"cvta", decode_convert_address},       {"isspacep", decode_is_in_space},
+    {"mapa", decode_map_address}, {"createpolicy", decode_create_policy},
 };
 
 }  // namespace

@@ -24,9 +24,9 @@ Opcodes bulk_copy_opcodes();
 Opcodes wgmma_opcodes();
 
 inline constexpr Opcodes (*kOpcodeFamilies[])() = {
-    integer_opcodes,    bit_opcodes,     float_opcodes,      compare_opcodes,     convert_opcodes,
-    move_opcodes,       control_opcodes, load_store_opcodes,       collective_opcodes,
-    barrier_opcodes,    async_copy_opcodes, mma_opcodes, mbarrier_opcodes, bulk_copy_opcodes, wgmma_opcodes,
+    integer_opcodes,    bit_opcodes,     float_opcodes,      compare_opcodes,    convert_opcodes,
+    move_opcodes,       control_opcodes, load_store_opcodes, collective_opcodes, barrier_opcodes,
+    async_copy_opcodes, mma_opcodes,     mbarrier_opcodes,   bulk_copy_opcodes,  wgmma_opcodes,
 };
 
 // For the opcodes that integers and floats share.

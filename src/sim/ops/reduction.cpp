@@ -7,9 +7,14 @@ namespace {
 
 u64 reduce_floats(Reduction reduction, Type type, u64 a_bits, u64 b_bits) {
   // The float32 sum flushes subnormals; the 16-bit ones are spelled .noftz.
-  const auto flushed = [&](u64 bits) { return type == kF32 && reduction == kSum ? flush_subnormal(bits, type) : bits; };
+  const auto flushed = [&](u64 bits) {
+    return type == kF32 && reduction == kSum ? flush_subnormal(bits, type) : bits;
+  };
   const double a = decode_float(flushed(a_bits), type), b = decode_float(flushed(b_bits), type);
-  return flushed(encode_float(reduction == kSum ? a + b : reduction == kLeast ? std::fmin(a, b) : std::fmax(a, b), type));
+  return flushed(encode_float(reduction == kSum     ? a + b
+                              : reduction == kLeast ? std::fmin(a, b)
+                                                    : std::fmax(a, b),
+                              type));
 }
 
 u64 reduce_element(Reduction reduction, Type type, u64 a, u64 b) {
@@ -32,7 +37,8 @@ u64 reduce_element(Reduction reduction, Type type, u64 a, u64 b) {
 
 Reduction take_reduction(Decoder& d, Type type) {
   d.take("noftz");
-  const auto reduction = Reduction(d.take_one({"add", "min", "max", "and", "or", "xor", "inc", "dec", "exch", "cas"}));
+  const auto reduction =
+      Reduction(d.take_one({"add", "min", "max", "and", "or", "xor", "inc", "dec", "exch", "cas"}));
   d.require(type.width >= 16 && (type.width <= 64 || reduction >= kExchange));
   return reduction;
 }

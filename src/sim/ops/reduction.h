@@ -5,7 +5,18 @@
 
 namespace pysuper::sim {
 
-enum Reduction : u8 { kSum, kLeast, kGreatest, kAllBits, kAnyBits, kOddBits, kIncrement, kDecrement, kExchange, kCompareAndSwap };
+enum Reduction : u8 {
+  kSum,
+  kLeast,
+  kGreatest,
+  kAllBits,
+  kAnyBits,
+  kOddBits,
+  kIncrement,
+  kDecrement,
+  kExchange,
+  kCompareAndSwap
+};
 
 Reduction take_reduction(Decoder& decoder, Type type);
 

@@ -17,7 +17,8 @@ float from_e4m3(u32 byte) {
 }
 
 // Element e of the register goes to `into + e * stride`.
-PYSUPER_VECTORIZED void unpack_register(const Row& __restrict row, Type type, float* __restrict into, u32 stride) {
+PYSUPER_VECTORIZED void unpack_register(const Row& __restrict row, Type type, float* __restrict into,
+                                        u32 stride) {
   const auto each = [&](auto convert) {
     for (u32 shift = 0; shift < 32; shift += type.width, into += stride) {
       for (u32 lane = 0; lane < kLanes; ++lane) into[lane] = convert(row[lane] >> shift);
@@ -39,15 +40,18 @@ PYSUPER_VECTORIZED void unpack_register(const Row& __restrict row, Type type, fl
 PYSUPER_VECTORIZED void add_products(const LeftTile& left, const RightTile& right, Row* sums) {
   for (u32 first = 0; first < kLanes; first += 16) {
     Octet total[4][2];
-    for (u32 index = 0; index < 8; ++index) total[index / 2][index % 2] = *reinterpret_cast<Octet*>(&sums[index / 2][first + index % 2 * 8]);
+    for (u32 index = 0; index < 8; ++index)
+      total[index / 2][index % 2] = *reinterpret_cast<Octet*>(&sums[index / 2][first + index % 2 * 8]);
     for (u32 step = 0; step < right.steps; ++step) {
       const auto add_piece = [&]<int kPiece>() {
 #pragma GCC unroll 8
         for (u32 index = 0; index < 8; ++index) {
-          const Octet a = *reinterpret_cast<const Octet*>(&left.values[step][index / 4][first + index % 2 * 8]);
+          const Octet a =
+              *reinterpret_cast<const Octet*>(&left.values[step][index / 4][first + index % 2 * 8]);
           const Quad b = *reinterpret_cast<const Quad*>(&right.values[step][8 * kPiece + index / 2 % 2 * 4]);
           total[index / 2][index % 2] +=
-              __builtin_shufflevector(a, a, kPiece, kPiece, kPiece, kPiece, 4 + kPiece, 4 + kPiece, 4 + kPiece, 4 + kPiece) *
+              __builtin_shufflevector(a, a, kPiece, kPiece, kPiece, kPiece, 4 + kPiece, 4 + kPiece,
+                                      4 + kPiece, 4 + kPiece) *
               __builtin_shufflevector(b, b, 0, 1, 2, 3, 0, 1, 2, 3);
         }
       };
@@ -56,7 +60,8 @@ PYSUPER_VECTORIZED void add_products(const LeftTile& left, const RightTile& righ
       add_piece.operator()<2>();
       add_piece.operator()<3>();
     }
-    for (u32 index = 0; index < 8; ++index) *reinterpret_cast<Octet*>(&sums[index / 2][first + index % 2 * 8]) = total[index / 2][index % 2];
+    for (u32 index = 0; index < 8; ++index)
+      *reinterpret_cast<Octet*>(&sums[index / 2][first + index % 2 * 8]) = total[index / 2][index % 2];
   }
 }
 
@@ -137,7 +142,8 @@ Row transposed(const Row& matrix) {
 Dim3 take_shape(Decoder& d) {
   Dim3 shape{};
   const std::string text(d.take_prefixed("m"));
-  d.require(std::sscanf(text.c_str(), "%3un%3uk%3u", &shape[0], &shape[1], &shape[2]) == 3, "it lacks a shape");
+  d.require(std::sscanf(text.c_str(), "%3un%3uk%3u", &shape[0], &shape[1], &shape[2]) == 3,
+            "it lacks a shape");
   return shape;
 }
 

@@ -31,10 +31,12 @@ class SharedOperand {
     Row undefined{};
     Bytes any = 0;
     for (u32 row = 0; row < 8; ++row) {
-      const u32 offset = swizzled(corner(group, half) + row * std::max(swizzle_, kWidestAccess), swizzle_, first_row_);
+      const u32 offset =
+          swizzled(corner(group, half) + row * std::max(swizzle_, kWidestAccess), swizzle_, first_row_);
       const Bytes bytes = shared.read(access_, only(0), offset, kWidestAccess);
       std::memcpy(&into[4 * row], shared.data() + offset, kWidestAccess);
-      for (u32 word = 0; bytes && word < 4; ++word) undefined[4 * row + word] = bytes_to_bits(bytes >> 4 * word);
+      for (u32 word = 0; bytes && word < 4; ++word)
+        undefined[4 * row + word] = bytes_to_bits(bytes >> 4 * word);
       any |= bytes;
     }
     if (transposed_) into = transposed(into);
@@ -107,7 +109,8 @@ void multiply(std::span<Warp> warps, const Instruction& m, Agent agent) {
 
   Access access(warps[0], m, kUse, agent, time);
   access.knowledge = &common;
-  const SharedOperand right(access, warps[0].registers.wide(m.in.subspan(kRight), 0), m.variant & kRightTransposed);
+  const SharedOperand right(access, warps[0].registers.wide(m.in.subspan(kRight), 0),
+                            m.variant & kRightTransposed);
   const u32 per_tile = m.type == kF16 ? 2 : 4;
   for (u32 group = 0; group < m.size / 8; ++group) {
     Row rows[2];
@@ -117,7 +120,8 @@ void multiply(std::span<Warp> warps, const Instruction& m, Agent agent) {
     const auto sum = m.out.subspan(group * per_tile, per_tile);
     for (Warp& warp : warps) {
       const bool accumulates = warp.registers[m.in[kAccumulates]][0];
-      multiply_tiles(m, lefts[warp.index % kWarpsInGroup], tile, warp.registers, sum.first(accumulates * per_tile), sum);
+      multiply_tiles(m, lefts[warp.index % kWarpsInGroup], tile, warp.registers,
+                     sum.first(accumulates * per_tile), sum);
     }
   }
 
@@ -127,7 +131,8 @@ void multiply(std::span<Warp> warps, const Instruction& m, Agent agent) {
     warp.suspended_at = nullptr;
   }
   BlockCounters& counters = warps[0].counters;
-  const u32 wavefronts = (m.size + (m.variant & kLeftInRegisters ? 0 : kRows)) * kDepthBytes / kWavefrontBytes;
+  const u32 wavefronts =
+      (m.size + (m.variant & kLeftInRegisters ? 0 : kRows)) * kDepthBytes / kWavefrontBytes;
   counters.shared_wavefronts += wavefronts;
   counters.ideal_shared_wavefronts += wavefronts;
   counters.tensor_flops += 2 * kRows * m.size * (8 * kDepthBytes / m.source_type.width);
@@ -143,7 +148,8 @@ void check_registers(Warp& warp, const Instruction& m) {
     lefts |= warp.registers.state(row).flags;
   }
   if (lefts & RowState::kAccumulator) {
-    warp.fault(Defect::async_hazard, m, 0, {"it reads the accumulator of a wgmma that nobody has waited for"});
+    warp.fault(Defect::async_hazard, m, 0,
+               {"it reads the accumulator of a wgmma that nobody has waited for"});
   }
   if (!all && !warp.proxy.wgmma_fenced) {
     warp.fault(Defect::async_hazard, m, 0, {"no wgmma.fence follows the last write of its registers"});
@@ -154,7 +160,8 @@ void run_wgmma(Warp& warp, const Instruction& m, Mask) {
   Warpgroup& group = group_of(warp, m);
   check_registers(warp, m);
   warp.suspended_at = &m;
-  const auto warps = std::span(warp.block.warps).subspan(warp.index / kWarpsInGroup * kWarpsInGroup, kWarpsInGroup);
+  const auto warps =
+      std::span(warp.block.warps).subspan(warp.index / kWarpsInGroup * kWarpsInGroup, kWarpsInGroup);
   if (!std::ranges::all_of(warps, [&](const Warp& each) { return each.suspended_at == &m; })) return;
   if (!group.wgmmas) group.wgmmas = warp.cluster.new_agent();
   multiply(warps, m, group.wgmmas);
@@ -182,7 +189,8 @@ void decode_wgmma(Decoder& d) {
   m.other_type = d.take_type();
   m.size = columns;
   d.require(can_multiply(m.source_type, m.other_type, m.type) && m.source_type.width >= 8);
-  d.require(rows == kRows && columns % 8 == 0 && columns >= 8 && columns <= 256 && depth * m.source_type.width == 8 * kDepthBytes,
+  d.require(rows == kRows && columns % 8 == 0 && columns >= 8 && columns <= 256 &&
+                depth * m.source_type.width == 8 * kDepthBytes,
             "there is no such shape");
   for (const Operand& each : d.next_vector(columns * m.type.width / 64)) d.write(each, kB32);
   const Operand& left = d.next();

@@ -27,12 +27,15 @@ u32 Chains::add(Release release) {
 }
 
 Chain Chains::add(Node node) {
-  if (nodes_.size() == kMostNodes) fail({"the launch makes more releases and acquires than the executor can follow"});
+  if (nodes_.size() == kMostNodes)
+    fail({"the launch makes more releases and acquires than the executor can follow"});
   nodes_.push_back(node);
   return nodes_.size() - 1;
 }
 
-Chain Chains::extend(Chain acquired, u32 release, u32 lane) { return add(Node{acquired, 0, release * kLanes + lane}); }
+Chain Chains::extend(Chain acquired, u32 release, u32 lane) {
+  return add(Node{acquired, 0, release * kLanes + lane});
+}
 
 Chain Chains::join(Chain a, Chain b) {
   if (a < b) std::swap(a, b);
@@ -43,8 +46,9 @@ Chain Chains::join(Chain a, Chain b) {
 Mask Chains::missing(const Node& node, const Event& event) const {
   const Release& release = releases_[node.release / kLanes];
   if (!release.clock || release.cluster != event.cluster) return event.lanes;
-  const bool is_own = event.group == release.group ? event.time <= release.time
-                                                   : event.group == release.group + 1 && event.time <= release.copied;
+  const bool is_own = event.group == release.group
+                          ? event.time <= release.time
+                          : event.group == release.group + 1 && event.time <= release.copied;
   return release.clock->seen.missing(event) & ~(is_own ? only(node.release % kLanes) : 0);
 }
 

@@ -2,7 +2,8 @@
 
 namespace pysuper::sim {
 
-Knowledge::Knowledge(Chains& chains, u32 cluster, u32 warp) : chains_(&chains), cluster_(cluster), group_(2 * warp) {
+Knowledge::Knowledge(Chains& chains, u32 cluster, u32 warp)
+    : chains_(&chains), cluster_(cluster), group_(2 * warp) {
   static const Clock kNothing;
   views_.push_back({kAllLanes, SharedClock(SharedClock{}, &kNothing)});
 }
@@ -101,7 +102,8 @@ Row Knowledge::release(Mask lanes) {
     if (!(view.lanes & lanes)) continue;
     const u32 copied = copies.completed[first_lane(view.lanes & lanes)];
     const u32 release = chains_->add({cluster_, group_, now_, copied, view.clock});
-    for (u32 lane : LanesOf{view.lanes & lanes}) chains[lane] = chains_->extend(acquired_[lane], release, lane);
+    for (u32 lane : LanesOf{view.lanes & lanes})
+      chains[lane] = chains_->extend(acquired_[lane], release, lane);
   }
   ++now_;
   return chains;
@@ -109,7 +111,8 @@ Row Knowledge::release(Mask lanes) {
 
 void Knowledge::fence(Mask lanes, bool device_scope) {
   for (u32 lane : LanesOf{lanes}) {
-    for (u32 scope = 0; scope <= device_scope; ++scope) acquire(std::exchange(observed_[scope][lane], 0), only(lane));
+    for (u32 scope = 0; scope <= device_scope; ++scope)
+      acquire(std::exchange(observed_[scope][lane], 0), only(lane));
   }
   blend(released_[device_scope], release(lanes), lanes);
 }
@@ -142,8 +145,8 @@ void Knowledge::synchronize(const Instruction& m, const u64* keys, Mask lanes, b
     }
     // An update continues the releases before it; a store ends them.
     if (writes) {
-      place = {chains_->join(reads ? before.device : 0, given[1]), chains_->join(reads ? before.block : 0, given[0]),
-               cluster_};
+      place = {chains_->join(reads ? before.device : 0, given[1]),
+               chains_->join(reads ? before.block : 0, given[0]), cluster_};
     }
   }
 }

@@ -21,7 +21,8 @@ class Knowledge {
   // The lanes of an event in this cluster that are not ordered before all of `viewers`.
   Mask unordered(Mask viewers, Event event) const {
     if (event.group / 2 == group_ / 2 && !(viewers & (viewers - 1))) {
-      if (event.group == group_ || event.time <= copies.completed[first_lane(viewers)]) event.lanes &= ~viewers;
+      if (event.group == group_ || event.time <= copies.completed[first_lane(viewers)])
+        event.lanes &= ~viewers;
     }
     event.lanes = clock_of(viewers)->seen.missing(event);
     return event.lanes ? unchained(viewers, event) : 0;

@@ -111,8 +111,8 @@ class Parser {
     while (lexer_.accept(","));
     lexer_.expect(close);
     // Inline assembly often puts an immediate in parentheses.
-    const bool wraps_number =
-        kind == Operand::Kind::list && group.items.size() == 1 && group.items[0].kind == Operand::Kind::integer;
+    const bool wraps_number = kind == Operand::Kind::list && group.items.size() == 1 &&
+                              group.items[0].kind == Operand::Kind::integer;
     return wraps_number ? group.items[0] : group;
   }
 

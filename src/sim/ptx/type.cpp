@@ -41,9 +41,9 @@ constexpr std::pair<std::string_view, Type> kTypes[] = {
 };
 
 constexpr std::pair<std::string_view, Space> kSpaces[] = {
-    {"shared", Space::shared},      {"shared::cta", Space::shared}, {"shared::cluster", Space::shared},
-    {"local", Space::local},        {"param", Space::param},        {"param::entry", Space::param},
-    {"param::func", Space::param},  {"const", Space::constant},     {"global", Space::global},
+    {"shared", Space::shared},     {"shared::cta", Space::shared}, {"shared::cluster", Space::shared},
+    {"local", Space::local},       {"param", Space::param},        {"param::entry", Space::param},
+    {"param::func", Space::param}, {"const", Space::constant},     {"global", Space::global},
     {"reg", Space::reg},
 };
 
