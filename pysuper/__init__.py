@@ -4,5 +4,6 @@ from pysuper.arrays import spec
 from pysuper.errors import Error
 from pysuper.frontend import load, trace
 from pysuper.graph import Graph
+from pysuper.verify import equivalent
 
-__all__ = ["Error", "Graph", "load", "spec", "trace"]
+__all__ = ["Error", "Graph", "equivalent", "load", "spec", "trace"]

@@ -1,0 +1,18 @@
+"""Checks programs by interpreting them. It shares nothing with the search but the IR."""
+
+from pysuper.verify.blocks import run_block, written_by
+from pysuper.verify.equivalence import Verdict, equivalent
+from pysuper.verify.rejection import Rejected
+from pysuper.verify.stages import Evidence, check_stage
+from pysuper.verify.wiring import check_plan
+
+__all__ = [
+    "Evidence",
+    "Rejected",
+    "Verdict",
+    "check_plan",
+    "check_stage",
+    "equivalent",
+    "run_block",
+    "written_by",
+]

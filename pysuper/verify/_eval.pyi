@@ -1,0 +1,43 @@
+from collections.abc import Sequence
+from typing import Literal
+
+from pysuper._core import CyKNGraph, CyTBGraph
+from pysuper.records import Buffer, Unit
+from pysuper.verify.sampling import Domain, Region, Source
+
+class Pipeline:
+    """Block programs that run in order."""
+
+    def __init__(
+        self,
+        buffers: Sequence[Buffer],
+        inputs: Sequence[int],
+        outputs: Sequence[int],
+        programs: Sequence[CyTBGraph],
+    ) -> None: ...
+    @staticmethod
+    def lower(graph: CyKNGraph, float32_unit: Unit = "scalar") -> Pipeline:
+        """The graph as written, with a program for each product and reduction."""
+    def write_fault(self, launches: Sequence[int]) -> str:
+        """Empty if each buffer is written once, before it is read. `launches` has each program's launch."""
+
+def skip_fault(program: CyTBGraph) -> str:
+    """Empty if every tile that a loop skips is masked."""
+
+class Probe:
+    """Computes a region of each output, and only what those need."""
+
+    def __init__(self, pipeline: Pipeline, regions: Sequence[Region], domain: Domain) -> None: ...
+    @property
+    def work(self) -> float:
+        """Roughly the nanoseconds of a run, counted from sizes alone."""
+    @property
+    def words(self) -> float:
+        """How many 8-byte words its buffers hold."""
+    def run(
+        self,
+        sources: Sequence[Source | None],
+        seed: int,
+        rounding: Literal["none", "storage", "all"] = "none",
+    ) -> list[bytes]:
+        """Each region's words. A source must have its buffer's dtype and, unless drawn, its shape."""

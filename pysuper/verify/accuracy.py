@@ -1,0 +1,184 @@
+"""Equal over the reals is not enough: this runs a candidate, rounding as its kernels will, on hard inputs.
+
+The baseline is the program as written, rounded the same way, and both are held against float64. Rounding errors
+are random, so a trial that fails is drawn again, and only a fault that persists counts.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import ml_dtypes
+import numpy as np
+
+from pysuper._core import CyKNGraph
+from pysuper.arrays import is_float, numpy_dtype
+from pysuper.verify import draws, sampling
+from pysuper.verify.roles import Role
+from pysuper.verify.sampling import Pair, Source
+
+SLACK = 4  # times the baseline's error, and ulps of the output
+LARGEST_INPUT = 65504 / 16
+LARGE_MEAN = 1000
+EXP_SCALES = (16, 4, 64, 256)
+DRAWS = 5
+EASING, MOST_EASINGS = 8, 3  # a stress that the baseline does not survive is divided by this, so many times
+WORK = 1e9  # for all the trials of a stage, in the units of `Probe.work`
+FEWEST_TRIALS = 4
+WINDOWS = ((32, 128), (16, 64), (8, 32), (4, 16))
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Typical values in every input, but for what is said here."""
+
+    stressed: int | None = None
+    scale: float = 1
+    mean: float = 0
+    masked: bool = False
+    examples: Sequence[np.ndarray | None] = ()
+
+    def sources(self, roles: Sequence[Role]) -> list[Source]:
+        sources = [
+            draws.masked(role) if self.masked and role.masks else draws.typical(role) for role in roles
+        ]
+        if self.stressed is not None:
+            sources[self.stressed] = draws.normal(roles[self.stressed], self.scale, self.mean)
+        for number, example in enumerate(self.examples):
+            if example is not None:
+                sources[number] = Source(example)
+        return sources
+
+    def eased(self) -> Trial:
+        return (
+            replace(self, mean=self.mean / EASING) if self.mean else replace(self, scale=self.scale / EASING)
+        )
+
+    def describe(self, roles: Sequence[Role]) -> str:
+        if self.stressed is None:
+            return (
+                "on the examples"
+                if self.examples
+                else "on masked rows"
+                if self.masked
+                else "on typical values"
+            )
+        name = roles[self.stressed].node.name or f"input {self.stressed}"
+        return (
+            f"when {name} has mean {self.mean:g}" if self.mean else f"when {name} is of size {self.scale:.3g}"
+        )
+
+
+@dataclass(frozen=True)
+class Errors:
+    """Of one output in one draw, as root mean squares relative to the exact values'."""
+
+    candidate: float
+    baseline: float
+    overflows: bool  # the baseline does
+
+
+class AccuracyTest:
+    def __init__(self, graph: CyKNGraph, pair: Pair, roles: Sequence[Role]) -> None:
+        self.pair, self.roles = pair, roles
+        self.dtypes = [graph.node(id).dtype for id in graph.outputs]
+        self.floors = [SLACK * _ulp(graph, id) for id in graph.outputs]
+        self.seeds = itertools.count()
+
+    def choose_trials(self, examples: Sequence[np.ndarray | None]) -> list[Trial]:
+        """As many as the work allows. Sets how much of the outputs each looks at."""
+        trials = list(_trials(self.roles, examples))
+        middle = [0.5] * sampling.rank_of(self.pair.shapes)
+        for self.window in WINDOWS:
+            work = self.pair.work(sampling.window(self.pair.shapes, middle, *self.window), "plain")
+            if work * len(trials) <= WORK / 4:
+                break
+        return trials[: max(FEWEST_TRIALS, int(WORK / max(work, 1)))]
+
+    def find_fault(self, trial: Trial) -> str | None:
+        errors = self._measure(trial)
+        for _ in range(MOST_EASINGS):
+            if trial.stressed is not None and any(each.overflows for each in errors):
+                trial = trial.eased()
+                errors = self._measure(trial)
+        if not any(map(self._fails, range(len(errors)), errors)):
+            return None
+        repeats = [errors, *(self._measure(trial) for _ in range(DRAWS - 1))]
+        for output, seen in enumerate(zip(*repeats, strict=True)):
+            usual = statistics.median(each.candidate for each in seen)
+            worst = Errors(usual, max(each.baseline for each in seen), False)
+            if self._fails(output, worst):
+                return f"{trial.describe(self.roles)}, output {output} {_complaint(worst)}"
+        return None
+
+    def _fails(self, output: int, errors: Errors) -> bool:
+        return errors.candidate > max(SLACK * errors.baseline, self.floors[output])
+
+    def _measure(self, trial: Trial) -> list[Errors]:
+        seed, shapes = next(self.seeds), self.pair.shapes
+        place = list(np.random.default_rng(seed).random(sampling.rank_of(shapes)))
+        original, candidate = self.pair.probes(sampling.window(shapes, place, *self.window), "plain")
+        sources = trial.sources(self.roles)
+        exact = self._values(original.run(sources, seed))
+        got = self._values(candidate.run(sources, seed, "all"))
+        # The baseline can only excuse an error, so it is not run for a candidate that needs no excuse.
+        errors = [_errors(a, b, a, trial.masked) for a, b in zip(exact, got, strict=True)]
+        if not any(map(self._fails, range(len(errors)), errors)):
+            return errors
+        baseline = self._values(original.run(sources, seed, "all"))
+        return [_errors(*each, trial.masked) for each in zip(exact, got, baseline, strict=True)]
+
+    def _values(self, outputs: list[bytes]) -> list[np.ndarray]:
+        return [each.astype(np.float64) for each in map(sampling.plain_values, outputs, self.dtypes)]
+
+
+def _trials(roles: Sequence[Role], examples: Sequence[np.ndarray | None]) -> Iterator[Trial]:
+    """Those that catch the most come first."""
+    floats = [number for number, role in enumerate(roles) if is_float(role.node.dtype)]
+    exponents = [number for number in floats if roles[number].feeds_exp]
+    if any(each is not None for each in examples):
+        yield Trial(examples=examples)
+    if any(role.masks for role in roles):
+        yield Trial(masked=True)
+    large = [Trial(number, LARGEST_INPUT / draws.SIGMAS) for number in floats]
+    shifted = [Trial(number, mean=LARGE_MEAN) for number in floats]
+    swept = [Trial(number, scale * roles[number].scale) for number in exponents for scale in EXP_SCALES]
+    for group in itertools.zip_longest(large, shifted, swept, [Trial()]):
+        yield from filter(None, group)
+
+
+def _ulp(graph: CyKNGraph, id: int) -> float:
+    """A result that is widened only to be stored has the precision of the dtype that it was."""
+    node = graph.node(id)
+    dtypes = [node.dtype]
+    if node.kind == "map" and node.op == "cast" and is_float(node.dtype):
+        dtypes.append(graph.node(node.args[0]).dtype)
+    return max(
+        (float(ml_dtypes.finfo(numpy_dtype(each)).eps) for each in dtypes if is_float(each)), default=0
+    )
+
+
+def _errors(exact: np.ndarray, got: np.ndarray, baseline: np.ndarray, keeps_nan: bool) -> Errors:
+    usable = np.isfinite(exact) & np.isfinite(baseline)
+    overflows = bool(np.any(np.isfinite(exact) & ~usable))
+    hides_nan = keeps_nan and np.any(np.isnan(exact) & np.isnan(baseline) & ~np.isnan(got))
+    candidate = math.inf if hides_nan else _relative_error(got[usable], exact[usable])
+    return Errors(candidate, _relative_error(baseline[usable], exact[usable]), overflows)
+
+
+def _relative_error(got: np.ndarray, exact: np.ndarray) -> float:
+    if not np.all(np.isfinite(got)):
+        return math.inf
+    unit = np.max(np.abs(exact), initial=0) or 1  # squares of the values themselves could overflow
+    with np.errstate(over="ignore"):
+        return float(np.linalg.norm(got / unit - exact / unit) / (np.linalg.norm(exact / unit) or 1))
+
+
+def _complaint(errors: Errors) -> str:
+    if math.isinf(errors.candidate):
+        return "is not finite in the same places as the unfused program's"
+    return f"has a relative error of {errors.candidate:.1e}, and the unfused program's {errors.baseline:.1e}"

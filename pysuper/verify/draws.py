@@ -1,0 +1,46 @@
+"""Pools of values for inputs. The interpreter draws from a pool as it reads, so no input is ever built."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from pysuper.arrays import is_float, numpy_dtype
+from pysuper.verify.roles import Role
+from pysuper.verify.sampling import Source
+
+POOL = 4096
+SIGMAS = 4  # where normal values are cut off
+TYPICAL_INTEGER = 128
+
+
+def normal(role: Role, scale: float, mean: float = 0) -> Source:
+    values = np.random.default_rng(0).standard_normal(POOL // 2).clip(-SIGMAS, SIGMAS)
+    return _pool(role, np.concatenate([values, -values]) * scale + mean)
+
+
+def integers(role: Role, limit: float = math.inf) -> Source:
+    """Of every size below the limit, and within range if the input is an index. Some are negative."""
+    if role.node.dtype == "bool":
+        return _pool(role, np.array([False, True]))
+    rng, info = np.random.default_rng(0), np.iinfo(role.node.dtype)
+    top = max(1, min(limit if role.limit is None else role.limit, info.max + 1, 2**62))
+    sizes = (top + 1.0) ** rng.random(POOL) - 1
+    values = np.minimum(sizes.astype(np.int64), int(top) - 1)
+    return _pool(role, np.where(rng.random(POOL) < (0.25 if info.min else 0), ~values, values))
+
+
+def typical(role: Role) -> Source:
+    return normal(role, role.scale) if is_float(role.node.dtype) else integers(role, TYPICAL_INTEGER)
+
+
+def masked(role: Role) -> Source:
+    """Long runs of one value, so that whole tiles and whole rows are masked."""
+    values = np.array([-np.inf, -np.inf, 0]) if is_float(role.node.dtype) else np.array([False, True])
+    row = next((extent for extent in reversed(role.node.shape) if extent > 1), 1)
+    return _pool(role, values, run=-(-row // 3))
+
+
+def _pool(role: Role, values: np.ndarray, run: int = 1) -> Source:
+    return Source(values.astype(numpy_dtype(role.node.dtype)), drawn=True, run=run)

@@ -1,0 +1,133 @@
+"""`pysuper.equivalent`: whether two programs have the same value over the real numbers."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from pysuper._core import CyKNGraph
+from pysuper.arrays import Spec, is_float, to_host
+from pysuper.errors import Error
+from pysuper.frontend import as_graph
+from pysuper.graph import Graph
+from pysuper.records import Node
+from pysuper.verify import fields, witness
+from pysuper.verify._eval import Pipeline
+from pysuper.verify.sampling import Pair
+from pysuper.verify.wiring import Meanings
+
+Program = Callable[..., Any] | Graph
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """True only if the status is `equal`. Where it is `different`, `inputs` are arrays that show it."""
+
+    status: Literal["equal", "different", "unknown"]
+    reason: str
+    inputs: tuple[np.ndarray, ...] | None = field(default=None, repr=False, compare=False)
+
+    def __bool__(self) -> bool:
+        return self.status == "equal"
+
+    def __str__(self) -> str:
+        return f"{self.status}: {self.reason}"
+
+
+def equivalent(a: Program, b: Program, *examples: Any) -> Verdict:
+    """Compares two functions or graphs at every element of their outputs.
+
+    The examples give the shapes and dtypes, and may be left out if either program is a graph. Their values
+    are only tried as an input on which the two might differ.
+    """
+    first, second = _graphs(a, b, examples)
+    arrays = [None if isinstance(each, Spec) else to_host(each) for each in examples]
+    if _signature(first) != _signature(second):
+        outputs = (", ".join(map(str, graph.outputs)) for graph in (first, second))
+        return Verdict(
+            "different",
+            "one returns {}, and the other {}".format(*outputs),
+            next(witness.candidates(first.kn, arrays)).arrays,
+        )
+
+    meanings = Meanings(first.kn)
+    if _outputs(meanings, first.kn) == _outputs(meanings, second.kn):
+        return Verdict("equal", "they are the same expression")
+    mismatch = _find_mismatch(first.kn, second.kn)
+    if mismatch and any(_has_other_spelling(graph.kn) for graph in (first, second)):
+        mismatch = _find_mismatch(_respelled(first.kn), _respelled(second.kn))
+    if not mismatch:
+        return Verdict("equal", "every element agrees on random values in finite fields")
+    if found := witness.find(first.kn, second.kn, arrays):
+        return Verdict("different", *found)
+    return Verdict("unknown", f"{mismatch}, but no input was found on which they differ")
+
+
+def _graphs(a: Program, b: Program, examples: Sequence[Any]) -> tuple[Graph, Graph]:
+    if not examples:
+        examples = next((list(each.inputs.values()) for each in (a, b) if isinstance(each, Graph)), [])
+    for program in a, b:
+        if not isinstance(program, Graph) and not callable(program):
+            raise Error(f"expected a function or a pysuper.Graph, not {type(program).__name__}")
+    first, second = as_graph(a, examples), as_graph(b, examples)
+    second.check_count(len(first.kn.inputs))
+    return first, second
+
+
+def _signature(graph: Graph) -> list[tuple[tuple[int, ...], str]]:
+    """A float's dtype says only how it is rounded."""
+    return [(each.shape, "float" if is_float(each.dtype) else each.dtype) for each in graph.outputs]
+
+
+def _outputs(meanings: Meanings, graph: CyKNGraph) -> list[int]:
+    numbers = meanings.of(graph, meanings.inputs)
+    return [numbers[id] for id in graph.outputs]
+
+
+def _find_mismatch(a: CyKNGraph, b: CyKNGraph) -> fields.Mismatch | None:
+    """Samples come first, since they refute most large pairs at a small part of the cost."""
+    pair = Pair(Pipeline.lower(a), Pipeline.lower(b), [a.node(id).shape for id in a.outputs])
+    samples, pieces = fields.affordable_samples(pair, "symbolic"), list(fields.pieces(pair, "symbolic"))
+    for seed, sample in enumerate(itertools.chain(samples if samples != pieces else [], pieces)):
+        if mismatch := fields.find_mismatch(pair, sample, "symbolic", [None] * len(a.inputs), seed):
+            return mismatch
+    return None
+
+
+Apply = Callable[..., int]
+
+# Each takes `apply(op, *operands)`, the operand and the constant 1.
+SPELLINGS: dict[str, Callable[[Apply, int, int], int]] = {
+    "expm1": lambda f, x, one: f("sub", f("exp", x), one),
+    "log1p": lambda f, x, one: f("log", f("add", x, one)),
+    "tanh": lambda f, x, one: f(
+        "sub", one, f("div", f("add", one, one), f("add", f("exp", f("add", x, x)), one))
+    ),
+}
+
+
+def _has_other_spelling(graph: CyKNGraph) -> bool:
+    return any(graph.node(id).op in SPELLINGS for id in range(len(graph)))
+
+
+def _respelled(graph: CyKNGraph) -> CyKNGraph:
+    """Opens operators to the laws of `exp`. This uses up levels of the tower, so it is the second try."""
+    copy, ids = CyKNGraph(), list[int]()
+
+    def apply(op: str, *args: int) -> int:
+        return copy.add(Node("map", op=op, args=args))
+
+    for node in map(graph.node, range(len(graph))):
+        args = tuple(ids[arg] for arg in node.args)
+        if node.op in SPELLINGS:
+            one = copy.add(Node("scalar", node.dtype, node.shape, scalar=1))
+            ids.append(SPELLINGS[node.op](apply, args[0], one))
+        else:
+            ids.append(copy.add(replace(node, args=args)))
+    for id in graph.outputs:
+        copy.mark_output(ids[id])
+    return copy

@@ -1,0 +1,68 @@
+"""What a graph does with each of its inputs, so that the values drawn for it make sense."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from pysuper._core import CyKNGraph
+from pysuper.arrays import is_float
+from pysuper.records import Node
+
+
+@dataclass
+class Role:
+    node: Node
+    scale: float = 1  # of typical values: a weight's keeps its product near 1
+    limit: int | None = None  # of an index
+    feeds_exp: bool = False
+    masks: bool = False  # a boolean, or a float that could hold minus infinity to mask an exponent
+
+
+def roles_of(graph: CyKNGraph) -> list[Role]:
+    nodes = [graph.node(id) for id in range(len(graph))]
+    roles = {id: Role(nodes[id], masks=nodes[id].dtype == "bool") for id in graph.inputs}
+
+    def upstream(ids: Iterable[int], passes: Callable[[Node], bool]) -> list[Role]:
+        return [roles[id] for id in _reachable(nodes, ids, passes) if id in roles]
+
+    def keeps_infinity(node: Node) -> bool:
+        if node.kind == "map" and node.op in ("mul", "div"):
+            return any(nodes[arg].kind == "scalar" for arg in node.args)
+        return _only_moves(node) or (node.kind == "map" and node.op in ("add", "sub", "select"))
+
+    exponents = [node.args[0] for node in nodes if node.kind == "map" and node.op == "exp"]
+    for role in upstream(exponents, lambda _: True):
+        role.feeds_exp = is_float(role.node.dtype)
+    for role in upstream(exponents, keeps_infinity):
+        role.masks |= is_float(role.node.dtype)
+    for node in nodes:
+        if node.kind == "gather":
+            for index, extent in zip(node.args[1:], nodes[node.args[0]].shape, strict=True):
+                for role in upstream([index], lambda each: each.kind != "gather"):
+                    role.limit = min(extent, role.limit or extent)
+        elif node.kind == "contract" and (operands := upstream(node.args, _only_moves)):
+            weight = max(operands, key=lambda role: math.prod(role.node.shape))
+            weight.scale = min(weight.scale, _depth(node, nodes[node.args[0]]) ** -0.5)
+    return list(roles.values())
+
+
+def _only_moves(node: Node) -> bool:
+    return node.kind == "view" or (node.kind == "map" and node.op == "cast")
+
+
+def _depth(contract: Node, first: Node) -> int:
+    extents = zip(contract.labels[0], first.shape, strict=True)
+    return max(1, math.prod(extent for label, extent in extents if label not in contract.labels[2]))
+
+
+def _reachable(nodes: Sequence[Node], starts: Iterable[int], passes: Callable[[Node], bool]) -> list[int]:
+    seen = set(starts)
+    waiting = list(seen)
+    while waiting:
+        node = nodes[waiting.pop()]
+        fresh = set(node.args) - seen if passes(node) else set()
+        seen |= fresh
+        waiting += fresh
+    return sorted(seen)

@@ -1,0 +1,111 @@
+"""Which elements of the outputs to compute, and where the inputs' values come from."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from pysuper.arrays import dtype_name, is_float
+from pysuper.errors import Error
+from pysuper.records import Buffer, Node
+from pysuper.verify._eval import Pipeline, Probe
+
+Domain = Literal["plain", "mixed", "symbolic"]
+Shape = tuple[int, ...]
+Region = Sequence[Sequence[range]]  # for each dimension, ascending runs of positions
+Sample = list[Region]  # a region of each output
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """An input's values. If `drawn`, they are a pool from which each `run` of elements picks one."""
+
+    values: np.ndarray
+    drawn: bool = False
+    run: int = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    """Two pipelines that should compute the same outputs."""
+
+    original: Pipeline
+    candidate: Pipeline
+    shapes: Sequence[Shape]
+
+    def probes(self, sample: Sample, domain: Domain) -> tuple[Probe, Probe]:
+        return Probe(self.original, sample, domain), Probe(self.candidate, sample, domain)
+
+    def work(self, sample: Sample, domain: Domain) -> float:
+        return sum(probe.work for probe in self.probes(sample, domain))
+
+
+def check_array(array: np.ndarray, wanted: Buffer | Node) -> None:
+    """The interpreter reads an array's memory directly, and trusts this."""
+    if not isinstance(array, np.ndarray):
+        raise Error(f"{wanted.name} must be a NumPy array, not {type(array).__name__}")
+    if (array.shape, dtype_name(array.dtype)) != (wanted.shape, wanted.dtype):
+        raise Error(
+            f"{wanted.name} must be {wanted.dtype}{list(wanted.shape)}, not {array.dtype}{list(array.shape)}"
+        )
+
+
+def whole(shapes: Sequence[Shape]) -> Sample:
+    return [[[range(extent)] for extent in shape] for shape in shapes]
+
+
+def window(shapes: Sequence[Shape], place: Sequence[float], rows: int = 4, columns: int = 16) -> Sample:
+    """A patch of each output, one element thick in all but its last two dimensions of any length.
+
+    `place` says where it lies along each dimension, from 0 to 1. Outputs that have a leading dimension in
+    common get the same part of it, and so share their work.
+    """
+    sample: Sample = []
+    for shape in shapes:
+        long = [dim for dim, extent in enumerate(shape) if extent > 1]
+        lengths = dict(zip(reversed(long), (columns, rows), strict=False))
+        sample.append([[_run(extent, lengths.get(dim, 1), place[dim])] for dim, extent in enumerate(shape)])
+    return sample
+
+
+def line(shapes: Sequence[Shape], place: Sequence[float], dim: int, count: int) -> Sample:
+    """At most `count` elements of each output, spread along one dimension."""
+    sample = window(shapes, place, 1, 1)
+    for number, shape in enumerate(shapes):
+        if dim < len(shape):
+            runs = [range(shape[dim])] if count >= shape[dim] else _spread(shape[dim], count)
+            sample[number] = [runs if at == dim else each for at, each in enumerate(sample[number])]
+    return sample
+
+
+def rank_of(shapes: Sequence[Shape]) -> int:
+    return max(map(len, shapes), default=0)
+
+
+def size_of(region: Region) -> int:
+    return math.prod(sum(map(len, runs)) for runs in region)
+
+
+def position_in(region: Region, number: int) -> Shape:
+    """Where a region's element, counted row-major, lies in its output."""
+    positions = [np.concatenate([np.arange(run.start, run.stop) for run in runs]) for runs in region]
+    index = np.unravel_index(number, [len(each) for each in positions])
+    return tuple(int(each[at]) for each, at in zip(positions, index, strict=True))
+
+
+def plain_values(words: bytes, dtype: str) -> np.ndarray:
+    return np.frombuffer(words, np.float64 if is_float(dtype) else dtype if dtype == "uint64" else np.int64)
+
+
+def _run(extent: int, length: int, place: float) -> range:
+    length = min(length, extent)
+    start = round(place * (extent - length))
+    return range(start, start + length)
+
+
+def _spread(extent: int, count: int) -> list[range]:
+    return [range(at, at + 1) for at in (step * (extent - 1) // (count - 1) for step in range(count))]

@@ -1,0 +1,100 @@
+"""Checks that the launches of a stage compute the graph that they replace."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pysuper._core import CyTBGraph
+from pysuper.arrays import is_float
+from pysuper.errors import Error
+from pysuper.plan import Stage
+from pysuper.verify import accuracy, fields, sampling
+from pysuper.verify._eval import Pipeline, skip_fault
+from pysuper.verify.rejection import Decision, Rejected
+from pysuper.verify.roles import Role, roles_of
+from pysuper.verify.sampling import Pair
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a stage has passed."""
+
+    blocks: int  # all proved to cover their outputs and reductions
+    elements: int  # of the outputs
+    compared: int  # of those, in finite fields; samples may overlap
+    trials: int  # of accuracy
+
+    @property
+    def summary(self) -> str:
+        share = "all" if self.compared >= self.elements else f"{self.compared:,} of"
+        accurate = f"; accurate on {self.trials} inputs, of values up to {accuracy.LARGEST_INPUT:.0f}"
+        return (
+            f"equal in finite fields at {share} {self.elements:,} elements; "
+            f"coverage proved for {self.blocks:,} block{'s' * (self.blocks != 1)}{accurate * bool(self.trials)}"
+        )
+
+
+def check_stage(stage: Stage, examples: Sequence[np.ndarray | None] | None = None) -> Evidence:
+    """Raises `Rejected` unless the stage covers its outputs, equals its graph and is accurate.
+
+    `examples` has a host array, or None, for each input of the stage.
+    """
+    graph, roles = stage.graph, roles_of(stage.graph)
+    _check_examples(roles, examples or ())
+    _check_buffers(stage)
+    programs = [program for launch in stage.launches for program in launch.programs]
+    outputs = range(len(roles), len(roles) + len(graph.outputs))
+    candidate = Pipeline(stage.buffers, range(len(roles)), outputs, programs)
+    launches = [number for number, launch in enumerate(stage.launches) for _ in launch.programs]
+    for fault in candidate.write_fault(launches), *map(skip_fault, programs):
+        if fault:
+            raise Rejected(fault)
+
+    uses_tf32 = any(value.unit == "tf32" for program in programs for value in program.values)
+    original = Pipeline.lower(graph, "tf32" if uses_tf32 else "scalar")
+    pair = Pair(original, candidate, [graph.node(id).shape for id in graph.outputs])
+    compared = _check_fields(pair, roles, _blame(programs))
+
+    test = accuracy.AccuracyTest(graph, pair, roles)
+    has_floats = any(is_float(value.dtype) for program in programs for value in program.values)
+    trials = test.choose_trials(examples or ()) if has_floats else []
+    for trial in trials:
+        if complaint := test.find_fault(trial):
+            raise Rejected(complaint, _blame(programs))
+    blocks = sum(program.blocks for program in programs)
+    return Evidence(blocks, sum(map(math.prod, pair.shapes)), compared, len(trials))
+
+
+def _check_examples(roles: Sequence[Role], examples: Sequence[np.ndarray | None]) -> None:
+    if examples and len(examples) != len(roles):
+        raise Error(f"the stage has {len(roles)} inputs, but there are {len(examples)} examples")
+    for role, example in zip(roles, examples, strict=False):
+        if example is not None:
+            sampling.check_array(example, role.node)
+
+
+def _check_buffers(stage: Stage) -> None:
+    nodes = [stage.graph.node(id) for id in (*stage.graph.inputs, *stage.graph.outputs)]
+    wanted = [(node.shape, node.dtype) for node in nodes]
+    if [(buffer.shape, buffer.dtype) for buffer in stage.buffers[: len(nodes)]] != wanted:
+        raise Rejected("the stage's buffers are not its graph's inputs and outputs")
+
+
+def _check_fields(pair: Pair, roles: Sequence[Role], blame: Decision) -> int:
+    inputs = fields.mixed_sources(roles)
+    samples = fields.affordable_samples(pair, "mixed", fields.WORK / len(inputs))
+    for seed, sample in enumerate(samples):
+        for sources in inputs:
+            if mismatch := fields.find_mismatch(pair, sample, "mixed", sources, seed):
+                raise Rejected(str(mismatch), blame)
+    return sum(sampling.size_of(region) for sample in samples for region in sample)
+
+
+def _blame(programs: Sequence[CyTBGraph]) -> Decision:
+    """A schedule changes the arithmetic only where it follows a running value."""
+    repaired = any(value.kind == "running" for program in programs for value in program.values)
+    return "schedule" if repaired else "algebra"

@@ -1,0 +1,72 @@
+"""Looks for an input on which two graphs differ in float64. Only that proves them different."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+
+from pysuper import reference
+from pysuper._core import CyKNGraph
+from pysuper.arrays import is_float
+from pysuper.verify import draws
+from pysuper.verify.roles import Role, roles_of
+
+SCALES = (1, 1e-3, 30, 1e3, 1e5, 1e9)
+RELATIVE_NOISE, ABSOLUTE_NOISE = 1e-7, 1e-9
+
+
+@dataclass(frozen=True)
+class Candidate:
+    arrays: tuple[np.ndarray, ...]
+    scale: float = 1
+
+
+def candidates(graph: CyKNGraph, examples: Sequence[np.ndarray | None]) -> Iterator[Candidate]:
+    """The examples, then random values of many sizes, then small whole numbers, which give ties and zeros."""
+    roles, rng = roles_of(graph), np.random.default_rng(0)
+    if any(each is not None for each in examples):
+        given = zip(roles, examples, strict=True)
+        yield Candidate(tuple(_draw(role, rng, 1) if each is None else each for role, each in given))
+    for scale in SCALES:
+        yield Candidate(tuple(_draw(role, rng, scale) for role in roles), scale)
+    arrays = (_draw(role, rng, 2 / role.scale) for role in roles)
+    yield Candidate(
+        tuple(np.asarray(np.rint(each), each.dtype) if is_float(each.dtype.name) else each for each in arrays)
+    )
+
+
+def find(
+    a: CyKNGraph, b: CyKNGraph, examples: Sequence[np.ndarray | None]
+) -> tuple[str, tuple[np.ndarray, ...]] | None:
+    """How they differ, and on what."""
+    for candidate in candidates(a, examples):
+        results = (reference.evaluate(graph, list(candidate.arrays)) for graph in (a, b))
+        for output, (x, y) in enumerate(zip(*results, strict=True)):
+            differs = _differs(x, y, candidate.scale)
+            if differs.any():
+                at = np.unravel_index(np.argmax(differs), differs.shape)
+                where = f"element {list(map(int, at))} of output {output}"
+                return f"{where} is {x[at]} in one, and {y[at]} in the other", candidate.arrays
+    return None
+
+
+def _draw(role: Role, rng: np.random.Generator, scale: float) -> np.ndarray:
+    if is_float(role.node.dtype):
+        largest = float(ml_dtypes.finfo(role.node.dtype).max) / draws.SIGMAS
+        pool = draws.normal(role, min(scale * role.scale, largest))
+    else:
+        pool = draws.integers(role, max(scale, 1) * draws.TYPICAL_INTEGER)
+    return np.asarray(pool.values[rng.integers(len(pool.values), size=role.node.shape, dtype=np.int16)])
+
+
+def _differs(x: np.ndarray, y: np.ndarray, scale: float) -> np.ndarray:
+    """By more than float64's own rounding or, on large inputs, its overflow could explain."""
+    if not is_float(x.dtype.name):
+        return np.asarray(x != y)
+    noise = ABSOLUTE_NOISE * max(scale, 1) ** 2
+    with np.errstate(all="ignore"):
+        close = np.isclose(x, y, rtol=RELATIVE_NOISE, atol=min(noise, scale / 1000), equal_nan=True)
+    return np.asarray(~close & np.isfinite(x) & np.isfinite(y) if scale > 1 else ~close)

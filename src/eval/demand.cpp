@@ -1,0 +1,218 @@
+#include "eval/demand.h"
+
+#include <algorithm>
+
+#include "eval/symbolic.h"
+#include "ir/error.h"
+
+namespace pysuper {
+namespace {
+
+constexpr double kLargestTile = 1 << 14;  // elements, where the interpreter chooses
+constexpr double kElementWork = 8, kProductWork = 1.5, kTileWork = 600;
+
+// Whether an operator gives, from doubles, the exact real result.
+bool never_rounds(Op op) {
+  for (const char* name : {"max", "min", "abs", "floor", "ceil", "trunc", "rint", "floordiv", "mod"}) {
+    if (op == op_named(name)) return true;
+  }
+  return false;
+}
+
+// What is known of something of this dtype that depends on an input.
+Knowledge of_data(DType dtype, Domain domain) {
+  const bool plain = domain == Domain::plain || (domain == Domain::mixed && !is_float(dtype));
+  return plain ? Knowledge::drawn : Knowledge::unknown;
+}
+
+void find_knowledge(const Pipeline& pipeline, Domain domain, Demand& demand) {
+  const auto depend = [&](ValueDemand& on_data, DType dtype) { on_data.knowledge = of_data(dtype, domain); };
+  for (int input : pipeline.inputs) depend(demand.buffers[input], pipeline.buffers[input].dtype);
+  for (const TBGraph& program : pipeline.programs) {
+    auto& values = demand.programs.emplace_back().values;
+    for (const Value& value : program.values) {
+      bool fixed =
+          value.kind != ValueKind::load || demand.buffers[value.buffer].knowledge == Knowledge::fixed;
+      for (int operand : value.operands()) fixed &= values[operand].knowledge == Knowledge::fixed;
+      ValueDemand& own = values.emplace_back();
+      if (!fixed) depend(own, value.dtype);
+      const bool exact = !is_float(value.dtype) || value.kind == ValueKind::constant ||
+                         value.kind == ValueKind::position ||
+                         (value.kind == ValueKind::map && never_rounds(value.op));
+      own.embedded = own.known() && exact;
+    }
+    for (const Store& store : program.stores) {
+      if (values[store.value].knowledge == Knowledge::fixed) continue;
+      depend(demand.buffers[store.buffer], pipeline.buffers[store.buffer].dtype);
+    }
+  }
+}
+
+void want(BufferDemand& buffer, const Region& region, PlaneSet planes) {
+  if (std::ranges::any_of(region, [](const Positions& each) { return each.size() == 0; })) return;
+  buffer.region.resize(region.size());
+  for (size_t dim = 0; dim < region.size(); ++dim) buffer.region[dim].include(region[dim]);
+  buffer.planes |= planes;
+}
+
+// Keeps the stores that write something wanted, and finds the positions at which they do.
+void choose_stores(const std::vector<BufferDemand>& buffers, ProgramDemand& demand) {
+  TBGraph& program = demand.program;
+  demand.axes.resize(program.axes.size());
+  std::erase_if(program.stores, [&](const Store& store) {
+    const BufferDemand& buffer = buffers[store.buffer];
+    return buffer.planes.none() || !add_preimage(store.index, buffer.region, program.extents(), demand.axes);
+  });
+  for (const Store& store : program.stores) {
+    demand.values[store.value].planes |= buffers[store.buffer].planes;
+    for (int axis : members(set_of(program.grid) & ~axes_of(store.index)))
+      demand.axes[axis].include(Positions::all(1));
+  }
+  for (Positions& axis : demand.axes) {
+    if (axis.size() == 0) axis = Positions::all(1);
+  }
+}
+
+PlaneSet computed_planes(const ValueDemand& value) {
+  return value.embedded && value.planes.any() ? PlaneSet().set(kPlain) : value.planes;
+}
+
+void find_planes(ProgramDemand& demand) {
+  for (int id = demand.values.size(); id-- > 0;) {
+    const Value& value = demand.program.values[id];
+    const PlaneSet planes = computed_planes(demand.values[id]);
+    demand.values[id].planes |= planes;
+    for (int plane = 0; plane < kPlanes; ++plane) {
+      if (!planes[plane]) continue;
+      for (int operand : value.operands()) {
+        ValueDemand& wanted = demand.values[operand];
+        if (value.kind == ValueKind::load) {
+          wanted.planes.set(wanted.known() ? kPlain : 0);
+          continue;
+        }
+        wanted.planes.set(operand_plane(demand, id, plane));
+        if (reads_plain(demand, id, operand)) wanted.planes.set(kPlain);
+      }
+    }
+    if (planes.none()) continue;
+    for (int axis : members(value.over)) demand.axes[axis] = Positions::all(demand.program.axes[axis].extent);
+  }
+}
+
+void want_loads(const Pipeline& pipeline, int number, Demand& demand) {
+  const ProgramDemand& own = demand.programs[number];
+  for (size_t id = 0; id < own.values.size(); ++id) {
+    const Value& load = own.program.values[id];
+    PlaneSet planes = computed_planes(own.values[id]);
+    if (load.kind != ValueKind::load || planes.none() || pipeline.is_given(load.buffer)) continue;
+    const Shape& shape = pipeline.buffers[load.buffer].shape;
+    Region region;
+    for (size_t dim = 0; dim < shape.size(); ++dim) {
+      const bool gathered = std::ranges::count(load.gathered, dim);
+      region.push_back(gathered ? Positions::all(shape[dim]) : image(load.index[dim], own.axes, shape[dim]));
+    }
+    BufferDemand& buffer = demand.buffers[load.buffer];
+    want(buffer, region, planes);
+    buffer.last_reader = std::max(buffer.last_reader, number);
+  }
+}
+
+// The axes along which a value is laid out while it is computed.
+AxisSet spread_of(const ProgramDemand& demand, int id) {
+  const Value& value = demand.program.values[id];
+  return demand.value_axes[id] | (value.kind == ValueKind::reduce ? value.over : 0);
+}
+
+void choose_tiles(ProgramDemand& demand) {
+  auto& axes = demand.program.axes;
+  const auto length = [&](int axis) { return std::min(demand.axes[axis].size(), axes[axis].tile); };
+  const auto shrink = [&](AxisSet spread) {
+    for (const std::vector<int> own = members(spread);;) {
+      double size = 1;
+      for (int axis : own) size *= length(axis);
+      if (size <= kLargestTile) return;
+      const int longest = *std::ranges::max_element(own, {}, length);
+      axes[longest].tile = ceil_div(length(longest), 2);
+    }
+  };
+  shrink(set_of(demand.program.grid));
+  for (size_t id = 0; id < demand.values.size(); ++id) {
+    if (demand.values[id].planes.any()) shrink(spread_of(demand, id));
+  }
+}
+
+double work_of(const ProgramDemand& demand) {
+  const TBGraph& program = demand.program;
+  double work = 0;
+  for (size_t id = 0; id < demand.values.size(); ++id) {
+    const Value& value = program.values[id];
+    const AxisSet own = demand.value_axes[id] | value.over;
+    AxisSet walked = set_of(program.grid), parts = 0;
+    for (int loop = demand.nest.scope[id]; loop >= 0; loop = demand.nest.parent[loop]) {
+      walked |= set_of(program.loops[loop].axes);
+      if (program.loops[loop].part >= 0) parts |= bit(program.loops[loop].part);
+    }
+    double elements = 1, tiles = 1;
+    for (int axis : members((own | walked) & ~parts)) {
+      const double count = demand.axes[axis].tiles(program.axes[axis].tile).size();
+      elements *= own & bit(axis) ? demand.axes[axis].size() : count;
+      tiles *= count;
+    }
+    const double each = value.kind == ValueKind::product ? kProductWork : kElementWork;
+    work += demand.values[id].planes.count() * (elements * each + tiles * kTileWork);
+  }
+  return work;
+}
+
+}  // namespace
+
+Operation operation_of(const TBGraph& program, const Value& map) {
+  return {map.op, program.values[map.args.back()].dtype, map.dtype};
+}
+
+int operand_plane(const ProgramDemand& demand, int id, int plane) {
+  const Value& value = demand.program.values[id];
+  if (value.kind != ValueKind::map) return plane;
+  if (plane != kPlain) return operand_level(operation_of(demand.program, value), plane);
+  return std::ranges::all_of(value.args, [&](int arg) { return demand.values[arg].known(); }) ? kPlain : 0;
+}
+
+bool reads_plain(const ProgramDemand& demand, int id, int operand) {
+  const Value& value = demand.program.values[id];
+  if (value.kind != ValueKind::map || !demand.values[operand].known()) return false;
+  return value.op == Op::mul || value.op == Op::div || value.op == Op::cast;
+}
+
+Demand demand_of(const Pipeline& pipeline, const std::vector<Region>& outputs, Domain domain) {
+  require(outputs.size() == pipeline.outputs.size(), "there must be a region for each output");
+  Demand demand;
+  demand.buffers.resize(pipeline.buffers.size());
+  find_knowledge(pipeline, domain, demand);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Buffer& buffer = pipeline.buffers.at(pipeline.outputs[i]);
+    require(outputs[i].size() == buffer.shape.size(), "a region must have its output's rank");
+    BufferDemand& output = demand.buffers[pipeline.outputs[i]];
+    want(output, outputs[i], PlaneSet().set(of_data(buffer.dtype, domain) == Knowledge::drawn ? kPlain : 0));
+    output.last_reader = pipeline.programs.size();
+  }
+  for (int number = pipeline.programs.size(); number-- > 0;) {
+    ProgramDemand& own = demand.programs[number];
+    own.program = pipeline.programs[number];
+    choose_stores(demand.buffers, own);
+    if (own.program.stores.empty()) continue;
+    own.nest = nest_of(own.program);
+    own.value_axes = own.program.value_axes();
+    find_planes(own);
+    if (!pipeline.tiled) choose_tiles(own);
+    want_loads(pipeline, number, demand);
+    demand.work += work_of(own);
+  }
+  for (const BufferDemand& buffer : demand.buffers) {
+    double words = buffer.planes.count();
+    for (const Positions& dim : buffer.region) words *= dim.size();
+    demand.words += words;
+  }
+  return demand;
+}
+
+}  // namespace pysuper

@@ -1,0 +1,310 @@
+#include "eval/interpreter.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+#include "eval/window.h"
+
+namespace pysuper {
+namespace {
+
+constexpr int kStatementsPerPoll = 1024;
+
+class Interpreter {
+ public:
+  Interpreter(const ProgramDemand& demand, Machine& machine)
+      : demand_(demand),
+        program_(demand.program),
+        machine_(machine),
+        numbers_(machine.numbers),
+        window_(program_.axes, demand.axes),
+        tiles_(program_.values.size()),
+        previous_(program_.values.size()) {
+    for (size_t axis = 0; axis < program_.axes.size(); ++axis) {
+      const Axis& own = program_.axes[axis];
+      visited_.push_back(demand.axes[axis].tiles(own.tile).list({0, own.tiles() - 1}));
+    }
+  }
+
+  void run() { walk(program_.grid, {0, program_.blocks() - 1}, demand_.nest.body); }
+
+ private:
+  AxisSet axes(int id) const { return demand_.value_axes[id]; }
+
+  // Runs `body` on each demanded tile of some axes whose number, counted last axis fastest, is in `trips`.
+  void walk(const std::vector<int>& walked, Interval trips, const std::vector<Statement>& body) {
+    std::vector<size_t> counters(walked.size()), limits;
+    for (int axis : walked) limits.push_back(visited_[axis].size());
+    do {
+      Extent trip = 0;
+      for (size_t i = 0; i < walked.size(); ++i) {
+        trip = trip * program_.axes[walked[i]].tiles() + visited_[walked[i]][counters[i]];
+      }
+      if (trip < trips.low) continue;
+      if (trip > trips.high) return;
+      for (size_t i = 0; i < walked.size(); ++i) window_.move(walked[i], visited_[walked[i]][counters[i]]);
+      for (const Statement& statement : body) execute(statement);
+    } while (advance(counters, limits));
+  }
+
+  void execute(const Statement& statement) {
+    if (++statements_ % kStatementsPerPoll == 0) machine_.poll();
+    switch (statement.kind) {
+      case Statement::Kind::value: return compute(statement.id);
+      case Statement::Kind::store: return store(program_.stores[statement.id]);
+      case Statement::Kind::loop: return loop(statement);
+    }
+  }
+
+  void loop(const Statement& statement) {
+    const Loop& loop = program_.loops[statement.id];
+    for (const Statement& inner : statement.body) {
+      if (inner.kind != Statement::Kind::value) continue;
+      if (program_.loop_of(program_.values[inner.id].over) == statement.id) start_reduction(inner.id);
+    }
+    Interval trips = bounded_trips(program_, loop, window_.origin());
+    if (loop.part >= 0) {
+      const Extent run =
+          ceil_div(std::max<Extent>(trips.high - trips.low + 1, 0), program_.axes[loop.part].extent);
+      trips.low += run * window_.origin()[loop.part];
+      trips.high = std::min(trips.high, trips.low + run - 1);
+    }
+    walk(loop.axes, trips, statement.body);
+  }
+
+  void start_reduction(int id) {
+    const Value& value = program_.values[id];
+    for (int plane = 0; plane < kPlanes; ++plane) {
+      if (!demand_.values[id].planes[plane]) continue;
+      Word identity = word_of(identity_of(value.op, value.dtype), value.dtype);
+      numbers_[plane].embed(value.dtype, {&identity, 1});
+      tiles_[id][plane].assign(window_.size(axes(id)), identity);
+    }
+  }
+
+  void compute(int id) {
+    const Value& value = program_.values[id];
+    const ValueDemand& demand = demand_.values[id];
+    if (value.reduces() && program_.loop_of(value.over) < 0) start_reduction(id);
+    if (value.reduces()) previous_[id] = tiles_[id];
+    for (int plane = kPlain; plane >= 0; --plane) {
+      if (!demand.planes[plane]) continue;
+      if (plane == kPlain || !demand.embedded) {
+        tiles_[id][plane] = evaluate(id, plane);
+      } else {
+        numbers_[plane].embed(value.dtype, tiles_[id][plane] = tiles_[id][kPlain]);
+      }
+    }
+  }
+
+  Words evaluate(int id, int plane) {
+    const Value& value = program_.values[id];
+    switch (value.kind) {
+      case ValueKind::load: return load(id, plane);
+      case ValueKind::map: return map(id, plane);
+      case ValueKind::reduce: return reduce(id, plane);
+      case ValueKind::product: return product(id, plane);
+      case ValueKind::running: return tiles_[value.args[0]][plane];
+      case ValueKind::previous: return previous_[value.args[0]][plane];
+      default: return leaf(value);
+    }
+  }
+
+  Words leaf(const Value& value) const {
+    if (value.kind == ValueKind::constant) {
+      Words tile{word_of(value.scalar, value.dtype)};
+      numbers_.plain().embed(value.dtype, tile);
+      return tile;
+    }
+    Words tile = window_.evaluate(value.index[0]);
+    if (value.kind == ValueKind::test) {
+      for (Word& word : tile) word = Extent(word) >= 0;
+    } else {
+      numbers_.plain().map({Op::cast, DType::i64, value.dtype}, {{{tile.data()}}}, tile);
+    }
+    return tile;
+  }
+
+  const Words& operand(int id, int plane, std::initializer_list<AxisSet> groups, Words& spare) const {
+    return window_.arrange(tiles_[id][plane], axes(id), groups, spare);
+  }
+
+  Words map(int id, int plane) {
+    const Value& value = program_.values[id];
+    const int source = operand_plane(demand_, id, plane);
+    Operands operands;
+    for (size_t i = 0; i < value.args.size(); ++i) {
+      const int arg = value.args[i];
+      operands[i].words = operand(arg, source, {axes(id)}, spares_[i]).data();
+      if (plane == kPlain || !reads_plain(demand_, id, arg)) continue;
+      operands[i].plain = operand(arg, kPlain, {axes(id)}, plain_spares_[i]).data();
+    }
+    Words tile(window_.size(axes(id)));
+    if (plane == kPlain && source != kPlain) {
+      numbers_.level(0).decide(operation_of(program_, value), operands, tile);
+    } else {
+      numbers_[plane].map(operation_of(program_, value), operands, tile);
+    }
+    return tile;
+  }
+
+  // A reduction's accumulator, ready for this trip's terms.
+  Words carried(int id, int plane) {
+    const Value& value = program_.values[id];
+    if (value.rescale < 0) return std::move(tiles_[id][plane]);
+    const Words &total = tiles_[id][plane], &factor = operand(value.rescale, plane, {axes(id)}, spares_[0]);
+    Words scaled(total.size());
+    numbers_[plane].map({Op::mul, value.dtype, value.dtype}, {{{total.data()}, {factor.data()}}}, scaled);
+    return scaled;
+  }
+
+  Words reduce(int id, int plane) {
+    const Value& value = program_.values[id];
+    Words totals = carried(id, plane);
+    const std::span terms = operand(value.args[0], plane, {axes(id), value.over}, spares_[0]);
+    const size_t count = window_.size(value.over);
+    for (size_t i = 0; i < totals.size(); ++i) {
+      totals[i] = numbers_[plane].fold(value.op, value.dtype, totals[i], terms.subspan(i * count, count));
+    }
+    return totals;
+  }
+
+  const Word* factor(const Value& product, int side, int plane, std::initializer_list<AxisSet> groups) {
+    Words& spare = spares_[side];
+    const Words& tile = operand(product.args[side], plane, groups, spare);
+    if (plane != kPlain || product.unit == Unit::scalar) return tile.data();
+    spare = tile;
+    numbers_.plain().round_for_unit(product.unit, program_.values[product.args[side]].dtype, spare);
+    return spare.data();
+  }
+
+  Words product(int id, int plane) {
+    const Value& value = program_.values[id];
+    const AxisSet left = axes(value.args[0]), right = axes(value.args[1]);
+    const AxisSet m = axes(id) & left & ~right, n = axes(id) & right & ~left, batch = axes(id) & ~m & ~n;
+    const Words before = carried(id, plane);
+    Words totals;
+    totals = window_.arrange(before, axes(id), {batch, m, n}, totals);
+    const Word* a = factor(value, 0, plane, {batch, m, value.over});
+    const Word* b = factor(value, 1, plane, {batch, n, value.over});
+    const size_t rows = window_.size(m), columns = window_.size(n), depth = window_.size(value.over);
+    const Arithmetic& arithmetic = numbers_[plane];
+    for (size_t row = 0; row * columns < totals.size(); ++row) {
+      const Word* other = b + row / rows * columns * depth;
+      for (size_t column = 0; column < columns; ++column) {
+        Word& total = totals[row * columns + column];
+        total = arithmetic.dot(value.dtype, total, a + row * depth, other + column * depth, depth);
+      }
+    }
+    return window_.restore(totals, {batch, m, n});
+  }
+
+  struct Sum {
+    Words tile{0};
+    AxisSet axes = 0;
+  };
+
+  void add_to(Sum& sum, const Words& tile, AxisSet tile_axes) {
+    const AxisSet both = sum.axes | tile_axes;
+    Words spread;
+    if (&window_.arrange(sum.tile, sum.axes, {both}, spread) == &spread) sum.tile = std::move(spread);
+    const Words& added = window_.arrange(tile, tile_axes, {both}, spares_[2]);
+    for (size_t i = 0; i < added.size(); ++i) sum.tile[i] += added[i];
+    sum.axes = both;
+  }
+
+  // The addresses of an access. Dimensions that a load gathers by an unknown index are left out.
+  Sum addresses(const Tensor& tensor, const std::vector<Index>& index, const Value& load = {}) {
+    Sum sum;
+    for (int dim = 0; dim < int(index.size()); ++dim) {
+      Sum positions{window_.evaluate(index[dim]), index[dim].axes()};
+      if (const auto at = std::ranges::find(load.gathered, dim); at != load.gathered.end()) {
+        const int arg = load.args[at - load.gathered.begin()];
+        if (!demand_.values[arg].known()) continue;
+        add_to(positions, tiles_[arg][kPlain], axes(arg));
+      }
+      tensor.locate(dim, positions.tile);
+      add_to(sum, positions.tile, positions.axes);
+    }
+    return sum;
+  }
+
+  Words load(int id, int plane) {
+    const Value& value = program_.values[id];
+    const Tensor& tensor = *machine_.tensors[value.buffer];
+    Sum sum = addresses(tensor, value.index, value);
+    if (std::ranges::any_of(value.args, [&](int arg) { return !demand_.values[arg].known(); })) {
+      return hashed_gather(id, plane, sum);
+    }
+    tensor.read(plane, sum.tile);
+    return std::move(sum.tile);
+  }
+
+  // An unknown index could choose any element, so the result is a hash of it and of them all.
+  Words hashed_gather(int id, int plane, const Sum& starts) {
+    const Value& value = program_.values[id];
+    Words tile;
+    tile = window_.arrange(starts.tile, starts.axes, {axes(id)}, tile);
+    for (Word& word : tile) word = digest(id, plane, word);
+    for (size_t i = 0; i < value.args.size(); ++i) {
+      if (demand_.values[value.args[i]].known()) continue;
+      const Words& index = operand(value.args[i], 0, {axes(id)}, spares_[0]);
+      for (size_t at = 0; at < tile.size(); ++at)
+        tile[at] = numbers_.level(plane).random(keyed(tile[at], index[at]));
+    }
+    return tile;
+  }
+
+  Word digest(int id, int plane, Word start) {
+    const auto [entry, is_new] = digests_.try_emplace({id, plane, start});
+    if (!is_new) return entry->second;
+    const Value& value = program_.values[id];
+    const Tensor& tensor = *machine_.tensors[value.buffer];
+    Words elements{start};
+    for (size_t i = 0; i < value.args.size(); ++i) {
+      if (demand_.values[value.args[i]].known()) continue;
+      Words offsets(machine_.buffers[value.buffer].shape[value.gathered[i]]), wider;
+      std::iota(offsets.begin(), offsets.end(), 0);
+      tensor.locate(value.gathered[i], offsets);
+      for (Word address : elements) {
+        for (Word offset : offsets) wider.push_back(address + offset);
+      }
+      elements = std::move(wider);
+    }
+    tensor.read(plane, elements);
+    return entry->second = std::accumulate(elements.begin(), elements.end(), Word{0}, keyed);
+  }
+
+  void store(const Store& store) {
+    const AxisSet own = axes_of(store.index);
+    for (int axis : program_.grid) {
+      if (!(own & bit(axis)) && window_.origin()[axis] != 0) return;
+    }
+    auto& tensor = static_cast<StoredTensor&>(*machine_.tensors[store.buffer]);
+    const Sum sum = addresses(tensor, store.index);
+    for (int plane = 0; plane < kPlanes; ++plane) {
+      if (!machine_.demand.buffers[store.buffer].planes[plane]) continue;
+      Words& tile = spares_[0] = operand(store.value, plane, {own}, spares_[0]);
+      if (plane == kPlain) numbers_.plain().round_for_store(machine_.buffers[store.buffer].dtype, tile);
+      tensor.write(plane, sum.tile, tile);
+    }
+  }
+
+  const ProgramDemand& demand_;
+  const TBGraph& program_;
+  Machine& machine_;
+  const Numbers& numbers_;
+  Window window_;
+  std::vector<std::vector<Extent>> visited_;  // the tiles of each axis that hold a demanded position
+  std::vector<Planes> tiles_, previous_;      // by value
+  std::array<Words, 3> spares_, plain_spares_;
+  std::map<std::tuple<int, int, Word>, Word> digests_;
+  Extent statements_ = 0;
+};
+
+}  // namespace
+
+void interpret(const ProgramDemand& program, Machine& machine) { Interpreter(program, machine).run(); }
+
+}  // namespace pysuper

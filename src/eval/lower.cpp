@@ -1,0 +1,206 @@
+#include <algorithm>
+
+#include "eval/pipeline.h"
+
+namespace pysuper {
+namespace {
+
+// A node whose expression is larger gets a buffer. This bounds both recomputation and recursion.
+constexpr Extent kLargestInlined = 96;
+
+DType in_block(DType dtype) { return is_float(dtype) ? DType::f32 : dtype; }
+
+// Writes the program that stores one node, by pushing its indices backward until they reach buffers.
+class ProgramBuilder {
+ public:
+  ProgramBuilder(const KNGraph& graph, const std::vector<int>& buffer_of, Unit float32_unit)
+      : graph_(graph), buffer_of_(buffer_of), float32_unit_(float32_unit) {}
+
+  TBGraph build(int id, int buffer) && {
+    std::vector<Index> index;
+    for (Extent extent : graph_.node(id).shape) {
+      program_.grid.push_back(program_.axes.size());
+      index.push_back(add_axis(extent));
+    }
+    const int value = buffer == buffer_of_[id] ? compute(id, index) : read(id, index);
+    program_.stores.push_back({buffer, index, value});
+    return std::move(program_);
+  }
+
+ private:
+  Index add_axis(Extent extent) {
+    program_.axes.push_back({.extent = extent, .tile = extent});
+    return Index::axis(program_.axes.size() - 1);
+  }
+
+  Index add_reduced_axis(Extent extent, Value& reduction) {
+    if (program_.loops.empty()) program_.loops.emplace_back();
+    program_.loops[0].axes.push_back(program_.axes.size());
+    reduction.over |= bit(program_.axes.size());
+    return add_axis(extent);
+  }
+
+  int add(Value value) {
+    value.dtype = in_block(value.dtype);
+    program_.values.push_back(std::move(value));
+    return program_.values.size() - 1;
+  }
+
+  int constant(Scalar scalar, DType dtype) { return add({.dtype = dtype, .scalar = scalar}); }
+  int map(Op op, DType dtype, std::vector<int> args) {
+    return add({ValueKind::map, dtype, std::move(args), op});
+  }
+
+  Value load(int id, std::vector<Index> index) const {
+    return {
+        .kind = ValueKind::load, .dtype = graph_.node(id).dtype, .buffer = buffer_of_[id], .index = index};
+  }
+
+  int read(int id, const std::vector<Index>& index) {
+    if (const auto found = done_.find({id, index}); found != done_.end()) return found->second;
+    return done_[{id, index}] = buffer_of_[id] >= 0 ? add(load(id, index)) : compute(id, index);
+  }
+
+  int compute(int id, const std::vector<Index>& index) {
+    const Node& node = graph_.node(id);
+    switch (node.kind) {
+      case NodeKind::scalar: return constant(node.scalar, node.dtype);
+      case NodeKind::iota: return add({.kind = ValueKind::position, .dtype = node.dtype, .index = index});
+      case NodeKind::view: return read(node.args[0], through(node, index));
+      case NodeKind::reduce: return reduce(node, index);
+      case NodeKind::contract: return contract(node, index);
+      case NodeKind::gather: return gather(node, index);
+      default: break;
+    }
+    std::vector<int> args;
+    for (int arg : node.args) args.push_back(read(arg, index));
+    const bool widens =
+        node.op == Op::cast && is_float(node.dtype) && is_float(graph_.node(node.args[0]).dtype);
+    return widens ? args[0] : map(node.op, node.dtype, args);
+  }
+
+  std::vector<Index> through(const Node& view, const std::vector<Index>& index) const {
+    std::vector<Index> composed;
+    for (const Index& each : view.index)
+      composed.push_back(each.substitute(index).simplify(program_.extents()));
+    return composed;
+  }
+
+  int reduce(const Node& node, const std::vector<Index>& index) {
+    const Shape& shape = graph_.node(node.args[0]).shape;
+    if (element_count(shape) == 0) return constant(identity_of(node.op, node.dtype), node.dtype);
+    Value reduction{.kind = ValueKind::reduce, .dtype = node.dtype, .op = node.op};
+    std::vector<Index> inner;
+    auto kept = index.begin();
+    for (int dim = 0; dim < int(shape.size()); ++dim) {
+      inner.push_back(std::ranges::count(node.dims, dim) ? add_reduced_axis(shape[dim], reduction) : *kept++);
+    }
+    reduction.args = {read(node.args[0], inner)};
+    return add(reduction);
+  }
+
+  Unit unit_for(DType dtype) const {
+    if (is_half(dtype)) return dtype == DType::f16 ? Unit::f16 : Unit::bf16;
+    return is_float(dtype) ? float32_unit_ : Unit::scalar;
+  }
+
+  int contract(const Node& node, const std::vector<Index>& index) {
+    for (int arg : node.args) {
+      if (element_count(graph_.node(arg).shape) == 0) return constant({}, node.dtype);
+    }
+    Value product{.kind = ValueKind::product, .dtype = node.dtype, .unit = unit_for(node.dtype)};
+    std::map<int, Index> axes;
+    for (size_t dim = 0; dim < index.size(); ++dim) axes[node.labels[2][dim]] = index[dim];
+    for (int side : {0, 1}) {
+      std::vector<Index> inner;
+      for (int label : node.labels[side]) {
+        const Extent extent = graph_.node(node.args[side]).shape[inner.size()];
+        if (!axes.contains(label)) axes[label] = add_reduced_axis(extent, product);
+        inner.push_back(axes[label]);
+      }
+      product.args.push_back(read(node.args[side], inner));
+    }
+    return add(product);
+  }
+
+  int gather(const Node& node, const std::vector<Index>& index) {
+    const Shape& shape = graph_.node(node.args[0]).shape;
+    Value loaded = load(node.args[0], std::vector<Index>(shape.size()));
+    for (size_t dim = 0; dim < shape.size(); ++dim) {
+      const int given = read(node.args[dim + 1], index);
+      const Value value = program_.values[given];
+      if (value.kind == ValueKind::position && size_of(value.dtype) >= 4) {
+        loaded.index[dim] = value.index[0];
+        continue;
+      }
+      const int wide = map(Op::cast, DType::i64, {given});
+      const int negative = map(Op::lt, DType::boolean, {wide, constant({}, DType::i64)});
+      const int from_end = map(Op::add, DType::i64, {wide, constant({.integer = shape[dim]}, DType::i64)});
+      loaded.args.push_back(map(Op::select, DType::i64, {negative, from_end, wide}));
+      loaded.gathered.push_back(dim);
+    }
+    return add(loaded);
+  }
+
+  const KNGraph& graph_;
+  const std::vector<int>& buffer_of_;
+  Unit float32_unit_;
+  TBGraph program_;
+  std::map<std::pair<int, std::vector<Index>>, int> done_;
+};
+
+// Which nodes get a buffer. The source of a padded view has one, since a load reads zero outside it.
+std::vector<bool> choose_stored(const KNGraph& graph) {
+  const auto& nodes = graph.nodes();
+  std::vector<bool> stored(nodes.size());
+  std::vector<Extent> sizes;
+  for (const Node& node : nodes) {
+    if (node.kind == NodeKind::gather || (node.kind == NodeKind::view && graph.pads(node))) {
+      stored[node.args[0]] = true;
+    }
+    Extent size = 1;
+    for (int arg : node.args) size += stored[arg] ? 1 : sizes[arg];
+    stored[sizes.size()] = size > kLargestInlined || node.kind == NodeKind::array ||
+                           node.kind == NodeKind::reduce || node.kind == NodeKind::contract;
+    sizes.push_back(size);
+  }
+  return stored;
+}
+
+}  // namespace
+
+Pipeline lower(const KNGraph& graph, Unit float32_unit) {
+  Pipeline pipeline{.tiled = false};
+  std::vector<int> buffer_of(graph.nodes().size(), -1);
+  const auto add_buffer = [&](int id, DType dtype) {
+    const Node& node = graph.node(id);
+    pipeline.buffers.push_back({node.name, dtype, node.shape, row_major(node.shape)});
+    return int(pipeline.buffers.size()) - 1;
+  };
+  const auto add_program = [&](int id, int buffer) {
+    if (element_count(graph.node(id).shape) == 0) return;
+    pipeline.programs.push_back(ProgramBuilder(graph, buffer_of, float32_unit).build(id, buffer));
+  };
+
+  for (int id : graph.inputs())
+    pipeline.inputs.push_back(buffer_of[id] = add_buffer(id, graph.node(id).dtype));
+  const std::vector<bool> stored = choose_stored(graph);
+  for (size_t id = 0; id < stored.size(); ++id) {
+    if (!stored[id] || buffer_of[id] >= 0) continue;
+    const Node& node = graph.node(id);
+    if (node.kind == NodeKind::array) {
+      buffer_of[id] = add_buffer(id, node.dtype);
+      pipeline.constants[buffer_of[id]] = node.data;
+    } else {
+      buffer_of[id] = add_buffer(id, in_block(node.dtype));
+      add_program(id, buffer_of[id]);
+    }
+  }
+  for (int id : graph.outputs()) {
+    pipeline.outputs.push_back(add_buffer(id, graph.node(id).dtype));
+    add_program(id, pipeline.outputs.back());
+  }
+  return pipeline;
+}
+
+}  // namespace pysuper

@@ -1,0 +1,29 @@
+// What the interpreter runs: block programs in order, over shared buffers. A stage is one as it stands, and a
+// kernel graph is lowered to one, so that the same code gives meaning to both.
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <memory>
+
+#include "ir/kernel_graph.h"
+#include "ir/threadblock_graph.h"
+
+namespace pysuper {
+
+struct Pipeline {
+  std::vector<Buffer> buffers;
+  std::vector<int> inputs, outputs;
+  std::map<int, std::shared_ptr<std::string>> constants;  // row-major bytes, by buffer
+  std::vector<TBGraph> programs;
+  bool tiled = true;  // else the interpreter chooses the tiles
+
+  bool is_given(int buffer) const { return std::ranges::count(inputs, buffer) || constants.contains(buffer); }
+};
+
+// The graph as written: a program for each reduction, contraction and output, with cheap nodes recomputed
+// inside it. 16-bit contractions run on the tensor cores, and float32 ones on `float32_unit`. Only outputs
+// are stored in less than float32.
+Pipeline lower(const KNGraph& graph, Unit float32_unit);
+
+}  // namespace pysuper

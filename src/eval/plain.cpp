@@ -1,0 +1,138 @@
+#include "eval/plain.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+namespace pysuper {
+namespace {
+
+struct Format {
+  int fraction_bits;
+  double least_normal, largest;
+};
+
+constexpr Format kFloat16{10, 0x1p-14, 0x1.ffcp15};
+constexpr Format kBFloat16{7, 0x1p-126, 0x1.fep127};
+constexpr Format kTF32{10, 0x1p-126, 0x1.ffcp127};
+constexpr Format kFloat32{23, 0x1p-126, 0x1.fffffep127};
+
+// To nearest, ties to even: adding `shifter` pushes the unwanted bits off the end of a double.
+void round_to(const Format& format, std::span<Word> words) {
+  constexpr Word kExponent = Word{0x7ff} << 52;
+  const double lift = std::ldexp(1.5, 52 - format.fraction_bits);
+  for (Word& word : words) {
+    const double shifter = std::clamp(real_of(word & kExponent), format.least_normal, 0x1p200) * lift;
+    const double size = std::abs(real_of(word)) + shifter - shifter;
+    word = word_of(std::copysign(size > format.largest ? double(INFINITY) : size, real_of(word)));
+  }
+}
+
+// Out of range it saturates, as the GPU does.
+Word truncate(double real, DType dtype) {
+  if (dtype == DType::boolean) return real != 0;
+  if (std::isnan(real)) return 0;
+  if (dtype == DType::u64 && real >= 0) return real < 0x1p64 ? Word(real) : ~Word{0};
+  return wrap(std::int64_t(std::clamp(real, -0x1p63, 0x1.fffffffffffffp62)), dtype);
+}
+
+template <class Real>
+Word real_dot(Word start, const Word* a, const Word* b, size_t count) {
+  Real total = real_of(start);
+  for (size_t i = 0; i < count; ++i) total += Real(real_of(a[i]) * real_of(b[i]));
+  return word_of(double(total));
+}
+
+template <class T>
+T unaligned(const char* address) {
+  T value;
+  std::memcpy(&value, address, sizeof value);
+  return value;
+}
+
+double widen_float16(std::uint32_t bits) {
+  const std::uint32_t rest = (bits & 0x7fff) << 13;
+  const float size = (bits & 0x7c00) == 0x7c00 ? std::bit_cast<float>(rest | 0x7f800000)
+                                               : std::bit_cast<float>(rest) * 0x1p112f;
+  return std::bit_cast<float>(std::bit_cast<std::uint32_t>(size) | (bits & 0x8000) << 16);
+}
+
+}  // namespace
+
+double to_real(Word word, DType dtype) {
+  if (is_float(dtype)) return real_of(word);
+  return dtype == DType::u64 ? double(word) : double(std::int64_t(word));
+}
+
+Word apply_plain(const Operation& operation, const std::array<Word, 3>& operands) {
+  const auto [op, from, to] = operation;
+  if (op == Op::select) return operands[operands[0] ? 1 : 2];
+  if (op == Op::cast && is_float(to)) return word_of(to_real(operands[0], from));
+  if (!is_float(from)) {
+    return wrap(op_info(op).integer(std::bit_cast<std::array<std::int64_t, 3>>(operands).data(), from), to);
+  }
+  const double real = op_info(op).real(std::bit_cast<std::array<double, 3>>(operands).data());
+  return is_float(to) ? word_of(real) : truncate(real, to);
+}
+
+Word read_element(const char* address, DType dtype) {
+  switch (dtype) {
+    case DType::boolean: return *address != 0;
+    case DType::i8: return unaligned<std::int8_t>(address);
+    case DType::u8: return unaligned<std::uint8_t>(address);
+    case DType::i16: return unaligned<std::int16_t>(address);
+    case DType::u16: return unaligned<std::uint16_t>(address);
+    case DType::i32: return unaligned<std::int32_t>(address);
+    case DType::u32: return unaligned<std::uint32_t>(address);
+    case DType::f16: return word_of(widen_float16(unaligned<std::uint16_t>(address)));
+    case DType::bf16: return word_of(std::bit_cast<float>(unaligned<std::uint16_t>(address) * 0x10000u));
+    case DType::f32: return word_of(unaligned<float>(address));
+    default: return unaligned<Word>(address);
+  }
+}
+
+void PlainArithmetic::embed(DType dtype, std::span<Word> words) const {
+  if (rounding_ == Rounding::all && is_float(dtype)) round_to(kFloat32, words);
+}
+
+void PlainArithmetic::map(const Operation& operation, const Operands& operands, std::span<Word> out) const {
+  const int arity = op_info(operation.op).arity;
+  const Word *a = operands[0].words, *b = operands[arity > 1].words, *c = operands[arity - 1].words;
+  for (size_t i = 0; i < out.size(); ++i) out[i] = apply_plain(operation, {a[i], b[i], c[i]});
+  embed(operation.to, out);
+}
+
+Word PlainArithmetic::fold(Op op, DType dtype, Word total, std::span<const Word> terms) const {
+  const bool rounds = rounding_ == Rounding::all && is_float(dtype);
+  for (Word term : terms) {
+    total = apply_plain({op, dtype, dtype}, {total, term});
+    if (rounds) total = word_of(float(real_of(total)));
+  }
+  return total;
+}
+
+Word PlainArithmetic::dot(DType dtype, Word total, const Word* a, const Word* b, size_t count) const {
+  if (is_float(dtype)) {
+    return (rounding_ == Rounding::all ? real_dot<float> : real_dot<double>)(total, a, b, count);
+  }
+  for (size_t i = 0; i < count; ++i) total += a[i] * b[i];
+  return wrap(total, dtype);
+}
+
+void PlainArithmetic::round_for_store(DType stored, std::span<Word> words) const {
+  if (!is_float(stored)) {
+    for (Word& word : words) word = wrap(word, stored);
+  } else if (rounding_ != Rounding::none) {
+    round_to(stored == DType::f16 ? kFloat16 : stored == DType::bf16 ? kBFloat16 : kFloat32, words);
+  }
+}
+
+void PlainArithmetic::round_for_unit(Unit unit, DType dtype, std::span<Word> words) const {
+  if (unit == Unit::i8) {
+    round_for_store(dtype == DType::u8 ? dtype : DType::i8, words);
+  } else if (unit != Unit::scalar && rounding_ != Rounding::none) {
+    round_to(unit == Unit::f16 ? kFloat16 : unit == Unit::bf16 ? kBFloat16 : kTF32, words);
+  }
+}
+
+}  // namespace pysuper

@@ -1,0 +1,105 @@
+// Under `key <= query`, the block that holds queries 64..127 may skip keys from 128 on. This shows it by
+// bounding the terms over that box, and by halving the box wherever the bounds are too loose to tell.
+#include <algorithm>
+#include <optional>
+
+#include "eval/bounds.h"
+#include "eval/coverage.h"
+#include "eval/plain.h"
+#include "eval/window.h"
+#include "ir/error.h"
+
+namespace pysuper {
+namespace {
+
+constexpr int kMostBoxes = 1 << 20;
+
+// The axes on which masks depend: those of positions, and of loads that may fall in padding.
+AxisSet mask_axes(const TBGraph& program) {
+  AxisSet axes = 0;
+  for (const Value& value : program.values) {
+    for (size_t dim = 0; dim < value.index.size(); ++dim) {
+      const bool inside =
+          value.kind == ValueKind::load &&
+          value.index[dim].within(program.buffers[value.buffer].shape[dim], program.extents());
+      if (!inside) axes |= value.index[dim].axes();
+    }
+  }
+  return axes;
+}
+
+class SkipProof {
+ public:
+  SkipProof(const TBGraph& program, int loop)
+      : program_(program), loop_(loop), mask_axes_(mask_axes(program)) {}
+
+  std::string find_fault() {
+    const Loop& loop = program_.loops[loop_];
+    const std::vector<int> outer = members(axes_of(loop.first) | axes_of(loop.last));
+    std::vector<size_t> tiles(outer.size()), limits;
+    for (int axis : outer) limits.push_back(program_.axes[axis].tiles());
+    Shape origin(program_.axes.size());
+    Box box = box_of(program_.extents());
+    do {
+      for (size_t i = 0; i < outer.size(); ++i) {
+        const Axis& axis = program_.axes[outer[i]];
+        origin[outer[i]] = tiles[i] * axis.tile;
+        box[outer[i]] = {origin[outer[i]], std::min(origin[outer[i]] + axis.tile, axis.extent) - 1};
+      }
+      const Axis& walked = program_.axes[loop.axes[0]];
+      const Interval trips = bounded_trips(program_, loop, origin);
+      const Interval before{0, std::min(trips.low * walked.tile, walked.extent) - 1};
+      const Interval after{std::max<Extent>((trips.high + 1) * walked.tile, 0), walked.extent - 1};
+      for (const Interval& skipped : {before, after}) {
+        box[loop.axes[0]] = skipped;
+        if (skipped.low > skipped.high) continue;
+        if (const auto found = find_unmasked(box)) return describe(*found);
+      }
+    } while (advance(tiles, limits));
+    return {};
+  }
+
+ private:
+  bool is_masked(const Box& box) const {
+    const std::vector<Bounds> values = bounds_of(program_, box);
+    return std::ranges::all_of(program_.values, [&](const Value& value) {
+      if (program_.loop_of(value.over) != loop_) return true;
+      const Word identity = word_of(identity_of(value.op, value.dtype), value.dtype);
+      return term_bounds(value, values).is(to_real(identity, value.dtype));
+    });
+  }
+
+  std::optional<Box> find_unmasked(const Box& box) {
+    if (is_masked(box)) return std::nullopt;
+    Box lower, upper;
+    if (++boxes_ > kMostBoxes || halve(box, mask_axes_, lower, upper) < 0) return box;
+    const auto found = find_unmasked(lower);
+    return found ? found : find_unmasked(upper);
+  }
+
+  std::string describe(const Box& box) const {
+    const int walked = program_.loops[loop_].axes[0];
+    std::string where;
+    for (int axis : members(mask_axes_ | bit(walked))) {
+      where += text(where.empty() ? "" : ", ", program_.axes[axis].name, " = ", box[axis].low);
+    }
+    return text("the loop over ", program_.axes[walked].name, " skips ", where,
+                ", which is not shown to be masked");
+  }
+
+  const TBGraph& program_;
+  int loop_;
+  AxisSet mask_axes_;
+  int boxes_ = 0;
+};
+
+}  // namespace
+
+std::string find_skip_fault(const TBGraph& program) {
+  for (size_t loop = 0; loop < program.loops.size(); ++loop) {
+    if (std::string fault = SkipProof(program, loop).find_fault(); !fault.empty()) return fault;
+  }
+  return {};
+}
+
+}  // namespace pysuper
