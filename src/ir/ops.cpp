@@ -39,11 +39,14 @@ Int shift_right(Int a, Int by, DType dtype) {
 // The first rows are in the order of `Op`.
 // clang-format off
 constexpr OpInfo kOps[] = {
-    {"add", 2, REAL(x[0] + x[1]), INTEGER(Bits(x[0]) + Bits(x[1])), "{0} + {1}", "{0} + {1}", 1, 0, true},
-    {"sub", 2, REAL(x[0] - x[1]), INTEGER(Bits(x[0]) - Bits(x[1])), "{0} - {1}", "{0} - {1}"},
-    {"mul", 2, REAL(x[0] * x[1]), INTEGER(Bits(x[0]) * Bits(x[1])), "{0} * {1}", "{0} * {1}", 1, 0, true},
+    {"add", 2, REAL(x[0] + x[1]), INTEGER(Bits(x[0]) + Bits(x[1])), "{0} + {1}",
+     "ps::add({0}, {1})", 1, 0, true},
+    {"sub", 2, REAL(x[0] - x[1]), INTEGER(Bits(x[0]) - Bits(x[1])), "{0} - {1}",
+     "ps::sub({0}, {1})"},
+    {"mul", 2, REAL(x[0] * x[1]), INTEGER(Bits(x[0]) * Bits(x[1])), "{0} * {1}",
+     "ps::mul({0}, {1})", 1, 0, true},
     {"div", 2, REAL(x[0] / x[1]), nullptr, "ps::div({0}, {1})", "", 2, 1},
-    {"neg", 1, REAL(-x[0]), INTEGER(-Bits(x[0])), "-{0}", "-{0}"},
+    {"neg", 1, REAL(-x[0]), INTEGER(-Bits(x[0])), "-{0}", "ps::neg({0})"},
     {"max", 2, REAL(x[0] > x[1] || std::isnan(x[0]) ? x[0] : x[1]),
      INTEGER(less(x[0], x[1], dtype) ? x[1] : x[0]), "ps::max({0}, {1})", "ps::max({0}, {1})", 1, 0, true},
     {"min", 2, REAL(x[0] < x[1] || std::isnan(x[0]) ? x[0] : x[1]),

@@ -1,0 +1,7 @@
+"""The code generator: a launch of block programs in, one CUDA kernel out. See docs/codegen.md."""
+
+from pysuper.codegen.errors import Unsupported
+from pysuper.codegen.headers import prelude
+from pysuper.codegen.kernel import generate
+
+__all__ = ["Unsupported", "generate", "prelude"]

@@ -1,0 +1,128 @@
+"""What a load or store does to global memory: its addresses, its guards and how wide it can be."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import gcd, prod
+
+from pysuper._core import CyTBGraph, Index
+from pysuper.codegen.expr import Expr, at_positions, variable
+from pysuper.codegen.layout import LANES, Layout, coalesced
+from pysuper.codegen.spelling import size_of
+from pysuper.records import Axis, Buffer
+
+VECTOR_BYTES = 16
+SECTOR_BYTES = 32
+
+
+@dataclass(frozen=True)
+class Access:
+    number: int  # of the buffer
+    buffer: Buffer
+    axes: Mapping[int, Axis]  # all that the address depends on
+    offset: Index  # in elements, without the gathered dimensions
+    margins: tuple[Index, ...]  # an element is accessed where none of these is negative
+    gathered: tuple[tuple[int, Index], ...] = ()  # each such dimension, and what is added to its data
+    data_axes: Collection[int] = ()  # those along which a gathered index varies
+
+    @staticmethod
+    def of(
+        graph: CyTBGraph,
+        number: int,
+        index: Sequence[Index],
+        gathered: Sequence[int] = (),
+        data_axes: Collection[int] = (),
+    ) -> Access:
+        buffer, axes = graph.buffers[number], graph.axes
+        used = sorted({*data_axes, *(axis for each in index for axis in each.axes)})
+        margins = [axes[a].extent - 1 - Index.axis(a) for a in used if axes[a].extent % axes[a].tile]
+        for dim, each in enumerate(index):
+            low, high = each.range([axis.extent for axis in axes])
+            if dim not in gathered:
+                margins += [each] * (low < 0) + [buffer.shape[dim] - 1 - each] * (high >= buffer.shape[dim])
+        offset = graph.offset(number, [Index() if dim in gathered else each for dim, each in enumerate(index)])
+        picks = tuple((dim, index[dim]) for dim in gathered)
+        data_axes = {*data_axes, *(axis for _, each in picks for axis in each.axes)}
+        return Access(number, buffer, {a: axes[a] for a in used}, offset, tuple(margins), picks, data_axes)
+
+    @property
+    def itemsize(self) -> int:
+        return size_of(self.buffer.dtype)
+
+    @cached_property
+    def tiles(self) -> dict[int, int]:
+        """The tile of each axis that has one, fastest in memory first."""
+        tiled = [axis for axis in reversed(list(self.axes)) if self.axes[axis].tile > 1]
+        return {axis: self.axes[axis].tile for axis in sorted(tiled, key=self.stride)}
+
+    @property
+    def bytes(self) -> int:
+        return prod(self.tiles.values()) * self.itemsize
+
+    def stride(self, axis: int) -> float:
+        """The usual distance between neighbours along an axis, in elements."""
+        if axis in self.data_axes:
+            return float("inf")
+        offsets = [self.offset_at({axis: Expr(step)}).constant for step in range(min(self.axes[axis].tile, 9))]
+        steps = [abs(after - before) for before, after in zip(offsets, offsets[1:], strict=False)]
+        return min((step for step in steps if step), default=float("inf"))
+
+    def offset_at(self, positions: Mapping[int, Expr]) -> Expr:
+        """Axes that are not given are at zero."""
+        return at_positions(self.offset, {**dict.fromkeys(self.axes, Expr()), **positions})
+
+    @cached_property
+    def width(self) -> int:
+        """How many elements along the fastest axis one instruction can move."""
+        width = gcd(VECTOR_BYTES, self.buffer.alignment) // self.itemsize
+        while width > 1 and not self._moves(width):
+            width //= 2
+        return max(width, 1)
+
+    def _moves(self, width: int) -> bool:
+        axis = next(iter(self.tiles), None)
+        if axis is None or axis in self.data_axes or self.tiles[axis] % width:
+            return False
+        if any(self.buffer.strides[dim] % width for dim, _ in self.gathered):
+            return False
+        positions, element = self._vector(width)
+        start = self.offset_at(positions) - element
+        cuts = [at_positions(self.margins[number], positions) + element for number in self.cuts(width)]
+        return start.is_multiple_of(width) and all(each.independent_of(element) for each in (start, *cuts))
+
+    def _vector(self, width: int) -> tuple[dict[int, Expr], Expr]:
+        """The positions in any aligned vector, and the variable that counts its elements."""
+        fastest, element = next(iter(self.tiles)), variable("element", width)
+        positions = {a: variable(f"a{a}", axis.tiles * axis.tile) for a, axis in self.axes.items()}
+        whole = self.axes[fastest].tiles * self.tiles[fastest]
+        positions[fastest] = variable("vector", whole // width) * width + element
+        return positions, element
+
+    def cuts(self, width: int) -> list[int]:
+        """Which margins can cut a vector short."""
+        if width == 1:
+            return []
+        positions, element = self._vector(width)
+        margins = (at_positions(margin, positions) // width for margin in self.margins)
+        return [number for number, margin in enumerate(margins) if not margin.independent_of(element)]
+
+    def vector_in(self, layout: Layout) -> tuple[int | None, int]:
+        """The axis and the width of the vectors that threads move, in a layout."""
+        axis = next(iter(self.tiles), None)
+        return axis, 1 if axis is None else gcd(self.width, layout[axis].run)
+
+    def own_layout(self, threads: int) -> Layout:
+        return coalesced(self.tiles, self.width, threads)
+
+    def sectors(self, layout: Layout) -> int:
+        """How many sectors the warps ask for to move one tile, counting warps that hold copies once."""
+        width = self.vector_in(layout)[1]
+        coordinates = layout.coordinates(dict.fromkeys(layout.axes, Expr()))
+        offset, rows = self.offset_at(coordinates), [coordinates.get(a, Expr()) for a in self.data_axes]
+        touched = {
+            (offset.evaluate(lane) * self.itemsize // SECTOR_BYTES, *(row.evaluate(lane) for row in rows))
+            for lane in ({"lane": lane} for lane in range(LANES))
+        }
+        return len(touched) * layout.registers // width * prod(digit.size for digit in layout.warp_digits)

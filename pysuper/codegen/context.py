@@ -1,0 +1,86 @@
+"""The state of lowering one block program: its open scopes, and what has been computed in each."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from pysuper.codegen.code import Allocation, Block
+from pysuper.codegen.expr import Expr
+from pysuper.codegen.layout import Layout
+from pysuper.codegen.program import TOP, Program
+from pysuper.codegen.registers import Packing, Point, Region, Span, Tile
+from pysuper.codegen.spelling import Names
+
+PART = -1  # an extra axis, which counts the partial results that warps leave in shared memory
+Origins = Mapping[int, Expr]  # the number of the current tile of each axis
+
+
+@dataclass
+class Ring:
+    """The copies that a loop starts some trips before it needs them."""
+
+    slots: int
+    slot: Expr  # the one that this trip reads
+    copies: list[Callable[[Block, Origins, Expr], None]] = field(default_factory=list)
+    allocations: list[Allocation] = field(default_factory=list)
+    needs_data: bool = False  # an address depends on a loaded value
+
+
+class Frame:
+    """An open scope: the program's top, a loop's body, or one step through a product's registers."""
+
+    def __init__(self, scope: int, window: Mapping[int, Span] | None = None, ring: Ring | None = None) -> None:
+        self.scope, self.window, self.ring = scope, window or {}, ring
+        self.code = Block()
+        self.head = self.code.nest()  # before everything else
+        self.early = self.head  # before everything since the last loop
+        self.hoisted_words = 0  # of the loads that were moved above a loop
+        self.tiles: dict[tuple[int, Layout, Packing | None], Tile] = {}
+
+
+class Context:
+    def __init__(self, program: Program, names: Names, buffers: Mapping[int, str], stages: int) -> None:
+        self.program, self.names, self.buffers, self.stages = program, names, buffers, stages
+        self.counters = {id: names.fresh(axis.name) for id, axis in enumerate(program.axes)}
+        self.counters[PART] = names.fresh("part")
+        self.origins: dict[int, Expr] = dict.fromkeys(range(len(program.axes)), Expr())
+        self.frames = [Frame(TOP)]
+
+    @property
+    def frame(self) -> Frame:
+        return self.frames[-1]
+
+    @property
+    def code(self) -> Block:
+        return self.frame.code
+
+    def frame_of(self, id: int) -> Frame:
+        """The open scope to which a value belongs."""
+        scopes = self.program.around(self.program.scope[id])
+        return next(frame for frame in reversed(self.frames) if frame.scope in scopes and not frame.window)
+
+    @contextmanager
+    def inside(self, frame: Frame) -> Iterator[Frame]:
+        """Opens a new frame, or goes back out to an open one. Code written there precedes the inner frames."""
+        before = self.frames
+        self.frames = before[: before.index(frame) + 1] if frame in before else [*before, frame]
+        yield frame
+        self.frames = before
+
+    def region(self, layout: Layout) -> Region:
+        window = {axis: span for axis, span in self.frame.window.items() if axis in layout.axes}
+        return Region(layout, self.counters, window)
+
+    def name(self, id: int, suffix: str = "") -> str:
+        value = self.program.values[id]
+        return self.names.fresh(f"{self.buffers[value.buffer] if value.kind == 'load' else f'v{id}'}_{suffix}")
+
+    def positions(self, layout: Layout, point: Point, origins: Origins | None = None) -> dict[int, Expr]:
+        """Where a register's element lies on each axis."""
+        return self.positions_of(layout.coordinates(point), origins)
+
+    def positions_of(self, coordinates: Mapping[int, Expr], origins: Origins | None = None) -> dict[int, Expr]:
+        axes, origins = self.program.axes, origins or self.origins
+        return {a: origin * axes[a].tile + coordinates.get(a, 0) for a, origin in origins.items()}

@@ -1,0 +1,29 @@
+"""The device headers that kernels are compiled after."""
+
+import functools
+import re
+from collections.abc import Iterable
+from importlib import resources
+
+from pysuper.kernel import Kernel
+
+# Each comes after those that it includes.
+_HEADERS = ("base", "math", "integer", "trigonometry", "pack", "global", "shared", "copy", "mma")
+_INCLUDE = re.compile(r'^#include "(\w+)\.cuh"\n+', re.MULTILINE)
+_FUNCTION = re.compile(r"^PS_DEVICE [^(]*?(\w+)\(", re.MULTILINE)
+
+
+@functools.cache
+def _header(name: str) -> str:
+    path = resources.files("pysuper.codegen").joinpath("device").joinpath(f"{name}.cuh")
+    return path.read_text(encoding="utf-8").replace("#pragma once\n", "")
+
+
+def prelude(kernels: Iterable[Kernel]) -> str:
+    """The headers that define what these kernels call, as one text that needs no other file."""
+    called = {name for kernel in kernels for name in re.findall(r"ps::(?:fast::)?(\w+)", kernel.source)}
+    wanted = {"base"}
+    for name in reversed(_HEADERS):
+        if name in wanted or called.intersection(_FUNCTION.findall(_header(name))):
+            wanted.update([name, *_INCLUDE.findall(_header(name))])
+    return "".join(_INCLUDE.sub("", _header(name)) + "\n" for name in _HEADERS if name in wanted)

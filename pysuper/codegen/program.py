@@ -1,0 +1,98 @@
+"""A block program, with the facts about it that lowering looks up."""
+
+from collections.abc import Collection, Iterable, Sequence
+from math import prod
+
+from pysuper._core import CyTBGraph
+from pysuper.codegen.access import Access
+from pysuper.codegen.layout import LANES
+from pysuper.codegen.precision import exact_values
+from pysuper.codegen.rewrite import prepare
+from pysuper.records import Statement, Value
+
+TOP = -1  # the scope outside every loop
+
+
+class Program:
+    """Axes whose tile is 1 are left out of `value_axes`: no layout has to place them."""
+
+    def __init__(self, original: CyTBGraph) -> None:
+        graph = prepare(original)
+        self.axes, self.grid, self.loops = graph.axes, graph.grid, graph.loops
+        self.values, self.stores, self.body = graph.values, graph.stores, graph.body
+        self.listing = str(graph)
+        self.threads = LANES * graph.warps
+        self.exact = exact_values(graph)
+        self.value_axes = [self.tiled(axes) for axes in graph.value_axes]
+
+        self.parent: dict[int, int] = {}  # of each loop
+        self.scope: dict[int, int] = {}  # where each value that is used exists; for a loop's result, after it
+        self.walks: dict[int, int] = {}  # the loop in which each reduction accumulates, if it has one
+        self._find_scopes(self.body, TOP)
+
+        self.users: dict[int, set[int]] = {id: set() for id in self.scope}  # store n is ~n
+        for id in self.scope:
+            for operand in operands(self.values[id]):
+                self.users[operand].add(id)
+        for number, store in enumerate(self.stores):
+            self.users[store.value].add(~number)
+
+        self.loads = {id: self._load(graph, id) for id in self.scope if self.values[id].kind == "load"}
+        self.outputs = [Access.of(graph, store.buffer, store.index) for store in self.stores]
+
+    def _find_scopes(self, body: Sequence[Statement], scope: int) -> None:
+        for statement in body:
+            if statement.kind == "loop":
+                self.parent[statement.id] = scope
+                self._find_scopes(statement.body, statement.id)
+            elif statement.kind == "value":
+                walks = scope != TOP and self.loops[scope].axes[0] in self.values[statement.id].over
+                self.scope[statement.id] = self.parent[scope] if walks else scope
+                if walks:
+                    self.walks[statement.id] = scope
+
+    def _load(self, graph: CyTBGraph, id: int) -> Access:
+        value = self.values[id]
+        index_axes = {axis for arg in value.args for axis in self.value_axes[arg]}
+        return Access.of(graph, value.buffer, value.index, value.gathered, index_axes)
+
+    def tiled(self, axes: Iterable[int]) -> tuple[int, ...]:
+        return tuple(sorted({axis for axis in axes if self.axes[axis].tile > 1}))
+
+    def elements(self, axes: Iterable[int]) -> int:
+        return prod(self.axes[axis].tile for axis in axes)
+
+    def domain(self, id: int) -> tuple[int, ...]:
+        """The axes of a reduction's terms."""
+        return self.tiled([*self.value_axes[id], *self.values[id].over])
+
+    def trips(self, loop: int) -> int:
+        """The most that a block can make."""
+        walked = self.loops[loop]
+        parts = self.axes[walked.part].extent if walked.part >= 0 else 1
+        return -(-prod(self.axes[axis].tiles for axis in walked.axes) // parts)
+
+    def around(self, scope: int) -> list[int]:
+        """The scope, then those that enclose it."""
+        return [TOP] if scope == TOP else [scope, *self.around(self.parent[scope])]
+
+    def is_followed(self, id: int) -> bool:
+        """Whether a reduction's value is used while its loop runs."""
+        return any(user >= 0 and self.values[user].kind in ("running", "previous") for user in self.users[id])
+
+    def sources(self, ids: Collection[int]) -> list[int]:
+        """The values that these are maps of."""
+        seen, pending = set(ids), list(ids)
+        while pending:
+            value = self.values[pending.pop()]
+            if value.kind == "map":
+                pending.extend(set(value.args) - seen)
+                seen.update(value.args)
+        return sorted(id for id in seen if self.values[id].kind != "map")
+
+    def loads_under(self, ids: Collection[int]) -> list[int]:
+        return [id for id in self.sources(ids) if id in self.loads]
+
+
+def operands(value: Value) -> tuple[int, ...]:
+    return value.args if value.rescale < 0 else (*value.args, value.rescale)

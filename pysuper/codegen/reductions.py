@@ -1,0 +1,172 @@
+"""Reductions and products.
+
+Each thread accumulates its own terms. The threads' partial results meet once, after the loop: by shuffles
+within a warp, then through shared memory. Only a reduction whose running value is used meets on every trip.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import prod
+
+from pysuper._core import identity
+from pysuper.codegen.code import Block
+from pysuper.codegen.context import PART, Frame
+from pysuper.codegen.layout import Layout, Spread
+from pysuper.codegen.mma import Operand
+from pysuper.codegen.registers import Packing, Span, Tile
+from pysuper.codegen.shared import SharedTile
+from pysuper.codegen.spelling import is_float, literal, operation
+from pysuper.codegen.values import Values
+
+HELD_WORDS = 64  # the largest operand that stays in registers through a loop
+FEW_RESULTS = 32  # up to here, the partial results of one element lie side by side
+
+
+class Reductions:
+    def __init__(self, values: Values) -> None:
+        self.values, self.context, self.program = values, values.context, values.program
+        self.work = values.arrangement.work
+        self.previous: dict[int, Tile] = {}
+        self.sums: dict[int, Tile] = {}
+
+    def start(self, id: int, declare_in: Block | None = None) -> None:
+        self.sums[id] = self._cleared(id, self.context.name(id), declare_in)
+
+    def _cleared(self, id: int, name: str, declare_in: Block | None = None) -> Tile:
+        value, code = self.program.values[id], self.context.code
+        tile = Tile(name, value.dtype, self.context.region(self.work[id].result)).declare(declare_in or code)
+        return tile.assign(code, lambda *_: literal(identity(value.op, value.dtype), value.dtype))
+
+    def accumulate(self, ids: Sequence[int]) -> None:
+        """Adds this trip's terms. The reductions take the same steps, and share the operands of each."""
+        targets = {}
+        for id in ids:
+            if id not in self.program.walks:
+                self.start(id)
+            if self.program.is_followed(id):
+                self.previous[id] = self._copy(id)
+                targets[id] = self._cleared(id, self.context.name(id, "trip"))
+            else:
+                targets[id] = self.sums[id]
+            self._rescale(id)
+        self._sweep(targets)
+        for id in ids:
+            if self.program.is_followed(id):
+                self._fold_trip(id, targets[id])
+            elif id not in self.program.walks:
+                self.finish(id)
+
+    def finish(self, id: int) -> None:
+        sums = self.sums[id]
+        if not self.program.is_followed(id):
+            self._across_lanes(id, sums)
+        if self.values.arrangement.ends_in_shared(id):
+            self.values.partials[id] = self._leave_partials(id, sums)
+        else:
+            self.values.results[id] = sums
+
+    def _copy(self, id: int) -> Tile:
+        sums = self.sums[id]
+        tile = self.values.new_tile(f"v{id}_before", sums.dtype, sums.layout)
+        return tile.assign(self.context.code, lambda _, point: sums.cell(point))
+
+    def _merge(self, id: int, a: str, b: str) -> str:
+        value = self.program.values[id]
+        return operation(value.op, [a, b], value.dtype, value.dtype)
+
+    def _rescale(self, id: int) -> None:
+        sums, rescale = self.sums[id], self.program.values[id].rescale
+        if rescale >= 0:
+            factor = self.values.tile(rescale, sums.layout)
+            body, point = sums.region.visit(self.context.code)
+            body.add(f"{sums.cell(point)} *= {factor.element(point)};")
+
+    def _sweep(self, targets: dict[int, Tile]) -> None:
+        context, work = self.context, self.work[next(iter(targets))]
+        if not work.steps:
+            for id, target in targets.items():
+                self._add_terms(id, target)
+            return
+        body = loops = Block("branch")
+        window = {}
+        for axis, size in work.steps.items():
+            count = work.over[axis].registers // size
+            body, step = body.unrolled(context.names.fresh(f"{context.counters[axis]}_step"), count)
+            window[axis] = Span(step * size, size)
+        with context.inside(Frame(context.frame.scope, window)) as frame:
+            for id, target in targets.items():
+                self._add_terms(id, target)
+        body.items.append(frame.code)
+        context.code.items.extend([loops] if body is loops else loops.items)
+
+    def _add_terms(self, id: int, sums: Tile) -> None:
+        context, value, work = self.context, self.program.values[id], self.work[id]
+        if work.mma:
+            a, b = (self._operand(each, work.mma.packing) for each in (work.mma.a, work.mma.b))
+            work.mma.multiply(context.code, sums, a, b, {a: span.first for a, span in context.frame.window.items()})
+            return
+        formulas = {arg: self.values.formula(arg, work.terms) for arg in value.args}
+        body, point = context.region(work.over).visit(context.code)
+        body, kept = sums.region.visit(body)
+        texts = {arg: formula(body, {**point, **kept}) for arg, formula in formulas.items()}
+        terms = [texts[arg] for arg in value.args]
+        if value.kind == "reduce":
+            total = self._merge(id, sums.cell(kept), terms[0])
+        elif is_float(value.dtype):
+            total = f"fmaf({terms[0]}, {terms[1]}, {sums.cell(kept)})"
+        else:
+            total = self._merge(id, sums.cell(kept), operation("mul", terms, value.dtype, value.dtype))
+        body.add(f"{sums.cell(kept)} = {total};")
+
+    def _operand(self, operand: Operand, packing: Packing) -> Tile:
+        """One step of an operand of the tensor cores, or more of it."""
+        context, values = self.context, self.values
+        id, layout = operand
+        while self._widens(id, packing.dtype):
+            id = self.program.values[id].args[0]
+        own, source = context.frame_of(id), values.arrangement.natural(id)
+        is_invariant = own.scope != context.frame.scope
+        is_held = is_invariant and layout.registers // packing.width <= HELD_WORDS
+        is_computed_once = is_invariant and not is_held and id not in self.program.loads
+        with context.inside(own if is_held else context.frame):
+            if source != layout and (source or is_computed_once):
+                shared = values.share(id, source or values.arrangement.coalesced(layout.axes), packing.dtype)
+                tile = shared.read(context.code, context.name(id), context.region(layout), packing.axis)
+            elif id in self.program.loads:
+                tile = values.tile(id, layout, packing.axis)
+            else:
+                return values.packed(id, layout, packing)
+            return tile if tile.holds_words_of(packing) else values.repack(tile, layout, packing)
+
+    def _widens(self, id: int, dtype: str) -> bool:
+        value = self.program.values[id]
+        return value.kind == "map" and value.op == "cast" and self.program.values[value.args[0]].dtype == dtype
+
+    def _fold_trip(self, id: int, trip: Tile) -> None:
+        sums = self.sums[id]
+        self._across_lanes(id, trip)
+        if self.work[id].over.warp_digits:
+            trip = self.values.combine(id, self._leave_partials(id, trip), sums.layout)
+        sums.assign(self.context.code, lambda _, point: self._merge(id, sums.cell(point), trip.cell(point)))
+
+    def _across_lanes(self, id: int, tile: Tile) -> None:
+        bits = [] if self.work[id].mma else self.work[id].over.lane_bits
+        if bits:
+            body, point = tile.region.visit(self.context.code)
+            for bit in bits:
+                cell = tile.cell(point)
+                body.add(f"{cell} = {self._merge(id, cell, f'ps::exchange({cell}, {bit})')};")
+
+    def _leave_partials(self, id: int, tile: Tile) -> SharedTile:
+        context, digits = self.context, self.work[id].over.warp_digits
+        layout = tile.layout | Layout.of({PART: Spread.of(digits)})
+        order = sorted(reversed(tile.layout.axes), key=lambda axis: -layout[axis].run)
+        tiles = {axis: self.program.axes[axis].tile for axis in order}
+        parts = {PART: prod(digit.size for digit in digits)}
+        tiles = parts | tiles if prod(tiles.values()) <= FEW_RESULTS else tiles | parts
+        shared = SharedTile.dense(context.name(id, "partial"), tile.dtype, tiles)
+        source = replace(tile, region=context.region(layout))
+        shared.write(context.code, self.values.repack(source, layout, shared.vectors(source.region)), self.program.threads)
+        return shared

@@ -1,0 +1,65 @@
+"""The lines that move a tile between global memory and registers or shared memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pysuper.codegen.access import Access
+from pysuper.codegen.code import Block, Line
+from pysuper.codegen.context import Context, Origins
+from pysuper.codegen.expr import Expr, at_positions, conditions
+from pysuper.codegen.layout import Layout
+from pysuper.codegen.registers import Packing, Point, Tile
+from pysuper.codegen.shared import SharedTile
+
+
+@dataclass(frozen=True)
+class Transfer:
+    context: Context
+    access: Access
+    layout: Layout
+    indices: Sequence[Tile] = ()  # for the gathered dimensions
+
+    @property
+    def packing(self) -> Packing:
+        return Packing(self.access.buffer.dtype, *self.access.vector_in(self.layout))
+
+    def load(self, block: Block, tile: Tile) -> None:
+        body, point = tile.region.visit(block, self.packing.strides)
+        suffix, arguments = self._arguments(body, point)
+        body.add(f"{tile.cell(point)} = ps::load{suffix}<{self.packing.width}>({arguments});")
+
+    def store(self, block: Block, tile: Tile) -> None:
+        body, point = tile.region.visit(block, self.packing.strides)
+        suffix, arguments = self._arguments(body, point)
+        body.add(f"ps::store{suffix}({tile.cell(point)}, {arguments});")
+
+    def copy(self, block: Block, shared: SharedTile, origins: Origins | None = None) -> None:
+        """Starts asynchronous copies."""
+        block = block.when(self.layout.first_copy(self.context.program.threads))
+        body, point = self.context.region(self.layout).visit(block, self.packing.strides)
+        suffix, arguments = self._arguments(body, point, origins)
+        target = shared.address(shared.place(self.layout.coordinates(point)))
+        text = f"ps::copy{suffix}<{self.packing.width}>({target}, {arguments});"
+        body.items.append(Line(text, claims=[shared.allocation]))
+
+    def _arguments(self, body: Block, point: Point, origins: Origins | None = None) -> tuple[str, str]:
+        """A vector's pointer and guard. One that an edge can cut has the suffix `_part`, and a count."""
+        access, positions = self.access, self.context.positions(self.layout, point, origins)
+        margins = [at_positions(margin, positions) for margin in access.margins]
+        cuts = [margins[number] + 1 for number in access.cuts(self.packing.width)]
+        guards = conditions(margin for margin in margins if margin + 1 not in cuts)
+        varying, known = access.offset_at(positions).split()
+        pointer = [self.context.buffers[access.number]]
+        for (dim, index), tile in zip(access.gathered, self.indices, strict=True):
+            name, shift = self.context.names.fresh("index"), at_positions(index, positions)
+            added = "" if shift == Expr() else f" + {shift.grouped}"
+            body.add(f"const unsigned long long {name} = (long long){tile.element(point)}{added};")
+            guards.append(f"{name} < {access.buffer.shape[dim]}")
+            pointer.append(f"(long long){name} * {access.buffer.strides[dim]}")
+        arguments = " + ".join([*pointer, *(each.grouped for each in (varying, known) if each != Expr())])
+        if not cuts:
+            return "", ", ".join([arguments, " && ".join(guards)] if guards else [arguments])
+        count = f"ps::room<{self.packing.width}>({', '.join(map(str, cuts))})"
+        return "_part", f"{arguments}, {' && '.join(guards)} ? {count} : 0" if guards else f"{arguments}, {count}"

@@ -1,0 +1,55 @@
+// Loads and stores of global memory. What a guard or a count leaves out loads as zero, and is not stored.
+#pragma once
+
+#include "pack.cuh"
+
+namespace ps {
+
+// Volatile, so that the compiler leaves a load where it was issued and does not sink it to its first use.
+template <int N, class T>
+PS_DEVICE Pack<T, N> load(const T* from, bool guard = true) {
+  Pack<T, N> result = {};
+  auto& word = result.word;
+  if (!guard) return result;
+  const auto address = __cvta_generic_to_global(from);
+  if constexpr (result.kBytes == 16) {
+    asm volatile("ld.global.nc.v4.b32 {%0, %1, %2, %3}, [%4];" : "=r"(word[0]), "=r"(word[1]), "=r"(word[2]), "=r"(word[3]) : "l"(address));
+  } else if constexpr (result.kBytes == 8) {
+    asm volatile("ld.global.nc.v2.b32 {%0, %1}, [%2];" : "=r"(word[0]), "=r"(word[1]) : "l"(address));
+  } else if constexpr (result.kBytes == 4) {
+    asm volatile("ld.global.nc.b32 %0, [%1];" : "=r"(word[0]) : "l"(address));
+  } else if constexpr (result.kBytes == 2) {
+    asm volatile("ld.global.nc.u16 %0, [%1];" : "=r"(word[0]) : "l"(address));
+  } else {
+    asm volatile("ld.global.nc.u8 %0, [%1];" : "=r"(word[0]) : "l"(address));
+  }
+  return result;
+}
+
+template <int N, class T>
+PS_DEVICE Pack<T, N> load_part(const T* from, int count) {
+  if (count == N) return load<N>(from);
+  Pack<T, N> result = {};
+  PS_UNROLL(i, N - 1) {
+    const Pack<T, 1> element = load<1>(from + i, i < count);
+    PS_UNROLL(w, element.kWords) result.word[i * sizeof(T) / 4 + w] |= element.word[w] << i * sizeof(T) % 4 * 8;
+  }
+  return result;
+}
+
+template <class T, int N>
+PS_DEVICE void store(const Pack<T, N>& from, T* to, bool guard = true) {
+  if (guard) put(to, from);
+}
+
+template <class T, int N>
+PS_DEVICE void store_part(const Pack<T, N>& from, T* to, int count) {
+  if (count == N) return put(to, from);
+  PS_UNROLL(i, N - 1) {
+    Pack<T, 1> element;
+    PS_UNROLL(w, element.kWords) element.word[w] = from.word[i * sizeof(T) / 4 + w] >> i * sizeof(T) % 4 * 8;
+    store(element, to + i, i < count);
+  }
+}
+
+}  // namespace ps

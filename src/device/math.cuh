@@ -1,0 +1,56 @@
+// Real functions. Those in `fast` are for results of 16 bits: their relative error is under 4e-5.
+#pragma once
+
+#include "base.cuh"
+
+namespace ps {
+
+PS_DEVICE float div(float a, float b) { return __fdiv_rn(a, b); }
+PS_DEVICE float sqrt(float x) { return __fsqrt_rn(x); }
+PS_DEVICE float exp(float x) { return expf(x); }
+PS_DEVICE float log(float x) { return logf(x); }
+PS_DEVICE float tanh(float x) { return tanhf(x); }
+
+// The remainder has the sign of the divisor.
+PS_DEVICE float mod(float a, float b) {
+  const float rest = fmodf(a, b);
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+namespace fast {
+
+PS_DEVICE float exp2(float x) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+PS_DEVICE float div(float a, float b) {
+  float inverse;
+  asm("rcp.approx.f32 %0, %1;" : "=f"(inverse) : "f"(b));
+  return a * inverse;
+}
+
+PS_DEVICE float sqrt(float x) {
+  float result;
+  asm("sqrt.approx.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+PS_DEVICE float exp(float x) { return exp2(x * 1.44269504f); }
+
+// The instruction's error is absolute, so near 1 a series takes over.
+PS_DEVICE float log(float x) {
+  const float d = x - 1;
+  return fabsf(d) < 0.01f ? fmaf(-0.5f * d, d, d) : __logf(x);
+}
+
+// tanh.approx is off by 5e-4, which a later exp would magnify past what 16 bits hide.
+PS_DEVICE float tanh(float x) {
+  float inverse;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(exp2(x * 2.88539008f) + 1));
+  return fabsf(x) < 0.01f ? x : fmaf(-2, inverse, 1);
+}
+
+}  // namespace fast
+}  // namespace ps
