@@ -1,0 +1,148 @@
+"""Turns a plan into an Executable. Each Stage is verified, generated and compiled once, in whatever plan."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from pysuper import codegen, verify
+from pysuper._core import CyKNGraph
+from pysuper.arrays import numpy_dtype
+from pysuper.devices import Device
+from pysuper.driver.progress import Progress
+from pysuper.errors import Error
+from pysuper.graph import Graph
+from pysuper.identifiers import identifier
+from pysuper.kernel import Kernel
+from pysuper.plan import Plan, Stage, Step
+from pysuper.runtime import nvrtc
+from pysuper.runtime.executable import Binary, Call, Executable
+
+Scope = Literal["algebra", "schedule", "sizes"]
+
+
+class Refused(Error):
+    """A stage cannot be used, nor can whatever shares its `scope`."""
+
+    def __init__(self, stage: Stage, scope: Scope, by: str, reason: object) -> None:
+        super().__init__(f"refused by the {by}: {reason}")
+        self.stage, self.scope, self.by, self.reason = stage, scope, by, str(reason)
+
+
+@dataclass(frozen=True)
+class LoweredStage:
+    evidence: str  # what the verifier showed
+    binaries: tuple[Binary, ...]  # one for each launch
+
+
+@dataclass(frozen=True)
+class Candidate:
+    plan: Plan
+    stages: dict[Stage, LoweredStage]
+    executable: Executable
+
+
+class Lowering:
+    def __init__(
+        self, graph: Graph, examples: Sequence[np.ndarray | None], device: Device, progress: Progress
+    ) -> None:
+        self._graph, self._examples, self._device, self._progress = graph, examples, device, progress
+        self._pending: dict[Stage, tuple[str, list[Future[Binary]]]] = {}
+        self._kernels = 0
+
+    def lower(self, plan: Plan) -> Candidate:
+        """Raises Refused for the first stage that fails. A stage compiles while the next is verified."""
+        steps = first_steps(plan)
+        with self._progress.phase("verify", "verifying the plan"):
+            try:
+                verify.check_plan(self._graph.kn, plan)
+            except verify.Rejected as error:
+                raise Refused(costliest_stage(plan), error.what, "verifier", error) from error
+        constants = _constants(self._graph.kn, plan)
+        known = dict(enumerate(self._examples)) | constants
+        with ThreadPoolExecutor(os.cpu_count()) as compilers:
+            for number, step in enumerate(steps, 1):
+                if step.stage not in self._pending:
+                    which = f"stage {number} of {len(steps)}"
+                    evidence = self._verify(step, known, which)
+                    kernels = self._generate(step, plan, which)
+                    self._pending[step.stage] = evidence, [compilers.submit(_compile, each) for each in kernels]
+            with self._progress.phase("compile", "compiling"):
+                stages = {step.stage: self._compiled(step.stage) for step in steps}
+        return Candidate(plan, stages, self._link(plan, stages, constants))
+
+    def _verify(self, step: Step, known: dict[int, np.ndarray | None], which: str) -> str:
+        examples = [known.get(slot) for slot in step.bindings[: len(step.stage.graph.inputs)]]
+        with self._progress.phase("verify", f"verifying {which}"):
+            try:
+                return verify.check_stage(step.stage, examples).summary
+            except verify.Rejected as error:
+                raise Refused(step.stage, error.what, "verifier", error) from error
+
+    def _generate(self, step: Step, plan: Plan, which: str) -> list[Kernel]:
+        names = [plan.slots[slot].buffer.name for slot in step.bindings]
+        kernels = []
+        with self._progress.phase("generate", f"generating {which}"):
+            for launch in step.stage.launches:
+                entry = f"{identifier(self._graph.name).rstrip('_')}_{self._kernels}"
+                self._kernels += 1
+                try:
+                    kernels.append(codegen.generate(launch, entry, self._device, names=names))
+                except codegen.Unsupported as error:
+                    raise Refused(step.stage, error.what, "generator", error) from error
+        return kernels
+
+    def _compiled(self, stage: Stage) -> LoweredStage:
+        evidence, binaries = self._pending[stage]
+        try:
+            return LoweredStage(evidence, tuple(each.result() for each in binaries))
+        except nvrtc.CompileError as error:
+            raise Refused(stage, "schedule", "compiler", error) from error
+
+    def _link(
+        self, plan: Plan, stages: dict[Stage, LoweredStage], constants: dict[int, np.ndarray]
+    ) -> Executable:
+        calls = [
+            Call(binary, tuple(step.bindings[buffer] for buffer in binary.kernel.buffers))
+            for step in plan.steps
+            for binary in stages[step.stage].binaries
+        ]
+        prelude = codegen.prelude([binary.kernel for each in stages.values() for binary in each.binaries])
+        return Executable(self._device.arch, prelude, plan.slots, constants, tuple(calls))
+
+
+def check_registers(candidate: Candidate) -> None:
+    """Raises Refused if a kernel keeps anything in local memory."""
+    for stage, lowered in candidate.stages.items():
+        for binary in lowered.binaries:
+            if spilled := binary.resources.local_bytes:
+                raise Refused(stage, "sizes", "compiler", f"{spilled} bytes a thread spill to local memory")
+
+
+def first_steps(plan: Plan) -> list[Step]:
+    """The first use of each distinct stage, in order."""
+    first: dict[Stage, Step] = {}
+    for step in plan.steps:
+        first.setdefault(step.stage, step)
+    return list(first.values())
+
+
+def costliest_stage(plan: Plan) -> Stage:
+    stages = [step.stage for step in plan.steps]
+    return max(stages, key=lambda stage: sum(launch.microseconds for launch in stage.launches))
+
+
+def _compile(kernel: Kernel) -> Binary:
+    prelude = codegen.prelude([kernel])
+    return Binary(kernel, prelude, nvrtc.compile_cuda(prelude + kernel.source, kernel.arch))
+
+
+def _constants(graph: CyKNGraph, plan: Plan) -> dict[int, np.ndarray]:
+    nodes = {number: graph.node(slot.node) for number, slot in enumerate(plan.slots) if slot.role == "constant"}
+    return {
+        number: np.frombuffer(node.data or b"", numpy_dtype(node.dtype)).reshape(node.shape)
+        for number, node in nodes.items()
+    }

@@ -1,0 +1,50 @@
+"""The launch plan: what a program that loads the kernels itself needs to know."""
+
+from typing import Any
+
+from pysuper.export.names import Names
+from pysuper.runtime import memory
+from pysuper.runtime.executable import Call, Executable
+
+FORMAT = 1
+
+
+def describe(executable: Executable, names: Names) -> dict[str, Any]:
+    return {
+        "format": FORMAT,
+        "arch": executable.arch,
+        "workspace_bytes": executable.workspace.nbytes,
+        "buffers": [_buffer(executable, names, slot) for slot in names.buffers],
+        "launches": [_launch(call, names) for call in executable.calls],
+    }
+
+
+def _buffer(executable: Executable, names: Names, slot: int) -> dict[str, Any]:
+    buffer, role = executable.slots[slot].buffer, executable.slots[slot].role
+    described: dict[str, Any] = {
+        "name": names.buffers[slot],
+        "role": role,
+        "dtype": buffer.dtype,
+        "shape": list(buffer.shape),
+    }
+    if role == "workspace":
+        described["offset"] = executable.workspace.offsets[slot]
+        if not memory.is_row_major(buffer):
+            described["shape"] = [memory.extent(buffer)[1] // memory.itemsize(buffer)]
+        return described
+    if not memory.is_row_major(buffer):
+        described["strides"] = list(buffer.strides)
+    if role == "constant":
+        described["file"] = names.constant_file(slot)
+    return described | {"alignment": buffer.alignment}
+
+
+def _launch(call: Call, names: Names) -> dict[str, Any]:
+    kernel = call.binary.kernel
+    return {
+        "entry": names.entries[call.binary],
+        "grid": [kernel.blocks, 1, 1],
+        "block": [kernel.threads, 1, 1],
+        "shared_bytes": kernel.shared_bytes,
+        "args": [{"buffer": names.buffers[slot]} for slot in call.slots],
+    }

@@ -1,0 +1,213 @@
+"""What a search found, how it was verified and how fast it is."""
+
+import dataclasses
+import json
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+FORMAT = 1
+WIDTH = 110
+SCREENFUL = 40  # lines
+MOST_ITEMS = 6  # of any one list, on that screen
+
+Timing = Literal["modelled", "measured"]
+
+
+@dataclass(frozen=True)
+class LaunchReport:
+    entry: str
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    registers: int
+    shared_bytes: int
+    local_bytes: int
+    modelled_microseconds: float
+    bound_by: str  # the resource that the model finds busiest
+    programs: tuple[str, ...]  # a listing of each block program
+
+
+@dataclass(frozen=True)
+class Limit:
+    """The least time that the hardware allows: one launch, and then the larger of two terms."""
+
+    microseconds: float
+    bound_by: Literal["memory", "arithmetic"]
+    bytes: int
+    flops: float
+
+
+@dataclass(frozen=True)
+class RunnerUp:
+    difference: str  # from the winner
+    microseconds: float
+    timing: Timing
+    lost_because: str
+
+
+@dataclass(frozen=True)
+class Rejection:
+    candidate: str
+    by: str  # the step that refused it
+    reason: str
+
+
+@dataclass(frozen=True)
+class Report:
+    name: str
+    signature: str
+    target: str
+    arch: str
+    timing: Timing
+    microseconds: float
+    unfused_microseconds: float
+    unfused_timing: Timing
+    unfused_launches: int
+    limit: Limit
+    steps: list[str]  # the named decisions that led from the function to these kernels
+    verification: list[str]
+    launches: list[LaunchReport]
+    runners_up: list[RunnerUp]
+    rejections: list[Rejection]
+    search_seconds: float
+    schedules: int  # how many were costed
+    stopped_early: bool  # by the budget, or by Ctrl-C
+    seconds: Mapping[str, float]  # of the whole call, by phase
+    cached: bool = False
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, **dataclasses.asdict(self)}, indent=1)
+
+    def headline(self) -> str:
+        launches = _count(len(self.launches), "launch", "launches")
+        return f"{self.name} for {self.target}: {launches}, {_time(self.microseconds, self.timing)}"
+
+    def __str__(self) -> str:
+        """A screenful. It has the block programs too, where they fit."""
+        summary, listings = self._summary(MOST_ITEMS), self._listings()
+        if len(summary) + len(listings) > SCREENFUL:
+            listings = ["", "report.explain(), or --explain, also lists the block programs."]
+        return "\n".join(summary + listings)
+
+    def explain(self) -> str:
+        """Everything: each step, launch, runner-up and rejection, and each block program."""
+        return "\n".join(self._summary(None) + self._listings())
+
+    def _summary(self, most: int | None) -> list[str]:
+        losers = [
+            f"{_time(each.microseconds, each.timing)}: {each.difference}; {each.lost_because}"
+            for each in self.runners_up
+        ]
+        rejections = [f"{each.candidate}: by the {each.by}: {each.reason}" for each in self.rejections]
+        if most:
+            rejections = [textwrap.shorten(each, 2 * WIDTH, placeholder=" ...") for each in rejections]
+        return [
+            self.headline(),
+            "",
+            *_section("Program", [self.signature], most),
+            *_section("Time", self._times(), None),
+            *_section("Steps", self.steps or ["the program as written"], most),
+            *_section("Verified", self.verification, most),
+            *_section("Runners-up", losers, most),
+            *_section("Rejected", rejections, most and most // 2),
+            *_section("Search", [self._effort()], most),
+            "",
+            *self._launch_table(most and 2 * most),
+        ]
+
+    def _times(self) -> list[str]:
+        limit, unfused = self.limit, self.unfused_microseconds
+        work = f"{_size(limit.bytes)} to move" if limit.bound_by == "memory" else f"{limit.flops / 1e9:.3g} GFLOP"
+        launches = _count(self.unfused_launches, "launch", "launches")
+        speedup = f"; {unfused / self.microseconds:.2f} times as long" if self.microseconds else ""
+        return [
+            f"{_time(self.microseconds, self.timing)}, {self.microseconds / limit.microseconds:.2f} times "
+            f"the hardware's limit of {limit.microseconds:.1f} us (one launch, and {work})",
+            f"{_time(unfused, self.unfused_timing)} unfused, in {launches}{speedup}",
+        ]
+
+    def _effort(self) -> str:
+        phases = ", ".join(f"{phase} {seconds:.2f} s" for phase, seconds in self.seconds.items())
+        notes = " It was stopped early." * self.stopped_early + " This result was cached." * self.cached
+        return f"{_count(self.schedules, 'schedule', 'schedules')} costed; {phases}.{notes}"
+
+    def _launch_table(self, most: int | None) -> list[str]:
+        rows = [("Launch", "Blocks", "Threads", "Registers", "Shared", "Modelled", "Bound by")]
+        rows += [
+            (
+                each.entry,
+                str(each.grid[0]),
+                str(each.block[0]),
+                f"{each.registers} + {each.local_bytes} B local" if each.local_bytes else str(each.registers),
+                _size(each.shared_bytes),
+                f"{each.modelled_microseconds:.1f} us",
+                each.bound_by,
+            )
+            for each in self.launches[:most]
+        ]
+        return table(rows, left=(0, 6)) + _and_more(len(self.launches), most)
+
+    def _listings(self) -> list[str]:
+        lines = []
+        for entry, programs in {each.entry: each.programs for each in self.launches}.items():
+            for number, program in enumerate(programs, 1):
+                part = f", block program {number} of {len(programs)}" if len(programs) > 1 else ""
+                lines += ["", f"{entry}{part}:", *textwrap.indent(program, "  ").splitlines()]
+        return lines
+
+
+def report_from_json(fields: Mapping[str, Any]) -> Report:
+    """The inverse of `Report.to_json`, after parsing."""
+    launches = [
+        LaunchReport(**{key: tuple(value) if isinstance(value, list) else value for key, value in each.items()})
+        for each in fields["launches"]
+    ]
+    nested = {
+        "limit": Limit(**fields["limit"]),
+        "launches": launches,
+        "runners_up": [RunnerUp(**each) for each in fields["runners_up"]],
+        "rejections": [Rejection(**each) for each in fields["rejections"]],
+    }
+    return Report(**{key: value for key, value in fields.items() if key != "format"} | nested)
+
+
+def table(rows: Sequence[Sequence[str]], left: Sequence[int] = (0,)) -> list[str]:
+    """Lines with aligned columns. Those not in `left` hold numbers, and are aligned on the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(
+            cell.ljust(widths[column]) if column in left else cell.rjust(widths[column])
+            for column, cell in enumerate(row)
+        ).rstrip()
+        for row in rows
+    ]
+
+
+def _section(title: str, items: Sequence[str], most: int | None) -> list[str]:
+    margin = 12
+    lines = [
+        line
+        for item in items[:most]
+        for line in textwrap.wrap(item, WIDTH - margin, subsequent_indent="  ", break_on_hyphens=False)
+    ]
+    lines += _and_more(len(items), most)
+    return [f"{'' if number else title:{margin}}{line}" for number, line in enumerate(lines)]
+
+
+def _and_more(count: int, most: int | None) -> list[str]:
+    return [f"and {count - most} more"] if most is not None and count > most else []
+
+
+def _time(microseconds: float, timing: Timing) -> str:
+    return f"{microseconds:.1f} us {timing}"
+
+
+def _size(count: int) -> str:
+    if count >= 2**20:
+        return f"{count / 2**20:.1f} MiB"
+    return f"{count / 2**10:.1f} KiB" if count >= 2**10 else f"{count} B"
+
+
+def _count(number: int, one: str, many: str) -> str:
+    return f"{number:,} {one if number == 1 else many}"

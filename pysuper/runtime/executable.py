@@ -1,0 +1,61 @@
+"""A compiled program as plain data: all that running, exporting or saving it takes."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pysuper.kernel import Kernel
+from pysuper.plan import Slot
+from pysuper.runtime.nvrtc import Compiled, Resources
+from pysuper.runtime.workspace import Workspace, plan_workspace
+
+
+@dataclass(frozen=True, eq=False)
+class Binary:
+    kernel: Kernel
+    prelude: str  # the source that precedes the kernel's
+    compiled: Compiled
+
+    @property
+    def resources(self) -> Resources:
+        return self.compiled.resources[self.kernel.entry]
+
+
+@dataclass(frozen=True)
+class Call:
+    """One launch of a kernel. Equal pieces of a program call the same Binary."""
+
+    binary: Binary
+    slots: tuple[int, ...]  # its arguments
+
+
+@dataclass(frozen=True, eq=False)
+class Executable:
+    arch: str
+    prelude: str  # the source that all its kernels together need
+    slots: tuple[Slot, ...]  # inputs, constants, outputs and workspace, in that order
+    constants: Mapping[int, np.ndarray]  # by slot
+    calls: tuple[Call, ...]
+
+    def with_role(self, role: str) -> list[int]:
+        return [number for number, slot in enumerate(self.slots) if slot.role == role]
+
+    @functools.cached_property
+    def inputs(self) -> Sequence[int]:
+        return self.with_role("input")
+
+    @functools.cached_property
+    def outputs(self) -> Sequence[int]:
+        return self.with_role("output")
+
+    @functools.cached_property
+    def binaries(self) -> Sequence[Binary]:
+        """Each kernel once, in the order of first use."""
+        return list(dict.fromkeys(call.binary for call in self.calls))
+
+    @functools.cached_property
+    def workspace(self) -> Workspace:
+        buffers = {number: self.slots[number].buffer for number in self.with_role("workspace")}
+        return plan_workspace(buffers, [call.slots for call in self.calls])

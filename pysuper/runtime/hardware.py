@@ -1,0 +1,96 @@
+"""Finds the GPU that is present, through the CUDA driver alone: importing CuPy takes seconds."""
+
+import dataclasses
+import importlib.util
+import re
+
+from cuda.bindings import driver
+
+from pysuper.devices import DEVICES, Device
+from pysuper.errors import Error
+
+OLDEST_CAPABILITY = 80
+CUPY_HINT = "install pysuper with the extra cu13 (or cu12, for a driver older than 580)"
+
+
+class NoGpuError(Error):
+    """No GPU can be used. The message says why."""
+
+
+def has_cupy() -> bool:
+    return importlib.util.find_spec("cupy") is not None
+
+
+def require_gpu() -> Device:
+    """The current GPU, if kernels can be run on it."""
+    gpu = describe_gpu()
+    if not has_cupy():
+        raise NoGpuError(f"CuPy is not installed; {CUPY_HINT}")
+    return gpu
+
+
+def present_gpu() -> Device | None:
+    try:
+        return describe_gpu()
+    except NoGpuError:
+        return None
+
+
+def describe_gpu(ordinal: int | None = None) -> Device:
+    """The GPU with this number; left out, it is the calling thread's current one."""
+    _start_driver()
+    if ordinal is None:
+        status, current = driver.cuCtxGetDevice()
+        ordinal = 0 if status else int(current)
+
+    def attribute(name: str) -> int:
+        which = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return driver.cuDeviceGetAttribute(which, ordinal)[1] or 0
+
+    name = driver.cuDeviceGetName(256, ordinal)[1].partition(b"\0")[0].decode()
+    capability = 10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR")
+    if capability < OLDEST_CAPABILITY:
+        raise NoGpuError(f"the {name} is sm_{capability}, and pysuper needs sm_{OLDEST_CAPABILITY} or later")
+    sms = attribute("MULTIPROCESSOR_COUNT")
+    for known in DEVICES.values():
+        if (known.capability, known.sms) == (capability, sms) and known.name in _words(name):
+            return known
+
+    # The driver does not tell arithmetic rates, so they are scaled from the nearest known GPU.
+    nearest = min(DEVICES.values(), key=lambda known: abs(known.capability - capability))
+    clock_mhz = attribute("CLOCK_RATE") / 1e3 or nearest.clock_mhz
+    scale = sms * clock_mhz / (nearest.sms * nearest.clock_mhz)
+    memory_gbps = 2 * attribute("MEMORY_CLOCK_RATE") * attribute("GLOBAL_MEMORY_BUS_WIDTH") / 8e6
+    return dataclasses.replace(
+        nearest,
+        name=name,
+        capability=capability,
+        sms=sms,
+        clock_mhz=clock_mhz,
+        shared_per_sm=attribute("MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"),
+        threads_per_sm=attribute("MAX_THREADS_PER_MULTIPROCESSOR"),
+        l2_bytes=attribute("L2_CACHE_SIZE"),
+        memory_gbps=memory_gbps or nearest.memory_gbps,
+        tensor_tflops=nearest.tensor_tflops * scale,
+        float32_tflops=nearest.float32_tflops * scale,
+    )
+
+
+def driver_version() -> tuple[int, int]:
+    """The newest CUDA that the driver supports."""
+    _start_driver()
+    version = driver.cuDriverGetVersion()[1]
+    return version // 1000, version % 1000 // 10
+
+
+def _start_driver() -> None:
+    try:
+        (status,) = driver.cuInit(0)
+    except RuntimeError as error:
+        raise NoGpuError("no NVIDIA driver is installed") from error
+    if status:
+        raise NoGpuError(f"the NVIDIA driver found no usable GPU ({status.name})")
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[a-z0-9]+", name.lower().replace("rtx ", "rtx"))

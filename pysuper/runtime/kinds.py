@@ -1,0 +1,41 @@
+"""Tells the kinds of array apart without importing CuPy or torch, and gives results back in kind."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+
+def is_torch(array: Any) -> bool:
+    return "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor)
+
+
+def is_cupy(array: Any) -> bool:
+    return "cupy" in sys.modules and isinstance(array, sys.modules["cupy"].ndarray)
+
+
+def place_of(array: Any) -> str:
+    """Where an array lives, in words. One call's arrays must all be in one place."""
+    if is_cupy(array):
+        return f"a CuPy array on GPU {array.device.id}"
+    if is_torch(array) and array.is_cuda:
+        return f"a torch tensor on GPU {array.get_device()}"
+    return "in host memory"
+
+
+def on_host(array: Any) -> bool:
+    return not (is_cupy(array) or (is_torch(array) and array.is_cuda))
+
+
+def in_kind(outputs: Sequence[np.ndarray], inputs: Sequence[Any]) -> list[Any]:
+    """Host outputs as torch tensors if any input was one, and otherwise as they are."""
+    return [to_torch(each) for each in outputs] if any(map(is_torch, inputs)) else list(outputs)
+
+
+def to_torch(array: np.ndarray) -> Any:
+    import torch
+
+    if array.dtype.name == "bfloat16":  # torch takes no such NumPy array
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)

@@ -1,0 +1,79 @@
+"""Host arrays laid out as a kernel's buffers are: with their strides and their alignment."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from pysuper.arrays import numpy_dtype
+from pysuper.records import Buffer
+
+POISON = 0xFF  # repeated, it is a NaN in every float dtype
+VECTOR_BYTES = 16  # the widest access, and so the most alignment that a kernel assumes
+
+
+def itemsize(buffer: Buffer) -> int:
+    return numpy_dtype(buffer.dtype).itemsize
+
+
+def extent(buffer: Buffer) -> tuple[int, int]:
+    """How many bytes lie before the first element (strides may be negative), and how many it spans in all."""
+    if 0 in buffer.shape:
+        return 0, 0
+    reaches = [(size - 1) * stride for size, stride in zip(buffer.shape, buffer.strides, strict=True)]
+    before = -sum(reach for reach in reaches if reach < 0)
+    return before * itemsize(buffer), (1 + sum(map(abs, reaches))) * itemsize(buffer)
+
+
+def has_strides(buffer: Buffer, strides: tuple[int, ...]) -> bool:
+    """Whether `strides` put every element where the buffer has it."""
+    dimensions = zip(buffer.shape, buffer.strides, strides, strict=True)
+    return 0 in buffer.shape or all(size == 1 or mine == theirs for size, mine, theirs in dimensions)
+
+
+def is_row_major(buffer: Buffer) -> bool:
+    return has_strides(buffer, tuple(math.prod(buffer.shape[i + 1 :]) for i in range(len(buffer.shape))))
+
+
+def view(buffer: Buffer, memory: np.ndarray) -> np.ndarray:
+    """The buffer as it lies in the bytes `memory`, which begin with its lowest one."""
+    dtype = numpy_dtype(buffer.dtype)
+    if 0 in buffer.shape:
+        return np.empty(buffer.shape, dtype)
+    strides = [stride * dtype.itemsize for stride in buffer.strides]
+    return np.ndarray(buffer.shape, dtype, memory.data, extent(buffer)[0], strides)
+
+
+def spanned(buffer: Buffer, array: np.ndarray) -> np.ndarray:
+    """The bytes from the array's lowest to its highest, without a copy. The inverse of `view`."""
+    if array.size == 0:
+        return np.empty(0, np.uint8)
+    corner = tuple(slice(-1, None) if stride < 0 else slice(1) for stride in array.strides)
+    lowest = array[*corner, ...].reshape(1).view(np.uint8)
+    return as_strided(lowest, (extent(buffer)[1],), (1,))
+
+
+def poisoned_bytes(count: int, remainder: int = 0) -> np.ndarray:
+    """Bytes whose address is `remainder` modulo 16."""
+    memory = np.full(count + VECTOR_BYTES, POISON, np.uint8)
+    start = (remainder - memory.ctypes.data) % VECTOR_BYTES
+    return memory[start : start + count]
+
+
+def poisoned(buffer: Buffer) -> np.ndarray:
+    """A new array in which an element that nothing writes will show. It is no better aligned than promised."""
+    before, count = extent(buffer)
+    return view(buffer, poisoned_bytes(count, buffer.alignment - before))
+
+
+def placed(buffer: Buffer, values: Any) -> np.ndarray:
+    """`values` in the buffer's layout: the same array if it has that layout already, and otherwise a copy."""
+    array = np.asarray(values)
+    strides = tuple(stride // array.itemsize for stride in array.strides)
+    fits = (array.dtype.name, array.shape) == (buffer.dtype, buffer.shape) and array.flags.aligned
+    if fits and has_strides(buffer, strides) and array.ctypes.data % buffer.alignment == 0:
+        return array
+    copy = poisoned(buffer)
+    copy[...] = array
+    return copy

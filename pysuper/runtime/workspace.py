@@ -1,0 +1,44 @@
+"""Packs a program's intermediates into one allocation. Two share bytes if no launch needs both."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from pysuper.records import Buffer
+from pysuper.runtime.memory import extent
+
+ALIGNMENT = 256
+
+
+@dataclass(frozen=True)
+class Workspace:
+    offsets: Mapping[int, int]  # in bytes, by slot
+    nbytes: int
+
+
+def plan_workspace(buffers: Mapping[int, Buffer], launches: Sequence[Sequence[int]]) -> Workspace:
+    """`launches` lists the slots that each one touches. A buffer lives from its first launch to its last."""
+    last_use = {slot: time for time, slots in enumerate(launches) for slot in slots}
+    offsets: dict[int, int] = {}
+    live: dict[int, range] = {}
+    nbytes = 0
+    for time, slots in enumerate(launches):
+        live = {slot: taken for slot, taken in live.items() if last_use[slot] >= time}
+        born = {slot: _padded_size(buffers[slot]) for slot in slots if slot in buffers and slot not in live}
+        for slot in sorted(born, key=born.__getitem__, reverse=True):
+            offsets[slot] = _first_gap(born[slot], list(live.values()))
+            live[slot] = range(offsets[slot], offsets[slot] + born[slot])
+            nbytes = max(nbytes, live[slot].stop)
+    return Workspace(offsets, nbytes)
+
+
+def _padded_size(buffer: Buffer) -> int:
+    return -(-extent(buffer)[1] // ALIGNMENT) * ALIGNMENT
+
+
+def _first_gap(size: int, taken: list[range]) -> int:
+    start = 0
+    for other in sorted(taken, key=lambda each: each.start):
+        if other.start - start >= size:
+            break
+        start = max(start, other.stop)
+    return start
