@@ -118,7 +118,11 @@ class Report:
 
     def _times(self) -> list[str]:
         limit, unfused = self.limit, self.unfused_microseconds
-        work = f"{_size(limit.bytes)} to move" if limit.bound_by == "memory" else f"{limit.flops / 1e9:.3g} GFLOP"
+        work = (
+            f"{_size(limit.bytes)} to move"
+            if limit.bound_by == "memory"
+            else f"{limit.flops / 1e9:.3g} GFLOP"
+        )
         launches = _count(self.unfused_launches, "launch", "launches")
         speedup = f"; {unfused / self.microseconds:.2f} times as long" if self.microseconds else ""
         return [
@@ -160,7 +164,9 @@ class Report:
 def report_from_json(fields: Mapping[str, Any]) -> Report:
     """The inverse of `Report.to_json`, after parsing."""
     launches = [
-        LaunchReport(**{key: tuple(value) if isinstance(value, list) else value for key, value in each.items()})
+        LaunchReport(
+            **{key: tuple(value) if isinstance(value, list) else value for key, value in each.items()}
+        )
         for each in fields["launches"]
     ]
     nested = {

@@ -1,6 +1,7 @@
 """What `superoptimize` returns."""
 
 import functools
+import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 from pysuper import export, sim
 from pysuper.arrays import to_host
 from pysuper.errors import Error
-from pysuper.report import Report
-from pysuper.runtime import hardware, kinds
+from pysuper.files import write_files
+from pysuper.report import Report, report_from_json
+from pysuper.runtime import archive, hardware, kinds
 from pysuper.runtime.arguments import check_arguments
 from pysuper.runtime.executable import Executable
 from pysuper.runtime.simulator import simulate
@@ -48,6 +50,21 @@ class Result:
         """Writes `name`.cu, .h and .json, and a .npy for each constant. Returns their paths."""
         name = export.default_name(self.report.name) if name is None else name
         return export.write(self.executable, Path(directory), name)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes one file, from which `pysuper.load` gives this result back with no search and no compiler."""
+        notes = {"report": json.loads(self.report.to_json()), "returns_tuple": self.returns_tuple}
+        write_files({Path(path): archive.pack(self.executable, notes)})
+
+    @classmethod
+    def load(cls, path: Path) -> "Result":
+        try:
+            executable, notes = archive.unpack(path)
+            return cls(executable, report_from_json(notes["report"]), returns_tuple=notes["returns_tuple"])
+        except OSError as error:
+            raise Error(f"cannot read {path}: {error.strerror}") from error
+        except archive.DAMAGE as error:
+            raise Error(f"{path} is a damaged result: {error}") from error
 
     def prepare(self) -> None:
         """Loads the kernels on the current GPU now. Otherwise the first call there does."""

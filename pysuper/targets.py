@@ -40,7 +40,9 @@ def _named(name: str) -> Device:
             return device
     near = difflib.get_close_matches(spelling, DEVICES, n=1)
     hint = f"did you mean {near[0]}? " if near else ""
-    raise Error(f"unknown target {name!r}; {hint}The targets are {', '.join(DEVICES)}, or a device description")
+    raise Error(
+        f"unknown target {name!r}; {hint}The targets are {', '.join(DEVICES)}, or a device description"
+    )
 
 
 def _read(path: Path) -> Any:

@@ -38,7 +38,9 @@ def disagreement(
             if not any(each.any() for each in wrong):
                 break
             moved = evaluate(_nudged(inputs, seed=trial // 2, sign=(-1) ** trial))
-            wrong = [still & ~_explained(*each) for still, *each in zip(wrong, got, expected, moved, strict=True)]
+            wrong = [
+                still & ~_explained(*each) for still, *each in zip(wrong, got, expected, moved, strict=True)
+            ]
     for number, each in enumerate(wrong):
         if each.any():
             first = np.unravel_index(np.argmax(each), each.shape)
@@ -58,7 +60,9 @@ def _far(got: np.ndarray, expected: np.ndarray, tolerance: float) -> np.ndarray:
     mine, size = got.astype(np.float32), np.abs(rounded)
     finite = np.isfinite(size)
     typical = size.mean(where=finite, dtype=np.float64) if finite.any() else 0
-    allowed = tolerance * (size + np.float32(typical)) + np.float32(ml_dtypes.finfo(got.dtype).smallest_normal)
+    allowed = tolerance * (size + np.float32(typical)) + np.float32(
+        ml_dtypes.finfo(got.dtype).smallest_normal
+    )
     near = finite & (np.abs(mine - rounded) <= allowed)
     return np.asarray(~(near | (mine == rounded) | (np.isnan(mine) & np.isnan(rounded))))
 

@@ -69,7 +69,10 @@ class Lowering:
                     which = f"stage {number} of {len(steps)}"
                     evidence = self._verify(step, known, which)
                     kernels = self._generate(step, plan, which)
-                    self._pending[step.stage] = evidence, [compilers.submit(_compile, each) for each in kernels]
+                    self._pending[step.stage] = (
+                        evidence,
+                        [compilers.submit(_compile, each) for each in kernels],
+                    )
             with self._progress.phase("compile", "compiling"):
                 stages = {step.stage: self._compiled(step.stage) for step in steps}
         return Candidate(plan, stages, self._link(plan, stages, constants))
@@ -141,7 +144,9 @@ def _compile(kernel: Kernel) -> Binary:
 
 
 def _constants(graph: CyKNGraph, plan: Plan) -> dict[int, np.ndarray]:
-    nodes = {number: graph.node(slot.node) for number, slot in enumerate(plan.slots) if slot.role == "constant"}
+    nodes = {
+        number: graph.node(slot.node) for number, slot in enumerate(plan.slots) if slot.role == "constant"
+    }
     return {
         number: np.frombuffer(node.data or b"", numpy_dtype(node.dtype)).reshape(node.shape)
         for number, node in nodes.items()

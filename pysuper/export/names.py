@@ -38,9 +38,13 @@ class Names:
 
 def check_name(name: str) -> None:
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
-        raise Error(f"an export's name must be a C identifier, such as {default_name(str(name))}, not {name!r}")
+        raise Error(
+            f"an export's name must be a C identifier, such as {default_name(str(name))}, not {name!r}"
+        )
     if _is_taken(name):
-        raise Error(f"C or CUDA already uses the name {name}; export under another, such as {default_name(name)}")
+        raise Error(
+            f"C or CUDA already uses the name {name}; export under another, such as {default_name(name)}"
+        )
 
 
 def default_name(program: str) -> str:

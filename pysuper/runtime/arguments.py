@@ -3,39 +3,51 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from pysuper.arrays import Spec, spec_of
 from pysuper.errors import Error
 from pysuper.records import Buffer
-from pysuper.runtime.kinds import place_of
+from pysuper.runtime.kinds import is_cupy, is_torch, place_of
 from pysuper.runtime.memory import has_strides
 
 
-def check_arguments(name: str, buffers: Sequence[Buffer], arrays: Sequence[Any]) -> None:
+def check_values(name: str, buffers: Sequence[Buffer], arrays: Sequence[Any]) -> None:
+    """Raises unless there is an array of the right dtype and shape for each buffer."""
     if len(arrays) != len(buffers):
         names = ", ".join(buffer.name for buffer in buffers)
-        raise Error(f"{name}({names}) takes {len(buffers)} arrays, but was given {len(arrays)}")
+        raise Error(f"{name} takes {len(buffers)} array(s) ({names}), but was given {len(arrays)}")
     for buffer, array in zip(buffers, arrays, strict=True):
-        if mismatch := _mismatch(buffer, array):
+        if mismatch := _wrong_values(buffer, array):
             raise Error(f"{name}: argument {buffer.name} {mismatch}")
+
+
+def check_arguments(name: str, buffers: Sequence[Buffer], arrays: Sequence[Any]) -> None:
+    """As `check_values`; and the arrays must be in one place, and laid out as the buffers are."""
+    check_values(name, buffers, arrays)
+    for buffer, array in zip(buffers, arrays, strict=True):
+        if mismatch := _wrong_layout(buffer, spec_of(array)):
+            way_out = "pass an array laid out like the example, or superoptimize again with this one"
+            raise Error(f"{name}: argument {buffer.name} {mismatch}; {way_out}")
         if place_of(array) != place_of(arrays[0]):
-            raise Error(
-                f"{name}: argument {buffer.name} is {place_of(array)}, "
-                f"but {buffers[0].name} is {place_of(arrays[0])}"
-            )
+            first = f"{buffers[0].name} is {place_of(arrays[0])}"
+            raise Error(f"{name}: argument {buffer.name} is {place_of(array)}, but {first}")
 
 
-def _mismatch(buffer: Buffer, array: Any) -> str | None:
-    if not hasattr(array, "dtype") or isinstance(array, Spec):
+def _wrong_values(buffer: Buffer, array: Any) -> str | None:
+    if not (isinstance(array, np.ndarray | np.generic) or is_cupy(array) or is_torch(array)):
         return f"must be a NumPy, CuPy or torch array, not {type(array).__name__}"
     dtype = str(array.dtype).removeprefix("torch.")
     if dtype != buffer.dtype:
         return f"is {dtype}, but the kernels take {buffer.dtype}"
-    given = spec_of(array)
-    if given.shape != buffer.shape:
-        return f"has shape {given.shape}, but the kernels take {buffer.shape}"
-    way_out = "pass an array laid out like the example, or superoptimize again with this one"
+    if tuple(array.shape) != buffer.shape:
+        return f"has shape {tuple(array.shape)}, but the kernels take {buffer.shape}"
+    return None
+
+
+def _wrong_layout(buffer: Buffer, given: Spec) -> str | None:
     if not has_strides(buffer, given.strides):
-        return f"has strides {given.strides} (in elements), but the kernels take {buffer.strides}; {way_out}"
+        return f"has strides {given.strides}, in elements, but the kernels take {buffer.strides}"
     if given.alignment < buffer.alignment and 0 not in buffer.shape:
-        return f"is aligned to {given.alignment} bytes, but the kernels need {buffer.alignment}; {way_out}"
+        return f"is aligned to {given.alignment} bytes, but the kernels need {buffer.alignment}"
     return None

@@ -135,7 +135,9 @@ class Operands:
         given = zip(executable.inputs, inputs, strict=True)
         self.inputs = [Allocation.holding(buffers[slot], array) for slot, array in given]
         self.outputs = [Allocation.poisoned(buffers[slot]) for slot in executable.outputs]
-        self.workspace = Allocation.poisoned(Buffer("workspace", "uint8", (executable.workspace.nbytes,), (1,)))
+        self.workspace = Allocation.poisoned(
+            Buffer("workspace", "uint8", (executable.workspace.nbytes,), (1,))
+        )
 
     @property
     def addresses(self) -> tuple[list[int], list[int], int]:
@@ -145,6 +147,10 @@ class Operands:
 
 class GpuRunner:
     """The current GPU as a Runner."""
+
+    place = "on the GPU"
+    most_instructions = 1e12
+    failure: type[Error] = GpuError
 
     def run(self, executable: Executable, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         with cuda_errors():

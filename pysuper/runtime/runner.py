@@ -5,12 +5,17 @@ from typing import Protocol
 
 import numpy as np
 
+from pysuper.errors import Error
 from pysuper.records import Buffer
 from pysuper.runtime.executable import Binary, Executable
 
 
 class Runner(Protocol):
     """Runs compiled kernels on host arrays that are laid out as their buffers."""
+
+    place: str  # where they run, in a report's words
+    most_instructions: float  # warp instructions that it runs in about a second
+    failure: type[Error]  # what it raises when a kernel is at fault
 
     def run(self, executable: Executable, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The outputs. They and the workspace are poisoned beforehand."""

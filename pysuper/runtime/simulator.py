@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pysuper import sim
+from pysuper.errors import Error
 from pysuper.records import Buffer
 from pysuper.runtime import memory
 from pysuper.runtime.executable import Binary, Executable
@@ -28,6 +29,10 @@ def simulate(
 class Simulator:
     """The executor as a Runner."""
 
+    place = "in the PTX executor"
+    most_instructions = 4e6
+    failure: type[Error] = Error  # a Fault, or an instruction that it does not know
+
     def run(self, executable: Executable, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         return simulate(executable, inputs)[0]
 
@@ -40,4 +45,6 @@ class Simulator:
 def _launch(binary: Binary, args: list[np.ndarray], blocks: Sequence[int] | None = None) -> sim.Counters:
     kernel = binary.kernel
     grid, block = (kernel.blocks, 1, 1), (kernel.threads, 1, 1)
-    return sim.launch(binary.compiled.ptx, kernel.entry, grid, block, args, kernel.shared_bytes, blocks=blocks)
+    return sim.launch(
+        binary.compiled.ptx, kernel.entry, grid, block, args, kernel.shared_bytes, blocks=blocks
+    )

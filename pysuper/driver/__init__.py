@@ -1,0 +1,70 @@
+"""Calls the stages in order: search, verify, generate, compile, check and measure."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from pysuper.driver import cache as disk
+from pysuper.driver.options import Options
+from pysuper.driver.progress import Progress
+from pysuper.driver.run import Run, start_search
+from pysuper.frontend import as_graph
+from pysuper.graph import Graph
+from pysuper.result import Result
+from pysuper.targets import Target
+
+__all__ = ["Options", "Progress", "Run", "estimate", "finalists", "optimize", "superoptimize"]
+
+Program = Graph | Callable[..., Any]
+
+
+def superoptimize(
+    function_or_graph: Program,
+    *examples: Any,
+    target: Target = None,
+    measure: bool | None = None,
+    cache: bool = True,
+    budget: float | None = None,
+    ref_input: Sequence[Any] | None = None,
+    allow_tf32: bool = False,
+) -> Result:
+    """The best verified program for a NumPy function, or for a graph.
+
+    Args:
+        examples: An array or a `spec` for each argument. The kernels assume their dtypes, shapes, strides and
+            alignment. Their values are used only to test accuracy.
+        target: A GPU's name, such as "h100", or a device description. Left out, it is the GPU present, or "a100".
+        measure: Whether the best few candidates are timed on the GPU. Left out, they are if the target is here.
+        cache: Whether results are kept on disk and found there again.
+        budget: Seconds after which the search answers with its best so far.
+        ref_input: An array for each argument, to check and time the kernels on in place of the examples.
+        allow_tf32: Lets float32 products round their operands to TF32, and so use the tensor cores.
+    """
+    options = Options.from_user(target, measure, cache, budget, ref_input, allow_tf32)
+    return optimize(as_graph(function_or_graph, examples), examples, options)
+
+
+def optimize(
+    graph: Graph, examples: Sequence[Any], options: Options, progress: Progress | None = None
+) -> Result:
+    """`superoptimize`, for a caller that wants to watch or interrupt it."""
+    result = disk.remembered(graph, options, lambda: Run(graph, examples, options, progress).best())
+    if options.measure:
+        result.prepare()  # so that even the first call can be captured in a CUDA graph
+    return result
+
+
+def estimate(
+    function_or_graph: Program, *examples: Any, target: Target = None, allow_tf32: bool = False
+) -> float:
+    """The modelled microseconds of the best program, without verifying or compiling it."""
+    options = Options.from_user(target, measure=False, allow_tf32=allow_tf32)
+    search = start_search(as_graph(function_or_graph, examples), options)
+    return (search.best() or search.unfused()).microseconds
+
+
+def finalists(
+    function_or_graph: Program, *examples: Any, target: Target = None, allow_tf32: bool = False
+) -> Iterator[Result]:
+    """Every candidate that a GPU might choose, the model's favourite first. None is measured."""
+    options = Options.from_user(target, measure=False, allow_tf32=allow_tf32)
+    return Run(as_graph(function_or_graph, examples), examples, options).finalists()

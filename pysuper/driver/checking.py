@@ -1,0 +1,172 @@
+"""Runs the code that ships and compares its results, on a GPU or in the executor.
+
+Where that is cheap, the whole program is compared with the function in float64. Otherwise a sample of each
+kernel's blocks is compared with its block program, which the verifier has shown equal to the function.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from pysuper import reference, verify
+from pysuper._core import CyKNGraph, CyTBGraph
+from pysuper.driver import samples
+from pysuper.driver.closeness import disagreement, tolerance_of
+from pysuper.driver.lowering import Candidate, Refused, costliest_stage, first_steps
+from pysuper.errors import Error
+from pysuper.plan import Launch, Stage, Step
+from pysuper.runtime import memory
+from pysuper.runtime.executable import Binary
+from pysuper.runtime.runner import Runner
+
+MOST_REFERENCE_ELEMENTS = 2**25  # of any one float64 array of the reference: 256 MiB
+SAMPLED_BLOCKS = 4  # of each block program
+
+
+class Checker:
+    def __init__(self, graph: CyKNGraph, inputs: Sequence[np.ndarray], runner: Runner) -> None:
+        self._graph, self._inputs, self._runner = graph, inputs, runner
+
+    def check(self, candidate: Candidate) -> str:
+        """Says what was shown, or raises Refused."""
+        ran = f"the compiled kernels ran {self._runner.place}"
+        if not self._is_cheap(candidate):
+            blocks = sum(self._check_sample(candidate, step) for step in first_steps(candidate.plan))
+            total = sum(binary.kernel.blocks for binary in candidate.executable.binaries)
+            return (
+                f"{ran}, and {blocks} of their {total} blocks were compared with the verified block programs"
+            )
+        try:
+            mismatch = self._compare_with_function(candidate)
+        except self._runner.failure as error:
+            self._check_every_block(candidate)  # to find the stage
+            raise self._refusal(costliest_stage(candidate.plan), error) from error
+        if mismatch is None:
+            return f"{ran}, and every output matches the function in float64"
+        self._check_every_block(candidate)
+        return (
+            f"{ran}, and every block matches its verified block program; "
+            f"but rounding moves the result far from the function's in float64 ({mismatch})"
+        )
+
+    def _is_cheap(self, candidate: Candidate) -> bool:
+        launches = [launch for step in candidate.plan.steps for launch in step.stage.launches]
+        instructions = sum(launch.counts.get("warp_instructions", 0) for launch in launches)
+        nodes = map(self._graph.node, range(len(self._graph)))
+        largest = max((math.prod(node.shape) for node in nodes if node.kind != "view"), default=0)
+        return instructions <= self._runner.most_instructions and largest <= MOST_REFERENCE_ELEMENTS
+
+    @functools.cached_property
+    def _expected(self) -> Sequence[np.ndarray]:
+        return reference.evaluate(self._graph, self._inputs)
+
+    def _compare_with_function(self, candidate: Candidate) -> str | None:
+        outputs = self._runner.run(candidate.executable, self._inputs)
+        evaluate = functools.partial(reference.evaluate, self._graph)
+        tolerance = max(map(_tolerance, candidate.stages), default=0)
+        found = disagreement(outputs, self._expected, tolerance, evaluate, self._inputs)
+        return found and f"in output {found[0]}, {found[1]}"
+
+    def _given(self, candidate: Candidate) -> dict[int, np.ndarray]:
+        slots, constants = candidate.plan.slots, candidate.executable.constants
+        placed = {slot: memory.placed(slots[slot].buffer, array) for slot, array in constants.items()}
+        return dict(enumerate(self._inputs)) | placed
+
+    def _check_every_block(self, candidate: Candidate) -> None:
+        given = self._given(candidate)
+        slots = enumerate(candidate.plan.slots)
+        arrays = [
+            given[number] if number in given else memory.poisoned(slot.buffer) for number, slot in slots
+        ]
+        for step in candidate.plan.steps:
+            bound = [arrays[slot] for slot in step.bindings]
+            for launch, binary in zip(
+                step.stage.launches, candidate.stages[step.stage].binaries, strict=True
+            ):
+                self._check_blocks(step.stage, launch, binary, bound, range(binary.kernel.blocks))
+
+    def _check_sample(self, candidate: Candidate, step: Step) -> int:
+        """Earlier launches do not run in full, so random values stand in for their results."""
+        stage, given, checked = step.stage, self._given(candidate), 0
+        first_scratch = len(stage.graph.inputs) + len(stage.graph.outputs)
+
+        def array_for(number: int, written: bool) -> np.ndarray:
+            if written:
+                return memory.poisoned(stage.buffers[number])
+            if step.bindings[number] in given:
+                return given[step.bindings[number]]
+            return samples.draw(stage.buffers[number], number, positive=number >= first_scratch)
+
+        for launch, binary in zip(stage.launches, candidate.stages[stage].binaries, strict=True):
+            written, blocks = _written(launch), _sample(launch)
+            arrays = [array_for(number, number in written) for number in range(len(stage.buffers))]
+            self._check_blocks(stage, launch, binary, arrays, blocks)
+            checked += len(blocks)
+        return checked
+
+    def _check_blocks(
+        self, stage: Stage, launch: Launch, binary: Binary, arrays: list[np.ndarray], blocks: Sequence[int]
+    ) -> None:
+        """Runs the blocks in place, and compares what they write with what the interpreter does."""
+        written = _written(launch)
+        owners = [_owner(launch, block) for block in blocks]
+        footprints = [verify.written_by(*owner) for owner in owners]
+
+        def results(buffers: Sequence[np.ndarray]) -> list[np.ndarray]:
+            return [
+                np.concatenate(
+                    [np.ravel(buffers[number][each[number]]) for each in footprints if number in each]
+                )
+                for number in written
+            ]
+
+        def interpret(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+            buffers = [
+                memory.poisoned(buffer) if number in written else memory.placed(buffer, inputs[number])
+                for number, buffer in enumerate(stage.buffers)
+            ]
+            for program, block in owners:
+                verify.run_block(program, block, buffers)
+            return results(buffers)
+
+        try:
+            self._runner.run_blocks(binary, stage.buffers, arrays, blocks)
+        except self._runner.failure as error:
+            raise self._refusal(stage, error) from error
+        if found := disagreement(results(arrays), interpret(arrays), _tolerance(stage), interpret, arrays):
+            raise self._refusal(stage, f"in {stage.buffers[written[found[0]]].name}, {found[1]}")
+
+    def _refusal(self, stage: Stage, reason: str | Error) -> Refused:
+        return Refused(stage, "schedule", f"check {self._runner.place}", reason)
+
+
+def _written(launch: Launch) -> list[int]:
+    return sorted({store.buffer for program in launch.programs for store in program.stores})
+
+
+def _sample(launch: Launch) -> list[int]:
+    """Each program's first block, its last, which has the ragged edges, and a few between."""
+    rng, start, blocks = np.random.default_rng(0), 0, set()
+    for program in launch.programs:
+        between = rng.choice(program.blocks, min(program.blocks, SAMPLED_BLOCKS - 2), replace=False)
+        blocks |= {start + int(block) for block in (0, *between, program.blocks - 1)}
+        start += program.blocks
+    return sorted(blocks)
+
+
+def _owner(launch: Launch, block: int) -> tuple[CyTBGraph, int]:
+    """The program that a launch's block runs, and the block's number within it."""
+    for program in launch.programs[:-1]:
+        if block < program.blocks:
+            return program, block
+        block -= program.blocks
+    return launch.programs[-1], block
+
+
+def _tolerance(stage: Stage) -> float:
+    programs = [program for launch in stage.launches for program in launch.programs]
+    units = [value.unit for program in programs for value in program.values]
+    roundings = ["float16" if unit == "tf32" else unit for unit in units]  # both keep ten bits
+    return tolerance_of([*roundings, *(buffer.dtype for buffer in stage.buffers)])

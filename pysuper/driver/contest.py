@@ -1,0 +1,96 @@
+"""Asks the search for plans until one passes every test, and then for its rivals."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from pysuper._search import Search
+from pysuper.devices import Device
+from pysuper.driver import describe
+from pysuper.driver.checking import Checker
+from pysuper.driver.lowering import Candidate, Lowering, Refused, Scope, check_registers, costliest_stage
+from pysuper.driver.progress import Progress
+from pysuper.errors import Error
+from pysuper.graph import Graph
+from pysuper.plan import Plan
+from pysuper.report import Rejection
+
+REFUSALS_PER_STAGE = 12  # then the search is taken to have nothing better than the fallbacks
+RIVALS: Sequence[Scope] = ("sizes", "schedule", "schedule", "algebra")  # how each differs from the one before
+
+
+class Contest:
+    def __init__(
+        self,
+        graph: Graph,
+        examples: Sequence[np.ndarray | None],
+        device: Device,
+        search: Search,
+        checker: Checker,
+        progress: Progress,
+    ) -> None:
+        self.rejections: list[Rejection] = []
+        self.checks: dict[Plan, str] = {}  # what running each accepted plan showed
+        self._name, self._search, self._checker, self._progress = graph.name, search, checker, progress
+        self._lowering = Lowering(graph, examples, device, progress)
+        self._spilling: list[Plan] = []
+
+    def winner(self) -> Candidate:
+        """The best candidate that passes. Failing that, one that spills, and then the program as written."""
+        if candidate := self._next_candidate():
+            return candidate
+        for plan in [*self._spilling[:1], self.unfused()]:
+            if candidate := self.attempt(plan, may_spill=True):
+                return candidate
+        reasons = dict.fromkeys(f"\n  the {each.by}: {each.reason}" for each in self.rejections)
+        raise Error(f"every candidate for {self._name} was rejected, by:{''.join(list(reasons)[:4])}")
+
+    def rival_plans(self, plan: Plan) -> Iterator[Plan]:
+        """The next best plans, which differ more and more from `plan`. Nothing has tested them."""
+        for scope in RIVALS if plan.steps else ():
+            if self._progress.interrupted:
+                return
+            self._search.reject(costliest_stage(plan), scope)
+            if rival := self._next_plan():
+                yield (plan := rival)
+
+    def unfused(self) -> Plan:
+        with self._progress.phase("search", "costing the unfused program"):
+            return self._search.unfused()
+
+    def admit(self, plan: Plan, *, may_spill: bool = False) -> Candidate:
+        """The plan, verified, compiled and checked. Raises Refused."""
+        candidate = self._lowering.lower(plan)
+        if not may_spill:
+            self._refuse_spills(candidate)
+        with self._progress.phase("check", "running the compiled kernels"):
+            self.checks[plan] = self._checker.check(candidate)
+        return candidate
+
+    def attempt(self, plan: Plan, *, may_spill: bool = False) -> Candidate | None:
+        """As `admit`, but a refusal is reported, and the search is told."""
+        try:
+            return self.admit(plan, may_spill=may_spill)
+        except Refused as refusal:
+            self.rejections.append(Rejection(describe.stage(refusal.stage), refusal.by, refusal.reason))
+            self._search.reject(refusal.stage, refusal.scope)
+            return None
+
+    def _next_candidate(self) -> Candidate | None:
+        while plan := self._next_plan():
+            if candidate := self.attempt(plan):
+                return candidate
+            if len(self.rejections) >= REFUSALS_PER_STAGE * len({step.stage for step in plan.steps}):
+                break
+        return None
+
+    def _next_plan(self) -> Plan | None:
+        with self._progress.phase("search", "searching"):
+            return self._search.best()
+
+    def _refuse_spills(self, candidate: Candidate) -> None:
+        try:
+            check_registers(candidate)
+        except Refused:
+            self._spilling.append(candidate.plan)
+            raise

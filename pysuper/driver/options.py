@@ -1,0 +1,56 @@
+"""What a user may ask of a search, checked."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from pysuper.devices import Device
+from pysuper.errors import Error
+from pysuper.runtime import hardware
+from pysuper.targets import Target, resolve_target
+
+
+@dataclass(frozen=True)
+class Options:
+    device: Device
+    measure: bool = False
+    cache: bool = False
+    budget: float | None = None
+    ref_input: Sequence[Any] | None = None
+    allow_tf32: bool = False
+
+    @classmethod
+    def from_user(
+        cls,
+        target: Target = None,
+        measure: bool | None = None,
+        cache: bool = True,
+        budget: float | None = None,
+        ref_input: Sequence[Any] | None = None,
+        allow_tf32: bool = False,
+    ) -> "Options":
+        if budget is not None and not (isinstance(budget, Real) and 0 <= budget <= math.inf):
+            raise Error(f"budget must be a number of seconds, zero or more, not {budget!r}")
+        if ref_input is not None and not isinstance(ref_input, list | tuple):
+            raise Error(
+                f"ref_input must be a list with an array for each input, not {type(ref_input).__name__}"
+            )
+        device = resolve_target(target)
+        seconds = None if budget in (None, math.inf) else float(budget or 0)
+        return cls(device, _will_measure(measure, device), bool(cache), seconds, ref_input, bool(allow_tf32))
+
+
+def _will_measure(measure: bool | None, device: Device) -> bool:
+    if measure is not None and not measure:
+        return False
+    try:
+        gpu = hardware.require_gpu()
+        if gpu != device:
+            raise hardware.NoGpuError(f"the target is {device.name}, but the GPU here is {gpu.name}")
+    except hardware.NoGpuError as error:
+        if measure:
+            raise Error(f"cannot measure: {error}. Leave `measure` out to rely on the model") from None
+        return False
+    return True
