@@ -2,13 +2,15 @@
 PYTHON ?= python3
 VENV ?= .venv
 PYTEST_FLAGS ?=
+GPU_FLAGS ?=
+OUT ?= build/gpu
 
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint deps/pins.txt
 NATIVE_CODE = $(shell find . -name '.?*' -prune -o -name build -prune -o -name kernels -prune -o \
 	-type f \( -name '*.cpp' -o -name '*.c' -o -name '*.h' -o -name '*.cuh' \) -print)
 
-.PHONY: demo test lint format build clean
+.PHONY: demo test gpu lint format build clean
 
 demo: build
 	$(BIN)/pysuper search examples/rmsnorm_matmul.py:rmsnorm_matmul \
@@ -16,6 +18,12 @@ demo: build
 
 test: build $(VENV)/test.installed
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 $(PYTEST_FLAGS)
+
+# Uses the packages that $(PYTHON) already has, since a GPU machine may have no network.
+gpu:
+	started=$$(date +%s) && $(PYTHON) setup.py --quiet build_ext --inplace && \
+		PYTHONPATH="$(CURDIR)$${PYTHONPATH:+:$$PYTHONPATH}" \
+		$(PYTHON) benchmarks/on_gpu.py --started $$started --out "$(OUT)" $(GPU_FLAGS)
 
 lint: $(VENV)/package.installed $(VENV)/lint.installed
 	$(BIN)/ruff check .

@@ -52,7 +52,7 @@ class Result:
         return export.write(self.executable, Path(directory), name)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes one file, from which `pysuper.load` gives this result back with no search and no compiler."""
+        """Writes one file, from which `pysuper.load` gives this result back without a search."""
         notes = {"report": json.loads(self.report.to_json()), "returns_tuple": self.returns_tuple}
         write_files({Path(path): archive.pack(self.executable, notes)})
 

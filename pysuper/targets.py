@@ -19,7 +19,7 @@ DEFAULT = DEVICES["a100"]
 
 
 def resolve_target(target: Target) -> Device:
-    """A target is a GPU's name or architecture, or a description: a Device, its fields, or a JSON file of them."""
+    """A target is a GPU's name or architecture, a Device, a Device's fields, or a JSON file of them."""
     if target is None:
         return present_gpu() or DEFAULT
     if isinstance(target, Device):

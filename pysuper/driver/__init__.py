@@ -32,8 +32,9 @@ def superoptimize(
     Args:
         examples: An array or a `spec` for each argument. The kernels assume their dtypes, shapes, strides and
             alignment. Their values are used only to test accuracy.
-        target: A GPU's name, such as "h100", or a device description. Left out, it is the GPU present, or "a100".
-        measure: Whether the best few candidates are timed on the GPU. Left out, they are if the target is here.
+        target: A GPU's name, such as "h100", or a device description. Left out, it is the GPU present,
+            or else "a100".
+        measure: Whether the best few are timed on the GPU. Left out, they are if the target is present.
         cache: Whether results are kept on disk and found there again.
         budget: Seconds after which the search answers with its best so far.
         ref_input: An array for each argument, to check and time the kernels on in place of the examples.

@@ -6,7 +6,7 @@ kernel's blocks is compared with its block program, which the verifier has shown
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -112,30 +112,24 @@ class Checker:
         """Runs the blocks in place, and compares what they write with what the interpreter does."""
         written = _written(launch)
         owners = [_owner(launch, block) for block in blocks]
-        footprints = [verify.written_by(*owner) for owner in owners]
 
-        def results(buffers: Sequence[np.ndarray]) -> list[np.ndarray]:
+        def by_buffer(parts: Sequence[Mapping[int, np.ndarray]]) -> list[np.ndarray]:
             return [
-                np.concatenate(
-                    [np.ravel(buffers[number][each[number]]) for each in footprints if number in each]
-                )
-                for number in written
+                np.concatenate([np.ravel(part[each]) for part in parts if each in part]) for each in written
             ]
 
         def interpret(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-            buffers = [
-                memory.poisoned(buffer) if number in written else memory.placed(buffer, inputs[number])
-                for number, buffer in enumerate(stage.buffers)
-            ]
-            for program, block in owners:
-                verify.run_block(program, block, buffers)
-            return results(buffers)
+            return by_buffer([verify.run_block(program, block, inputs) for program, block in owners])
 
         try:
             self._runner.run_blocks(binary, stage.buffers, arrays, blocks)
         except self._runner.failure as error:
             raise self._refusal(stage, error) from error
-        if found := disagreement(results(arrays), interpret(arrays), _tolerance(stage), interpret, arrays):
+        footprints = [verify.written_by(program, block) for program, block in owners]
+        got = by_buffer(
+            [{number: arrays[number][index] for number, index in each.items()} for each in footprints]
+        )
+        if found := disagreement(got, interpret(arrays), _tolerance(stage), interpret, arrays):
             raise self._refusal(stage, f"in {stage.buffers[written[found[0]]].name}, {found[1]}")
 
     def _refusal(self, stage: Stage, reason: str | Error) -> Refused:

@@ -22,7 +22,7 @@ class Progress:
             self.seconds[name] = self.seconds.get(name, 0) + time.perf_counter() - started
 
     def interrupt(self) -> None:
-        """Makes the search answer with its best so far, which is still verified. A signal handler may call it."""
+        """Makes the search answer with its best so far. A signal handler may call this."""
         self.interrupted = True
         self._stop_search()
 

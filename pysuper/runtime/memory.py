@@ -68,7 +68,7 @@ def poisoned(buffer: Buffer) -> np.ndarray:
 
 
 def placed(buffer: Buffer, values: Any) -> np.ndarray:
-    """`values` in the buffer's layout: the same array if it has that layout already, and otherwise a copy."""
+    """`values` in the buffer's layout: the same array if it has that layout, and otherwise a copy."""
     array = np.asarray(values)
     strides = tuple(stride // array.itemsize for stride in array.strides)
     fits = (array.dtype.name, array.shape) == (buffer.dtype, buffer.shape) and array.flags.aligned

@@ -1,0 +1,48 @@
+"""Each benchmark program as a PyTorch user would write it, with the library's fused operators."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+def norm_projection(x: Tensor, gain: Tensor, w: Tensor) -> Tensor:
+    return functional.linear(functional.rms_norm(x, x.shape[-1:], gain, 1e-5), w)
+
+
+def packed_swiglu(x: Tensor, w: Tensor) -> Tensor:
+    gate, up = functional.linear(x, w).chunk(2, dim=-1)
+    return functional.silu(gate) * up
+
+
+def bottleneck_adapter(x: Tensor, down: Tensor, up: Tensor) -> Tensor:
+    return torch.addmm(x, torch.relu(x @ down), up)
+
+
+def squared_relu_layer(x: Tensor, w: Tensor, bias: Tensor) -> Tensor:
+    return torch.relu(functional.linear(x, w, bias)).square()
+
+
+def residual_layer_norm(x: Tensor, skip: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
+    return functional.layer_norm(x + skip, x.shape[-1:], gain, bias, 1e-5)
+
+
+def log_probabilities(logits: Tensor) -> Tensor:
+    return torch.log_softmax(logits, dim=-1)
+
+
+def int8_projection(x: Tensor, w: Tensor, scale: Tensor) -> Tensor:
+    return functional.linear(x, w.to(x.dtype)) * scale
+
+
+def masked_self_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    return functional.scaled_dot_product_attention(q[None], k[None], v[None], is_causal=True)[0]
+
+
+def grouped_decoding(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    return functional.scaled_dot_product_attention(q[None], k[None], v[None])[0]
+
+
+def kernel_regression(queries: Tensor, points: Tensor, targets: Tensor) -> Tensor:
+    bias = -0.5 * points.square().sum(-1)
+    batched = [each[None, None] for each in (queries, points, targets)]
+    return functional.scaled_dot_product_attention(*batched, attn_mask=bias[None], scale=1.0)[0, 0]

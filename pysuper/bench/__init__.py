@@ -1,0 +1,1 @@
+"""The benchmark behind `pysuper bench` and `make gpu`."""

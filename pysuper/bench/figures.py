@@ -1,0 +1,67 @@
+"""The figures of one benchmark program."""
+
+import resource
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pysuper.bench.programs import BENCHMARKS, as_tuple
+from pysuper.devices import Device
+from pysuper.driver import superoptimize
+from pysuper.errors import Error
+
+MOST_ERROR = {"float32": 1e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
+
+
+@dataclass(frozen=True)
+class Figures:
+    launches: int
+    error: float  # against NumPy in float64, in the L2 norm
+    traffic: float  # counted by the executor, over each input read and each output written once
+    local_bytes: int
+    search_seconds: float
+    call_seconds: float
+    peak_bytes: int  # of the process by the end of the call, beyond the inputs
+    timing: str
+    microseconds: float
+    unfused_microseconds: float
+    over_limit: float
+
+
+def figures_of(name: str, device: Device, small: bool) -> Figures:
+    benchmark = BENCHMARKS[name]
+    examples = benchmark.draw(small, seed=0)
+    started = time.perf_counter()
+    best = superoptimize(benchmark.function, *examples, target=device, cache=False)
+    call_seconds = time.perf_counter() - started
+    peak_bytes = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+    inputs, report = benchmark.draw(small, seed=1), best.report  # not those that the search has seen
+    outputs, counters = best.simulate(*inputs)
+    outputs = as_tuple(best(*inputs) if report.timing == "measured" else outputs)
+    return Figures(
+        launches=len(report.launches),
+        error=checked_error(outputs, benchmark.expected(inputs)),
+        traffic=sum(each.footprint_bytes for each in counters)
+        / sum(each.nbytes for each in (*inputs, *outputs)),
+        local_bytes=sum(each.local_bytes for each in report.launches),
+        search_seconds=report.search_seconds,
+        call_seconds=call_seconds,
+        peak_bytes=peak_bytes - sum(each.nbytes for each in examples),
+        timing=report.timing,
+        microseconds=report.microseconds,
+        unfused_microseconds=report.unfused_microseconds,
+        over_limit=report.microseconds / report.limit.microseconds,
+    )
+
+
+def checked_error(outputs: Sequence[np.ndarray], expected: Sequence[np.ndarray], slack: float = 1) -> float:
+    """The largest relative error of an output. Raises if one is more than its dtype explains."""
+    errors = []
+    for got, want in zip(outputs, expected, strict=True):
+        errors.append(float(np.linalg.norm(got.astype(np.float64) - want) / np.linalg.norm(want)))
+        if not errors[-1] <= slack * MOST_ERROR[got.dtype.name]:
+            raise Error(f"a wrong result: output {len(errors) - 1} has a relative error of {errors[-1]:.2g}")
+    return max(errors)

@@ -1,0 +1,153 @@
+"""The benchmark programs: plain NumPy, at the sizes of small open models."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pysuper.arrays import Spec, numpy_dtype, spec
+from pysuper.errors import Error
+
+Array = Any  # NumPy's, or a traced one
+Function = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    function: Function
+    inputs: Sequence[str]  # each is its dtype and its dimensions: "float16 tokens width"
+    sizes: Mapping[str, tuple[int, int]]  # of each dimension: in full, and for a quick trial
+
+    def specs(self, small: bool, **changes: int) -> list[Spec]:
+        extents = {name: sizes[small] for name, sizes in self.sizes.items()} | changes
+        described = (each.split() for each in self.inputs)
+        return [spec(tuple(extents[name] for name in names), dtype) for dtype, *names in described]
+
+    def draw(self, small: bool, seed: int) -> list[np.ndarray]:
+        """Matrices are scaled so that their products stay near 1."""
+        rng, arrays = np.random.default_rng(seed), []
+        for each in self.specs(small):
+            if each.dtype == "int8":
+                arrays.append(rng.integers(-8, 8, each.shape, np.int8))
+            else:
+                scale = math.pow(max(each.shape), -0.25) if len(each.shape) == 2 else 1
+                arrays.append(
+                    (scale * rng.standard_normal(each.shape, np.float32)).astype(numpy_dtype(each.dtype))
+                )
+        return arrays
+
+    def expected(self, arrays: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+        return as_tuple(self.function(*[each.astype(np.float64) for each in arrays]))
+
+
+BENCHMARKS: dict[str, Benchmark] = {}
+
+
+def benchmark(*inputs: str, **sizes: tuple[int, int]) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        BENCHMARKS[function.__name__] = Benchmark(function, inputs, sizes)
+        return function
+
+    return register
+
+
+def select(names: Sequence[str] | None) -> list[str]:
+    for name in names or ():
+        if name not in BENCHMARKS:
+            raise Error(f"there is no benchmark {name}; there are {', '.join(BENCHMARKS)}")
+    return list(BENCHMARKS if names is None else names)
+
+
+def as_tuple(result: Any) -> tuple[Any, ...]:
+    return result if isinstance(result, tuple) else (result,)
+
+
+def _normalized(x: Array) -> Array:
+    return x * ((x**2).mean(-1, keepdims=True) + 1e-5) ** -0.5
+
+
+def _probabilities(logits: Array) -> Array:
+    weights = np.exp(logits - logits.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
+
+
+def _swish(x: Array) -> Array:
+    return x * (1 / (1 + np.exp(-x)))
+
+
+@benchmark("float16 n d", "float16 d", "float16 out d", n=(4, 4), d=(3584, 128), out=(4608, 96))
+def norm_projection(x: Array, gain: Array, w: Array) -> Array:
+    return (gain * _normalized(x)) @ w.T
+
+
+@benchmark("bfloat16 n d", "bfloat16 wide d", n=(2, 2), d=(1536, 128), wide=(2 * 8960, 128))
+def packed_swiglu(x: Array, w: Array) -> Array:
+    gate, up = np.split(x @ w.T, 2, axis=-1)
+    return _swish(gate) * up
+
+
+@benchmark("float16 n d", "float16 d r", "float16 r d", n=(64, 16), d=(2560, 128), r=(32, 16))
+def bottleneck_adapter(x: Array, down: Array, up: Array) -> Array:
+    return x + np.maximum(x @ down, 0) @ up
+
+
+@benchmark("float16 n d", "float16 out d", "float16 out", n=(1536, 40), d=(768, 64), out=(3072, 72))
+def squared_relu_layer(x: Array, w: Array, bias: Array) -> Array:
+    return np.maximum(x @ w.T + bias, 0) ** 2
+
+
+@benchmark("bfloat16 n d", "bfloat16 n d", "bfloat16 d", "bfloat16 d", n=(3152, 9), d=(768, 96))
+def residual_layer_norm(x: Array, skip: Array, gain: Array, bias: Array) -> Array:
+    y = x + skip
+    return (y - y.mean(-1, keepdims=True)) / np.sqrt(y.var(-1, keepdims=True) + 1e-5) * gain + bias
+
+
+@benchmark("float32 n words", n=(48, 3), words=(49152, 1000))
+def log_probabilities(logits: Array) -> Array:
+    shifted = logits - logits.max(-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+
+@benchmark("float16 n d", "int8 out d", "float16 out", n=(4, 4), d=(3072, 128), out=(8192, 64))
+def int8_projection(x: Array, w: Array, scale: Array) -> Array:
+    return (x @ w.T.astype(x.dtype)) * scale
+
+
+@benchmark(*["float16 heads n d"] * 3, heads=(12, 2), n=(768, 96), d=(64, 32))
+def masked_self_attention(q: Array, k: Array, v: Array) -> Array:
+    position = np.arange(q.shape[1], like=q)
+    logits = np.einsum("hid,hjd->hij", q, k, optimize=True) / math.sqrt(q.shape[-1])
+    return _probabilities(np.where(position[None, :] > position[:, None], -np.inf, logits)) @ v
+
+
+@benchmark(
+    "bfloat16 groups heads d",
+    *["bfloat16 groups n d"] * 2,
+    groups=(4, 2),
+    heads=(7, 3),
+    n=(8192, 200),
+    d=(128, 32),
+)
+def grouped_decoding(q: Array, k: Array, v: Array) -> Array:
+    return _probabilities(q @ k.transpose(0, 2, 1) / math.sqrt(q.shape[-1])) @ v
+
+
+@benchmark(
+    "float16 n d", "float16 m d", "float16 m out", n=(2048, 33), m=(4096, 150), d=(32, 16), out=(16, 8)
+)
+def kernel_regression(queries: Array, points: Array, targets: Array) -> Array:
+    """Nadaraya-Watson with a Gaussian kernel. A query's own norm cancels."""
+    return _probabilities(queries @ points.T - 0.5 * (points * points).sum(-1)) @ targets
+
+
+def decoder(x: Array, *weights: Array) -> Array:
+    """One token through as many layers as there are weights for, seven to a layer."""
+    for start in range(0, len(weights), 7):
+        query, keys, values, output, gate, up, down = weights[start : start + 7]
+        q = (_normalized(x) @ query).reshape(keys.shape[0], -1, keys.shape[-1])
+        x = x + grouped_decoding(q, keys, values).reshape(x.shape) @ output
+        normal = _normalized(x)
+        x = x + (_swish(normal @ gate) * (normal @ up)) @ down
+    return x

@@ -1,0 +1,24 @@
+"""Show that two programs are equal over the reals. Exits 0 if they are, and 1 if that was not shown."""
+
+import argparse
+
+from pysuper.cli import programs
+from pysuper.graph import Graph
+from pysuper.verify import equivalent
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("a", help=programs.PROGRAM_HELP)
+    parser.add_argument("b", help="another")
+    programs.add_input_argument(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    inputs = programs.parse_inputs(arguments.input)
+    graphs: list[Graph] = []
+    # A saved graph goes first, since it can tell a function the shapes.
+    for program in (order := sorted([arguments.a, arguments.b], key=programs.is_function)):
+        graphs.append(programs.open_program(program, inputs, like=graphs[0] if graphs else None))
+    verdict = equivalent(*(graphs if order[0] == arguments.a else reversed(graphs)))
+    print(verdict)
+    return 0 if verdict else 1
