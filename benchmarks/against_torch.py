@@ -49,7 +49,7 @@ def compare(name: str, small: bool, lock: Path) -> Comparison:
     baselines = {"eager": eager, "torch.compile": compiled}
 
     with _turn(lock, fcntl.LOCK_SH), torch.no_grad():
-        tensors = [to_torch(each).to("cuda" if on_gpu else "cpu") for each in inputs]
+        tensors = [to_torch(each).cuda() if on_gpu else to_torch(each) for each in inputs]
         failures = {label: _guarded(_check, each, tensors, expected) for label, each in baselines.items()}
     with _turn(lock, fcntl.LOCK_EX), torch.no_grad():
         best = pysuper.superoptimize(benchmark.function, *inputs, cache=False)

@@ -1,0 +1,87 @@
+// A stand-in for the CUDA runtime, for exported launchers to link against. It hands each launch to the test.
+#include <cuda_runtime_api.h>
+
+#include <cstring>
+#include <map>
+#include <string>
+
+namespace {
+
+struct Kernel {
+  std::string name;
+  const char* ptx = nullptr;
+  size_t most_shared_bytes = 48 * 1024;
+};
+
+struct Configuration {
+  dim3 grid, block;
+  size_t shared_bytes = 0;
+  void* stream = nullptr;
+};
+
+std::map<const void*, Kernel>& kernels() {
+  static std::map<const void*, Kernel> by_stub;
+  return by_stub;
+}
+
+Configuration pushed;
+cudaError_t last_error = cudaSuccess;
+
+}  // namespace
+
+extern "C" {
+
+// Returns a cudaError_t.
+int (*on_launch)(const char* ptx, const char* entry, const dim3* grid, const dim3* block, size_t shared_bytes,
+                 void** arguments, void* stream);
+
+// The handle is the PTX, which an uncompressed fat binary holds as text.
+void** __cudaRegisterFatBinary(void* wrapper) {
+  const char* image = static_cast<const char**>(wrapper)[1];
+  const size_t size = reinterpret_cast<const size_t*>(image)[1];
+  return static_cast<void**>(memmem(image, size, ".version", 8));
+}
+
+void __cudaRegisterFunction(void** handle, const char* stub, char*, const char* name) {
+  kernels()[stub] = {name, reinterpret_cast<const char*>(handle)};
+}
+
+void __cudaRegisterFatBinaryEnd(void**) {}
+void __cudaUnregisterFatBinary(void**) {}
+char __cudaInitModule(void**) { return 1; }
+
+unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared_bytes, void* stream) {
+  pushed = {grid, block, shared_bytes, stream};
+  return 0;
+}
+
+cudaError_t __cudaPopCallConfiguration(dim3* grid, dim3* block, size_t* shared_bytes, void** stream) {
+  *grid = pushed.grid, *block = pushed.block, *shared_bytes = pushed.shared_bytes, *stream = pushed.stream;
+  return cudaSuccess;
+}
+
+cudaError_t __cudaGetKernel(const void** kernel, const void* stub) {
+  *kernel = stub;
+  return cudaSuccess;
+}
+
+cudaError_t __cudaLaunchKernel(const void* stub, dim3 grid, dim3 block, void** arguments, size_t shared_bytes,
+                               void* stream) {
+  const Kernel& kernel = kernels().at(stub);
+  if (shared_bytes > kernel.most_shared_bytes) return last_error = cudaErrorInvalidValue;
+  const int status = on_launch(kernel.ptx, kernel.name.c_str(), &grid, &block, shared_bytes, arguments, stream);
+  return last_error = static_cast<cudaError_t>(status);
+}
+
+cudaError_t cudaFuncSetAttribute(const void* stub, cudaFuncAttribute attribute, int value) {
+  if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize) return cudaErrorInvalidValue;
+  kernels().at(stub).most_shared_bytes = value;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetLastError() {
+  const cudaError_t error = last_error;
+  last_error = cudaSuccess;
+  return error;
+}
+}

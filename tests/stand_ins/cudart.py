@@ -1,0 +1,34 @@
+"""Builds exports with nvcc against cudart.cpp, so that their launchers run on the stand-in GPU."""
+
+import ctypes
+import subprocess
+import traceback
+from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint, c_void_p
+from pathlib import Path
+
+from stand_ins.gpu import Function
+
+LAUNCH_FAILED = 719
+Dim3 = POINTER(c_uint * 3)
+OnLaunch = ctypes.CFUNCTYPE(c_int, c_char_p, c_char_p, Dim3, Dim3, c_size_t, c_size_t, c_size_t)
+
+
+def link(sources, library, gpu):
+    """The sources as one loaded library, whose kernels run on `gpu`."""
+    flags = ["-std=c++17", "-shared", "-Xcompiler", "-fPIC", "-cudart", "none", "--no-compress"]
+    flags += ["-gencode", "arch=compute_80,code=compute_80", "-Xlinker", "-Bsymbolic"]
+    subprocess.run(["nvcc", *flags, *sources, Path(__file__).with_suffix(".cpp"), "-o", library], check=True)
+
+    def on_launch(ptx, entry, grid, block, shared_bytes, arguments, stream):
+        try:
+            function = gpu.keep(Function(ptx.decode(), entry.decode(), shared_bytes))
+            gpu.launch(function, tuple(grid[0]), tuple(block[0]), shared_bytes, arguments, stream)
+        except Exception:
+            traceback.print_exc()
+            return LAUNCH_FAILED
+        return 0
+
+    loaded = ctypes.CDLL(library)
+    loaded.callback = OnLaunch(on_launch)
+    c_void_p.in_dll(loaded, "on_launch").value = ctypes.cast(loaded.callback, c_void_p).value
+    return loaded

@@ -1,0 +1,188 @@
+"""Puts the stand-in GPU under the real CuPy and cuda-bindings. Call `install` in a new process.
+
+The driver is a generated libcuda whose every function jumps to Python. CuPy's CUDA runtime is linked into it
+and asks the driver for private tables, so the entries through which CuPy calls that runtime are replaced too.
+"""
+
+import ctypes
+import subprocess
+import sys
+import traceback
+from ctypes import c_float, c_int, c_size_t, c_ssize_t, c_void_p, py_object
+
+from stand_ins.gpu import ATTRIBUTES, Function, Gpu
+
+from pysuper.runtime import nvrtc
+
+WORDS = 11  # cuLaunchKernel has the most arguments, and all the driver's are integers or pointers
+NOT_SUPPORTED, LAUNCH_FAILED = 801, 719
+MAX_DYNAMIC_SHARED_SIZE = 8
+ELF_HEADER_BYTES = 64
+
+gpu = Gpu()
+ptx_of_cubin = {}
+_alive = []  # callbacks that C holds
+
+
+def _put(address, value, kind=c_int):
+    kind.from_address(address).value = value
+
+
+def _int(word):
+    """The upper half of a register that passes an int is garbage."""
+    return c_int(word).value
+
+
+def _get_proc_address(name, found, *_):
+    _put(found, _hooks.get(ctypes.string_at(name).decode(), 0), c_void_p)
+
+
+def _load_module(module, image, *_):
+    header = ctypes.string_at(image, ELF_HEADER_BYTES)
+    alike = (cubin for cubin in ptx_of_cubin if cubin.startswith(header))
+    cubin = next(cubin for cubin in alike if ctypes.string_at(image, len(cubin)) == cubin)
+    assert ".target sm_80" in ptx_of_cubin[cubin], "the cubin is for another GPU"
+    _put(module, gpu.keep(ptx_of_cubin[cubin]), c_void_p)
+
+
+def _get_function(function, module, name, *_):
+    _put(function, gpu.keep(Function(gpu.objects[module], ctypes.string_at(name).decode())), c_void_p)
+
+
+def _set_attribute(function, attribute, value, *_):
+    assert _int(attribute) == MAX_DYNAMIC_SHARED_SIZE
+    gpu.objects[function].most_shared_bytes = _int(value)
+
+
+def _launch(function, *words):
+    sizes, (stream, parameters, _) = tuple(map(_int, words[:7])), words[7:]
+    gpu.launch(function, sizes[:3], sizes[3:6], sizes[6], parameters, stream)
+
+
+def _get_name(name, *_):
+    ctypes.memmove(name, gpu.name.encode() + b"\0", len(gpu.name) + 1)
+
+
+_ERROR_TEXT = ctypes.create_string_buffer(b"a failure of the stand-in GPU")
+DRIVER = {
+    "cuInit": lambda *_: None,
+    "cuGetExportTable": lambda *_: NOT_SUPPORTED,
+    "cuGetProcAddress_v2": _get_proc_address,
+    "cuGetErrorName": lambda _, text, *__: _put(text, ctypes.addressof(_ERROR_TEXT), c_void_p),
+    "cuGetErrorString": lambda _, text, *__: _put(text, ctypes.addressof(_ERROR_TEXT), c_void_p),
+    "cuDriverGetVersion": lambda version, *_: _put(version, 13000),
+    "cuCtxGetDevice": lambda device, *_: _put(device, 0),
+    "cuDeviceGetName": _get_name,
+    "cuDeviceGetAttribute": lambda value, attribute, *_: _put(value, ATTRIBUTES[_int(attribute)]),
+    "cuModuleLoadData": _load_module,
+    "cuModuleUnload": lambda *_: None,
+    "cuModuleGetFunction": _get_function,
+    "cuFuncSetAttribute": _set_attribute,
+    "cuLaunchKernel": _launch,
+}
+_hooks = {}
+
+
+def _begin_capture(stream):
+    assert stream, "the default stream cannot be captured"
+    gpu.capturing[stream] = []
+
+
+def _synchronize(*_):
+    assert not gpu.capturing, "a wait during a capture"
+
+
+# Each is the type of its result, the types of its arguments, and what it does.
+RUNTIME = {
+    "_ensure_context": (py_object, [], lambda: None),
+    "getDevice": (c_int, [], lambda: 0),
+    "getDeviceCount": (c_int, [], lambda: 1),
+    "setDevice": (py_object, [c_int], lambda device: None),
+    "deviceGetAttribute": (c_int, [c_int, c_int], lambda attribute, device: ATTRIBUTES.get(attribute, 0)),
+    "deviceSynchronize": (py_object, [], _synchronize),
+    "malloc": (c_ssize_t, [c_size_t], gpu.allocate),
+    "hostAlloc": (c_ssize_t, [c_size_t], gpu.allocate),
+    "free": (py_object, [], lambda: None),
+    "freeHost": (py_object, [], lambda: None),
+    "memcpy": (py_object, [c_ssize_t, c_ssize_t, c_size_t], gpu.copy),
+    "memcpyAsync": (py_object, [c_ssize_t, c_ssize_t, c_size_t], gpu.copy),
+    "memsetAsync": (py_object, [c_ssize_t, c_int, c_size_t], gpu.fill),
+    "streamCreate": (c_ssize_t, [], gpu.keep),
+    "streamCreateWithFlags": (c_ssize_t, [], gpu.keep),
+    "streamCreateWithPriority": (c_ssize_t, [], gpu.keep),
+    "streamDestroy": (py_object, [], lambda: None),
+    "streamSynchronize": (py_object, [], _synchronize),
+    "streamIsCapturing": (c_int, [c_ssize_t], lambda stream: stream in gpu.capturing),
+    "streamBeginCapture": (py_object, [c_ssize_t], _begin_capture),
+    "streamEndCapture": (c_ssize_t, [c_ssize_t], lambda stream: gpu.keep(gpu.capturing.pop(stream))),
+    "graphInstantiate": (c_ssize_t, [c_ssize_t], lambda graph: graph),
+    "graphLaunch": (py_object, [c_ssize_t], gpu.replay),
+    "graphDestroy": (py_object, [], lambda: None),
+    "graphExecDestroy": (py_object, [], lambda: None),
+    "eventCreateWithFlags": (c_ssize_t, [], gpu.keep),
+    "eventRecord": (py_object, [c_ssize_t], lambda event: gpu.objects.update({event: gpu.milliseconds})),
+    "eventQuery": (py_object, [], lambda: 0),
+    "eventSynchronize": (py_object, [], _synchronize),
+    "eventDestroy": (py_object, [], lambda: None),
+    "eventElapsedTime": (c_float, [c_ssize_t] * 2, lambda start, end: gpu.objects[end] - gpu.objects[start]),
+}
+
+
+def build(folder):
+    """Compiles the library that `install` takes."""
+    parameters, arguments = (", ".join(f"{kind}a{i}" for i in range(WORDS)) for kind in ("long ", ""))
+    source = "".join(
+        f"int (*{name}_hook)({parameters});\nint {name}({parameters}) {{ return {name}_hook({arguments}); }}\n"
+        for name in DRIVER
+    )
+    library = folder / "libcuda.so.1"
+    command = ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-xc", "-", "-o", library]
+    subprocess.run(command, input=source, text=True, check=True)
+    return library
+
+
+def install(library):
+    _install_driver(ctypes.CDLL(library, ctypes.RTLD_GLOBAL))
+    _install_runtime()
+    initialize = nvrtc.Compiled.__init__
+
+    def remember(self, *arguments, **keywords):
+        initialize(self, *arguments, **keywords)
+        ptx_of_cubin[self.cubin] = self.ptx
+
+    nvrtc.Compiled.__init__ = remember
+
+
+def _install_driver(library):
+    def with_status(function):
+        def call(*words):
+            try:
+                return function(*words) or 0
+            except Exception:
+                traceback.print_exc()
+                return LAUNCH_FAILED
+
+        return call
+
+    for name, function in DRIVER.items():
+        _hooks[name] = _address(ctypes.CFUNCTYPE(c_int, *[c_size_t] * WORDS)(with_status(function)))
+        c_void_p.in_dll(library, f"{name}_hook").value = _hooks[name]
+
+
+def _install_runtime():
+    from cupy_backends.cuda.api import runtime
+
+    assert "cupy" not in sys.modules, "CuPy has already read the table"
+    capsule_name = ctypes.PYFUNCTYPE(c_void_p, py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+    new_capsule = ctypes.PYFUNCTYPE(py_object, c_void_p, c_void_p, c_void_p)(("PyCapsule_New", ctypes.pythonapi))
+    for name, (result, arguments, function) in RUNTIME.items():
+        old = runtime.__pyx_capi__[name]
+        _alive.append(old)
+        hook = _address(ctypes.PYFUNCTYPE(result, *arguments)(function))
+        runtime.__pyx_capi__[name] = new_capsule(hook, capsule_name(old), None)
+        setattr(runtime, name, lambda *given, f=function, n=arguments: f(*given[: len(n)]))
+
+
+def _address(callback):
+    _alive.append(callback)
+    return ctypes.cast(callback, c_void_p).value

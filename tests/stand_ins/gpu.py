@@ -1,0 +1,108 @@
+"""A GPU made of host memory and the PTX executor. Its clock advances by the instructions that it runs."""
+
+import ctypes
+import itertools
+import re
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from pysuper import sim
+from pysuper.runtime import memory
+
+DEFAULT_SHARED_BYTES = 48 * 1024
+ATTRIBUTES = {  # by their number in both CUDA APIs
+    13: 1_410_000,  # clock, kHz
+    16: 8,  # multiprocessors
+    36: 1_215_000,  # memory clock, kHz
+    37: 384,  # memory bus, bits
+    38: 64 * 1024,  # L2, bytes
+    39: 2048,  # threads of a multiprocessor
+    75: 8,  # compute capability, major
+    76: 0,  # and minor
+    81: 164 * 1024,  # shared memory of a multiprocessor
+}
+
+
+@dataclass
+class Function:
+    ptx: str
+    entry: str
+    most_shared_bytes: int = DEFAULT_SHARED_BYTES
+
+    @property
+    def arity(self):
+        return re.search(rf"\.entry\s+{self.entry}\s*\(([^)]*)\)", self.ptx)[1].count(".param")
+
+
+@dataclass(frozen=True)
+class Launch:
+    function: int
+    grid: tuple
+    block: tuple
+    shared_bytes: int
+    addresses: tuple
+
+
+@dataclass
+class Gpu:
+    name: str = "Stand-in GPU"
+    milliseconds: float = 0
+    streams_used: list = field(default_factory=list)  # by each launch so far
+    allocations: dict = field(default_factory=dict)  # bytes, by address
+    objects: dict = field(default_factory=dict)  # modules, functions, graphs and events, by handle
+    capturing: dict = field(default_factory=dict)  # launches, by stream
+    replayed: dict = field(default_factory=dict)  # milliseconds, by launch, since memory was last set
+    handles: itertools.count = field(default_factory=lambda: itertools.count(0x1000))
+
+    def keep(self, thing=None):
+        handle = next(self.handles)
+        self.objects[handle] = thing
+        return handle
+
+    def allocate(self, size):
+        storage = np.full(size + 512, memory.POISON, np.uint8)
+        return self.adopt(storage[-storage.ctypes.data % 512 :][:size])
+
+    def adopt(self, storage):
+        self.allocations[storage.ctypes.data] = storage
+        return storage.ctypes.data
+
+    def copy(self, destination, source, size):
+        self.replayed.clear()
+        ctypes.memmove(destination, source, size)
+
+    def fill(self, destination, value, size):
+        self.replayed.clear()
+        ctypes.memset(destination, value, size)
+
+    def launch(self, handle, grid, block, shared_bytes, parameters, stream):
+        function = self.objects[handle]
+        assert shared_bytes <= function.most_shared_bytes, "the kernel did not ask for this much shared memory"
+        pointers = (ctypes.POINTER(ctypes.c_uint64) * function.arity).from_address(parameters)
+        launch = Launch(handle, grid, block, shared_bytes, tuple(each[0] for each in pointers))
+        self.streams_used.append(stream)
+        if stream in self.capturing:
+            self.capturing[stream].append(launch)
+        else:
+            assert not self.capturing, "a launch went to another stream during a capture"
+            self.milliseconds += self._run(launch)
+
+    def replay(self, graph):
+        """Timing replays a graph many times over, so a launch runs again only if its inputs may have changed."""
+        for launch in self.objects[graph]:
+            if launch not in self.replayed:
+                self.replayed[launch] = self._run(launch)
+            self.milliseconds += self.replayed[launch]
+
+    def _run(self, launch):
+        function, arrays = self.objects[launch.function], list(map(self._bytes_from, launch.addresses))
+        counters = sim.launch(function.ptx, function.entry, launch.grid, launch.block, arrays, launch.shared_bytes)
+        return 2e-3 + 1e-6 * counters.warp_instructions
+
+    def _bytes_from(self, address):
+        for start, storage in self.allocations.items():
+            if start <= address < start + storage.size:
+                return storage[address - start :]
+        assert address == 0, f"{address:#x} is not in device memory"
+        return None

@@ -1,0 +1,84 @@
+"""Makes a CPU build of torch look as if it had the stand-in GPU: tensors, streams, events and graphs."""
+
+import contextlib
+from types import SimpleNamespace
+
+import torch
+from stand_ins.driver import gpu
+
+streams = [SimpleNamespace(cuda_stream=0)]  # the last is the current one
+
+
+class CudaTensor(torch.Tensor):
+    is_cuda = True
+
+    def get_device(self):
+        return 0
+
+    def new_empty(self, *arguments, **keywords):
+        return _to_gpu(torch.empty(*arguments, **keywords))
+
+    def cpu(self):
+        return self.as_subclass(torch.Tensor).clone()
+
+
+def _to_gpu(tensor):
+    if not tensor.numel():
+        return tensor.as_subclass(CudaTensor)
+    storage = gpu.allocations[gpu.allocate(tensor.nbytes)]
+    copy = torch.from_numpy(storage).view(tensor.dtype).as_strided(tensor.shape, tensor.stride())
+    return copy.copy_(tensor).as_subclass(CudaTensor)
+
+
+@contextlib.contextmanager
+def _using(stream):
+    streams.append(stream)
+    try:
+        yield
+    finally:
+        streams.pop()
+
+
+class Event:
+    def __init__(self, enable_timing):
+        assert enable_timing
+
+    def record(self):
+        self.milliseconds = gpu.milliseconds
+
+    def synchronize(self):
+        assert not gpu.capturing
+
+    def elapsed_time(self, end):
+        return end.milliseconds - self.milliseconds
+
+
+class Graph:
+    def replay(self):
+        gpu.replay(self.handle)
+        gpu.milliseconds += 0.1  # for torch's own operators, which ran on the CPU during the capture
+
+
+@contextlib.contextmanager
+def _capturing(graph, stream):
+    gpu.capturing[stream.cuda_stream] = []
+    try:
+        with _using(stream):
+            yield
+    finally:
+        graph.handle = gpu.keep(gpu.capturing.pop(stream.cuda_stream))
+
+
+def install():
+    torch.Tensor.cuda = _to_gpu
+    torch.compile = lambda function, **options: function  # Inductor would need a real GPU
+    vars(torch.cuda).update(
+        is_available=lambda: True,
+        synchronize=lambda: None,
+        current_stream=lambda device=None: streams[-1],
+        Stream=lambda: SimpleNamespace(cuda_stream=gpu.keep()),
+        stream=_using,
+        Event=Event,
+        CUDAGraph=Graph,
+        graph=_capturing,
+    )
