@@ -1,4 +1,4 @@
-"""A norm and the projection after it. The search moves the division past the product, which leaves one kernel.
+"""A norm and a projection. The search moves the division past the product, which leaves one kernel.
 
 python examples/rmsnorm_matmul.py
 """

@@ -21,7 +21,7 @@ class Growth:
 
     def __str__(self) -> str:
         before, after = self.seconds_before, self.seconds_after
-        return f"Search with {self.change}: {after:.2f} s against {before:.2f} s, {after / before:.2f} times as long"
+        return f"Search, {self.change}: {after:.2f} s against {before:.2f} s, {after / before:.2f} times"
 
 
 def growths(device: Device, small: bool) -> list[Growth]:

@@ -58,7 +58,7 @@ def is_function(program: str) -> bool:
 
 
 def open_program(program: str, inputs: dict[str, Spec], like: Graph | None = None) -> Graph:
-    """A function is traced with `inputs`. It takes those of the graph `like`, in order, if their names miss."""
+    """A function is traced with `inputs`, or with those of the graph `like` if `inputs` names none."""
     if not is_function(program):
         graph = load(program)
         if not isinstance(graph, Graph):
@@ -71,9 +71,7 @@ def open_program(program: str, inputs: dict[str, Spec], like: Graph | None = Non
     with _running_users_code(path):
         function = _choose(runpy.run_path(file, run_name=path.stem), name, path)
         if like is not None and not inputs.keys() & inspect.signature(function).parameters.keys():
-            return trace(
-                function, *[spec(each.shape, each.dtype) for each in map(like.kn.node, like.kn.inputs)]
-            )
+            return trace(function, *like.inputs.values())
         return trace(function, *_in_order(function, inputs, program))
 
 

@@ -47,14 +47,8 @@ def remembered(graph: Graph, options: Options, search: Callable[[], Result]) -> 
 def _key(graph: Graph, options: Options) -> str:
     """The budget is no part of it: only a search that ran to its end is kept."""
     device = dataclasses.asdict(options.device)
-    facts = [_product(), nvrtc.version(), device, options.measure, options.allow_tf32, graph.returns_tuple]
-    digest = hashlib.sha256(json.dumps([*facts, graph.name]).encode())
-    for node in map(graph.kn.node, range(len(graph.kn))):
-        index = [each.format() for each in node.index]
-        digest.update(repr((dataclasses.replace(node, data=None, index=()), index)).encode())
-        digest.update(node.data or b"")
-    digest.update(repr((graph.kn.inputs, graph.kn.outputs)).encode())
-    return digest.hexdigest()
+    facts = json.dumps([_product(), nvrtc.version(), device, options.measure, options.allow_tf32])
+    return hashlib.sha256((facts + graph.to_json()).encode()).hexdigest()
 
 
 @functools.cache

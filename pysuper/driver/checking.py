@@ -6,7 +6,7 @@ kernel's blocks is compared with its block program, which the verifier has shown
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from pysuper import reference, verify
 from pysuper._core import CyKNGraph, CyTBGraph
 from pysuper.driver import samples
 from pysuper.driver.closeness import disagreement, tolerance_of
+from pysuper.driver.describe import launches_of, product_flops
 from pysuper.driver.lowering import Candidate, Refused, costliest_stage, first_steps
 from pysuper.errors import Error
 from pysuper.plan import Launch, Stage, Step
@@ -21,7 +22,7 @@ from pysuper.runtime import memory
 from pysuper.runtime.executable import Binary
 from pysuper.runtime.runner import Runner
 
-MOST_REFERENCE_ELEMENTS = 2**25  # of any one float64 array of the reference: 256 MiB
+FLOPS_PER_ELEMENT = 100  # that BLAS does in the time that NumPy takes to map one element
 SAMPLED_BLOCKS = 4  # of each block program
 
 
@@ -52,11 +53,11 @@ class Checker:
         )
 
     def _is_cheap(self, candidate: Candidate) -> bool:
-        launches = [launch for step in candidate.plan.steps for launch in step.stage.launches]
-        instructions = sum(launch.counts.get("warp_instructions", 0) for launch in launches)
+        instructions = sum(each.counts.get("warp_instructions", 0) for each in launches_of(candidate.plan))
         nodes = map(self._graph.node, range(len(self._graph)))
-        largest = max((math.prod(node.shape) for node in nodes if node.kind != "view"), default=0)
-        return instructions <= self._runner.most_instructions and largest <= MOST_REFERENCE_ELEMENTS
+        elements = sum(math.prod(node.shape) for node in nodes if node.kind not in ("view", "scalar"))
+        work = elements + product_flops(self._graph) / FLOPS_PER_ELEMENT
+        return instructions <= self._runner.most_instructions and work <= self._runner.most_elements
 
     @functools.cached_property
     def _expected(self) -> Sequence[np.ndarray]:
@@ -112,24 +113,28 @@ class Checker:
         """Runs the blocks in place, and compares what they write with what the interpreter does."""
         written = _written(launch)
         owners = [_owner(launch, block) for block in blocks]
+        footprints = [verify.written_by(program, block) for program, block in owners]
 
-        def by_buffer(parts: Sequence[Mapping[int, np.ndarray]]) -> list[np.ndarray]:
+        def results(buffers: Sequence[np.ndarray]) -> list[np.ndarray]:
+            parts = {each: [part[each] for part in footprints if each in part] for each in written}
             return [
-                np.concatenate([np.ravel(part[each]) for part in parts if each in part]) for each in written
+                np.concatenate([np.ravel(buffers[each][part]) for part in parts[each]]) for each in written
             ]
 
         def interpret(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-            return by_buffer([verify.run_block(program, block, inputs) for program, block in owners])
+            buffers = [
+                memory.poisoned(buffer) if number in written else inputs[number]
+                for number, buffer in enumerate(stage.buffers)
+            ]
+            for program, block in owners:
+                verify.run_block(program, block, buffers)
+            return results(buffers)
 
         try:
             self._runner.run_blocks(binary, stage.buffers, arrays, blocks)
         except self._runner.failure as error:
             raise self._refusal(stage, error) from error
-        footprints = [verify.written_by(program, block) for program, block in owners]
-        got = by_buffer(
-            [{number: arrays[number][index] for number, index in each.items()} for each in footprints]
-        )
-        if found := disagreement(got, interpret(arrays), _tolerance(stage), interpret, arrays):
+        if found := disagreement(results(arrays), interpret(arrays), _tolerance(stage), interpret, arrays):
             raise self._refusal(stage, f"in {stage.buffers[written[found[0]]].name}, {found[1]}")
 
     def _refusal(self, stage: Stage, reason: str | Error) -> Refused:

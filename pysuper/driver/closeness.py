@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import ml_dtypes
 import numpy as np
 
-from pysuper.driver.samples import is_float
+from pysuper.arrays import is_float
 
 Evaluate = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]
 

@@ -8,7 +8,6 @@ from pysuper.devices import Device
 from pysuper.driver.lowering import Candidate, costliest_stage
 from pysuper.graph import Graph
 from pysuper.plan import Launch, Plan, Stage
-from pysuper.records import Buffer
 from pysuper.report import LaunchReport, Limit, RunnerUp, Timing
 from pysuper.runtime import memory
 
@@ -19,13 +18,9 @@ def launches_of(plan: Plan) -> list[Launch]:
     return [launch for step in plan.steps for launch in step.stage.launches]
 
 
-def signature(graph: Graph, plan: Plan) -> str:
-    def typed(buffer: Buffer) -> str:
-        return f"{buffer.dtype}[{','.join(map(str, buffer.shape))}]"
-
-    inputs = [f"{slot.buffer.name}={typed(slot.buffer)}" for slot in plan.slots if slot.role == "input"]
-    outputs = [typed(slot.buffer) for slot in plan.slots if slot.role == "output"]
-    return f"{graph.name}({', '.join(inputs)}) -> {', '.join(outputs)}"
+def signature(graph: Graph) -> str:
+    inputs = ", ".join(f"{name}={each}" for name, each in graph.inputs.items())
+    return f"{graph.name}({inputs}) -> {', '.join(map(str, graph.outputs))}"
 
 
 def steps(plan: Plan) -> list[str]:
@@ -106,14 +101,14 @@ def limit(graph: CyKNGraph, plan: Plan, device: Device) -> Limit:
         min(memory.extent(each)[1], math.prod(each.shape) * memory.itemsize(each)) for each in buffers
     )
     nbytes = min(nbytes, counts["footprint_bytes"] or nbytes)
-    flops = min(_product_flops(graph), counts["tensor_flops"] or math.inf)
+    flops = min(product_flops(graph), counts["tensor_flops"] or math.inf)
     tflops = device.tensor_tflops if counts["tensor_flops"] else device.float32_tflops
     moving, computing = nbytes / device.memory_gbps / 1e3, flops / tflops / 1e6
     bound_by = "memory" if moving >= computing else "arithmetic"
     return Limit(LAUNCH_MICROSECONDS + max(moving, computing), bound_by, int(nbytes), flops)
 
 
-def _product_flops(graph: CyKNGraph) -> float:
+def product_flops(graph: CyKNGraph) -> float:
     flops = 0.0
     for node in map(graph.node, range(len(graph))):
         if node.kind == "contract":

@@ -26,7 +26,7 @@ class Run:
         self, graph: Graph, examples: Sequence[Any], options: Options, progress: Progress | None = None
     ) -> None:
         self._graph, self._options, self._progress = graph, options, progress or Progress()
-        buffers = input_buffers(graph)
+        buffers = _input_buffers(graph)
         values = samples.values_of(examples, len(buffers))
         if options.ref_input is not None:
             check_values(f"ref_input of {graph.name}", buffers, options.ref_input)
@@ -82,7 +82,7 @@ class Run:
         evidence = dict.fromkeys(stage.evidence for stage in candidate.stages.values())
         report = Report(
             name=graph.name,
-            signature=describe.signature(graph, plan),
+            signature=describe.signature(graph),
             target=device.name,
             arch=device.arch,
             timing=timing,
@@ -109,9 +109,11 @@ def start_search(graph: Graph, options: Options) -> Search:
     return Search(graph.kn, options.device, allow_tf32=options.allow_tf32, budget=options.budget)
 
 
-def input_buffers(graph: Graph) -> list[Buffer]:
-    nodes = map(graph.kn.node, graph.kn.inputs)
-    return [Buffer(node.name, node.dtype, node.shape, node.strides, node.alignment) for node in nodes]
+def _input_buffers(graph: Graph) -> list[Buffer]:
+    return [
+        Buffer(name, each.dtype, each.shape, each.strides, each.alignment)
+        for name, each in graph.inputs.items()
+    ]
 
 
 def _runner(options: Options) -> Runner:

@@ -5,15 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from pysuper.arrays import Spec, numpy_dtype, to_host
+from pysuper.arrays import Spec, is_float, numpy_dtype, to_host
 from pysuper.records import Buffer
 from pysuper.runtime import memory
 
 POOL = 262_139  # distinct values in a drawn array; a prime, so that no tile sees them repeat in step
-
-
-def is_float(dtype: str) -> bool:
-    return "float" in dtype
 
 
 def values_of(examples: Sequence[Any], count: int) -> list[np.ndarray | None]:

@@ -2,6 +2,7 @@
 
 import re
 
+from pysuper.arrays import FULL_ALIGNMENT
 from pysuper.export.names import Names
 from pysuper.runtime import memory
 from pysuper.runtime.executable import Binary, Call, Executable
@@ -71,7 +72,7 @@ extern "C" {signature} {{
 
 def header(executable: Executable, names: Names) -> str:
     rows = [(names.buffers[slot], _description(executable, names, slot)) for slot in _parameters(executable)]
-    rows.append(("workspace", f"{executable.workspace.nbytes} bytes, aligned to {memory.VECTOR_BYTES}"))
+    rows.append(("workspace", f"{executable.workspace.nbytes} bytes, aligned to {FULL_ALIGNMENT}"))
     width = max(len(name) for name, _ in rows)
     return HEADER.format(
         name=names.launcher,
@@ -135,7 +136,7 @@ def _alignment_checks(executable: Executable, names: Names) -> list[str]:
     buffers = {names.buffers[slot]: executable.slots[slot].buffer for slot in _parameters(executable)}
     needed = {name: buffer.alignment for name, buffer in buffers.items() if 0 not in buffer.shape}
     if executable.workspace.nbytes:
-        needed["workspace"] = memory.VECTOR_BYTES
+        needed["workspace"] = FULL_ALIGNMENT
     return [
         f"if (!Address{{{name}}}.is_aligned({alignment})) return cudaErrorInvalidValue;"
         for name, alignment in needed.items()

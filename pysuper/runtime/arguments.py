@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from pysuper.arrays import Spec, spec_of
+from pysuper.arrays import Spec, dtype_name, is_array, spec_of
 from pysuper.errors import Error
 from pysuper.records import Buffer
-from pysuper.runtime.kinds import is_cupy, is_torch, place_of
+from pysuper.runtime.kinds import place_of
 from pysuper.runtime.memory import has_strides
 
 
@@ -35,9 +33,9 @@ def check_arguments(name: str, buffers: Sequence[Buffer], arrays: Sequence[Any])
 
 
 def _wrong_values(buffer: Buffer, array: Any) -> str | None:
-    if not (isinstance(array, np.ndarray | np.generic) or is_cupy(array) or is_torch(array)):
+    if not is_array(array):
         return f"must be a NumPy, CuPy or torch array, not {type(array).__name__}"
-    dtype = str(array.dtype).removeprefix("torch.")
+    dtype = dtype_name(array.dtype)
     if dtype != buffer.dtype:
         return f"is {dtype}, but the kernels take {buffer.dtype}"
     if tuple(array.shape) != buffer.shape:

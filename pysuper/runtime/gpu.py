@@ -4,6 +4,7 @@ Only CuPy's memory, streams and modules are used, never its own kernels, so a ca
 """
 
 import contextlib
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import cupy
 import numpy as np
 
+from pysuper.arrays import FULL_ALIGNMENT
 from pysuper.errors import Error
 from pysuper.records import Buffer
 from pysuper.runtime import memory, nvrtc
@@ -44,7 +46,7 @@ class Allocation:
     @classmethod
     def empty(cls, buffer: Buffer) -> "Allocation":
         before, count = memory.extent(buffer)
-        padding = -before % memory.VECTOR_BYTES  # the first element is the one that must be aligned
+        padding = -before % FULL_ALIGNMENT  # the first element is the one that must be aligned
         return cls(buffer, cupy.cuda.alloc(padding + max(count, 1)) + padding)
 
     @classmethod
@@ -149,7 +151,8 @@ class GpuRunner:
     """The current GPU as a Runner."""
 
     place = "on the GPU"
-    most_instructions = 1e12
+    most_instructions = math.inf
+    most_elements = 2e9
     failure: type[Error] = GpuError
 
     def run(self, executable: Executable, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:

@@ -1,16 +1,14 @@
 """Host arrays laid out as a kernel's buffers are: with their strides and their alignment."""
 
-import math
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from pysuper.arrays import numpy_dtype
+from pysuper.arrays import FULL_ALIGNMENT, numpy_dtype, row_major
 from pysuper.records import Buffer
 
 POISON = 0xFF  # repeated, it is a NaN in every float dtype
-VECTOR_BYTES = 16  # the widest access, and so the most alignment that a kernel assumes
 
 
 def itemsize(buffer: Buffer) -> int:
@@ -33,7 +31,7 @@ def has_strides(buffer: Buffer, strides: tuple[int, ...]) -> bool:
 
 
 def is_row_major(buffer: Buffer) -> bool:
-    return has_strides(buffer, tuple(math.prod(buffer.shape[i + 1 :]) for i in range(len(buffer.shape))))
+    return has_strides(buffer, row_major(buffer.shape))
 
 
 def view(buffer: Buffer, memory: np.ndarray) -> np.ndarray:
@@ -56,13 +54,13 @@ def spanned(buffer: Buffer, array: np.ndarray) -> np.ndarray:
 
 def poisoned_bytes(count: int, remainder: int = 0) -> np.ndarray:
     """Bytes whose address is `remainder` modulo 16."""
-    memory = np.full(count + VECTOR_BYTES, POISON, np.uint8)
-    start = (remainder - memory.ctypes.data) % VECTOR_BYTES
+    memory = np.full(count + FULL_ALIGNMENT, POISON, np.uint8)
+    start = (remainder - memory.ctypes.data) % FULL_ALIGNMENT
     return memory[start : start + count]
 
 
 def poisoned(buffer: Buffer) -> np.ndarray:
-    """A new array in which an element that nothing writes will show. It is no better aligned than promised."""
+    """A new array, no better aligned than promised, in which an unwritten element will show."""
     before, count = extent(buffer)
     return view(buffer, poisoned_bytes(count, buffer.alignment - before))
 

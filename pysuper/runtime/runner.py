@@ -14,7 +14,10 @@ class Runner(Protocol):
     """Runs compiled kernels on host arrays that are laid out as their buffers."""
 
     place: str  # where they run, in a report's words
-    most_instructions: float  # warp instructions that it runs in about a second
+    # A program is run whole if it takes no more warp instructions than this, and if the float64 reference
+    # computes no more elements.
+    most_instructions: float
+    most_elements: float
     failure: type[Error]  # what it raises when a kernel is at fault
 
     def run(self, executable: Executable, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:

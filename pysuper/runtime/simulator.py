@@ -31,6 +31,7 @@ class Simulator:
 
     place = "in the PTX executor"
     most_instructions = 4e6
+    most_elements = 2e8
     failure: type[Error] = Error  # a Fault, or an instruction that it does not know
 
     def run(self, executable: Executable, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:

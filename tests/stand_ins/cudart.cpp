@@ -69,7 +69,8 @@ cudaError_t __cudaLaunchKernel(const void* stub, dim3 grid, dim3 block, void** a
                                void* stream) {
   const Kernel& kernel = kernels().at(stub);
   if (shared_bytes > kernel.most_shared_bytes) return last_error = cudaErrorInvalidValue;
-  const int status = on_launch(kernel.ptx, kernel.name.c_str(), &grid, &block, shared_bytes, arguments, stream);
+  const int status =
+      on_launch(kernel.ptx, kernel.name.c_str(), &grid, &block, shared_bytes, arguments, stream);
   return last_error = static_cast<cudaError_t>(status);
 }
 

@@ -10,9 +10,8 @@ import sys
 import traceback
 from ctypes import c_float, c_int, c_size_t, c_ssize_t, c_void_p, py_object
 
-from stand_ins.gpu import ATTRIBUTES, Function, Gpu
-
 from pysuper.runtime import nvrtc
+from stand_ins.gpu import ATTRIBUTES, Function, Gpu
 
 WORDS = 11  # cuLaunchKernel has the most arguments, and all the driver's are integers or pointers
 NOT_SUPPORTED, LAUNCH_FAILED = 801, 719
@@ -174,7 +173,9 @@ def _install_runtime():
 
     assert "cupy" not in sys.modules, "CuPy has already read the table"
     capsule_name = ctypes.PYFUNCTYPE(c_void_p, py_object)(("PyCapsule_GetName", ctypes.pythonapi))
-    new_capsule = ctypes.PYFUNCTYPE(py_object, c_void_p, c_void_p, c_void_p)(("PyCapsule_New", ctypes.pythonapi))
+    new_capsule = ctypes.PYFUNCTYPE(py_object, c_void_p, c_void_p, c_void_p)(
+        ("PyCapsule_New", ctypes.pythonapi)
+    )
     for name, (result, arguments, function) in RUNTIME.items():
         old = runtime.__pyx_capi__[name]
         _alive.append(old)

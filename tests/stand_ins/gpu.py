@@ -78,7 +78,9 @@ class Gpu:
 
     def launch(self, handle, grid, block, shared_bytes, parameters, stream):
         function = self.objects[handle]
-        assert shared_bytes <= function.most_shared_bytes, "the kernel did not ask for this much shared memory"
+        assert shared_bytes <= function.most_shared_bytes, (
+            "the kernel did not ask for this much shared memory"
+        )
         pointers = (ctypes.POINTER(ctypes.c_uint64) * function.arity).from_address(parameters)
         launch = Launch(handle, grid, block, shared_bytes, tuple(each[0] for each in pointers))
         self.streams_used.append(stream)
@@ -97,7 +99,9 @@ class Gpu:
 
     def _run(self, launch):
         function, arrays = self.objects[launch.function], list(map(self._bytes_from, launch.addresses))
-        counters = sim.launch(function.ptx, function.entry, launch.grid, launch.block, arrays, launch.shared_bytes)
+        counters = sim.launch(
+            function.ptx, function.entry, launch.grid, launch.block, arrays, launch.shared_bytes
+        )
         return 2e-3 + 1e-6 * counters.warp_instructions
 
     def _bytes_from(self, address):

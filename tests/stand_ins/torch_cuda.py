@@ -4,6 +4,7 @@ import contextlib
 from types import SimpleNamespace
 
 import torch
+
 from stand_ins.driver import gpu
 
 streams = [SimpleNamespace(cuda_stream=0)]  # the last is the current one

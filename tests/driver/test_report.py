@@ -1,0 +1,51 @@
+import dataclasses
+import json
+
+import pytest
+from small_programs import best, gated, with_workspace
+
+from pysuper.devices import DEVICES
+from pysuper.report import SCREENFUL, WIDTH, report_from_json
+
+
+def test_it_tells_the_time_and_each_launch():
+    report = best(gated).report
+    text, (launch,) = str(report), report.launches
+    assert text.startswith(f"gated for a100: 1 launch, {report.microseconds:.1f} us modelled")
+    assert "measured" not in text
+    (row,) = [line.split() for line in text.splitlines() if line.startswith(f"{launch.entry} ")]
+    assert row[1:4] == [str(launch.grid[0]), str(launch.block[0]), str(launch.registers)]
+
+
+def test_the_limit_counts_each_input_and_output_once():
+    report = best(gated).report
+    assert (report.limit.bytes, report.limit.flops) == (2 * (16 * 64 + 64 * 32 + 16 * 32), 2 * 16 * 64 * 32)
+    assert report.limit.microseconds == pytest.approx(
+        2 + report.limit.bytes / DEVICES["a100"].memory_gbps / 1e3
+    )
+    assert report.limit.microseconds <= report.microseconds <= report.unfused_microseconds
+
+
+def test_runners_up_are_slower_and_say_why():
+    report = best(with_workspace).report
+    assert report.runners_up
+    for each in report.runners_up:
+        assert each.microseconds >= report.microseconds
+        assert each.difference and each.lost_because
+
+
+def test_a_long_report_is_cut_to_a_screen_and_explained_in_full():
+    report = best(with_workspace).report
+    long = dataclasses.replace(report, launches=report.launches * 50, steps=[f"step {n}" for n in range(50)])
+    lines = str(long).splitlines()
+    assert len(lines) <= SCREENFUL
+    assert max(map(len, lines)) <= WIDTH
+    assert "step 49" in long.explain()
+    assert "tensor cores" in long.explain()
+
+
+def test_json_holds_all_of_it():
+    report = best(with_workspace).report
+    fields = json.loads(report.to_json())
+    assert (fields["format"], fields["timing"]) == (1, "modelled")
+    assert report_from_json(fields) == report

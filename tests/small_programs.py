@@ -1,0 +1,40 @@
+"""Small programs, and their results, that the tests of the driver, the export and the GPU path share."""
+
+import functools
+
+import numpy as np
+
+import pysuper
+
+SHIFT = np.linspace(-1, 1, 24, dtype=np.float32)
+
+
+def gated(x, w):
+    return np.tanh(x @ w) * 2
+
+
+def with_workspace(x, w):
+    """Every output needs the whole of the product, so it goes through memory. SHIFT is a constant."""
+    hidden = np.tanh(x @ w)
+    return np.tanh(hidden.T @ hidden)[:, :24] + SHIFT, hidden.max(axis=1)
+
+
+SHAPES = {gated: [(16, 64), (64, 32)], with_workspace: [(160, 256), (256, 128)]}
+
+
+def draw(function, seed=0):
+    rng = np.random.default_rng(seed)
+    return [(rng.normal(size=shape) / 8).astype(np.float16) for shape in SHAPES[function]]
+
+
+@functools.cache
+def best(function, target="a100"):
+    return pysuper.superoptimize(function, *draw(function), target=target, measure=False, cache=False)
+
+
+def assert_computes(function, outputs, inputs):
+    expected = function(*[each.astype(np.float64) for each in inputs])
+    if not isinstance(expected, tuple):
+        outputs, expected = [outputs], [expected]
+    for got, want in zip(outputs, expected, strict=True):
+        np.testing.assert_allclose(np.asarray(got).astype(np.float64), want, rtol=5e-3, atol=5e-3)

@@ -1,0 +1,48 @@
+import dataclasses
+import json
+
+import pytest
+
+import pysuper
+from pysuper import targets
+from pysuper.devices import DEVICES
+from pysuper.targets import resolve_target
+
+FIELDS = dataclasses.asdict(DEVICES["l4"]) | {"name": "mine", "sms": 20}
+
+
+@pytest.mark.parametrize(("spelling", "name"), [("H100", "h100"), ("RTX 4090", "rtx4090"), ("sm_80", "a100")])
+def test_a_gpu_has_several_spellings(spelling, name):
+    assert resolve_target(spelling) is DEVICES[name]
+
+
+@pytest.mark.parametrize(("present", "chosen"), [(None, "a100"), (DEVICES["l4"], "l4")])
+def test_the_default_is_the_gpu_present(monkeypatch, present, chosen):
+    monkeypatch.setattr(targets, "present_gpu", lambda: present)
+    assert resolve_target(None).name == chosen
+
+
+def test_a_description_is_a_device_its_fields_or_a_file(tmp_path):
+    path = tmp_path / "mine.json"
+    path.write_text(json.dumps(FIELDS), encoding="utf-16")
+    device = resolve_target(FIELDS)
+    assert (device.sms, device.arch) == (20, "sm_89")
+    assert resolve_target(device) == resolve_target(path) == resolve_target(str(path)) == device
+
+
+@pytest.mark.parametrize(
+    ("target", "message"),
+    [
+        ("l40", "did you mean l40s"),
+        (80, "not int"),
+        ("absent.json", "cannot read"),
+        (FIELDS | {"sms": 0}, "sms must be a positive integer"),
+        (FIELDS | {"memory_gbps": "fast"}, "memory_gbps must be a positive number"),
+        (FIELDS | {"capability": 75}, "sm_80 or later"),
+        (FIELDS | {"cores": 1}, "unknown key 'cores'"),
+        ({"name": "mine"}, "lacks capability"),
+    ],
+)
+def test_a_bad_target_names_its_fault(target, message):
+    with pytest.raises(pysuper.Error, match=message):
+        resolve_target(target)
