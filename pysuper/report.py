@@ -5,7 +5,9 @@ import json
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
+
+from pysuper.decoding import decode
 
 FORMAT = 1
 WIDTH = 110
@@ -78,6 +80,10 @@ class Report:
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **dataclasses.asdict(self)}, indent=1)
+
+    @classmethod
+    def from_json(cls, text: str) -> "Report":
+        return decode(cls, {key: value for key, value in json.loads(text).items() if key != "format"})
 
     def headline(self) -> str:
         launches = _count(len(self.launches), "launch", "launches")
@@ -159,23 +165,6 @@ class Report:
                 part = f", block program {number} of {len(programs)}" if len(programs) > 1 else ""
                 lines += ["", f"{entry}{part}:", *textwrap.indent(program, "  ").splitlines()]
         return lines
-
-
-def report_from_json(fields: Mapping[str, Any]) -> Report:
-    """The inverse of `Report.to_json`, after parsing."""
-    launches = [
-        LaunchReport(
-            **{key: tuple(value) if isinstance(value, list) else value for key, value in each.items()}
-        )
-        for each in fields["launches"]
-    ]
-    nested = {
-        "limit": Limit(**fields["limit"]),
-        "launches": launches,
-        "runners_up": [RunnerUp(**each) for each in fields["runners_up"]],
-        "rejections": [Rejection(**each) for each in fields["rejections"]],
-    }
-    return Report(**{key: value for key, value in fields.items() if key != "format"} | nested)
 
 
 def table(rows: Sequence[Sequence[str]], left: Sequence[int] = (0,)) -> list[str]:

@@ -1,7 +1,6 @@
 """What `superoptimize` returns."""
 
 import functools
-import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +10,7 @@ from pysuper import export, sim
 from pysuper.arrays import to_host
 from pysuper.errors import Error
 from pysuper.files import write_files
-from pysuper.report import Report, report_from_json
+from pysuper.report import Report
 from pysuper.runtime import archive, hardware, kinds
 from pysuper.runtime.arguments import check_arguments
 from pysuper.runtime.executable import Executable
@@ -53,14 +52,14 @@ class Result:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one file, from which `pysuper.load` gives this result back without a search."""
-        notes = {"report": json.loads(self.report.to_json()), "returns_tuple": self.returns_tuple}
+        notes = {"report": self.report.to_json(), "returns_tuple": self.returns_tuple}
         write_files({Path(path): archive.pack(self.executable, notes)})
 
     @classmethod
     def load(cls, path: Path) -> "Result":
         try:
             executable, notes = archive.unpack(path)
-            return cls(executable, report_from_json(notes["report"]), returns_tuple=notes["returns_tuple"])
+            return cls(executable, Report.from_json(notes["report"]), returns_tuple=notes["returns_tuple"])
         except OSError as error:
             raise Error(f"cannot read {path}: {error.strerror}") from error
         except archive.DAMAGE as error:

@@ -21,7 +21,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     """Exits 1 if a search cannot work. A missing GPU is no fault."""
-    needed = {"NVRTC": _nvrtc, "CUDA headers": nvrtc.include_directory, "A small search": _search}
+    needed = {
+        "NVRTC": _nvrtc,
+        "CUDA headers": nvrtc.include_directory,
+        "A small search": lambda: _search(measure=False),
+    }
     optional = {"GPU": _gpu, "CuPy": _cupy, "A run on the GPU": _run, "nvcc": _nvcc, "PyTorch": _torch}
     rows = [_examine(name, examine, "FAILS") for name, examine in needed.items()]
     rows += [_examine(name, examine, "absent") for name, examine in optional.items()]
@@ -43,7 +47,7 @@ def _nvrtc() -> str:
     return f"{'.'.join(map(str, nvrtc.version()))}, for sm_{min(architectures)} to sm_{max(architectures)}"
 
 
-def _search(measure: bool = False) -> str:
+def _search(measure: bool) -> str:
     x = np.linspace(-1, 1, 16 * 64, dtype=np.float16).reshape(16, 64)
     return superoptimize(lambda x: np.tanh(x @ x.T), x, measure=measure, cache=False).report.verification[0]
 

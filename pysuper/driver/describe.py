@@ -104,8 +104,8 @@ def limit(graph: CyKNGraph, plan: Plan, device: Device) -> Limit:
     flops = min(product_flops(graph), counts["tensor_flops"] or math.inf)
     tflops = device.tensor_tflops if counts["tensor_flops"] else device.float32_tflops
     moving, computing = nbytes / device.memory_gbps / 1e3, flops / tflops / 1e6
-    bound_by = "memory" if moving >= computing else "arithmetic"
-    return Limit(LAUNCH_MICROSECONDS + max(moving, computing), bound_by, int(nbytes), flops)
+    microseconds = LAUNCH_MICROSECONDS + max(moving, computing)
+    return Limit(microseconds, "memory" if moving >= computing else "arithmetic", int(nbytes), flops)
 
 
 def product_flops(graph: CyKNGraph) -> float:

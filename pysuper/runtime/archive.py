@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from pysuper.arrays import numpy_dtype
+from pysuper.decoding import decode
 from pysuper.errors import Error
 from pysuper.kernel import Kernel
 from pysuper.plan import Slot
@@ -72,7 +73,7 @@ def unpack(path: Path) -> tuple[Executable, Any]:
         index = json.loads(archive.read(INDEX))
         if index["format"] != FORMAT:
             raise Error(f"{path} has result format {index['format']}, and this pysuper reads format {FORMAT}")
-        slots = tuple(Slot(**each | {"buffer": _record(Buffer, each["buffer"])}) for each in index["slots"])
+        slots = decode(tuple[Slot, ...], index["slots"])
         binaries = [_binary(archive, number, each) for number, each in enumerate(index["kernels"])]
         constants = {
             number: _array(archive.read(f"constants/{number}"), slot.buffer)
@@ -83,16 +84,12 @@ def unpack(path: Path) -> tuple[Executable, Any]:
     return Executable(index["arch"], index["prelude"], slots, constants, calls), index["notes"]
 
 
-def _record(kind: Any, fields: Mapping[str, Any]) -> Any:
-    return kind(**{key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()})
-
-
 def _array(contents: bytes, buffer: Buffer) -> np.ndarray:
     return np.frombuffer(contents, numpy_dtype(buffer.dtype)).reshape(buffer.shape)
 
 
 def _binary(archive: zipfile.ZipFile, number: int, fields: Mapping[str, Any]) -> Binary:
-    kernel = _record(Kernel, fields["kernel"])
+    kernel = decode(Kernel, fields["kernel"])
     ptx, cubin = (archive.read(f"kernels/{number}.{kind}") for kind in ("ptx", "cubin"))
-    resources = {kernel.entry: Resources(**fields["resources"])}
+    resources = {kernel.entry: decode(Resources, fields["resources"])}
     return Binary(kernel, fields["prelude"], Compiled(ptx.decode(), cubin, resources))

@@ -5,7 +5,7 @@ import pytest
 from small_programs import best, gated, with_workspace
 
 from pysuper.devices import DEVICES
-from pysuper.report import SCREENFUL, WIDTH, report_from_json
+from pysuper.report import SCREENFUL, WIDTH, Report
 
 
 def test_it_tells_the_time_and_each_launch():
@@ -48,4 +48,4 @@ def test_json_holds_all_of_it():
     report = best(with_workspace).report
     fields = json.loads(report.to_json())
     assert (fields["format"], fields["timing"]) == (1, "modelled")
-    assert report_from_json(fields) == report
+    assert Report.from_json(report.to_json()) == report

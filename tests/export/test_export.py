@@ -64,12 +64,8 @@ def with_roles(plan, arrays, *roles):
 
 def test_the_plan_is_enough_to_run_the_kernels(folder):
     plan = plan_of(folder, "first")
-    kernels = (
-        (folder / "first.cu")
-        .read_text()
-        .replace('#include "first.h"', "")
-        .partition("\nnamespace {\n\n// An")[0]
-    )
+    source = (folder / "first.cu").read_text()
+    kernels = source.partition('"first.h"')[2].rpartition("namespace {")[0]  # NVRTC takes no host code
     ptx, arrays = nvrtc.compile_cuda(kernels, plan["arch"]).ptx, arrays_for(plan, folder)
     for each in plan["launches"]:
         arguments = [arrays[argument["buffer"]] for argument in each["args"]]

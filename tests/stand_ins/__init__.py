@@ -1,1 +1,1 @@
-"""Stand-ins for NVIDIA's libraries. With them, host code runs unchanged and its kernels run in the executor."""
+"""Stand-ins for NVIDIA's libraries. Host code runs unchanged, and its kernels run in the executor."""

@@ -20,7 +20,6 @@ ELF_HEADER_BYTES = 64
 
 gpu = Gpu()
 ptx_of_cubin = {}
-_alive = []  # callbacks that C holds
 
 
 def _put(address, value, kind=c_int):
@@ -101,6 +100,7 @@ RUNTIME = {
     "deviceSynchronize": (py_object, [], _synchronize),
     "malloc": (c_ssize_t, [c_size_t], gpu.allocate),
     "hostAlloc": (c_ssize_t, [c_size_t], gpu.allocate),
+    "pointerGetMemoryType": (c_int, [], lambda: 0),
     "free": (py_object, [], lambda: None),
     "freeHost": (py_object, [], lambda: None),
     "memcpy": (py_object, [c_ssize_t, c_ssize_t, c_size_t], gpu.copy),
@@ -178,12 +178,11 @@ def _install_runtime():
     )
     for name, (result, arguments, function) in RUNTIME.items():
         old = runtime.__pyx_capi__[name]
-        _alive.append(old)
         hook = _address(ctypes.PYFUNCTYPE(result, *arguments)(function))
         runtime.__pyx_capi__[name] = new_capsule(hook, capsule_name(old), None)
         setattr(runtime, name, lambda *given, f=function, n=arguments: f(*given[: len(n)]))
 
 
 def _address(callback):
-    _alive.append(callback)
+    ctypes.pythonapi.Py_IncRef(py_object(callback))  # CuPy calls it while the interpreter shuts down
     return ctypes.cast(callback, c_void_p).value

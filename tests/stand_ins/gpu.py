@@ -91,7 +91,7 @@ class Gpu:
             self.milliseconds += self._run(launch)
 
     def replay(self, graph):
-        """Timing replays a graph many times over, so a launch runs again only if its inputs may have changed."""
+        """Timing replays a graph many times, so a launch runs again only after memory has been set."""
         for launch in self.objects[graph]:
             if launch not in self.replayed:
                 self.replayed[launch] = self._run(launch)

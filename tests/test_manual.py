@@ -1,0 +1,33 @@
+"""The examples, and the Python in the manual, run as written."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PRINTS = {
+    "rmsnorm_matmul.py": r"1 launch.*Relative error: \d\.\de-04",
+    "alibi_attention.py": r"1 launch.*rescaled",
+    "check_a_rewrite.py": r"centred_afterwards: equal.*centred_wrongly: different",
+}
+
+
+@pytest.fixture(autouse=True)
+def scratch_folder_and_no_gpu(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYSUPER_SIMULATE", "1")
+
+
+@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+def test_an_example_prints_what_it_promises(example, capsys):
+    runpy.run_path(example, run_name="__main__")
+    assert re.search(PRINTS[example.name], capsys.readouterr().out, re.DOTALL)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/usage.md"])
+def test_the_python_on_a_page_runs(page):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    assert blocks
+    exec(compile("\n".join(blocks), page, "exec"), {})
