@@ -16,9 +16,6 @@ find_package(Threads REQUIRED)
 # Each folder of src/ is one library.
 function(add_component name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${name}/*.cpp)
-  if(NOT sources)
-    return()
-  endif()
   add_library(${name} STATIC ${sources})
   target_include_directories(${name} PUBLIC src)
   target_compile_options(${name} PRIVATE -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
@@ -26,9 +23,6 @@ function(add_component name)
 endfunction()
 
 function(add_cython_module source)
-  if(NOT EXISTS ${CMAKE_SOURCE_DIR}/${source})
-    return()
-  endif()
   get_filename_component(name ${source} NAME_WE)
   add_custom_command(
     OUTPUT ${name}.cpp

@@ -1,9 +1,38 @@
 """A superoptimizer for tensor programs: a NumPy function in, verified CUDA out."""
 
-from pysuper.arrays import spec
-from pysuper.errors import Error
-from pysuper.frontend import load, trace
-from pysuper.graph import Graph
-from pysuper.verify import equivalent
+from importlib.util import find_spec as _find_spec
 
-__all__ = ["Error", "Graph", "equivalent", "load", "spec", "trace"]
+if not _find_spec("pysuper._core"):
+    raise ImportError(
+        f"the pysuper in {__path__[0]} has no compiled engine. If that is a checkout, it hides any installed "
+        "pysuper: run Python from another folder, or build it in place with `make build`"
+    )
+
+from pysuper import sim
+from pysuper.arrays import spec
+from pysuper.devices import Device
+from pysuper.driver import estimate, superoptimize
+from pysuper.errors import Error
+from pysuper.frontend import trace
+from pysuper.graph import Graph
+from pysuper.loading import load
+from pysuper.report import Report
+from pysuper.result import Result
+from pysuper.verify import equivalent
+from pysuper.version import __version__
+
+__all__ = [
+    "Device",
+    "Error",
+    "Graph",
+    "Report",
+    "Result",
+    "__version__",
+    "equivalent",
+    "estimate",
+    "load",
+    "sim",
+    "spec",
+    "superoptimize",
+    "trace",
+]
