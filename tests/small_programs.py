@@ -14,12 +14,11 @@ def gated(x, w):
 
 
 def with_workspace(x, w):
-    """Every output needs the whole of the product, so it goes through memory. SHIFT is a constant."""
-    hidden = np.tanh(x @ w)
-    return np.tanh(hidden.T @ hidden)[:, :24] + SHIFT, hidden.max(axis=1)
+    """Every row needs a sum over all of x, so that goes through memory. SHIFT is a constant."""
+    return np.tanh(x @ w / np.mean(np.abs(x))) + SHIFT, x.max(axis=1)
 
 
-SHAPES = {gated: [(16, 64), (64, 32)], with_workspace: [(160, 256), (256, 128)]}
+SHAPES = {gated: [(16, 64), (64, 32)], with_workspace: [(2048, 128), (128, 24)]}
 
 
 def draw(function, seed=0):

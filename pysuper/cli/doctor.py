@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     """Exits 1 if a search cannot work. A missing GPU is no fault."""
-    needed = {
+    needed: dict[str, Callable[[], str]] = {
         "NVRTC": _nvrtc,
         "CUDA headers": nvrtc.include_directory,
         "A small search": lambda: _search(measure=False),

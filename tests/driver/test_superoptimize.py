@@ -55,13 +55,7 @@ def spilling(compiled):
 
 SKIP_LAST_BLOCK = beginning_with("if (blockIdx.x == gridDim.x - 1) return;")
 FAULTS = {
-    "unequal": (
-        verify,
-        "check_stage",
-        raising(verify.Rejected("schedule", "unequal")),
-        "verifier",
-        "unequal",
-    ),
+    "unequal": (verify, "check_stage", raising(verify.Rejected("unequal")), "verifier", "unequal"),
     "unsupported": (codegen, "generate", raising(codegen.Unsupported("sizes", "odd")), "generator", "odd"),
     "uncompilable": (codegen, "generate", beginning_with("nonsense;"), "compiler", "nonsense"),
     "spilling": (nvrtc, "compile_cuda", spilling, "compiler", "8 bytes a thread spill"),

@@ -18,7 +18,7 @@ STREAM = 0x5151
 
 
 def awkward(stream, float, workspace):
-    return (stream + float * workspace) * np.arange(4, dtype=np.float32).astype(ml_dtypes.bfloat16)
+    return (stream + float * workspace) * np.array([0, 1, 3, 2], ml_dtypes.bfloat16)
 
 
 def large_tiles(x, w):
@@ -79,7 +79,7 @@ def test_the_plan_tells_strides_and_keeps_bfloat16_as_bits(folder):
     buffers = plan_of(folder, "awkward")["buffers"]
     assert [each["name"] for each in buffers[:3]] == ["stream_2", "float_", "workspace_2"]
     assert [each.get("strides") for each in buffers[:3]] == [None, [1, 4], None]
-    assert np.load(folder / buffers[3]["file"]).tolist() == [0, 0x3F80, 0x4000, 0x4040]
+    assert np.load(folder / buffers[3]["file"]).tolist() == [0, 0x3F80, 0x4040, 0x4000]
 
 
 @pytest.mark.nvcc
