@@ -17,6 +17,7 @@ cdef extern from "search/search.h" namespace "pysuper" nogil:
         int capability
         int64_t shared_per_sm, threads_per_sm
         double sms, clock_mhz, l2_bytes, memory_gbps, tensor_tflops, float32_tflops
+        double launch_microseconds, round_trip_microseconds, memory_share, tensor_share
 
     cppclass Options:
         cbool allow_tf32, prune
@@ -117,6 +118,8 @@ cdef class Search:
         gpu.shared_per_sm, gpu.threads_per_sm = device.shared_per_sm, device.threads_per_sm
         gpu.l2_bytes, gpu.memory_gbps = device.l2_bytes, device.memory_gbps
         gpu.tensor_tflops, gpu.float32_tflops = device.tensor_tflops, device.float32_tflops
+        gpu.launch_microseconds, gpu.round_trip_microseconds = device.launch_microseconds, device.round_trip_microseconds
+        gpu.memory_share, gpu.tensor_share = device.memory_share, device.tensor_share
         options.allow_tf32, options.prune = allow_tf32, prune
         self.search.reset(new CSearch(graph.graph, gpu, options))
         self.search.get().effort().interrupted = signal_handler_raised

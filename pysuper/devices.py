@@ -1,4 +1,8 @@
-"""GPUs as data. The figures are NVIDIA's published ones; rates are dense, with float32 accumulation."""
+"""GPUs as data.
+
+Sizes and rates are NVIDIA's published ones; rates are dense, with float32 accumulation. The last four fields are
+fitted to published timings (docs/cost-model.md).
+"""
 
 from dataclasses import dataclass
 
@@ -18,6 +22,10 @@ class Device:
     memory_gbps: float
     tensor_tflops: float  # 16-bit
     float32_tflops: float
+    launch_microseconds: float = 2.6  # a kernel that does nothing, replayed in a CUDA graph
+    round_trip_microseconds: float = 0.45  # one wait on global memory
+    memory_share: float = 0.86  # of memory_gbps, that a good kernel sustains
+    tensor_share: float = 0.95  # of tensor_tflops, likewise
 
     @property
     def arch(self) -> str:
@@ -31,7 +39,7 @@ class Device:
 DEVICES = {
     device.name: device
     for device in [
-        Device("a100", 80, 108, 1410, 164 * KIB, 2048, 40 * MIB, 2039, 312, 19.5),
+        Device("a100", 80, 108, 1410, 164 * KIB, 2048, 40 * MIB, 2039, 312, 19.5, 3.8, 0.6, 0.76),
         Device("h100", 90, 132, 1980, 228 * KIB, 2048, 50 * MIB, 3352, 989.4, 66.9),
         Device("h200", 90, 132, 1980, 228 * KIB, 2048, 50 * MIB, 4800, 989.4, 66.9),
         Device("l4", 89, 58, 2040, 100 * KIB, 1536, 48 * MIB, 300, 121, 30.3),

@@ -2,14 +2,17 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace pysuper {
 namespace {
 
 constexpr double kSectorBytes = 32;
-constexpr double kL2BytesPerSmClock = 64;
 constexpr double kL2OverMemory = 2.5;         // the whole L2's bandwidth, at least
-constexpr double kL2BytesPerClock = 3500;     // and for a GPU whose memory is slow, for each 108 SMs
+constexpr double kL2BytesPerSmClock = 36;     // and where memory is slow
+constexpr double kLoneSmBytesPerClock = 52;   // what one SM can draw
+constexpr double kInterference = 0.015;       // the share of each resource's time that never hides
+constexpr double kSideShare = 0.5;            // and of the time outside the main loop
 constexpr double kSchedulers = 4;             // in an SM
 constexpr double kSpecialPerClock = 0.5;      // warp instructions, in an SM
 constexpr double kHopperMmaShare = 0.63;      // of the tensor cores' rate, without wgmma
@@ -43,6 +46,24 @@ Work on_busiest_sm(std::span<const Usage> programs, const Device& device, double
   return alone;
 }
 
+double issue_rate(double warps) { return std::min(kSchedulers, warps / kClocksBetweenIssues); }
+
+double smooth_maximum(std::span<const double> times) {
+  double fourth_powers = 0;
+  for (double time : times) fourth_powers += time * time * time * time;
+  return std::sqrt(std::sqrt(fourth_powers));
+}
+
+// An SM fetches for one of its `steps` while it computes on another, except at the first and the last.
+double overlapped(const Pipes& pipes, double steps) {
+  const double fetching = smooth_maximum(std::span(pipes).first(2));
+  const double computing = smooth_maximum(std::span(pipes).subspan(2, pipes.size() - 3));
+  const double exposed = std::min(fetching, computing) * 0.4 / steps +
+                         kInterference * std::reduce(pipes.begin(), pipes.end() - 1);
+  const double work = smooth_maximum(std::array{fetching, computing}) + exposed;
+  return std::sqrt(work * work + pipes.back() * pipes.back());
+}
+
 }  // namespace
 
 void Work::add(const Work& other, double times) {
@@ -55,45 +76,47 @@ void Work::add(const Work& other, double times) {
   special_instructions += other.special_instructions * times;
 }
 
-Pipes pipes_of(std::span<const Usage> programs, const Device& device) {
-  double blocks = 0, footprint = 0, requested = 0, round_trips = 0;
+Cost cost_of(std::span<const Usage> programs, const Device& device) {
+  double blocks = 0, footprint = 0, requested = 0, round_trips = 0, trips = 1, aside = 0;
   for (const Usage& usage : programs) {
     blocks += usage.blocks;
     footprint += usage.footprint;
     requested += usage.blocks * usage.work.sectors * kSectorBytes;
     round_trips = std::max(round_trips, usage.round_trips);
+    trips = std::max(trips, usage.trips);
+    const double issuing = usage.side_instructions / issue_rate(usage.warps) / device.clock_mhz;
+    aside = std::max(aside, kSideShare * (usage.side_round_trips * device.round_trip_microseconds + issuing));
   }
   const Work work = on_busiest_sm(programs, device, blocks);
   const double resident = resident_blocks(programs, device), per_sm = std::ceil(blocks / device.sms);
   const double warps = std::min(resident, per_sm) * programs[0].warps;
   const double clock = device.clock_mhz, busy = std::min(1.0, warps / kSchedulers);
-  const double memory_rate = device.memory_gbps * 1e3;
-  const double l2_rate = std::max(kL2OverMemory * memory_rate, kL2BytesPerClock * device.sms / 108 * clock);
-  const double tensor_rate = device.tensor_tflops * 1e6 * (device.capability == 90 ? kHopperMmaShare : 1);
+  const double l2_rate =
+      std::max(kL2OverMemory * device.memory_gbps * 1e3, kL2BytesPerSmClock * device.sms * clock);
+  const double tensor_rate =
+      device.tensor_tflops * 1e6 * (device.capability == 90 ? kHopperMmaShare : device.tensor_share);
   // Blocks that run together share their reads in L2, so little is fetched twice until the data is far
   // larger.
   const double refetched =
       std::max(0.0, requested - footprint) * std::max(0.0, 1 - device.l2_bytes / footprint) / 16;
-  return {
-      (footprint + refetched) / memory_rate,
-      std::max(requested / l2_rate, work.sectors * kSectorBytes / kL2BytesPerSmClock / clock),
+  const Pipes pipes{
+      (footprint + refetched) / device.memory_rate(),
+      std::max(requested / l2_rate, work.sectors * kSectorBytes / kLoneSmBytesPerClock / clock),
       work.wavefronts / clock,
-      work.instructions / std::min(kSchedulers, warps / kClocksBetweenIssues) / clock,
+      work.instructions / issue_rate(warps) / clock,
       work.tensor_time * device.sms / tensor_rate / busy,
       work.float_instructions * 64 * device.sms / (device.float32_tflops * 1e6) / busy,
       work.special_instructions / kSpecialPerClock / clock / busy,
-      std::ceil(per_sm / resident) * round_trips * kRoundTripMicroseconds,
+      std::ceil(per_sm / resident) * round_trips * device.round_trip_microseconds,
   };
-}
-
-double microseconds_of(const Pipes& pipes) {
-  double fourth_powers = 0;
-  for (double pipe : std::span(pipes).first(pipes.size() - 1)) fourth_powers += pipe * pipe * pipe * pipe;
-  return kLaunchMicroseconds + std::sqrt(std::sqrt(fourth_powers) + pipes.back() * pipes.back());
+  return {pipes,
+          device.launch_microseconds + aside * (resident > 1 ? 1 : per_sm) +
+              overlapped(pipes, trips * (resident > 1 ? per_sm : 1)),
+          std::min(resident, blocks / device.sms) * programs[0].warps};
 }
 
 double roofline(double bytes, const Device& device) {
-  return kLaunchMicroseconds + bytes / (device.memory_gbps * 1e3);
+  return device.launch_microseconds + bytes / device.memory_rate();
 }
 
 }  // namespace pysuper

@@ -9,9 +9,6 @@
 
 namespace pysuper {
 
-constexpr double kLaunchMicroseconds = 2;
-constexpr double kRoundTripMicroseconds = 0.35;  // between an L2 hit and device memory
-
 // What a block does, in the executor's units.
 struct Work {
   double sectors = 0;
@@ -31,7 +28,9 @@ struct Usage {
   Work work;           // of the average block
   double longest = 1;  // the longest block, over the average
   double round_trips = 0;
-  double footprint = 0;  // bytes of device memory
+  double side_round_trips = 0, side_instructions = 0;  // those outside its main loop
+  double trips = 1;                                    // of its busiest loop
+  double footprint = 0;                                // bytes of device memory
   int warps = 1;
   double registers = 0;
   double shared_bytes = 0;
@@ -42,8 +41,13 @@ constexpr std::array kPipeNames = {"memory", "l2",      "shared",  "issue",
                                    "tensor", "float32", "special", "latency"};
 using Pipes = std::array<double, kPipeNames.size()>;  // microseconds
 
-Pipes pipes_of(std::span<const Usage> programs, const Device& device);
-double microseconds_of(const Pipes& pipes);
+struct Cost {
+  Pipes pipes;
+  double microseconds;
+  double warps_per_sm;  // resident, on average
+};
+
+Cost cost_of(std::span<const Usage> programs, const Device& device);
 
 // No launch that moves this many bytes takes less.
 double roofline(double bytes, const Device& device);

@@ -15,6 +15,12 @@ struct Device {
   double memory_gbps = 1;
   double tensor_tflops = 1;
   double float32_tflops = 1;
+  double launch_microseconds = 0;
+  double round_trip_microseconds = 0;
+  double memory_share = 1;  // of the published rate, that a good kernel sustains
+  double tensor_share = 1;
+
+  double memory_rate() const { return memory_gbps * memory_share * 1e3; }  // bytes in a microsecond
 };
 
 }  // namespace pysuper

@@ -71,7 +71,8 @@ Device share_of(Device device, double share) {
 
 class Planner {
  public:
-  Planner(const Constraints& constraints, Effort& effort) : constraints_(constraints), effort_(effort) {}
+  Planner(const Constraints& constraints, Effort& effort)
+      : constraints_(constraints), device_(constraints.limits.device), effort_(effort) {}
 
   // `cuts` is how many more new sums may be stored.
   std::optional<Candidate> best(const Region& region, double cutoff, int cuts, bool may_split) {
@@ -96,7 +97,7 @@ class Planner {
  private:
   std::optional<Candidate> with_cut(const Region& region, int term, double cutoff, int cuts) {
     auto [producer, consumer] = cut_at(region, term);
-    auto first = best(producer, cutoff - kLaunchMicroseconds, 0, true);
+    auto first = best(producer, cutoff - device_.launch_microseconds, 0, true);
     if (!first) return {};
     consumer.buffers = first->buffers;
     auto second = best(consumer, cutoff - first->microseconds(), cuts - 1, true);
@@ -164,7 +165,7 @@ class Planner {
     const auto may_gain = [&] {
       double least = cutoff;
       for (const Draft& draft : drafts) least = std::min(least, draft.sized.microseconds);
-      return !constraints_.prune || least > 2 * kLaunchMicroseconds + kRoundTripMicroseconds;
+      return !constraints_.prune || least > 2 * device_.launch_microseconds + device_.round_trip_microseconds;
     };
     for (bool scalar : {false, true}) {
       for (AxisSet looped : loop_choices(region)) {
@@ -242,12 +243,14 @@ class Planner {
       launch.registers = std::max(launch.registers, usage.registers);
       launch.shared_bytes = std::max(launch.shared_bytes, usage.shared_bytes);
     }
-    launch.pipes = pipes_of(usages, constraints_.limits.device);
-    launch.microseconds = microseconds_of(launch.pipes);
+    const Cost cost = cost_of(usages, device_);
+    launch.pipes = cost.pipes;
+    launch.microseconds = cost.microseconds;
     return launch;
   }
 
   const Constraints& constraints_;
+  const Device& device_;
   Effort& effort_;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <set>
 #include <utility>
 
 #include "ir/error.h"
@@ -183,14 +184,17 @@ class Profiler {
 
   void add_product(int id) {
     const Value& value = graph_.values[id];
+    const AxisSet tiled = profile_.skeleton.part < 0 ? ~AxisSet{0} : ~bit(profile_.skeleton.part);
     Product product{reduction_of(id), {}, value.unit, value.rescale >= 0};
     for (int side : {0, 1}) {
       const int arg = value.args[side];
       std::vector<char> seen(id);
-      product.operands[side] = {axes_[arg], nest_.scope[arg], staged_bytes(arg, axes_[arg], seen),
-                                graph_.values[arg].kind != ValueKind::load && value.unit != Unit::i8};
+      product.operands[side] = {axes_[arg] & tiled, nest_.scope[arg], staged_bytes(arg, axes_[arg], seen),
+                                graph_.values[arg].kind != ValueKind::load && value.unit != Unit::i8,
+                                !operands_.emplace(arg, value.over).second};
     }
-    if (value.unit != Unit::scalar) profile_.tensor_axes |= axes_[value.args[0]] | axes_[value.args[1]];
+    if (value.unit != Unit::scalar)
+      profile_.tensor_axes |= product.operands[0].axes | product.operands[1].axes;
     profile_.products.push_back(product);
   }
 
@@ -200,7 +204,8 @@ class Profiler {
   const std::vector<AxisSet> axes_;
   std::vector<Marks> marks_;
   Nest nest_;
-  std::map<int, double> touched_;  // bytes of each buffer
+  std::set<std::pair<int, AxisSet>> operands_;  // with the axes that their product sums
+  std::map<int, double> touched_;               // bytes of each buffer
 };
 
 }  // namespace

@@ -47,6 +47,7 @@ struct Product : Reduction {
     int scope = -1;
     int staged_bytes = 0;  // read from shared memory for each element
     bool computed = false;
+    bool repeated = false;  // an earlier product has it in registers
   };
 
   std::array<Operand, 2> operands;

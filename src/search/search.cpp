@@ -113,7 +113,7 @@ std::optional<Search::Cuts> Search::partition() {
   const double whole = best[count] = small ? microseconds(problem(0, count), INFINITY) : INFINITY;
   if (count == 0) return Cuts{};
   for (int end = 1; end <= count; ++end) {
-    const double allowed = end < count ? whole - kLaunchMicroseconds : whole;
+    const double allowed = end < count ? whole - device_.launch_microseconds : whole;
     for (int begin = end - 1, misses = 0; begin >= std::max(0, end - kWindow) && misses < kMostMisses;
          --begin) {
       if (!(best[begin] < allowed)) continue;
@@ -121,7 +121,7 @@ std::optional<Search::Cuts> Search::partition() {
       const bool hurried = effort_.spent() && std::isfinite(std::min(best[end], whole));
       if (hurried && piece.stage < 0) continue;
       const double rival = best[end] - best[begin];
-      const double far = options_.prune ? kFarWorse * std::max(rival, kLaunchMicroseconds) : INFINITY;
+      const double far = options_.prune ? kFarWorse * std::max(rival, device_.launch_microseconds) : INFINITY;
       const double cutoff = std::min(far, allowed - best[begin]), own = microseconds(piece, cutoff);
       misses = own >= far && std::isfinite(far) ? misses + 1 : 0;
       if (piece.stage >= 0 && own < rival) best[end] = best[begin] + own, start[end] = begin;

@@ -11,6 +11,9 @@ constexpr int kLargestTile = 1 << 17;
 constexpr int kMostTensorWarps = 8, kMostWarps = 32, kMostStages = 6, kMostParts = 512;
 constexpr double kMostCode = 3000;  // instructions; more compiles slowly and misses the instruction cache
 constexpr double kUnfit = 1e12;     // added to the time of sizes that exceed a limit, times the excess
+constexpr double kRegisterDoubt = 0.03, kCodeDoubt = 0.03, kSharedDoubt = 0.02, kRaggedDoubt = 0.05;
+constexpr double kIdleDoubt = 0.05, kAmpleWarps = 8;
+constexpr int kUsualWarps = 4;
 
 bool is_tile(Extent tile) { return tile > 0 && tile >> std::countr_zero(std::uint64_t(tile)) <= 7; }
 
@@ -278,13 +281,33 @@ class Descent {
       unfit += excess(usages_[program]);
     }
     if (unfit > 0) return kUnfit * unfit;
-    return microseconds_of(pipes_of(usages_, limits_.device)) + combining(*programs_[0], sizes[0].parts);
+    const Cost cost = cost_of(usages_, limits_.device);
+    const double own = cost.microseconds - limits_.device.launch_microseconds;
+    return cost.microseconds + own * doubt(sizes, cost) + combining(*programs_[0], sizes[0].parts);
+  }
+
+  // The model's error is a few per cent, so unusual sizes must gain more than that to be chosen.
+  double doubt(const std::vector<Sizes>& sizes, const Cost& cost) const {
+    double share = 0;
+    for (size_t program = 0; program < sizes.size(); ++program) {
+      const Usage& usage = usages_[program];
+      share += kRegisterDoubt * usage.registers / 255 + kCodeDoubt * usage.code / kMostCode +
+               kSharedDoubt * usage.shared_bytes / limits_.device.shared_per_sm;
+      share += kIdleDoubt * std::max(0, kUsualWarps - usage.warps) / kUsualWarps;
+      const std::vector<Axis>& axes = programs_[program]->skeleton.graph.axes;
+      for (size_t axis = 0; axis < axes.size(); ++axis) {
+        const int tile = sizes[program].tile[axis];
+        if (tile >= axes[axis].extent || std::has_single_bit(unsigned(tile))) continue;
+        share += axes[axis].extent % tile ? kRaggedDoubt : kRaggedDoubt / 4;
+      }
+    }
+    return share / sizes.size() + kIdleDoubt * std::max(0.0, 1 - cost.warps_per_sm / kAmpleWarps);
   }
 
   double combining(const Profile& profile, int parts) const {
     if (profile.skeleton.part < 0) return 0;
     return roofline(profile.part_footprint * parts, limits_.device) +
-           kRoundTripMicroseconds * (0.5 + parts / 256.0);
+           limits_.device.round_trip_microseconds * (0.5 + parts / 256.0);
   }
 
   const Programs& programs_;

@@ -208,6 +208,7 @@ class Tally {
     own.registers += accumulators;
     const double steps = elements(product.over) / warps_along(product.over) / product.depth_multiple();
     for (const Product::Operand& operand : product.operands) {
+      if (operand.repeated) continue;
       const double each = elements(operand.axes) / warps_along(operand.axes);  // for one warp
       const double wavefronts = each * operand.staged_bytes / kWavefrontBytes * sizes_.block_warps;
       Scope& home = scope(operand.scope);
@@ -246,8 +247,8 @@ class Tally {
       usage_.work.add(own.work, own.runs);
       longest += own.work.instructions * own.most_runs;
       usage_.code += own.work.instructions / sizes_.block_warps;
-      const double in_flight = own.prefetches ? std::max(1, sizes_.stages - 1) : 1;
-      usage_.round_trips += std::ceil(own.most_trips / in_flight) * around(loop).most_runs * own.load_depth;
+      usage_.trips = std::max(usage_.trips, own.runs);
+      usage_.round_trips += round_trips_of(loop);
       double registers = scope(-1).registers, shared_bytes = scope(-1).shared_bytes;
       for (int outer = loop; outer >= 0; outer = profile_.parent[outer]) {
         registers += scope(outer).registers;
@@ -257,6 +258,35 @@ class Tally {
       usage_.shared_bytes = std::max(usage_.shared_bytes, shared_bytes + exchange_bytes_);
     }
     usage_.longest = longest / usage_.work.instructions;
+    count_side_passes();
+  }
+
+  // What comes before or after the main loop cannot hide behind it.
+  void count_side_passes() {
+    struct Pass {
+      double sectors = 0, instructions = 0, round_trips = 0;
+    };
+    std::array<Pass, kMostAxes + 1> passes{};
+    const size_t count = graph_.loops.size();
+    for (int loop = 0; loop < int(count); ++loop) {
+      int outermost = loop;
+      while (profile_.parent[outermost] >= 0) outermost = profile_.parent[outermost];
+      passes[outermost].sectors += scope(loop).work.sectors * scope(loop).runs;
+      passes[outermost].instructions += scope(loop).work.instructions * scope(loop).runs;
+      passes[outermost].round_trips += round_trips_of(loop);
+    }
+    if (count == 0) return;
+    const Pass& main = *std::ranges::max_element(std::span(passes).first(count), {}, [](const Pass& pass) {
+      return pass.sectors + pass.instructions;
+    });
+    usage_.side_instructions = usage_.work.instructions - main.instructions;
+    usage_.side_round_trips = usage_.round_trips - main.round_trips;
+  }
+
+  double round_trips_of(int loop) {
+    const Scope& own = scope(loop);
+    const double in_flight = own.prefetches ? std::max(1, sizes_.stages - 1) : 1;
+    return std::ceil(own.most_trips / in_flight) * around(loop).most_runs * own.load_depth;
   }
 
   const Profile& profile_;
