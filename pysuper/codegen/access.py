@@ -42,7 +42,9 @@ class Access:
             low, high = each.range([axis.extent for axis in axes])
             if dim not in gathered:
                 margins += [each] * (low < 0) + [buffer.shape[dim] - 1 - each] * (high >= buffer.shape[dim])
-        offset = graph.offset(number, [Index() if dim in gathered else each for dim, each in enumerate(index)])
+        offset = graph.offset(
+            number, [Index() if dim in gathered else each for dim, each in enumerate(index)]
+        )
         picks = tuple((dim, index[dim]) for dim in gathered)
         data_axes = {*data_axes, *(axis for _, each in picks for axis in each.axes)}
         return Access(number, buffer, {a: axes[a] for a in used}, offset, tuple(margins), picks, data_axes)
@@ -65,7 +67,9 @@ class Access:
         """The usual distance between neighbours along an axis, in elements."""
         if axis in self.data_axes:
             return float("inf")
-        offsets = [self.offset_at({axis: Expr(step)}).constant for step in range(min(self.axes[axis].tile, 9))]
+        offsets = [
+            self.offset_at({axis: Expr(step)}).constant for step in range(min(self.axes[axis].tile, 9))
+        ]
         steps = [abs(after - before) for before, after in zip(offsets, offsets[1:], strict=False)]
         return min((step for step in steps if step), default=float("inf"))
 

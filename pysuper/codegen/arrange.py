@@ -73,7 +73,9 @@ class Arrangement:
     def coalesced(self, axes: tuple[int, ...]) -> Layout:
         """The layout that suits global memory. It depends only on the axes, so its users share their loads."""
         program = self.program
-        accesses = [each for each in (*program.outputs, *program.loads.values()) if set(each.tiles) <= set(axes)]
+        accesses = [
+            each for each in (*program.outputs, *program.loads.values()) if set(each.tiles) <= set(axes)
+        ]
         accesses.sort(key=lambda each: -prod(each.tiles.values()))
         order = list(dict.fromkeys([*(axis for each in accesses for axis in each.tiles), *reversed(axes)]))
         largest = [each for each in accesses if each.tiles.keys() == accesses[0].tiles.keys()]
@@ -102,10 +104,19 @@ class Arrangement:
         sides = self._sides(id)
         if value.dtype != ("int32" if value.unit == "int8" else "float32"):
             return None
-        if not sides.rows or not sides.columns or any(set(sides.depth) - set(program.value_axes[a]) for a in value.args):
+        if (
+            not sides.rows
+            or not sides.columns
+            or any(set(sides.depth) - set(program.value_axes[a]) for a in value.args)
+        ):
             return None
-        choices = [(sides, value.args), (sides._replace(rows=sides.columns, columns=sides.rows), value.args[::-1])]
-        for chosen, args in sorted(choices, key=lambda choice: self._merit(id, choice[0], choice[1][0]), reverse=True):
+        choices = [
+            (sides, value.args),
+            (sides._replace(rows=sides.columns, columns=sides.rows), value.args[::-1]),
+        ]
+        for chosen, args in sorted(
+            choices, key=lambda choice: self._merit(id, choice[0], choice[1][0]), reverse=True
+        ):
             operands = {arg: program.value_axes[arg] for arg in args}
             if found := mma.arrange(program.axes, chosen, operands, value.unit, self._pairs_words(id, sides)):
                 self._row_sides.append(set(chosen.rows))
@@ -133,7 +144,11 @@ class Arrangement:
             return value.unit == "tf32"  # as an accumulator holds them
         loads = [self.program.loads[each] for each in self.program.loads_under(value.args)]
         largest = max(loads, key=lambda each: each.bytes // each.itemsize, default=None)
-        return bool(largest and largest.itemsize != size_of(value.unit) == 2 * largest.itemsize and _fastest(largest) in sides.depth)
+        return bool(
+            largest
+            and largest.itemsize != size_of(value.unit) == 2 * largest.itemsize
+            and _fastest(largest) in sides.depth
+        )
 
     def _on_scalar_units(self, id: int) -> Work:
         program, value = self.program, self.program.values[id]
@@ -141,9 +156,14 @@ class Arrangement:
         layout = self._natural_among(value.args, domain)
         if not layout and value.kind == "product":
             sides = self._sides(id)
-            if sides.depth and min(program.elements(sides.rows), program.elements(sides.columns)) >= LEAST_REUSE:
+            if (
+                sides.depth
+                and min(program.elements(sides.rows), program.elements(sides.columns)) >= LEAST_REUSE
+            ):
                 layout = self._register_tiled(id, sides)
-                steps = {axis: gcd(layout[axis].run, 4) if axis == sides.depth[0] else 1 for axis in sides.depth}
+                steps = {
+                    axis: gcd(layout[axis].run, 4) if axis == sides.depth[0] else 1 for axis in sides.depth
+                }
         if not layout and (beside := self._beside_product(id)):
             layout, steps = beside
         layout = layout or self.coalesced(domain)
@@ -172,7 +192,10 @@ class Arrangement:
         for group, count in zip(groups, counts, strict=True):
             widths = [each.width for each in loads if _fastest(each) in group[:1]]
             if widths:
-                dealer.give(group[0], Digit(gcd(max(widths), 4, dealer.left[group[0]], program.elements(group) // count)))
+                dealer.give(
+                    group[0],
+                    Digit(gcd(max(widths), 4, dealer.left[group[0]], program.elements(group) // count)),
+                )
         for number, most in [(0, 8), *((number, LANES) for number in (1, 0, 2, 3))]:
             for axis in groups[number]:
                 taken = dealer.lanes(axis, gcd(most, counts[number]))

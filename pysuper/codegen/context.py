@@ -31,7 +31,9 @@ class Ring:
 class Frame:
     """An open scope: the program's top, a loop's body, or one step through a product's registers."""
 
-    def __init__(self, scope: int, window: Mapping[int, Span] | None = None, ring: Ring | None = None) -> None:
+    def __init__(
+        self, scope: int, window: Mapping[int, Span] | None = None, ring: Ring | None = None
+    ) -> None:
         self.scope, self.window, self.ring = scope, window or {}, ring
         self.code = Block()
         self.head = self.code.nest()  # before everything else
@@ -75,12 +77,16 @@ class Context:
 
     def name(self, id: int, suffix: str = "") -> str:
         value = self.program.values[id]
-        return self.names.fresh(f"{self.buffers[value.buffer] if value.kind == 'load' else f'v{id}'}_{suffix}")
+        return self.names.fresh(
+            f"{self.buffers[value.buffer] if value.kind == 'load' else f'v{id}'}_{suffix}"
+        )
 
     def positions(self, layout: Layout, point: Point, origins: Origins | None = None) -> dict[int, Expr]:
         """Where a register's element lies on each axis."""
         return self.positions_of(layout.coordinates(point), origins)
 
-    def positions_of(self, coordinates: Mapping[int, Expr], origins: Origins | None = None) -> dict[int, Expr]:
+    def positions_of(
+        self, coordinates: Mapping[int, Expr], origins: Origins | None = None
+    ) -> dict[int, Expr]:
         axes, origins = self.program.axes, origins or self.origins
         return {a: origin * axes[a].tile + coordinates.get(a, 0) for a, origin in origins.items()}

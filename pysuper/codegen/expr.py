@@ -87,7 +87,9 @@ class Expr:
 
     def _divide(self, divisor: int) -> tuple[Expr, Expr]:
         # Write self as unit * high + low with 0 <= low < unit: then `low` cannot change the quotient.
-        for unit in sorted({divisor, *(gcd(factor, divisor) for _, factor in self.terms)} - {1}, reverse=True):
+        for unit in sorted(
+            {divisor, *(gcd(factor, divisor) for _, factor in self.terms)} - {1}, reverse=True
+        ):
             high, low = self._in_units(unit)
             if low.span[1] < unit:
                 quotient, remainder = high._divide(divisor // unit)

@@ -31,7 +31,10 @@ def generate(launch: Launch, entry: str, device: Device, *, names: Sequence[str]
     used = sorted(written | {each.number for program in programs for each in program.loads.values()})
     taken = Names([entry])
     spelled = {n: taken.fresh(names[n] if names else buffers[n].name) for n in used}
-    parameters = [f"{'' if n in written else 'const '}{c_type(buffers[n].dtype)}* __restrict__ {spelled[n]}" for n in used]
+    parameters = [
+        f"{'' if n in written else 'const '}{c_type(buffers[n].dtype)}* __restrict__ {spelled[n]}"
+        for n in used
+    ]
 
     body, first, shared_bytes = Block(), 0, 0
     body.add("const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;")
@@ -45,20 +48,30 @@ def generate(launch: Launch, entry: str, device: Device, *, names: Sequence[str]
         first, shared_bytes = first + graph.blocks, max(shared_bytes, needed)
 
     threads = programs[0].threads
-    signature = f'extern "C" __global__ void __launch_bounds__({threads}) {entry}(\n    ' + ",\n    ".join(parameters)
+    signature = f'extern "C" __global__ void __launch_bounds__({threads}) {entry}(\n    ' + ",\n    ".join(
+        parameters
+    )
     source = "\n".join([f"{signature}) {{", *(f"  {line}" for line in body.render()), "}", ""])
     return Kernel(entry, source, device.arch, blocks, threads, shared_bytes, tuple(used))
 
 
-def _fitted(program: Program, blocks: int, stages: int, buffers: dict[int, str], device: Device) -> tuple[Block, int]:
+def _fitted(
+    program: Program, blocks: int, stages: int, buffers: dict[int, str], device: Device
+) -> tuple[Block, int]:
     """A program's code with the deepest pipeline, up to `stages`, that fits; and its bytes of shared memory."""
     for depth in range(stages, 0, -1):
-        code = lower(Context(program, Names(list(buffers.values())), buffers, depth), variable("block", blocks))
+        code = lower(
+            Context(program, Names(list(buffers.values())), buffers, depth), variable("block", blocks)
+        )
         sync.resolve_waits(code)
         allocations = sync.allocate(code)
         needed = max((each.offset + each.size for each in allocations), default=0)
         if needed <= device.shared_per_block:
             sync.insert_barriers(code)
-            code.items[:0] = [Line(f"constexpr int {a.name} = {a.offset};  // {a.size} shared bytes") for a in allocations]
+            code.items[:0] = [
+                Line(f"constexpr int {a.name} = {a.offset};  // {a.size} shared bytes") for a in allocations
+            ]
             return code, needed
-    raise Unsupported("sizes", f"a block needs {needed} bytes of shared memory; {device.name} has {device.shared_per_block}")
+    raise Unsupported(
+        "sizes", f"a block needs {needed} bytes of shared memory; {device.name} has {device.shared_per_block}"
+    )

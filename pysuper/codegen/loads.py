@@ -76,7 +76,9 @@ class Loads:
         transfer = self._transfer(id, layout)
         if ring := self._ring_for(id):
             return _join(ring, transfer, shared)
-        block = frame.code if transfer.indices else frame.head if access.bytes <= HOISTED_BYTES else frame.early
+        block = (
+            frame.code if transfer.indices else frame.head if access.bytes <= HOISTED_BYTES else frame.early
+        )
         transfer.copy(block, shared)
         block.items.append(Line("ps::commit_copies();", commits=1))
         frame.code.items.append(Wait(shared.allocation))

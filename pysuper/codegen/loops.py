@@ -7,11 +7,13 @@ from math import prod
 
 from pysuper.codegen.code import Block, Line
 from pysuper.codegen.context import Context, Frame, Ring
-from pysuper.codegen.expr import INT_MAX, Expr, at_positions, variable
 from pysuper.codegen.errors import Unsupported
+from pysuper.codegen.expr import INT_MAX, Expr, at_positions, variable
 
 
-def name_tiles(context: Context, block: Block, axes: Sequence[int], number: Expr, role: str) -> dict[int, Expr]:
+def name_tiles(
+    context: Context, block: Block, axes: Sequence[int], number: Expr, role: str
+) -> dict[int, Expr]:
     """Declares the current tile of each axis, from a number that counts them with the last axis fastest."""
     origins = {}
     for id in reversed(axes):
@@ -61,7 +63,9 @@ class LoopWriter:
         first, end = (context.names.fresh(f"{self.stem}_{each}") for each in ("first", "end"))
         block.add(f"int {first} = {low}, {end} = {high};")
         if loop.part >= 0:
-            block.add(f"ps::take_part({first}, {end}, {context.origins[loop.part]}, {context.program.axes[loop.part].extent});")
+            block.add(
+                f"ps::take_part({first}, {end}, {context.origins[loop.part]}, {context.program.axes[loop.part].extent});"
+            )
         return first, end
 
     def close(self) -> None:
@@ -70,8 +74,13 @@ class LoopWriter:
             self._fill(ring, self.outer.code if ring.needs_data else self.outer.early)
             self._keep_full(ring)
             if ring.slots > 1:
-                start, advance = f"{start}, slot = 0", f"{advance}, slot = slot == {ring.slots - 1} ? 0 : slot + 1"
-        self.outer.code.nest("loop", f"for (int {start}; {self.trip} < {self.end}; {advance})").items.append(self.frame.code)
+                start, advance = (
+                    f"{start}, slot = 0",
+                    f"{advance}, slot = slot == {ring.slots - 1} ? 0 : slot + 1",
+                )
+        self.outer.code.nest("loop", f"for (int {start}; {self.trip} < {self.end}; {advance})").items.append(
+            self.frame.code
+        )
         self.outer.early = self.outer.code.nest()
 
     def _fill(self, ring: Ring, block: Block) -> None:

@@ -58,7 +58,9 @@ class _Lowering:
         def joins(other: int) -> bool:
             if (work[other].steps, work[other].over) != (work[id].steps, work[id].over) or other in self.done:
                 return False
-            return bool(loads & set(program.loads_under(program.values[other].args))) and self._is_ready(other)
+            return bool(loads & set(program.loads_under(program.values[other].args))) and self._is_ready(
+                other
+            )
 
         found = [each.id for each in later if each.kind == "value" and each.id in work and work[id].steps]
         return [other for other in found if joins(other)]
@@ -106,8 +108,13 @@ class _Lowering:
         else:
             tile = self.values.packed(id, layout, transfer.packing)
         parts = {program.loops[scope].part for scope in program.around(context.frame.scope) if scope != TOP}
-        lacking = [context.origins[axis] for axis in program.grid if axis not in access.axes and axis not in parts]
-        guards = [*(f"{origin} == 0" for origin in lacking if origin.terms), *layout.first_copy(program.threads)]
+        lacking = [
+            context.origins[axis] for axis in program.grid if axis not in access.axes and axis not in parts
+        ]
+        guards = [
+            *(f"{origin} == 0" for origin in lacking if origin.terms),
+            *layout.first_copy(program.threads),
+        ]
         transfer.store(context.code.when(guards), tile)
 
 

@@ -47,7 +47,9 @@ def _everywhere(context: Context, id: int, wanted: bool) -> str | None:
     if value.kind == "test":
         inside = {axis: variable(f"@{axis}", context.program.axes[axis].tile) for axis in value.index[0].axes}
         index = at_positions(value.index[0], context.positions_of(inside))
-        margin = (index if wanted else index * -1 - 1).least(frozenset().union(*(v.variables for v in inside.values())))
+        margin = (index if wanted else index * -1 - 1).least(
+            frozenset().union(*(v.variables for v in inside.values()))
+        )
         return not_negative(margin) if margin.span[1] >= 0 else None
     if value.op == "not":
         return _everywhere(context, value.args[0], not wanted)

@@ -62,7 +62,11 @@ class Mma:
         in_a = {**point, **depth}
         in_b = {**in_a, **{axis: point[axis] // 2 for axis in beside}}
         arguments = [
-            [sums.cell(shifted(shifted(point, row), column)) for row in ({}, below) for column in ({}, beside)],
+            [
+                sums.cell(shifted(shifted(point, row), column))
+                for row in ({}, below)
+                for column in ({}, beside)
+            ],
             [a.word(shifted(shifted(in_a, row), half)) for half in ({}, deeper) for row in ({}, below)],
             [b.word(shifted(in_b, half)) for half in ({}, deeper)],
         ]
@@ -80,7 +84,9 @@ class Sides(NamedTuple):
     batch: Sequence[int]
 
 
-def arrange(axes: Sequence[Axis], sides: Sides, operands: Mapping[int, Sequence[int]], dtype: str, paired: bool) -> Mma | None:
+def arrange(
+    axes: Sequence[Axis], sides: Sides, operands: Mapping[int, Sequence[int]], dtype: str, paired: bool
+) -> Mma | None:
     """The arrangement of a product, if its tiles fit the instruction. `operands` gives the axes of each.
 
     Any order of the reduced axes gives the same sum. With `paired`, a thread's two words are neighbours.

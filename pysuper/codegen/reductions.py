@@ -105,7 +105,9 @@ class Reductions:
         context, value, work = self.context, self.program.values[id], self.work[id]
         if work.mma:
             a, b = (self._operand(each, work.mma.packing) for each in (work.mma.a, work.mma.b))
-            work.mma.multiply(context.code, sums, a, b, {a: span.first for a, span in context.frame.window.items()})
+            work.mma.multiply(
+                context.code, sums, a, b, {a: span.first for a, span in context.frame.window.items()}
+            )
             return
         formulas = {arg: self.values.formula(arg, work.terms) for arg in value.args}
         body, point = context.region(work.over).visit(context.code)
@@ -142,7 +144,9 @@ class Reductions:
 
     def _widens(self, id: int, dtype: str) -> bool:
         value = self.program.values[id]
-        return value.kind == "map" and value.op == "cast" and self.program.values[value.args[0]].dtype == dtype
+        return (
+            value.kind == "map" and value.op == "cast" and self.program.values[value.args[0]].dtype == dtype
+        )
 
     def _fold_trip(self, id: int, trip: Tile) -> None:
         sums = self.sums[id]
@@ -168,5 +172,9 @@ class Reductions:
         tiles = parts | tiles if prod(tiles.values()) <= FEW_RESULTS else tiles | parts
         shared = SharedTile.dense(context.name(id, "partial"), tile.dtype, tiles)
         source = replace(tile, region=context.region(layout))
-        shared.write(context.code, self.values.repack(source, layout, shared.vectors(source.region)), self.program.threads)
+        shared.write(
+            context.code,
+            self.values.repack(source, layout, shared.vectors(source.region)),
+            self.program.threads,
+        )
         return shared

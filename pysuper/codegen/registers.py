@@ -123,7 +123,9 @@ class Tile:
         body = body.nest("branch") if body is block else body
         body.add(f"{'unsigned' if as_bits else 'float' if is_float(dtype) else c_type(dtype)} run[{width}];")
         inner, place = body.unrolled("j", width)
-        inner.add(f"run[{place}] = {formula(inner, point if axis is None else shifted(point, {axis: place}))};")
+        inner.add(
+            f"run[{place}] = {formula(inner, point if axis is None else shifted(point, {axis: place}))};"
+        )
         body.add(f"{self.cell(point)} = ps::{'pack_bits' if as_bits else 'pack'}<{c_type(dtype)}>(run);")
         return self
 
@@ -131,7 +133,9 @@ class Tile:
         assert self.packing
         dtype = self.packing.dtype
         if source.packing and source.packing.dtype == dtype and size_of(dtype) < 4:
-            return self.pack(block, lambda _, at: f"{source.cell(at)}.bits({source._place_in_pack(at)})", True)
+            return self.pack(
+                block, lambda _, at: f"{source.cell(at)}.bits({source._place_in_pack(at)})", True
+            )
         return self.pack(block, lambda _, point: source.element(point))
 
 

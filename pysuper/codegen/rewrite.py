@@ -76,7 +76,9 @@ class _Rewriter:
             inside = test if inside is None else self.add(Value("map", "bool", (inside, test), "and"))
         if inside is None:
             return id
-        return self.add(Value("map", dtype, (inside, id, self.add(Value("constant", dtype, scalar=neutral))), "select"))
+        return self.add(
+            Value("map", dtype, (inside, id, self.add(Value("constant", dtype, scalar=neutral))), "select")
+        )
 
     def _is_zero_past(self, id: int, axis: int) -> bool:
         """Loads fill with zeros past the extent of an axis that has a dimension to itself."""

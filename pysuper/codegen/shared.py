@@ -58,7 +58,10 @@ class SharedTile:
         """Whether adding two offsets carries nothing among the bits that the swizzle reads and changes."""
         if a.span[0] < 0 or b.span[0] < 0 or (a % self.pitch + b % self.pitch).span[1] >= self.pitch:
             return False
-        columns, rows = ([each % gcd(self.pitch, BANK_BYTES) for each in (a, b)], [a // self.pitch % 8, b // self.pitch % 8])
+        columns, rows = (
+            [each % gcd(self.pitch, BANK_BYTES) for each in (a, b)],
+            [a // self.pitch % 8, b // self.pitch % 8],
+        )
         return not any(x.possible_bits & y.possible_bits for x, y in (columns, rows))
 
     def _offset(self, region: Region, point: Point) -> Expr:
@@ -136,7 +139,9 @@ class SharedTile:
             given[tile.packing.axis] += giver % 2
         getter = giver % 8 // 2 if transposed else giver % 8 * 4
         offset = self._offset(tile.region, given).replace(LANE, getter).replace(giver, LANE)
-        targets = (tile.word(word([Expr(b) for b in reversed(bits)])) for bits in product((0, 1), repeat=len(words)))
+        targets = (
+            tile.word(word([Expr(b) for b in reversed(bits)])) for bits in product((0, 1), repeat=len(words))
+        )
         call = f"ps::read_matrices<{'true' if transposed else 'false'}>({self.address(offset)}, {', '.join(targets)});"
         body.items.append(Line(call, reads=[self.allocation]))
         return tile

@@ -63,7 +63,9 @@ def operation(op: str, args: Sequence[str], operand_dtype: str, dtype: str, exac
     if op == "mul" and exact:
         return f"__fmul_rn({args[0]}, {args[1]})"
     form = _OPERATORS[op].cuda_real
-    return (form.replace("ps::", "ps::fast::") if op in _HAVE_FAST_FORMS and not exact else form).format(*args)
+    return (form.replace("ps::", "ps::fast::") if op in _HAVE_FAST_FORMS and not exact else form).format(
+        *args
+    )
 
 
 class Names:

@@ -62,4 +62,7 @@ class Transfer:
         if not cuts:
             return "", ", ".join([arguments, " && ".join(guards)] if guards else [arguments])
         count = f"ps::room<{self.packing.width}>({', '.join(map(str, cuts))})"
-        return "_part", f"{arguments}, {' && '.join(guards)} ? {count} : 0" if guards else f"{arguments}, {count}"
+        return (
+            "_part",
+            f"{arguments}, {' && '.join(guards)} ? {count} : 0" if guards else f"{arguments}, {count}",
+        )

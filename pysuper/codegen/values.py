@@ -91,7 +91,11 @@ class Values:
         if not current.window.keys() & set(layout.axes) or self.arrangement.natural(id) == layout:
             return own
         is_invariant = own.scope != current.scope and layout.registers <= HELD_REGISTERS
-        return own if is_invariant or (id in self.program.loads and not self.loads.is_staged(id, layout)) else current
+        return (
+            own
+            if is_invariant or (id in self.program.loads and not self.loads.is_staged(id, layout))
+            else current
+        )
 
     def _make(self, id: int, layout: Layout, pairs: int | None) -> Tile:
         context, value = self.context, self.program.values[id]
@@ -103,7 +107,9 @@ class Values:
         if value.kind == "load":
             if not self.loads.is_staged(id, layout):
                 return self.loads.direct(id, layout)
-            return self.loads.staged(id).read(context.code, context.name(id, "in"), context.region(layout), pairs)
+            return self.loads.staged(id).read(
+                context.code, context.name(id, "in"), context.region(layout), pairs
+            )
         if mask := masks.skippable(context, id, layout):
             return self._masked(id, layout, mask)
         formula = self.formula(id, layout, is_root=True)
@@ -117,7 +123,9 @@ class Values:
 
         def choose(block: Block, point: Point) -> str:
             branches = [tile.cell(point), other(block, point)]
-            return "{} ? {} : {}".format(passes(block, point), *(branches if mask.keeps_if else branches[::-1]))
+            return "{} ? {} : {}".format(
+                passes(block, point), *(branches if mask.keeps_if else branches[::-1])
+            )
 
         return tile.assign(self.context.code.when([f"!({mask.untouched})"]), choose)
 
@@ -136,7 +144,11 @@ class Values:
         if program.values[id].kind != "map" or program.value_axes[id] != layout.axes:
             return False
         is_private = len(program.users[id]) == 1 if fused is None else program.users[id] <= fused
-        return is_private and self._home(id, layout) is self.context.frame and not masks.skippable(self.context, id, layout)
+        return (
+            is_private
+            and self._home(id, layout) is self.context.frame
+            and not masks.skippable(self.context, id, layout)
+        )
 
     def formula(self, root: int, layout: Layout, is_root: bool = False) -> Formula:
         """Makes the tiles that a value needs. The formula computes an element from them."""

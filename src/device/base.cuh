@@ -1,4 +1,5 @@
-// What every generated kernel needs. No header here includes one of the toolkit's, so kernels compile quickly.
+// What every generated kernel needs. No header here includes one of the toolkit's, so kernels compile
+// quickly.
 #pragma once
 
 #define PS_DEVICE __device__ __forceinline__
@@ -7,9 +8,15 @@
 namespace ps {
 
 // Formats in memory. As values they are all `float`.
-struct f16 { unsigned short bits; };
-struct bf16 { unsigned short bits; };
-struct tf32 { unsigned bits; };
+struct f16 {
+  unsigned short bits;
+};
+struct bf16 {
+  unsigned short bits;
+};
+struct tf32 {
+  unsigned bits;
+};
 
 template <class A, class B>
 constexpr bool is_same = false;
@@ -20,9 +27,13 @@ PS_DEVICE float inf() { return __int_as_float(0x7f800000); }
 PS_DEVICE float nan() { return __int_as_float(0x7fffffff); }
 
 template <class T>
-PS_DEVICE T max(T a, T b) { return a < b ? b : a; }
+PS_DEVICE T max(T a, T b) {
+  return a < b ? b : a;
+}
 template <class T>
-PS_DEVICE T min(T a, T b) { return b < a ? b : a; }
+PS_DEVICE T min(T a, T b) {
+  return b < a ? b : a;
+}
 
 // Unlike fmaxf and fminf, these let NaN through.
 PS_DEVICE float max(float a, float b) {
@@ -39,15 +50,19 @@ PS_DEVICE float min(float a, float b) {
 // A float that a narrow integer cannot hold wraps, as it does on the host.
 template <class To, class From>
 PS_DEVICE To cast(From x) {
-  if constexpr (is_same<From, float> && sizeof(To) < 4 && !is_same<To, bool>) return To(int(x));
-  else return To(x);
+  if constexpr (is_same<From, float> && sizeof(To) < 4 && !is_same<To, bool>)
+    return To(int(x));
+  else
+    return To(x);
 }
 
 // The `x` of the lane whose number differs from this one's by `bit`.
 template <class T>
 PS_DEVICE T exchange(T x, int bit) {
-  if constexpr (sizeof(T) < 4) return T(__shfl_xor_sync(~0u, int(x), bit));
-  else return __shfl_xor_sync(~0u, x, bit);
+  if constexpr (sizeof(T) < 4)
+    return T(__shfl_xor_sync(~0u, int(x), bit));
+  else
+    return __shfl_xor_sync(~0u, x, bit);
 }
 
 // Cuts the trips [first, end) into `parts` runs, and keeps the one numbered `part`.

@@ -13,7 +13,9 @@ PS_DEVICE Pack<T, N> load(const T* from, bool guard = true) {
   if (!guard) return result;
   const auto address = __cvta_generic_to_global(from);
   if constexpr (result.kBytes == 16) {
-    asm volatile("ld.global.nc.v4.b32 {%0, %1, %2, %3}, [%4];" : "=r"(word[0]), "=r"(word[1]), "=r"(word[2]), "=r"(word[3]) : "l"(address));
+    asm volatile("ld.global.nc.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(word[0]), "=r"(word[1]), "=r"(word[2]), "=r"(word[3])
+                 : "l"(address));
   } else if constexpr (result.kBytes == 8) {
     asm volatile("ld.global.nc.v2.b32 {%0, %1}, [%2];" : "=r"(word[0]), "=r"(word[1]) : "l"(address));
   } else if constexpr (result.kBytes == 4) {
@@ -32,7 +34,8 @@ PS_DEVICE Pack<T, N> load_part(const T* from, int count) {
   Pack<T, N> result = {};
   PS_UNROLL(i, N - 1) {
     const Pack<T, 1> element = load<1>(from + i, i < count);
-    PS_UNROLL(w, element.kWords) result.word[i * sizeof(T) / 4 + w] |= element.word[w] << i * sizeof(T) % 4 * 8;
+    PS_UNROLL(w, element.kWords)
+    result.word[i * sizeof(T) / 4 + w] |= element.word[w] << i * sizeof(T) % 4 * 8;
   }
   return result;
 }

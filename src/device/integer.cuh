@@ -8,32 +8,52 @@ namespace ps {
 // In a type whose arithmetic wraps.
 template <class T>
 PS_DEVICE auto wrapping(T x) {
-  if constexpr (sizeof(T) == 8) return (unsigned long long)x;
-  else return unsigned(x);
+  if constexpr (sizeof(T) == 8)
+    return (unsigned long long)x;
+  else
+    return unsigned(x);
 }
 
 template <class T>
-PS_DEVICE bool is_negative(T x) { return T(-1) < T(1) && (long long)x < 0; }
+PS_DEVICE bool is_negative(T x) {
+  return T(-1) < T(1) && (long long)x < 0;
+}
 
 template <class T>
-PS_DEVICE T add(T a, T b) { return T(wrapping(a) + wrapping(b)); }
+PS_DEVICE T add(T a, T b) {
+  return T(wrapping(a) + wrapping(b));
+}
 template <class T>
-PS_DEVICE T sub(T a, T b) { return T(wrapping(a) - wrapping(b)); }
+PS_DEVICE T sub(T a, T b) {
+  return T(wrapping(a) - wrapping(b));
+}
 template <class T>
-PS_DEVICE T mul(T a, T b) { return T(wrapping(a) * wrapping(b)); }
+PS_DEVICE T mul(T a, T b) {
+  return T(wrapping(a) * wrapping(b));
+}
 template <class T>
-PS_DEVICE T neg(T x) { return sub(T(0), x); }
+PS_DEVICE T neg(T x) {
+  return sub(T(0), x);
+}
 template <class T>
-PS_DEVICE T abs(T x) { return is_negative(x) ? neg(x) : x; }
+PS_DEVICE T abs(T x) {
+  return is_negative(x) ? neg(x) : x;
+}
 
 template <class T>
-PS_DEVICE T invert(T x) { return T(~x); }
+PS_DEVICE T invert(T x) {
+  return T(~x);
+}
 PS_DEVICE bool invert(bool x) { return !x; }
 
 template <class T>
-PS_DEVICE T shl(T x, T by) { return wrapping(by) < 8 * sizeof(T) ? T(wrapping(x) << by) : T(0); }
+PS_DEVICE T shl(T x, T by) {
+  return wrapping(by) < 8 * sizeof(T) ? T(wrapping(x) << by) : T(0);
+}
 template <class T>
-PS_DEVICE T shr(T x, T by) { return wrapping(by) < 8 * sizeof(T) ? T(x >> by) : T(is_negative(x) ? -1 : 0); }
+PS_DEVICE T shr(T x, T by) {
+  return wrapping(by) < 8 * sizeof(T) ? T(x >> by) : T(is_negative(x) ? -1 : 0);
+}
 
 template <class T>
 PS_DEVICE T floordiv(T a, T b) {
@@ -43,6 +63,8 @@ PS_DEVICE T floordiv(T a, T b) {
 }
 
 template <class T>
-PS_DEVICE T mod(T a, T b) { return b == 0 ? T(0) : sub(a, mul(b, floordiv(a, b))); }
+PS_DEVICE T mod(T a, T b) {
+  return b == 0 ? T(0) : sub(a, mul(b, floordiv(a, b)));
+}
 
 }  // namespace ps

@@ -12,8 +12,10 @@ struct Pack {
 
   // Of an element that is narrower than a word.
   PS_DEVICE unsigned bits(int i) const {
-    if constexpr (N == 1) return word[0];
-    else return word[i * sizeof(T) / 4] >> i * sizeof(T) % 4 * 8 & (sizeof(T) == 1 ? 0xff : 0xffff);
+    if constexpr (N == 1)
+      return word[0];
+    else
+      return word[i * sizeof(T) / 4] >> i * sizeof(T) % 4 * 8 & (sizeof(T) == 1 ? 0xff : 0xffff);
   }
 
   PS_DEVICE auto operator[](int i) const {
@@ -52,8 +54,10 @@ PS_DEVICE Pack<T, N> pack(const Value (&values)[N]) {
   if constexpr (is_same<T, f16> || is_same<T, bf16>) {
     PS_UNROLL(i, result.kWords) {
       const float low = values[2 * i], high = N == 1 ? 0 : values[(2 * i + 1) % N];
-      if constexpr (is_same<T, f16>) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(result.word[i]) : "f"(high), "f"(low));
-      else asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(result.word[i]) : "f"(high), "f"(low));
+      if constexpr (is_same<T, f16>)
+        asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(result.word[i]) : "f"(high), "f"(low));
+      else
+        asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(result.word[i]) : "f"(high), "f"(low));
     }
   } else if constexpr (is_same<T, tf32>) {
     PS_UNROLL(i, N) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(result.word[i]) : "f"(values[i]));
@@ -90,11 +94,16 @@ PS_DEVICE Pack<T, N> get(const void* from) {
 template <class T, int N>
 PS_DEVICE void put(void* to, const Pack<T, N>& from) {
   const auto& word = from.word;
-  if constexpr (N * sizeof(T) == 16) *static_cast<uint4*>(to) = {word[0], word[1], word[2], word[3]};
-  else if constexpr (N * sizeof(T) == 8) *static_cast<uint2*>(to) = {word[0], word[1]};
-  else if constexpr (N * sizeof(T) == 4) *static_cast<unsigned*>(to) = word[0];
-  else if constexpr (N * sizeof(T) == 2) *static_cast<unsigned short*>(to) = word[0];
-  else *static_cast<unsigned char*>(to) = word[0];
+  if constexpr (N * sizeof(T) == 16)
+    *static_cast<uint4*>(to) = {word[0], word[1], word[2], word[3]};
+  else if constexpr (N * sizeof(T) == 8)
+    *static_cast<uint2*>(to) = {word[0], word[1]};
+  else if constexpr (N * sizeof(T) == 4)
+    *static_cast<unsigned*>(to) = word[0];
+  else if constexpr (N * sizeof(T) == 2)
+    *static_cast<unsigned short*>(to) = word[0];
+  else
+    *static_cast<unsigned char*>(to) = word[0];
 }
 
 // How many of N elements lie before the nearest of some edges, given the distance to each.

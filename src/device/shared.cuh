@@ -10,7 +10,9 @@ PS_DEVICE char* shared(int offset) {
   return ps_shared_memory + offset;
 }
 
-PS_DEVICE unsigned shared_address(int offset) { return unsigned(__cvta_generic_to_shared(shared(0))) + offset; }
+PS_DEVICE unsigned shared_address(int offset) {
+  return unsigned(__cvta_generic_to_shared(shared(0))) + offset;
+}
 
 // The bits of an offset that number the 16-byte chunks of a row within one pass through the banks.
 template <int Pitch>
@@ -32,14 +34,24 @@ PS_DEVICE int swizzle(unsigned offset, unsigned step) {
 }
 
 template <class T, int N>
-PS_DEVICE Pack<T, N> read(int offset) { return get<T, N>(shared(offset)); }
+PS_DEVICE Pack<T, N> read(int offset) {
+  return get<T, N>(shared(offset));
+}
 
 template <class T, int N>
-PS_DEVICE void write(int offset, const Pack<T, N>& from) { put(shared(offset), from); }
+PS_DEVICE void write(int offset, const Pack<T, N>& from) {
+  put(shared(offset), from);
+}
 
-#define PS_LDMATRIX(count, operands, ...)                                                                  \
-  if constexpr (Transposed) asm volatile("ldmatrix.sync.aligned.m8n8." count ".trans.shared.b16 " operands : __VA_ARGS__ : "r"(shared_address(offset))); \
-  else asm volatile("ldmatrix.sync.aligned.m8n8." count ".shared.b16 " operands : __VA_ARGS__ : "r"(shared_address(offset)))
+#define PS_LDMATRIX(count, operands, ...)                                          \
+  if constexpr (Transposed)                                                        \
+    asm volatile("ldmatrix.sync.aligned.m8n8." count ".trans.shared.b16 " operands \
+                 : __VA_ARGS__                                                     \
+                 : "r"(shared_address(offset)));                                   \
+  else                                                                             \
+    asm volatile("ldmatrix.sync.aligned.m8n8." count ".shared.b16 " operands       \
+                 : __VA_ARGS__                                                     \
+                 : "r"(shared_address(offset)))
 
 template <bool Transposed>
 PS_DEVICE void read_matrices(int offset, unsigned& a) {

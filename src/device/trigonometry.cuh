@@ -16,7 +16,12 @@ PS_DEVICE float reduce_angle(float x, int& quarter) {
   const unsigned bits = __float_as_uint(x);
   const int skip = int(bits >> 23 & 255) - 86, shift = skip % 64;
   const unsigned long long a = 0x28be60db9391054a, b = 0x7f09d5f47d4d3770, c = 0x36d8a5664f10e410;
-  const unsigned long long high = skip < 64 ? 0 : skip < 128 ? a : b, low = skip < 64 ? a : skip < 128 ? b : c;
+  const unsigned long long high = skip < 64    ? 0
+                                  : skip < 128 ? a
+                                               : b,
+                           low = skip < 64    ? a
+                                 : skip < 128 ? b
+                                              : c;
   const unsigned long long size = (high << shift | low >> 1 >> (63 - shift)) * (bits & 0x7fffff | 0x800000);
   const unsigned long long turn = x < 0 ? 0 - size : size;
   quarter = int((turn + (1ull << 61)) >> 62);

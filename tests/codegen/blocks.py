@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pysuper import codegen
+from pysuper import codegen, sim
 from pysuper._core import CyTBGraph, Index, operators
 from pysuper.arrays import numpy_dtype
 from pysuper.devices import DEVICES
@@ -97,7 +97,9 @@ class Block:
         dtype = "float32" if array.dtype.name in TOLERANCE else array.dtype.name
         index = tuple(Index() + (0 if dim in picks else each) for dim, each in enumerate(index))
         buffer = self._buffer(array)
-        return self._add("load", dtype, tuple(picks.values()), buffer=buffer, index=index, gathered=tuple(picks))
+        return self._add(
+            "load", dtype, tuple(picks.values()), buffer=buffer, index=index, gathered=tuple(picks)
+        )
 
     def position(self, index, dtype="int64"):
         return self._add("position", dtype, index=(index,))
@@ -108,7 +110,9 @@ class Block:
     def map(self, op, *args, dtype=None):
         operands = args[1:] if op == "select" else args
         common = next((each.dtype for each in operands if isinstance(each, Ref)), "float32")
-        args = [each if isinstance(each, Ref) else self._add("constant", common, scalar=each) for each in args]
+        args = [
+            each if isinstance(each, Ref) else self._add("constant", common, scalar=each) for each in args
+        ]
         dtype = dtype or ("bool" if operators()[op].predicate else common)
         return self._add("map", dtype, tuple(each.id for each in args), op)
 
@@ -158,7 +162,9 @@ def _describe(number, array):
 
 
 def generate(*blocks, device="a100", names=None):
-    return codegen.generate(Launch(tuple(each.graph() for each in blocks)), "kernel", DEVICES[device], names=names)
+    return codegen.generate(
+        Launch(tuple(each.graph() for each in blocks)), "kernel", DEVICES[device], names=names
+    )
 
 
 @dataclass(frozen=True)
@@ -170,7 +176,6 @@ class Ran:
 
 
 def run(*blocks, device="a100", names=None):
-    from pysuper import sim
 
     kernel = generate(*blocks, device=device, names=names)
     compiled = compile_cuda(codegen.prelude([kernel]) + kernel.source, kernel.arch)
