@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -14,10 +14,10 @@ from pysuper.arrays import Spec, is_float, to_host
 from pysuper.errors import Error
 from pysuper.frontend import as_graph
 from pysuper.graph import Graph
-from pysuper.records import Node
 from pysuper.verify import fields, witness
 from pysuper.verify._eval import Pipeline
 from pysuper.verify.sampling import Pair
+from pysuper.verify.spellings import respelled
 from pysuper.verify.wiring import Meanings
 
 Program = Callable[..., Any] | Graph
@@ -51,15 +51,15 @@ def equivalent(a: Program, b: Program, *examples: Any) -> Verdict:
         return Verdict(
             "different",
             "one returns {}, and the other {}".format(*outputs),
-            next(witness.candidates(first.kn, arrays)).arrays,
+            next(witness.candidates(first.kn, arrays, ())).arrays,
         )
 
     meanings = Meanings(first.kn)
     if _outputs(meanings, first.kn) == _outputs(meanings, second.kn):
         return Verdict("equal", "they are the same expression")
     mismatch = _find_mismatch(first.kn, second.kn)
-    if mismatch and any(_has_other_spelling(graph.kn) for graph in (first, second)):
-        mismatch = _find_mismatch(_respelled(first.kn), _respelled(second.kn))
+    if mismatch and any(others := [respelled(first.kn), respelled(second.kn)]):
+        mismatch = _find_mismatch(others[0] or first.kn, others[1] or second.kn)
     if not mismatch:
         return Verdict("equal", "every element agrees on random values in finite fields")
     if found := witness.find(first.kn, second.kn, arrays):
@@ -96,38 +96,3 @@ def _find_mismatch(a: CyKNGraph, b: CyKNGraph) -> fields.Mismatch | None:
         if mismatch := fields.find_mismatch(pair, sample, "symbolic", [None] * len(a.inputs), seed):
             return mismatch
     return None
-
-
-Apply = Callable[..., int]
-
-# Each takes `apply(op, *operands)`, the operand and the constant 1.
-SPELLINGS: dict[str, Callable[[Apply, int, int], int]] = {
-    "expm1": lambda f, x, one: f("sub", f("exp", x), one),
-    "log1p": lambda f, x, one: f("log", f("add", x, one)),
-    "tanh": lambda f, x, one: f(
-        "sub", one, f("div", f("add", one, one), f("add", f("exp", f("add", x, x)), one))
-    ),
-}
-
-
-def _has_other_spelling(graph: CyKNGraph) -> bool:
-    return any(graph.node(id).op in SPELLINGS for id in range(len(graph)))
-
-
-def _respelled(graph: CyKNGraph) -> CyKNGraph:
-    """Opens operators to the laws of `exp`. This uses up levels of the tower, so it is the second try."""
-    copy, ids = CyKNGraph(), list[int]()
-
-    def apply(op: str, *args: int) -> int:
-        return copy.add(Node("map", op=op, args=args))
-
-    for node in map(graph.node, range(len(graph))):
-        args = tuple(ids[arg] for arg in node.args)
-        if node.op in SPELLINGS:
-            one = copy.add(Node("scalar", node.dtype, node.shape, scalar=1))
-            ids.append(SPELLINGS[node.op](apply, args[0], one))
-        else:
-            ids.append(copy.add(replace(node, args=args)))
-    for id in graph.outputs:
-        copy.mark_output(ids[id])
-    return copy

@@ -49,10 +49,8 @@ def check_stage(stage: Stage, examples: Sequence[np.ndarray | None] | None = Non
     programs = [program for launch in stage.launches for program in launch.programs]
     outputs = range(len(roles), len(roles) + len(graph.outputs))
     candidate = Pipeline(stage.buffers, range(len(roles)), outputs, programs)
-    launches = [number for number, launch in enumerate(stage.launches) for _ in launch.programs]
-    for fault in candidate.write_fault(launches), *map(skip_fault, programs):
-        if fault:
-            raise Rejected(fault)
+    if fault := _coverage_fault(stage, candidate):
+        raise Rejected(fault)
 
     uses_tf32 = any(value.unit == "tf32" for program in programs for value in program.values)
     original = Pipeline.lower(graph, "tf32" if uses_tf32 else "scalar")
@@ -82,6 +80,15 @@ def _check_buffers(stage: Stage) -> None:
     wanted = [(node.shape, node.dtype) for node in nodes]
     if [(buffer.shape, buffer.dtype) for buffer in stage.buffers[: len(nodes)]] != wanted:
         raise Rejected("the stage's buffers are not its graph's inputs and outputs")
+
+
+def _coverage_fault(stage: Stage, candidate: Pipeline) -> str:
+    launches = [number for number, launch in enumerate(stage.launches) for _ in launch.programs]
+    skips = (skip_fault(program) for launch in stage.launches for program in launch.programs)
+    try:
+        return candidate.write_fault(launches) or next(filter(None, skips), "")
+    except Error as malformed:
+        return str(malformed)
 
 
 def _check_fields(pair: Pair, roles: Sequence[Role], blame: Decision) -> int:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import ml_dtypes
@@ -15,6 +17,7 @@ from pysuper.verify import draws
 from pysuper.verify.roles import Role, roles_of
 
 SCALES = (1, 1e-3, 30, 1e3, 1e5, 1e9)
+MOST_THRESHOLDS = 8
 RELATIVE_NOISE, ABSOLUTE_NOISE = 1e-7, 1e-9
 
 
@@ -24,25 +27,35 @@ class Candidate:
     scale: float = 1
 
 
-def candidates(graph: CyKNGraph, examples: Sequence[np.ndarray | None]) -> Iterator[Candidate]:
-    """The examples, then random values of many sizes, then small whole numbers, which give ties and zeros."""
+def candidates(
+    graph: CyKNGraph, examples: Sequence[np.ndarray | None], constants: Sequence[float]
+) -> Iterator[Candidate]:
+    """The examples, random values of many sizes, and then inputs of the kinds that chance does not give."""
     roles, rng = roles_of(graph), np.random.default_rng(0)
+
+    def with_floats(make: Callable[[np.ndarray], np.ndarray], scale: float = 1) -> tuple[np.ndarray, ...]:
+        arrays = (_draw(role, rng, scale) for role in roles)
+        return tuple(
+            np.asarray(make(each), each.dtype) if is_float(each.dtype.name) else each for each in arrays
+        )
+
     if any(each is not None for each in examples):
         given = zip(roles, examples, strict=True)
         yield Candidate(tuple(_draw(role, rng, 1) if each is None else each for role, each in given))
     for scale in SCALES:
         yield Candidate(tuple(_draw(role, rng, scale) for role in roles), scale)
-    arrays = (_draw(role, rng, 2 / role.scale) for role in roles)
-    yield Candidate(
-        tuple(np.asarray(np.rint(each), each.dtype) if is_float(each.dtype.name) else each for each in arrays)
-    )
+    yield Candidate(with_floats(np.rint, 2))  # ties and zeros
+    yield Candidate(with_floats(_ascending))  # each row has its extremes at its ends
+    yield Candidate(with_floats(lambda x: -_ascending(x)))
+    for constant in constants:  # at a threshold, and on both sides of it
+        yield Candidate(with_floats(functools.partial(_around, constant, rng)), max(1, abs(constant)))
 
 
 def find(
     a: CyKNGraph, b: CyKNGraph, examples: Sequence[np.ndarray | None]
 ) -> tuple[str, tuple[np.ndarray, ...]] | None:
     """How they differ, and on what."""
-    for candidate in candidates(a, examples):
+    for candidate in candidates(a, examples, _thresholds(a, b)):
         results = (reference.evaluate(graph, list(candidate.arrays)) for graph in (a, b))
         for output, (x, y) in enumerate(zip(*results, strict=True)):
             differs = _differs(x, y, candidate.scale)
@@ -51,6 +64,28 @@ def find(
                 where = f"element {list(map(int, at))} of output {output}"
                 return f"{where} is {x[at]} in one, and {y[at]} in the other", candidate.arrays
     return None
+
+
+def _thresholds(*graphs: CyKNGraph) -> list[float]:
+    """The largest constants that something is compared with."""
+    nodes = (
+        graph.node(arg)
+        for graph in graphs
+        for node in map(graph.node, range(len(graph)))
+        if node.kind == "map" and node.op in ("max", "min", "eq", "ne", "lt", "le")
+        for arg in node.args
+    )
+    found = {node.scalar for node in nodes if node.kind == "scalar" and is_float(node.dtype)}
+    return sorted(filter(math.isfinite, found), key=abs)[-MOST_THRESHOLDS:]
+
+
+def _ascending(x: np.ndarray) -> np.ndarray:
+    return np.linspace(-1, 1, x.size).reshape(x.shape)
+
+
+def _around(constant: float, rng: np.random.Generator, x: np.ndarray) -> np.ndarray:
+    values = np.array([constant, 2 * constant, -2 * constant, 1])
+    return rng.choice(values[np.abs(values) <= float(ml_dtypes.finfo(x.dtype).max)], x.shape)
 
 
 def _draw(role: Role, rng: np.random.Generator, scale: float) -> np.ndarray:

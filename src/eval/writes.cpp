@@ -144,6 +144,7 @@ std::string find_write_fault(const Pipeline& stage, const std::vector<int>& laun
     if (!std::ranges::equal(program.buffers, stage.buffers, same_layout)) {
       return "a block program's buffers are not its stage's";
     }
+    program.validate();
     std::vector<int> around;
     if (std::string fault = find_loop_fault(program, nest_of(program).body, around); !fault.empty())
       return fault;
