@@ -1,7 +1,7 @@
 """Equal over the reals is not enough: this runs a candidate, rounding as its kernels will, on hard inputs.
 
-The baseline is the program as written, rounded the same way, and both are held against float64. Rounding errors
-are random, so a trial that fails is drawn again, and only a fault that persists counts.
+The baseline is the program as written, rounded the same way, and both are held against float64. Rounding
+errors are random, so a trial that fails is drawn again, and only a fault that persists counts.
 """
 
 from __future__ import annotations

@@ -32,9 +32,10 @@ class Evidence:
     def summary(self) -> str:
         share = "all" if self.compared >= self.elements else f"{self.compared:,} of"
         accurate = f"; accurate on {self.trials} inputs, of values up to {accuracy.LARGEST_INPUT:.0f}"
+        blocks = f"{self.blocks:,} block{'s' * (self.blocks != 1)}"
         return (
             f"equal in finite fields at {share} {self.elements:,} elements; "
-            f"coverage proved for {self.blocks:,} block{'s' * (self.blocks != 1)}{accurate * bool(self.trials)}"
+            f"coverage proved for {blocks}{accurate * bool(self.trials)}"
         )
 
 

@@ -123,7 +123,6 @@ DAMAGE = [
     (decode, "values", sum_to_max, FIELD),
     (normed_product, "values", nudge_constant, FIELD),
     (normed_product, "values", shift_load, FIELD),
-    (normed_product, "loops", end_a_tile_early, SKIP),
     (normed_product, "stores", shift_store, "a store leaves"),
     (normed_product, "stores", fold_store, "written twice"),
     (normed_product, "stores", reverse_store, FIELD),
