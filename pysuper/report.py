@@ -27,6 +27,7 @@ class LaunchReport:
     local_bytes: int
     modelled_microseconds: float
     bound_by: str  # the resource that the model finds busiest
+    steps: tuple[str, ...]  # the named decisions behind its stage
     programs: tuple[str, ...]  # a listing of each block program
 
 
@@ -86,15 +87,20 @@ class Report:
         return decode(cls, {key: value for key, value in json.loads(text).items() if key != "format"})
 
     def headline(self) -> str:
-        launches = _count(len(self.launches), "launch", "launches")
+        launches = counted(len(self.launches), "launch", "launches")
         return f"{self.name} for {self.target}: {launches}, {_time(self.microseconds, self.timing)}"
 
     def __str__(self) -> str:
         """A screenful. It has the block programs too, where they fit."""
-        summary, listings = self._summary(MOST_ITEMS), self._listings()
-        if len(summary) + len(listings) > SCREENFUL:
-            listings = ["", "report.explain(), or --explain, also lists the block programs."]
-        return "\n".join(summary + listings)
+        lines = self._summary(MOST_ITEMS) + self._listings()
+        for most in range(MOST_ITEMS, 0, -1):
+            if len(lines) > SCREENFUL:
+                lines = [
+                    *self._summary(most),
+                    "",
+                    "report.explain(), or --explain, also lists the block programs.",
+                ]
+        return "\n".join(lines)
 
     def explain(self) -> str:
         """Everything: each step, launch, runner-up and rejection, and each block program."""
@@ -106,8 +112,6 @@ class Report:
             for each in self.runners_up
         ]
         rejections = [f"{each.candidate}: by the {each.by}: {each.reason}" for each in self.rejections]
-        if most:
-            rejections = [textwrap.shorten(each, 2 * WIDTH, placeholder=" ...") for each in rejections]
         return [
             self.headline(),
             "",
@@ -116,7 +120,7 @@ class Report:
             *_section("Steps", self.steps or ["the program as written"], most),
             *_section("Verified", self.verification, most),
             *_section("Runners-up", losers, most),
-            *_section("Rejected", rejections, most and most // 2),
+            *_section("Rejected", rejections, most and (most + 1) // 2),
             *_section("Search", [self._effort()], most),
             "",
             *self._launch_table(most and 2 * most),
@@ -129,7 +133,7 @@ class Report:
             if limit.bound_by == "memory"
             else f"{limit.flops / 1e9:.3g} GFLOP"
         )
-        launches = _count(self.unfused_launches, "launch", "launches")
+        launches = counted(self.unfused_launches, "launch", "launches")
         speedup = f"; {unfused / self.microseconds:.2f} times as long" if self.microseconds else ""
         return [
             f"{_time(self.microseconds, self.timing)}, {self.microseconds / limit.microseconds:.2f} times "
@@ -140,7 +144,7 @@ class Report:
     def _effort(self) -> str:
         phases = ", ".join(f"{phase} {seconds:.2f} s" for phase, seconds in self.seconds.items())
         notes = " It was stopped early." * self.stopped_early + " This result was cached." * self.cached
-        return f"{_count(self.schedules, 'schedule', 'schedules')} costed; {phases}.{notes}"
+        return f"{counted(self.schedules, 'schedule')} costed; {phases}.{notes}"
 
     def _launch_table(self, most: int | None) -> list[str]:
         rows = [("Launch", "Blocks", "Threads", "Registers", "Shared", "Modelled", "Bound by")]
@@ -160,10 +164,17 @@ class Report:
 
     def _listings(self) -> list[str]:
         lines = []
-        for entry, programs in {each.entry: each.programs for each in self.launches}.items():
-            for number, program in enumerate(programs, 1):
-                part = f", block program {number} of {len(programs)}" if len(programs) > 1 else ""
-                lines += ["", f"{entry}{part}:", *textwrap.indent(program, "  ").splitlines()]
+        first_uses: dict[str, LaunchReport] = {}
+        for launch in self.launches:
+            first_uses.setdefault(launch.entry, launch)
+        for entry, launch in first_uses.items():
+            steps = f" ({'; '.join(launch.steps)})" if launch.steps and len(first_uses) > 1 else ""
+            for number, program in enumerate(launch.programs, 1):
+                part = (
+                    f", block program {number} of {len(launch.programs)}" if len(launch.programs) > 1 else ""
+                )
+                lines += ["", *textwrap.wrap(f"{entry}{part}{steps}:", WIDTH, subsequent_indent="    ")]
+                lines += textwrap.indent(program, "  ").splitlines()
         return lines
 
 
@@ -181,11 +192,14 @@ def table(rows: Sequence[Sequence[str]], left: Sequence[int] = (0,)) -> list[str
 
 def _section(title: str, items: Sequence[str], most: int | None) -> list[str]:
     margin = 12
-    lines = [
-        line
-        for item in items[:most]
-        for line in textwrap.wrap(item, WIDTH - margin, subsequent_indent="  ", break_on_hyphens=False)
-    ]
+    wrapper = textwrap.TextWrapper(
+        WIDTH - margin,
+        subsequent_indent="  ",
+        break_on_hyphens=False,
+        max_lines=most and 3,
+        placeholder=" ...",
+    )
+    lines = [line for item in items[:most] for line in wrapper.wrap(item)]
     lines += _and_more(len(items), most)
     return [f"{'' if number else title:{margin}}{line}" for number, line in enumerate(lines)]
 
@@ -204,5 +218,5 @@ def _size(count: int) -> str:
     return f"{count / 2**10:.1f} KiB" if count >= 2**10 else f"{count} B"
 
 
-def _count(number: int, one: str, many: str) -> str:
-    return f"{number:,} {one if number == 1 else many}"
+def counted(number: int, one: str, many: str | None = None) -> str:
+    return f"{number:,} {one if number == 1 else many or one + 's'}"

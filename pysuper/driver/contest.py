@@ -1,5 +1,6 @@
 """Asks the search for plans until one passes every test, and then for its rivals."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -45,10 +46,11 @@ class Contest:
         reasons = dict.fromkeys(f"\n  the {each.by}: {each.reason}" for each in self.rejections)
         raise Error(f"every candidate for {self._name} was rejected, by:{''.join(list(reasons)[:4])}")
 
-    def rival_plans(self, plan: Plan) -> Iterator[Plan]:
+    def rival_plans(self, plan: Plan, most_schedules: float = math.inf) -> Iterator[Plan]:
         """The next best plans, which differ more and more from `plan`. Nothing has tested them."""
+        enough = self._search.schedules + most_schedules
         for scope in RIVALS if plan.steps else ():
-            if self._progress.interrupted:
+            if self._progress.interrupted or self._search.schedules >= enough:
                 return
             self._search.reject(costliest_stage(plan), scope)
             if rival := self._next_plan():

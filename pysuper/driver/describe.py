@@ -1,17 +1,28 @@
 """Puts plans into the words and figures of a report."""
 
+import itertools
 import math
 from collections import Counter
+from collections.abc import Sequence
 
 from pysuper._core import CyKNGraph
 from pysuper.devices import Device
-from pysuper.driver.lowering import Candidate, costliest_stage
+from pysuper.driver.lowering import Candidate, costliest_stage, entry_name
 from pysuper.graph import Graph
-from pysuper.plan import Launch, Plan, Stage
-from pysuper.report import LaunchReport, Limit, RunnerUp, Timing
+from pysuper.plan import Launch, Plan, Stage, Step
+from pysuper.report import LaunchReport, Limit, RunnerUp, counted
 from pysuper.runtime import memory
 
-LAUNCH_MICROSECONDS = 2.0
+PIPES = {
+    "memory": "device memory",
+    "l2": "L2 traffic",
+    "shared": "shared memory",
+    "issue": "issuing instructions",
+    "tensor": "the tensor cores",
+    "float32": "float32 arithmetic",
+    "special": "special functions",
+    "latency": "waiting on loads",
+}
 
 
 def launches_of(plan: Plan) -> list[Launch]:
@@ -28,19 +39,26 @@ def steps(plan: Plan) -> list[str]:
 
 
 def stage(stage: Stage) -> str:
-    """Its first block program's shape: "128 x 64 threads, tile (m 16, n 32, k 64), 3 deep"."""
+    """The shape of its costliest launch: "128 blocks of 2 warps, tile m16 n32 k64, 3 deep"."""
     if not stage.launches:
         return "an empty stage"
-    program = stage.launches[0].programs[0]
-    tiles = ", ".join(f"{axis.name} {axis.tile}" for axis in program.axes if axis.tile > 1)
-    depth = f", {program.stages} deep" if program.stages > 1 else ""
-    return f"{program.blocks} x {32 * program.warps} threads, tile ({tiles}){depth}"
+    programs = max(stage.launches, key=lambda launch: launch.microseconds).programs
+    first = programs[0]
+    parts = [
+        f"{counted(sum(each.blocks for each in programs), 'block')} of {counted(first.warps, 'warp')}",
+        f"tile {' '.join(f'{axis.name}{axis.tile}' for axis in first.axes if axis.tile > 1) or 1}",
+    ]
+    return ", ".join(parts + [f"{first.stages} deep"] * (first.stages > 1))
 
 
-def launch_reports(candidate: Candidate) -> list[LaunchReport]:
+def launch_reports(candidate: Candidate, name: str) -> list[LaunchReport]:
+    """Kernels are numbered as in an export."""
+    plan, executable = candidate.plan, candidate.executable
+    numbers = {binary: number for number, binary in enumerate(executable.binaries)}
+    launches = [(step, launch) for step in plan.steps for launch in step.stage.launches]
     return [
         LaunchReport(
-            entry=call.binary.kernel.entry,
+            entry=entry_name(name, numbers[call.binary]),
             grid=(call.binary.kernel.blocks, 1, 1),
             block=(call.binary.kernel.threads, 1, 1),
             registers=call.binary.resources.registers,
@@ -48,36 +66,56 @@ def launch_reports(candidate: Candidate) -> list[LaunchReport]:
             local_bytes=call.binary.resources.local_bytes,
             modelled_microseconds=launch.microseconds,
             bound_by=max(launch.pipes, key=launch.pipes.__getitem__, default=""),
-            programs=tuple(map(str, launch.programs)),
+            steps=step.stage.rewrites,
+            programs=_listings(launch, step, plan),
         )
-        for launch, call in zip(launches_of(candidate.plan), candidate.executable.calls, strict=True)
+        for (step, launch), call in zip(launches, executable.calls, strict=True)
     ]
 
 
-def runner_up(rival: Plan, winner: Plan, microseconds: float, timing: Timing) -> RunnerUp:
-    cause = "it was slower on the GPU" if timing == "measured" else _modelled_cause(rival, winner)
-    return RunnerUp(_difference(rival, winner), microseconds, timing, cause)
+def _listings(launch: Launch, step: Step, plan: Plan) -> tuple[str, ...]:
+    """With the names that the buffers have in the whole program."""
+    buffers = [plan.slots[slot].buffer for slot in step.bindings]
+    return tuple(str(program.replace(buffers=buffers)) for program in launch.programs)
 
 
-def _difference(rival: Plan, winner: Plan) -> str:
+def verification(candidate: Candidate, name: str) -> list[str]:
+    """What the verifier showed of each stage, after the names of its kernels if there are several."""
+    stages = [each for each in candidate.stages.values() if each.binaries]
+    if len(stages) == 1:
+        return [stages[0].evidence]
+    entries = (entry_name(name, number) for number in itertools.count())
+    return [f"{' and '.join(next(entries) for _ in each.binaries)}: {each.evidence}" for each in stages]
+
+
+def runners_up(rivals: Sequence[Plan], winner: Plan) -> list[RunnerUp]:
+    """By the model, best first."""
+    found = [
+        RunnerUp(difference(rival, winner), rival.microseconds, "modelled", _modelled_cause(rival, winner))
+        for rival in sorted(rivals, key=lambda each: each.microseconds)
+    ]
+    return list({each.difference: each for each in reversed(found)}.values())[::-1]
+
+
+def difference(rival: Plan, winner: Plan) -> str:
     mine, theirs = steps(rival), steps(winner)
     changes = [f"with '{step}'" for step in mine if step not in theirs][:1]
     changes += [f"without '{step}'" for step in theirs if step not in mine][:1]
     shared = {step.stage for step in winner.steps}
     own = tuple(step for step in rival.steps if step.stage not in shared) or rival.steps
-    return " and ".join(changes) or stage(costliest_stage(Plan(rival.slots, own)))
+    return ", ".join([*changes, stage(costliest_stage(Plan(rival.slots, own)))])
 
 
 def _modelled_cause(rival: Plan, winner: Plan) -> str:
     extra = len(launches_of(rival)) - len(launches_of(winner))
     if extra > 0:
-        return f"it takes {extra} more launch{'es' * (extra > 1)}"
+        return f"it takes {counted(extra, 'more launch', 'more launches')}"
     mine, theirs = _pipes(rival), _pipes(winner)
     worse = [pipe for pipe in mine if mine[pipe] > 1.02 * theirs.get(pipe, 0)]
     if not worse:
         return "it is no better on any count"
     pipe = max(worse, key=lambda each: mine[each] ** 2 - theirs.get(each, 0) ** 2)  # a busy pipe matters more
-    return f"{pipe} takes {mine[pipe]:.1f} us, against {theirs.get(pipe, 0):.1f}"
+    return f"it needs {mine[pipe]:.1f} us for {PIPES.get(pipe, pipe)}, against {theirs.get(pipe, 0):.1f}"
 
 
 def _pipes(plan: Plan) -> dict[str, float]:
@@ -104,7 +142,7 @@ def limit(graph: CyKNGraph, plan: Plan, device: Device) -> Limit:
     flops = min(product_flops(graph), counts["tensor_flops"] or math.inf)
     tflops = device.tensor_tflops if counts["tensor_flops"] else device.float32_tflops
     moving, computing = nbytes / device.memory_gbps / 1e3, flops / tflops / 1e6
-    microseconds = LAUNCH_MICROSECONDS + max(moving, computing)
+    microseconds = device.launch_microseconds + max(moving, computing)
     return Limit(microseconds, "memory" if moving >= computing else "arithmetic", int(nbytes), flops)
 
 

@@ -51,7 +51,6 @@ class Lowering:
     ) -> None:
         self._graph, self._examples, self._device, self._progress = graph, examples, device, progress
         self._pending: dict[Stage, tuple[str, list[Future[Binary]]]] = {}
-        self._kernels = 0
 
     def lower(self, plan: Plan) -> Candidate:
         """Raises Refused for the first stage that fails. A stage compiles while the next is verified."""
@@ -64,15 +63,15 @@ class Lowering:
         constants = _constants(self._graph.kn, plan)
         known = dict(enumerate(self._examples)) | constants
         with ThreadPoolExecutor(os.cpu_count()) as compilers:
+            first_kernel = 0
             for number, step in enumerate(steps, 1):
                 if step.stage not in self._pending:
                     which = f"stage {number} of {len(steps)}"
                     evidence = self._verify(step, known, which)
-                    kernels = self._generate(step, plan, which)
-                    self._pending[step.stage] = (
-                        evidence,
-                        [compilers.submit(_compile, each) for each in kernels],
-                    )
+                    kernels = self._generate(step, plan, first_kernel, which)
+                    binaries = [compilers.submit(_compile, each) for each in kernels]
+                    self._pending[step.stage] = evidence, binaries
+                first_kernel += len(step.stage.launches)
             with self._progress.phase("compile", "compiling"):
                 stages = {step.stage: self._compiled(step.stage) for step in steps}
         return Candidate(plan, stages, self._link(plan, stages, constants))
@@ -85,13 +84,12 @@ class Lowering:
             except verify.Rejected as error:
                 raise Refused(step.stage, error.what, "verifier", error) from error
 
-    def _generate(self, step: Step, plan: Plan, which: str) -> list[Kernel]:
+    def _generate(self, step: Step, plan: Plan, first_kernel: int, which: str) -> list[Kernel]:
         names = [plan.slots[slot].buffer.name for slot in step.bindings]
         kernels = []
         with self._progress.phase("generate", f"generating {which}"):
-            for launch in step.stage.launches:
-                entry = f"{identifier(self._graph.name).rstrip('_')}_{self._kernels}"
-                self._kernels += 1
+            for number, launch in enumerate(step.stage.launches, first_kernel):
+                entry = entry_name(self._graph.name, number)
                 try:
                     kernels.append(codegen.generate(launch, entry, self._device, names=names))
                 except codegen.Unsupported as error:
@@ -115,6 +113,10 @@ class Lowering:
         ]
         prelude = codegen.prelude([binary.kernel for each in stages.values() for binary in each.binaries])
         return Executable(self._device.arch, prelude, plan.slots, constants, tuple(calls))
+
+
+def entry_name(program: str, number: int) -> str:
+    return f"{identifier(program).rstrip('_')}_{number}"
 
 
 def check_registers(candidate: Candidate) -> None:

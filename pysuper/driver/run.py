@@ -20,6 +20,8 @@ from pysuper.runtime.arguments import check_values
 from pysuper.runtime.runner import Runner
 from pysuper.runtime.simulator import Simulator
 
+SCHEDULES_TO_EXPLAIN = 500  # runners-up that will not be measured are not worth a longer search
+
 
 class Run:
     def __init__(
@@ -42,13 +44,23 @@ class Run:
         """The model's choice, or with a GPU the fastest of the best few."""
         contest = self._contest
         winner, unfused = contest.winner(), contest.unfused()
-        rivals = list(contest.rival_plans(winner.plan))
-        if self._options.measure:
-            finalists = [winner, *filter(None, map(contest.attempt, [*rivals, unfused]))]
-            winner = min(finalists, key=self._measure)
-            rivals = sorted((each.plan for each in finalists), key=self._measured.__getitem__)[1:]
-        losers = [describe.runner_up(rival, winner.plan, *self._time(rival)) for rival in rivals]
-        return self._result(winner, unfused, losers)
+        if not self._options.measure:
+            rivals = list(contest.rival_plans(winner.plan, SCHEDULES_TO_EXPLAIN))
+            return self._result(winner, unfused, describe.runners_up(rivals, winner.plan))
+        finalists = [
+            winner,
+            *filter(None, map(contest.attempt, [*contest.rival_plans(winner.plan), unfused])),
+        ]
+        winner, *losers = sorted(finalists, key=self._measure)
+        runners_up = [
+            RunnerUp(
+                describe.difference(each.plan, winner.plan),
+                *self._time(each.plan),
+                "it was slower on the GPU",
+            )
+            for each in losers
+        ]
+        return self._result(winner, unfused, runners_up)
 
     def finalists(self) -> Iterator[Result]:
         """The model's choice, then each rival that passes: all that a GPU might choose."""
@@ -79,7 +91,6 @@ class Run:
         graph, device, budget, plan = self._graph, self._options.device, self._options.budget, candidate.plan
         microseconds, timing = self._time(plan)
         unfused_microseconds, unfused_timing = self._time(unfused)
-        evidence = dict.fromkeys(stage.evidence for stage in candidate.stages.values())
         report = Report(
             name=graph.name,
             signature=describe.signature(graph),
@@ -92,8 +103,8 @@ class Run:
             unfused_launches=len(describe.launches_of(unfused)),
             limit=describe.limit(graph.kn, plan, device),
             steps=describe.steps(plan),
-            verification=[self._contest.checks[plan], *evidence],
-            launches=describe.launch_reports(candidate),
+            verification=[self._contest.checks[plan], *describe.verification(candidate, graph.name)],
+            launches=describe.launch_reports(candidate, graph.name),
             runners_up=runners_up,
             rejections=list(self._contest.rejections),
             search_seconds=self._search.seconds,

@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import re
 
 import pytest
 from small_programs import best, gated, with_workspace
@@ -20,18 +21,29 @@ def test_it_tells_the_time_and_each_launch():
 def test_the_limit_counts_each_input_and_output_once():
     report = best(gated).report
     assert (report.limit.bytes, report.limit.flops) == (2 * (16 * 64 + 64 * 32 + 16 * 32), 2 * 16 * 64 * 32)
-    assert report.limit.microseconds == pytest.approx(
-        2 + report.limit.bytes / DEVICES["a100"].memory_gbps / 1e3
-    )
+    a100 = DEVICES["a100"]
+    moving = report.limit.bytes / a100.memory_gbps / 1e3
+    assert report.limit.microseconds == pytest.approx(a100.launch_microseconds + moving)
     assert report.limit.microseconds <= report.microseconds <= report.unfused_microseconds
 
 
 def test_runners_up_are_slower_and_say_why():
     report = best(with_workspace).report
-    assert report.runners_up
-    for each in report.runners_up:
-        assert each.microseconds >= report.microseconds
-        assert each.difference and each.lost_because
+    times = [each.microseconds for each in (report, *report.runners_up)]
+    assert times == sorted(times)
+    assert len({each.difference for each in report.runners_up}) == len(report.runners_up) > 0
+    assert all(re.match("it (needs|takes|is no better)", each.lost_because) for each in report.runners_up)
+
+
+def test_it_names_the_steps_and_lists_each_kernel_under_its_exported_name(tmp_path):
+    result = best(with_workspace)
+    text, plan = result.report.explain(), json.loads(result.export(tmp_path)[2].read_text())
+    assert set(result.report.steps) == {step for each in result.report.launches for step in each.steps}
+    assert all(step in text for step in result.report.steps)
+    for launch in plan["launches"]:
+        listing = text.partition(f"\n\n{launch['entry']}")[2]
+        assert all(f"{each['buffer']}[" in listing for each in launch["args"] if each["buffer"][:3] == "out")
+        assert "grid" in listing or "whole" in listing
 
 
 def test_a_long_report_is_cut_to_a_screen_and_explained_in_full():
