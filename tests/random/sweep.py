@@ -1,0 +1,74 @@
+"""The long mode: `python -m tests.random.sweep 2000` checks that many programs, and goes on past failures.
+
+A program follows from its seed, so `--first SEED` with a count of 1 repeats a failure.
+"""
+
+import argparse
+import multiprocessing
+import random
+import sys
+import traceback
+
+import pysuper
+from tests.random.oracle import check
+from tests.random.programs import program_from
+
+TARGETS = ["a100", "h100", "a100", "l4"]
+MOST_SECONDS = 600
+
+
+def failure_of(program, target):
+    try:
+        check(program, target)
+    except AssertionError as error:
+        return str(error)
+    except Exception:
+        return traceback.format_exc(limit=-3)
+    return None
+
+
+def report(seed):
+    """Prints the shortest part of the seed's program that fails, if it does, and then exits with 1."""
+    program, target = program_from(random.Random(seed)), TARGETS[seed % len(TARGETS)]
+    if not (failure := failure_of(program, target)):
+        return
+    for part in sorted(
+        (program.returning(each.name) for each in program.statements), key=lambda p: len(p.statements)
+    ):
+        if part != program and (earlier := failure_of(part, target)):
+            program, failure = part, earlier
+            break
+    print(f"# seed {seed}, {target}: {failure}\n{program!r}\n", flush=True)
+    sys.exit(1)
+
+
+def passes(seed):
+    """In a process of its own, so that a crash or a hang is a failure like any other."""
+    process = multiprocessing.get_context("fork").Process(target=report, args=(seed,))
+    process.start()
+    process.join(MOST_SECONDS)
+    if process.exitcode not in (0, 1):
+        print(
+            f"# seed {seed}: {'no end' if process.is_alive() else f'exit code {process.exitcode}'}\n",
+            flush=True,
+        )
+        process.kill()
+    return process.exitcode == 0
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("count", type=int)
+    parser.add_argument("--first", type=int, default=0, metavar="SEED")
+    options = parser.parse_args()
+    pysuper.superoptimize(abs, pysuper.spec(1, "float16"), cache=False)  # loads the compiler, once for all
+    passed = 0
+    for done, seed in enumerate(range(options.first, options.first + options.count), 1):
+        passed += passes(seed)
+        if done % 50 == 0 or done == options.count:
+            print(f"{passed} of {done} programs pass", flush=True)
+    return int(passed < options.count)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

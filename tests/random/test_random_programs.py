@@ -1,0 +1,41 @@
+"""The quick mode. `sweep.py` is the long one."""
+
+import random
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+
+import pysuper
+from pysuper._core import operators
+from pysuper.arrays import DTYPES
+from tests.random.oracle import check, run_in_numpy
+from tests.random.programs import Input, Program, Statement, program_from, programs
+
+
+@settings(max_examples=20, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@given(programs())
+def test_every_finalist_of_a_random_program_matches_numpy(program):
+    assert check(program) >= 1
+
+
+def test_random_programs_trace_right_and_reach_every_operator_dtype_and_rank():
+    nodes = []
+    for seed in range(500):
+        program = program_from(random.Random(seed))
+        arrays = [each.array() for each in program.inputs]
+        graph = pysuper.trace(program.function(), *arrays)
+        for got, wanted in zip(graph.evaluate(*arrays), run_in_numpy(program, arrays), strict=True):
+            np.testing.assert_allclose(got, wanted, rtol=1e-6, atol=1e-6, strict=True, err_msg=repr(program))
+        nodes += map(graph.kn.node, range(len(graph.kn)))
+    assert {node.op for node in nodes} == set(operators())
+    assert {node.dtype for node in nodes if node.kind == "input"} == set(DTYPES)
+    assert {len(node.shape) for node in nodes if node.kind == "input"} == set(range(7))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8"])
+def test_the_oracle_notices_a_dropped_element(dtype, monkeypatch):
+    program = Program((Input("x0", (9, 17), dtype),), (Statement("v0", "x0.sum(1)", False),), ("v0",))
+    monkeypatch.setattr(Program, "function", lambda _: lambda x: (x[:, :-1].sum(1),))
+    with pytest.raises(AssertionError, match="elements are wrong"):
+        check(program)
