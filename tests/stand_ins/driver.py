@@ -131,7 +131,8 @@ def build(folder):
     """Compiles the library that `install` takes."""
     parameters, arguments = (", ".join(f"{kind}a{i}" for i in range(WORDS)) for kind in ("long ", ""))
     source = "".join(
-        f"int (*{name}_hook)({parameters});\nint {name}({parameters}) {{ return {name}_hook({arguments}); }}\n"
+        f"int (*{name}_hook)({parameters});\n"
+        f"int {name}({parameters}) {{ return {name}_hook({arguments}); }}\n"
         for name in DRIVER
     )
     library = folder / "libcuda.so.1"
