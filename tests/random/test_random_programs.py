@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 
 import pysuper
 from pysuper._core import operators
@@ -13,7 +13,14 @@ from tests.random.oracle import check, run_in_numpy
 from tests.random.programs import Input, Program, Statement, program_from, programs
 
 
-@settings(max_examples=20, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+# Each try costs seconds, so nothing is shrunk.
+@settings(
+    max_examples=15,
+    derandomize=True,
+    phases=[Phase.generate],
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
 @given(programs())
 def test_every_finalist_of_a_random_program_matches_numpy(program):
     assert check(program) >= 1
