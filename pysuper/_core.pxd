@@ -134,7 +134,7 @@ cdef extern from "ir/threadblock_graph.h" namespace "pysuper" nogil:
 
     cppclass CLoop "pysuper::Loop":
         vector[int] axes
-        vector[CIndex] first, last
+        vector[CIndex] first, last, kept
         int part
 
     cppclass CStore "pysuper::Store":

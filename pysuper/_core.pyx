@@ -199,6 +199,7 @@ cdef CLoop loop_struct(object record) except *:
     cdef CLoop loop
     loop.axes, loop.part = record.axes, record.part
     loop.first, loop.last = index_structs(record.first), index_structs(record.last)
+    loop.kept = index_structs(record.kept)
     return loop
 
 
@@ -260,7 +261,9 @@ cdef class CyTBGraph:
     @property
     def loops(self):
         return tuple([
-            records.Loop(tuple(each.axes), wrap_indices(each.first), wrap_indices(each.last), each.part)
+            records.Loop(
+                tuple(each.axes), wrap_indices(each.first), wrap_indices(each.last), each.part, wrap_indices(each.kept)
+            )
             for each in self.graph.loops
         ])
 

@@ -85,6 +85,7 @@ class Loop:
     first: tuple[Index, ...] = ()
     last: tuple[Index, ...] = ()
     part: int = -1
+    kept: tuple[Index, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -60,6 +60,9 @@ class LoopWriter:
             low = f"ps::max<long long>({low}, {at_positions(index, starts) // tile})"
         for index in loop.last:
             high = f"ps::min<long long>({high}, {at_positions(index, starts) // tile + 1})"
+        for index in loop.kept:
+            trip = f"ps::max<long long>(0, ps::min<long long>({at_positions(index, starts) // tile}, {self.count - 1}))"
+            low, high = f"ps::min<long long>({low}, {trip})", f"ps::max<long long>({high}, {trip} + 1)"
         first, end = (context.names.fresh(f"{self.stem}_{each}") for each in ("first", "end"))
         block.add(f"int {first} = {low}, {end} = {high};")
         if loop.part >= 0:

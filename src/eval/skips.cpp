@@ -35,7 +35,7 @@ class SkipProof {
 
   std::string find_fault() {
     const Loop& loop = program_.loops[loop_];
-    const std::vector<int> outer = members(axes_of(loop.first) | axes_of(loop.last));
+    const std::vector<int> outer = members(loop.bounding_axes());
     std::vector<size_t> tiles(outer.size()), limits;
     for (int axis : outer) limits.push_back(program_.axes[axis].tiles());
     Shape origin(program_.axes.size());

@@ -104,6 +104,10 @@ Interval bounded_trips(const TBGraph& program, const Loop& loop, const Shape& or
   };
   for (const Index& first : loop.first) span.low = std::max(span.low, trip_of(first));
   for (const Index& last : loop.last) span.high = std::min(span.high, trip_of(last));
+  for (const Index& kept : loop.kept) {
+    const Extent trip = std::clamp<Extent>(trip_of(kept), 0, trips - 1);
+    span = {std::min(span.low, trip), std::max(span.high, trip)};
+  }
   return span;
 }
 

@@ -81,6 +81,7 @@ class Lister {
   std::string header(const Loop& loop) const {
     return text("for ", tiling(loop.axes), loop.first.empty() ? "" : " from " + indices(loop.first),
                 loop.last.empty() ? "" : " to " + indices(loop.last),
+                loop.kept.empty() ? "" : " and through " + indices(loop.kept),
                 loop.part < 0 ? "" : " in part " + names_[loop.part], ":");
   }
 

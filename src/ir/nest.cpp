@@ -60,7 +60,7 @@ class Nester {
     }
     const int count = graph_.loops.size();
     for (int loop = 0; loop < count; ++loop) {
-      around_[loop] |= loops_walking(axes_of(graph_.loops[loop].first) | axes_of(graph_.loops[loop].last));
+      around_[loop] |= loops_walking(graph_.loops[loop].bounding_axes());
     }
     for (int via = 0; via < count; ++via) {
       for (LoopSet& around : around_) around |= around & bit(via) ? around_[via] : 0;

@@ -65,7 +65,7 @@ void check_roles(const TBGraph& graph) {
     require(!loop.axes.empty(), "a loop has no axis");
     require(loop.axes.size() == 1 || (loop.first.empty() && loop.last.empty()),
             "a bounded loop has one axis");
-    check_known(graph, axes_of(loop.first) | axes_of(loop.last));
+    check_known(graph, loop.bounding_axes());
     require(loop.part < 0 || (std::ranges::count(graph.grid, loop.part) && graph.axes[loop.part].tile == 1),
             "the part of a loop must be a grid axis with tile 1");
   }
@@ -114,6 +114,8 @@ AxisSet axes_of(const std::vector<Index>& index) {
   for (const Index& each : index) axes |= each.axes();
   return axes;
 }
+
+AxisSet Loop::bounding_axes() const { return axes_of(first) | axes_of(last) | axes_of(kept); }
 
 std::vector<int> Value::operands() const {
   std::vector<int> all = args;

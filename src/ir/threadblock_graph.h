@@ -81,6 +81,11 @@ struct Loop {
   // A grid axis with tile 1, or -1. The trips are cut into as many equal runs, rounded up, as its extent, and
   // a block walks only its own run, which may be empty. The loop's results then have this axis.
   int part = -1;
+  // Positions that widen the bounds to reach them, after being clamped to the axis. A union of masks needs
+  // these.
+  std::vector<Index> kept;
+
+  AxisSet bounding_axes() const;
 };
 
 // buffer[index] = value, at each point of the index's axes. If it lacks a grid axis, that axis's first tile

@@ -65,7 +65,7 @@ std::optional<Split> find_split(const Index& index, const Shape& extents) {
 bool split_one(Region& region) {
   if (region.extents.size() >= kMaxAxes) return false;
   for (const Use& use : uses_of(region)) {
-    const auto split = find_split(use.index, region.extents);
+    const auto split = use.buffer < 0 ? std::nullopt : find_split(use.index, region.extents);
     if (!split) continue;
     Shape extents = region.extents;
     std::vector<Index> replacements = identity_index(extents.size());

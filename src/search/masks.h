@@ -5,13 +5,15 @@
 #include <vector>
 
 #include "ir/threadblock_graph.h"
+#include "search/sizes.h"
 
 namespace pysuper {
 
-// Where `needed` is negative, every reduction of the loop takes its identity.
+// A loop's bounds before its tiles are known. In these indices, axis `a` is the first position of the current
+// tile of `a`, and axis `a + kMostAxes` is its last.
 struct Mask {
   int loop;
-  Index needed;  // affine
+  std::vector<Index> first, last, kept;  // as in Loop
 };
 
 std::vector<Mask> find_masks(const TBGraph& graph);
@@ -19,7 +21,10 @@ std::vector<Mask> find_masks(const TBGraph& graph);
 // Orders the grid so that the blocks with the most trips start first.
 void order_longest_first(TBGraph& graph, const std::vector<Mask>& masks);
 
-// Sets Loop.first and Loop.last, once the tiles are known.
+// The trips of a block that lies `along` the way from the first tiles to the last.
+Extent masked_trips(const TBGraph& graph, const Mask& mask, const Sizes& sizes, double along);
+
+// Sets the bounds of the loops, once the tiles are known.
 void bound_loops(TBGraph& graph, const std::vector<Mask>& masks);
 
 }  // namespace pysuper

@@ -27,6 +27,7 @@ class Repair {
         if (!runs || needs || region.axes(id) & ~free_) throw Unrepairable{};
         extrema_.insert(id);
       }
+      if (widens_extremum(id)) extrema_.insert(id);
       if (needs || extrema_.contains(id)) dependent_.insert(id);
     }
     if (extrema_.empty()) throw Unrepairable{};
@@ -47,7 +48,20 @@ class Repair {
   bool invariant(int id) const { return !dependent_.contains(id) && !(region_.axes(id) & ~free_); }
   bool is_scale(int id) const { return dependent_.contains(id) && !(region_.axes(id) & sum_.over); }
 
-  int follow(ValueKind kind, int extremum) { return region_.add({.kind = kind, .args = {extremum}}); }
+  // max(m, floor) runs as m does.
+  bool widens_extremum(int id) const {
+    const Value& value = region_[id];
+    const auto runs = [&](int arg) { return extrema_.contains(arg) && region_[arg].op == value.op; };
+    return value.kind == ValueKind::map && std::ranges::any_of(value.args, runs) &&
+           std::ranges::all_of(value.args, [&](int arg) { return runs(arg) || invariant(arg); });
+  }
+
+  int follow(ValueKind kind, int id) {
+    if (!extrema_.contains(id)) return id;
+    const Value& value = region_[id];
+    if (value.kind == ValueKind::reduce) return region_.add({.kind = kind, .args = {id}});
+    return region_.map(value.op, {follow(kind, value.args[0]), follow(kind, value.args[1])});
+  }
 
   int unless_identity(int value, int extremum, int stand_in) {
     const int identity = region_.real(identity_of(region_[extremum].op, DType::f32).real);

@@ -67,7 +67,7 @@ Search::Problem& Search::problem(int begin, int end) {
   known->graph = std::move(graph);
   known->constraints.limits.device = device_;
   known->constraints.prune = options_.prune;
-  known->least = bytes > 0 && options_.prune ? roofline(bytes, device_) : 0;
+  known->least = known->roofline = bytes > 0 && options_.prune ? roofline(bytes, device_) : 0;
   by_hash_.emplace(hash, known);
   return *known;
 }
@@ -123,7 +123,9 @@ std::optional<Search::Cuts> Search::partition() {
       const double rival = best[end] - best[begin];
       const double far = options_.prune ? kFarWorse * std::max(rival, device_.launch_microseconds) : INFINITY;
       const double cutoff = std::min(far, allowed - best[begin]), own = microseconds(piece, cutoff);
-      misses = own >= far && std::isfinite(far) ? misses + 1 : 0;
+      // A piece that loses by its traffic alone may yet win once it also holds the producer of its inputs.
+      if (own < far) misses = 0;
+      misses += own >= far && kFarWorse * piece.roofline < far && std::isfinite(far);
       if (piece.stage >= 0 && own < rival) best[end] = best[begin] + own, start[end] = begin;
     }
   }

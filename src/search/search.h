@@ -36,9 +36,10 @@ class Search {
   struct Problem {
     KNGraph graph;
     Constraints constraints;
-    double least = 0;  // microseconds; nothing is faster
-    int stage = -1;    // the best, once it is found
-    int written = -1;  // the stage of the unfused program
+    double roofline = 0;  // microseconds
+    double least = 0;     // nothing is faster
+    int stage = -1;       // the best, once it is found
+    int written = -1;     // the stage of the unfused program
   };
   using Cuts = std::vector<int>;  // where each stage ends
 

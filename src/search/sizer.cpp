@@ -294,10 +294,13 @@ class Descent {
       share += kRegisterDoubt * usage.registers / 255 + kCodeDoubt * usage.code / kMostCode +
                kSharedDoubt * usage.shared_bytes / limits_.device.shared_per_sm;
       share += kIdleDoubt * std::max(0, kUsualWarps - usage.warps) / kUsualWarps;
-      const std::vector<Axis>& axes = programs_[program]->skeleton.graph.axes;
+      const TBGraph& graph = programs_[program]->skeleton.graph;
+      const std::vector<Axis>& axes = graph.axes;
+      const auto is_covered = [&](int axis) { return sizes[program].tile[axis] >= axes[axis].extent; };
+      for (const Loop& loop : graph.loops) share += std::ranges::all_of(loop.axes, is_covered) * kRaggedDoubt;
       for (size_t axis = 0; axis < axes.size(); ++axis) {
         const int tile = sizes[program].tile[axis];
-        if (tile >= axes[axis].extent || std::has_single_bit(unsigned(tile))) continue;
+        if (is_covered(axis) || std::has_single_bit(unsigned(tile))) continue;
         share += axes[axis].extent % tile ? kRaggedDoubt : kRaggedDoubt / 4;
       }
     }

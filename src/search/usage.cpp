@@ -79,32 +79,14 @@ class Tally {
     return std::max(1.0, elements(axes) / warps_along(axes) / (plane ? kLanes : 6));
   }
 
-  // The trips of a masked loop, in a block that lies `along` the way from the first tiles to the last.
-  double masked_trips(int loop, double along) const {
-    const int walked = graph_.loops[loop].axes[0];
-    double first = 0, last = extent(walked) - 1;
-    for (const Mask& mask : profile_.skeleton.masks) {
-      if (mask.loop != loop) continue;
-      double rest = mask.needed.constant(), slope = 0;
-      for (const IndexTerm& term : mask.needed.terms()) {
-        const double tile = sizes_.tile[term.axis], start = std::round(along * (tiles(term.axis) - 1)) * tile;
-        (term.axis == walked ? slope : rest) +=
-            term.coefficient * (term.axis == walked ? 1 : start + (term.coefficient > 0 ? tile - 1 : 0));
-      }
-      if (slope < 0) last = std::min(last, rest / -slope);
-      if (slope > 0) first = std::max(first, -rest / slope);
-    }
-    return std::max(0.0,
-                    std::floor(last / sizes_.tile[walked]) - std::floor(first / sizes_.tile[walked]) + 1);
-  }
-
   void count_trips(int loop) {
     Scope& own = scope(loop);
     for (int axis : graph_.loops[loop].axes) own.most_trips = own.trips *= tiles(axis);
-    if (std::ranges::count(profile_.skeleton.masks, loop, &Mask::loop)) {
+    for (const Mask& mask : profile_.skeleton.masks) {
+      if (mask.loop != loop) continue;
       own.trips = own.most_trips = 0;
       for (int sample = 0; sample < kMaskSamples; ++sample) {
-        const double trips = masked_trips(loop, sample / (kMaskSamples - 1.0));
+        const double trips = masked_trips(graph_, mask, sizes_, sample / (kMaskSamples - 1.0));
         own.trips += trips / kMaskSamples;
         own.most_trips = std::max(own.most_trips, trips);
       }
