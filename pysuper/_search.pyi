@@ -4,6 +4,9 @@ from pysuper._core import CyKNGraph
 from pysuper.devices import Device
 from pysuper.plan import Plan, Stage
 
+def fingerprint(graph: CyKNGraph) -> int:
+    """A hash of the normal forms of the graph's outputs."""
+
 class Search:
     """Hands out plans for a graph, best first."""
 

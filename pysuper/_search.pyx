@@ -75,6 +75,10 @@ cdef extern from "search/search.h" namespace "pysuper" nogil:
         Effort& effort()
 
 
+cdef extern from "search/polynomial.h" namespace "pysuper" nogil:
+    size_t fingerprint_of "pysuper::fingerprint"(KNGraph) except +raise_python_error
+
+
 # A signal handler's exception stays set, and is raised when the engine has unwound.
 cdef extern from *:
     """
@@ -105,6 +109,10 @@ cdef object launch_record(CLaunch& launch):
     for pipe in range(launch.pipes.size()):
         pipes[pipe_name(pipe)] = launch.pipes.at(pipe)
     return Launch(tuple(programs), launch.microseconds, pipes, counts)
+
+
+def fingerprint(CyKNGraph graph not None):
+    return fingerprint_of(graph.graph)
 
 
 cdef class Search:

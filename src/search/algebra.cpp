@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <set>
 
-#include "search/monomial.h"
+#include "search/passes.h"
+#include "search/polynomial.h"
 
 namespace pysuper {
 namespace {
 
 constexpr double kWorthwhile = 0.9;  // a new arrangement of sums must leave at most this share of the work
-constexpr int kExpansionDepth = 2;
 constexpr int kMostDeclined = 4;
 
 constexpr const char* kHoist = "apply a factor after the sum";
@@ -17,30 +17,27 @@ constexpr const char* kRegroup = "regroup a sum as a matrix product";
 constexpr const char* kReorder = "reorder the contractions";
 constexpr const char* kExpand = "expand a product over a sum";
 constexpr const char* kFactor = "factor out a common operand";
+constexpr const char* kCollect = "collect like terms";
+constexpr const char* kSplitExponential = "take a finished sum out of an exponential";
+constexpr const char* kDistribute = "distribute a sum over a finished result";
 constexpr const char* kShift = "subtract the maximum inside an exponential";
 
 struct Policy {
   bool restructure = false;  // reorder, expand and factor, wherever that saves work
   int declined = -1;         // except at this opportunity
   bool shift = false;
+  bool separate = false;
 };
 
 bool is_sum(const Region& region, int id) {
   return region.is_reduce(id, Op::add) && is_float(region[id].dtype);
 }
 
-// Whether an exponential's argument involves the extremum over `axes`, as `x - max(x)` does.
-bool is_shifted(const Region& region, int exponential, AxisSet axes) {
-  return std::ranges::any_of(region.reachable({exponential}), [&](int id) {
-    return (region.is_reduce(id, Op::max) || region.is_reduce(id, Op::min)) && region[id].over & axes;
-  });
-}
-
 std::vector<int> raw_exponentials(Region& region, int term, AxisSet summed) {
   std::vector<int> found;
   for (Factor factor : factors_of(region, term)) {
     if (!region.is_map(factor.term, Op::exp) || !(region.axes(factor.term) & summed)) continue;
-    if (!factor.divides && !is_shifted(region, factor.term, summed)) found.push_back(factor.term);
+    if (!factor.divides && !needs_extremum(region, factor.term, summed)) found.push_back(factor.term);
   }
   return found;
 }
@@ -54,6 +51,7 @@ class Decider {
 
   std::optional<Variant> run() {
     if (policy_.shift && !shift_exponentials()) return {};
+    if (policy_.separate && !separate()) return {};
     Rewriter rewriter(region_, [&](int id) { return decide(rewriter.rebuilt(id)); });
     rewriter.rewrite_stores();
     for (int id : region_.live()) {
@@ -72,6 +70,14 @@ class Decider {
     if (opportunities_++ == policy_.declined) return false;
     note(rewrite);
     return variant_.has_new_sums = true;
+  }
+
+  bool separate() {
+    const Separation done = separate_passes(region_);
+    if (done.splits_exponential) note(kSplitExponential);
+    if (done.distributes) note(kDistribute);
+    variant_.may_cancel = done.distributes;
+    return done.splits_exponential || done.distributes;
   }
 
   // exp(s) is exp(s - M) exp(M), where M is the maximum of s. In a ratio of sums, exp(M) then cancels.
@@ -112,8 +118,8 @@ class Decider {
       shifts_.insert(id);
     }
     if (is_sum(region_, id)) return decide_sum(id);
-    if (policy_.restructure && (region_.is_map(id, Op::add) || region_.is_map(id, Op::sub)))
-      return factored(id);
+    const bool adds = region_.is_map(id, Op::add) || region_.is_map(id, Op::sub);
+    if (policy_.restructure && adds && reduction_work(region_, id) > 0) return restructured(id, id);
     if (!shifts_.empty() && (region_.is_map(id, Op::mul) || region_.is_map(id, Op::div))) {
       std::vector<Factor> factors = factors_of(region_, id);
       if (cancel_shifts(factors)) return product_of(region_, factors);
@@ -130,11 +136,7 @@ class Decider {
       const int regrouped = cheapest_term(region_, monomial);
       if (hoists || region_.is_matrix_product(regrouped)) best = regrouped, note(hoists ? kHoist : kRegroup);
     }
-    if (policy_.restructure) {
-      const auto [term, rewrite] = restructured(monomial, kExpansionDepth);
-      if (reduction_work(region_, term) < kWorthwhile * reduction_work(region_, best) && accept(rewrite))
-        best = term;
-    }
+    if (policy_.restructure) best = restructured(best, id);
     if (best != id && sum.unit == Unit::f16 && region_.is_matrix_product(id)) {
       const auto invariant = invariant_factors(region_, monomial);
       const bool rescaled = std::ranges::any_of(invariant, [&](Factor f) { return region_.axes(f.term); });
@@ -143,66 +145,24 @@ class Decider {
     return best;
   }
 
-  // A difference is never expanded: the program took it first, and its terms may cancel.
-  std::pair<int, const char*> restructured(Monomial monomial, int depth) {
-    absorb_sums(region_, monomial);
-    std::pair<int, const char*> best{cheapest_term(region_, monomial), kReorder};
-    for (size_t at = 0; depth > 0 && at < monomial.factors.size(); ++at) {
-      const Factor factor = monomial.factors[at];
-      if (factor.divides || !region_.is_map(factor.term, Op::add)) continue;
-      if (!(region_.axes(factor.term) & monomial.summed) || std::ranges::count(monomial.factors, factor) > 1)
-        continue;
-      std::vector<int> halves;
-      for (int addend : region_[factor.term].args) {
-        Monomial half = monomial;
-        half.factors.erase(half.factors.begin() + at);
-        for (Factor inner : factors_of(region_, addend)) half.factors.push_back(inner);
-        halves.push_back(restructured(half, depth - 1).first);
-      }
-      const int expanded = region_.map(Op::add, halves);
-      if (reduction_work(region_, expanded) < kWorthwhile * reduction_work(region_, best.first)) {
-        best = {expanded, kExpand};
+  // The term as rebuilt from its normal form, if that leaves less work.
+  int restructured(int id, int written) {
+    std::pair<int, const char*> best{id, nullptr};
+    for (Distribution distribution : {Distribution::none, Distribution::additions}) {
+      try {
+        const Polynomial polynomial = normal_form(region_, written, distribution);
+        const auto [term, factored] = cheapest_term(region_, polynomial);
+        if (reduction_work(region_, term) >= kWorthwhile * reduction_work(region_, best.first)) continue;
+        const bool expands = distribution != Distribution::none && polynomial.size() > 1;
+        best = {term, expands                    ? kExpand
+                      : factored                 ? kFactor
+                      : is_sum(region_, written) ? kReorder
+                                                 : kCollect};
+      } catch (const Infeasible&) {
+        break;
       }
     }
-    return best;
-  }
-
-  // sum(a w) + sum(b w) is sum((a + b) w), and likewise for a difference.
-  std::optional<int> common_operand(Op op, int left, int right) {
-    if (!is_sum(region_, left) || !is_sum(region_, right) || left == right) return {};
-    const Value &a = region_[left], &b = region_[right];
-    if (a.over != b.over || a.unit != b.unit) return {};
-    if (!region_.is_map(a.args[0], Op::mul) || !region_.is_map(b.args[0], Op::mul)) return {};
-    const std::vector<int>&first = region_[a.args[0]].args, &second = region_[b.args[0]].args;
-    for (int i : {0, 1}) {
-      for (int j : {0, 1}) {
-        if (first[i] != second[j] || region_.axes(first[1 - i]) != region_.axes(second[1 - j])) continue;
-        const int joined = region_.map(op, {first[1 - i], second[1 - j]});
-        return region_.reduce(Op::add, region_.map(Op::mul, {joined, first[i]}), a.over, a.unit);
-      }
-    }
-    return {};
-  }
-
-  // Joins `addend` with one of the terms that `sum` adds up.
-  std::optional<int> join_into(int sum, Op op, int addend, int depth) {
-    if (const auto joined = common_operand(op, sum, addend)) return joined;
-    if (depth == 0 || !region_.is_map(sum, Op::add)) return {};
-    const std::vector<int>& terms = region_[sum].args;
-    for (int side : {0, 1}) {
-      if (const auto joined = join_into(terms[side], op, addend, depth - 1)) {
-        return region_.map(Op::add, {*joined, terms[1 - side]});
-      }
-    }
-    return {};
-  }
-
-  int factored(int id) {
-    const Value& value = region_[id];
-    auto joined = join_into(value.args[0], value.op, value.args[1], kExpansionDepth);
-    if (!joined && value.op == Op::add)
-      joined = join_into(value.args[1], value.op, value.args[0], kExpansionDepth);
-    return joined && accept(kFactor) ? *joined : id;
+    return best.second && accept(best.second) ? best.first : id;
   }
 
   Variant variant_;
@@ -234,6 +194,8 @@ std::vector<Variant> variants_of(const Region& region) {
   add({});
   if (std::ranges::any_of(variants, &Variant::risky)) add({.shift = true});
   variants.push_back({region});
+  add({.separate = true});
+  std::ranges::stable_sort(variants, {}, &Variant::may_cancel);
   return variants;
 }
 

@@ -16,9 +16,10 @@ struct Variant {
   std::vector<std::string> rewrites;
   bool has_new_sums = false;  // the program did not have them, so no partition of it can store them
   bool risky = false;         // it rounds an unbounded exponential to float16 where the program did not
+  bool may_cancel = false;    // it distributes over a difference
 };
 
-// The last is the region as written.
+// One is the region as written. Those that may cancel come last.
 std::vector<Variant> variants_of(const Region& region);
 
 }  // namespace pysuper

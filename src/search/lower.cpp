@@ -203,8 +203,8 @@ class Lowering {
 
 }  // namespace
 
-Region lower(const KNGraph& graph, bool allow_tf32) {
-  return arrange_axes(Lowering(graph, allow_tf32).run());
-}
+Region terms_of(const KNGraph& graph, bool allow_tf32) { return Lowering(graph, allow_tf32).run(); }
+
+Region lower(const KNGraph& graph, bool allow_tf32) { return arrange_axes(terms_of(graph, allow_tf32)); }
 
 }  // namespace pysuper

@@ -25,20 +25,6 @@ void collect(Region& region, Factor factor, std::vector<Factor>& found, size_t d
   }
 }
 
-// The term with its free axis `from` called `to`.
-int rename(Region& region, int term, int from, int to) {
-  std::vector<Index> replacements = identity_index(region.extents.size());
-  replacements[from] = Index::axis(to);
-  Rewriter renamed(region, [&](int id) -> std::optional<int> {
-    if (!(region.axes(id) & bit(from))) return id;
-    Value value = region[id];
-    for (int& arg : value.args) arg = renamed(arg);
-    for (Index& index : value.index) index = index.substitute(replacements);
-    return region.add(std::move(value));
-  });
-  return renamed(term);
-}
-
 bool is_extremum(const Region& region, int term) {
   return region.is_reduce(term, Op::max) || region.is_reduce(term, Op::min);
 }
@@ -150,28 +136,23 @@ int product_of(Region& region, std::vector<Factor> factors) {
   return product;
 }
 
-bool absorb_sums(Region& region, Monomial& monomial) {
-  std::vector<Factor>& factors = monomial.factors;
-  bool absorbed = false;
-  for (size_t at = 0; at < factors.size() && factors.size() < kMaxFactors; ++at) {
-    const Factor factor = factors[at];
-    if (factor.divides || !region.is_reduce(factor.term, Op::add)) continue;
-    if (!(region.axes(factor.term) & monomial.summed) || std::ranges::count(factors, factor) > 1) continue;
-    AxisSet taken = monomial.summed;
-    for (Factor other : factors) taken |= region.axes(other.term);
-    const Value& sum = region[factor.term];
-    int summand = sum.args[0];
-    for (int axis : members(sum.over)) {
-      const int own = taken & bit(axis) ? region.add_axis(region.extents[axis]) : axis;
-      if (own != axis) summand = rename(region, summand, axis, own);
-      monomial.summed |= bit(own);
-    }
-    if (sum.unit != monomial.unit) monomial.unit = Unit::scalar;
-    factors.erase(factors.begin() + at--);
-    for (Factor inner : factors_of(region, summand)) factors.push_back(inner);
-    absorbed = true;
-  }
-  return absorbed;
+int rename(Region& region, int term, int from, int to) {
+  std::vector<Index> replacements = identity_index(region.extents.size());
+  replacements[from] = Index::axis(to);
+  Rewriter renamed(region, [&](int id) -> std::optional<int> {
+    if (!(region.axes(id) & bit(from))) return id;
+    Value value = region[id];
+    for (int& arg : value.args) arg = renamed(arg);
+    for (Index& index : value.index) index = index.substitute(replacements);
+    return region.add(std::move(value));
+  });
+  return renamed(term);
+}
+
+AxisSet axes_of(const Region& region, const std::vector<Factor>& factors) {
+  AxisSet axes = 0;
+  for (Factor factor : factors) axes |= region.axes(factor.term);
+  return axes;
 }
 
 std::vector<Factor> invariant_factors(const Region& region, const Monomial& monomial) {

@@ -28,8 +28,10 @@ std::vector<Factor> factors_of(Region& region, int term);
 // Multiplies small factors together first.
 int product_of(Region& region, std::vector<Factor> factors);
 
-// Opens the factors that are themselves sums. Returns false if there are none.
-bool absorb_sums(Region& region, Monomial& monomial);
+// The term with its free axis `from` called `to`.
+int rename(Region& region, int term, int from, int to);
+
+AxisSet axes_of(const Region& region, const std::vector<Factor>& factors);
 
 // The factors that need not be inside the sum.
 std::vector<Factor> invariant_factors(const Region& region, const Monomial& monomial);

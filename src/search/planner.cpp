@@ -12,7 +12,8 @@
 namespace pysuper {
 namespace {
 
-constexpr double kRoughMargin = 1.5;  // fine sizing seldom gains more over rough
+constexpr double kRoughMargin = 1.5;   // fine sizing seldom gains more over rough
+constexpr double kWorthTheRisk = 0.9;  // of the best safe time; the accuracy test then decides
 constexpr size_t kMostRefined = 4;
 constexpr int kMostCuts = 2;
 constexpr size_t kMostPrograms = 16;
@@ -272,9 +273,9 @@ std::optional<Candidate> plan_region(const Region& region, const Constraints& co
     const std::size_t algebra = hash_of(variant.region);
     if (variant.risky || constraints.banned.contains(algebra)) continue;
     try {
-      auto found =
-          Planner(constraints, effort)
-              .best(variant.region, cutoff, variant.has_new_sums ? kMostCuts : 0, !constraints.as_written);
+      auto found = Planner(constraints, effort)
+                       .best(variant.region, best && variant.may_cancel ? kWorthTheRisk * cutoff : cutoff,
+                             variant.has_new_sums ? kMostCuts : 0, !constraints.as_written);
       if (!found) continue;
       best = std::move(found);
     } catch (const Infeasible&) {

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <deque>
+#include <exception>
 #include <functional>
 #include <optional>
 #include <unordered_map>
@@ -17,7 +18,9 @@
 namespace pysuper {
 
 // The work does not fit one launch, or not in the way that was tried.
-struct Infeasible {};
+struct Infeasible : std::exception {
+  const char* what() const noexcept override { return "the program is too large for one launch"; }
+};
 
 class Region {
  public:
