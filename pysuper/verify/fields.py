@@ -52,7 +52,7 @@ def mixed_sources(roles: Sequence[Role]) -> list[list[Source | None]]:
 def affordable_samples(pair: Pair, domain: Domain, work: float = WORK) -> list[Sample]:
     """Everything if that is cheap; else the last corner, and as much more as the work allows."""
     everything = sampling.whole(pair.shapes)
-    if pair.work(everything, domain) <= work:
+    if pair.work(everything, domain) <= work / 3:
         return [everything]
     chosen: list[Sample] = []
     for choices in _wish_list(pair.shapes):

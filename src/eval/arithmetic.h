@@ -56,7 +56,8 @@ class Arithmetic {
   virtual void embed(DType dtype, std::span<Word> words) const = 0;
   virtual void map(const Operation& operation, const Operands& operands, std::span<Word> out) const = 0;
   virtual Word fold(Op op, DType dtype, Word total, std::span<const Word> terms) const = 0;
-  virtual Word dot(DType dtype, Word total, const Word* a, const Word* b, size_t count) const = 0;
+  // Adds to each total the dot product of `a` with the next row of `b`.
+  virtual void dot(DType dtype, std::span<Word> totals, std::span<const Word> a, const Word* b) const = 0;
 };
 
 }  // namespace pysuper

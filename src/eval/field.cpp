@@ -35,6 +35,17 @@ Field::Field(int level, Word seed)
   }
 }
 
+// The power of two just above the prime is a small number in the field, so high bits fold into low ones.
+Word Field::reduce(Wide a) const {
+  const Word excess = -prime_ & (~Word{0} >> (64 - bits_)), word_excess = excess << (64 - bits_);
+  const auto fold = [&] { a = Wide(Word(a >> 64)) * word_excess + Word(a); };
+  fold();
+  fold();
+  while (a >> 64) fold();
+  const Word folded = (Word(a) >> bits_) * excess + (Word(a) & (prime_ + excess - 1));
+  return std::min(folded, folded - prime_);
+}
+
 Word Field::power(Word base, Word exponent) const {
   Word result = 1;
   for (; exponent; exponent >>= 1, base = times(base, base)) {
@@ -93,7 +104,7 @@ Word Field::dot(Word total, const Word* a, const Word* b, size_t count) const {
       seen |= a[i] | b[i];
     }
     if (!is_special(seen)) {
-      total = add(total, sum % prime_);
+      total = add(total, reduce(sum));
       continue;
     }
     for (size_t i = start; i < end; ++i) total = add(total, mul(a[i], b[i]));

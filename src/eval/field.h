@@ -40,7 +40,8 @@ class Field {
  private:
   __extension__ using Wide = unsigned __int128;
 
-  Word times(Word a, Word b) const { return Wide(a) * b % prime_; }
+  Word times(Word a, Word b) const { return reduce(Wide(a) * b); }
+  Word reduce(Wide a) const;
   Word power(Word base, Word exponent) const;
   Word permute(Word a) const;
   Word unpermute(Word a) const;

@@ -189,13 +189,9 @@ class Interpreter {
     const Word* a = factor(value, 0, plane, {batch, m, value.over});
     const Word* b = factor(value, 1, plane, {batch, n, value.over});
     const size_t rows = window_.size(m), columns = window_.size(n), depth = window_.size(value.over);
-    const Arithmetic& arithmetic = numbers_[plane];
     for (size_t row = 0; row * columns < totals.size(); ++row) {
-      const Word* other = b + row / rows * columns * depth;
-      for (size_t column = 0; column < columns; ++column) {
-        Word& total = totals[row * columns + column];
-        total = arithmetic.dot(value.dtype, total, a + row * depth, other + column * depth, depth);
-      }
+      numbers_[plane].dot(value.dtype, {&totals[row * columns], columns}, {a + row * depth, depth},
+                          b + row / rows * columns * depth);
     }
     return window_.restore(totals, {batch, m, n});
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <functional>
 
 namespace pysuper {
 namespace {
@@ -36,11 +37,19 @@ Word truncate(double real, DType dtype) {
   return wrap(std::int64_t(std::clamp(real, -0x1p63, 0x1.fffffffffffffp62)), dtype);
 }
 
-template <class Real>
-Word real_dot(Word start, const Word* a, const Word* b, size_t count) {
-  Real total = real_of(start);
-  for (size_t i = 0; i < count; ++i) total += Real(real_of(a[i]) * real_of(b[i]));
-  return word_of(double(total));
+// Each sum takes its terms in order, so only running several side by side hides the latency of an addition.
+template <class Real, size_t kSums = 4>
+void real_dot(std::span<Word> totals, std::span<const Word> a, const Word* b) {
+  for (; totals.size() >= kSums; totals = totals.subspan(kSums), b += kSums * a.size()) {
+    Real sums[kSums];
+    for (size_t row = 0; row < kSums; ++row) sums[row] = real_of(totals[row]);
+    for (size_t i = 0; i < a.size(); ++i) {
+      for (size_t row = 0; row < kSums; ++row)
+        sums[row] += Real(real_of(a[i]) * real_of(b[row * a.size() + i]));
+    }
+    for (size_t row = 0; row < kSums; ++row) totals[row] = word_of(double(sums[row]));
+  }
+  if constexpr (kSums > 1) real_dot<Real, 1>(totals, a, b);
 }
 
 template <class T>
@@ -98,7 +107,18 @@ void PlainArithmetic::embed(DType dtype, std::span<Word> words) const {
 void PlainArithmetic::map(const Operation& operation, const Operands& operands, std::span<Word> out) const {
   const int arity = op_info(operation.op).arity;
   const Word *a = operands[0].words, *b = operands[arity > 1].words, *c = operands[arity - 1].words;
-  for (size_t i = 0; i < out.size(); ++i) out[i] = apply_plain(operation, {a[i], b[i], c[i]});
+  const auto each = [&](auto function) {
+    for (size_t i = 0; i < out.size(); ++i) out[i] = word_of(function(real_of(a[i]), real_of(b[i])));
+  };
+  // The commonest operators are inlined.
+  switch (is_float(operation.from) ? operation.op : Op::cast) {
+    case Op::add: each(std::plus{}); break;
+    case Op::sub: each(std::minus{}); break;
+    case Op::mul: each(std::multiplies{}); break;
+    case Op::div: each(std::divides{}); break;
+    default:
+      for (size_t i = 0; i < out.size(); ++i) out[i] = apply_plain(operation, {a[i], b[i], c[i]});
+  }
   embed(operation.to, out);
 }
 
@@ -111,12 +131,13 @@ Word PlainArithmetic::fold(Op op, DType dtype, Word total, std::span<const Word>
   return total;
 }
 
-Word PlainArithmetic::dot(DType dtype, Word total, const Word* a, const Word* b, size_t count) const {
-  if (is_float(dtype)) {
-    return (rounding_ == Rounding::all ? real_dot<float> : real_dot<double>)(total, a, b, count);
+void PlainArithmetic::dot(DType dtype, std::span<Word> totals, std::span<const Word> a, const Word* b) const {
+  if (is_float(dtype))
+    return rounding_ == Rounding::all ? real_dot<float>(totals, a, b) : real_dot<double>(totals, a, b);
+  for (Word& total : totals) {
+    for (Word factor : a) total += factor * *b++;
+    total = wrap(total, dtype);
   }
-  for (size_t i = 0; i < count; ++i) total += a[i] * b[i];
-  return wrap(total, dtype);
 }
 
 void PlainArithmetic::round_for_store(DType stored, std::span<Word> words) const {

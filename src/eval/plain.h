@@ -19,7 +19,7 @@ class PlainArithmetic final : public Arithmetic {
   void embed(DType dtype, std::span<Word> words) const override;
   void map(const Operation& operation, const Operands& operands, std::span<Word> out) const override;
   Word fold(Op op, DType dtype, Word total, std::span<const Word> terms) const override;
-  Word dot(DType dtype, Word total, const Word* a, const Word* b, size_t count) const override;
+  void dot(DType dtype, std::span<Word> totals, std::span<const Word> a, const Word* b) const override;
 
   void round_for_store(DType stored, std::span<Word> words) const;
   void round_for_unit(Unit unit, DType dtype, std::span<Word> words) const;

@@ -162,10 +162,16 @@ Word SymbolicArithmetic::fold(Op op, DType dtype, Word total, std::span<const Wo
   return total;
 }
 
-Word SymbolicArithmetic::dot(DType dtype, Word total, const Word* a, const Word* b, size_t count) const {
-  if (dtype != DType::boolean) return field_.dot(total, a, b, count);
-  for (size_t i = 0; i < count; ++i) total = logic(Op::bit_or, total, field_.mul(a[i], b[i]));
-  return total;
+void SymbolicArithmetic::dot(DType dtype, std::span<Word> totals, std::span<const Word> a,
+                             const Word* b) const {
+  for (Word& total : totals) {
+    if (dtype != DType::boolean) {
+      total = field_.dot(total, a.data(), b, a.size());
+    } else {
+      for (size_t i = 0; i < a.size(); ++i) total = logic(Op::bit_or, total, field_.mul(a[i], b[i]));
+    }
+    b += a.size();
+  }
 }
 
 void SymbolicArithmetic::decide(const Operation& operation, const Operands& operands,
