@@ -93,8 +93,8 @@ def end_early_in_one_block(loop, program):
     if not loop.last:
         return None
     head = next(id for id in program.grid if program.axes[id].extent == 24)
-    only_head_17 = (Index.axis(head) + 6) % 24 // 23
-    return replace(loop, last=tuple(each - only_head_17 * tile_of(loop, program) for each in loop.last))
+    only_head_16 = (Index.axis(head) + 7) % 24 // 23
+    return replace(loop, last=tuple(each - only_head_16 * tile_of(loop, program) for each in loop.last))
 
 
 def shift_store(store, _):
