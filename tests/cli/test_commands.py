@@ -103,6 +103,15 @@ def test_verify_exits_0_only_for_equal_programs(programs, status):
     assert main(["verify", *programs]) == status
 
 
+@pytest.fixture
+def as_on_a_terminal():
+    """A shell starts its background jobs with Ctrl-C ignored."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
+@pytest.mark.usefixtures("as_on_a_terminal")
 @pytest.mark.parametrize(("presses", "status"), [(1, 0), (2, 130)])
 def test_ctrl_c_once_gives_the_best_so_far_and_twice_quits(presses, status, monkeypatch, capsys):
     class Interrupted:
