@@ -40,6 +40,7 @@ add_component(ir)
 add_component(search ir)
 add_component(eval ir)
 add_component(sim)
+set_source_files_properties(src/sim/ops/tiles.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 
 add_cython_module(pysuper/_core.pyx ir)
 add_cython_module(pysuper/_search.pyx search)

@@ -14,4 +14,5 @@ class CyProgram:
         arguments: Sequence[tuple[bytes, tuple[int, int, int, bool] | None]],
         blocks: Sequence[int] | None,
         threads: int,
+        limit: int,
     ) -> tuple[int, list[tuple[int, ...]]]: ...

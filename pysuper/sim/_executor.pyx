@@ -30,6 +30,7 @@ cdef extern from "sim/python.h" namespace "pysuper::sim" nogil:
     cppclass Request:
         Dim3 grid, block, cluster
         uint32_t shared_bytes, threads
+        uint64_t instruction_limit
         vector[Argument] arguments
         optional[vector[uint64_t]] blocks
 
@@ -54,7 +55,7 @@ cdef class CyProgram:
     def __cinit__(self, bytes ptx):
         self.program.reset(new Program(ptx))
 
-    def launch(self, bytes entry, grid, block, cluster, shared_bytes, arguments, blocks, threads):
+    def launch(self, bytes entry, grid, block, cluster, shared_bytes, arguments, blocks, threads, limit):
         cdef const Kernel* kernel = self.program.get().kernel(entry)
         cdef Request request
         cdef Argument argument
@@ -65,6 +66,7 @@ cdef class CyProgram:
             request.cluster[axis] = cluster[axis]
         request.shared_bytes = shared_bytes
         request.threads = threads
+        request.instruction_limit = limit
         if blocks is not None:
             request.blocks = <vector[uint64_t]>blocks
         for value, array in arguments:

@@ -44,11 +44,13 @@ def launch(
     cluster: Size | None = None,
     blocks: Iterable[Size] | None = None,
     threads: int | None = None,
+    instruction_limit: int = 2**27,
 ) -> Counters:
     """Runs the kernel `entry` of `ptx`, writing its arrays in place.
 
     `shared_bytes` is the dynamic shared memory. `blocks` runs only those blocks, with the rest of their
     clusters; each is a position in launch order, or (x, y, z). `threads` limits the host threads.
+    A block that issues more than `instruction_limit` warp instructions is taken to loop for ever.
     """
     if not isinstance(ptx, str) or not isinstance(entry, str):
         raise Error("launch takes the PTX and the entry's name as strings")
@@ -64,6 +66,7 @@ def launch(
             [_encode(index, each) for index, each in enumerate(args)],
             None if blocks is None else [_launch_position(each, grid) for each in blocks],
             _usable_cores() if threads is None else _integer("threads", threads, 1),
+            _integer("instruction_limit", instruction_limit, 1, bits=63),
         )
     except Failure as failure:
         raise _explain(ptx, entry, *failure.args) from None
@@ -80,9 +83,9 @@ def _usable_cores() -> int:
     return min(cores, _MOST_THREADS)
 
 
-def _integer(name: str, value: object, least: int) -> int:
-    if not isinstance(value, numbers.Integral) or not least <= int(value) < 2**31:
-        raise Error(f"{name} needs an integer from {least} to 2**31 - 1, not {value!r}")
+def _integer(name: str, value: object, least: int, bits: int = 31) -> int:
+    if not isinstance(value, numbers.Integral) or not least <= int(value) < 2**bits:
+        raise Error(f"{name} needs an integer from {least} to 2**{bits} - 1, not {value!r}")
     return int(value)
 
 

@@ -11,6 +11,7 @@ namespace pysuper::sim {
 struct LaunchState {
   const Kernel& kernel;
   Shape shape;
+  u64 instruction_limit;
   std::vector<u8> parameters;
   GlobalMemory global;
   std::atomic<u64> stop_from = ~u64{0};  // clusters from this one on give up

@@ -74,7 +74,7 @@ struct Instruction {
   Order order = Order::weak;
   Rounding rounding = Rounding::nearest_even;
   bool device_scope = false, flush = false, saturate = false, relu = false;
-  u8 mode = 0, variant = 0;
+  u8 mode = 0, variant = 0, shape[3] = {};
   u32 size = 0;
   s64 offsets[3] = {};  // of its address operands, in order
 };
@@ -96,6 +96,9 @@ constexpr u64 buffer_base(u64 index) { return (2 * (kFirstBuffer + index) + 1) <
 struct Extent {
   u32 offset = 0, bytes = 0;
 };
+
+// The scratch memory that the driver sets aside for cooperative groups, which read it before they write it.
+constexpr Extent kReservedShared{256, 512};
 
 struct Parameter {
   std::string name;

@@ -188,7 +188,7 @@ const Kernel* Program::kernel(const std::string& entry) {
 }
 
 Outcome launch(const Kernel& kernel, const Request& request) {
-  LaunchState state{kernel, checked_shape(kernel, request)};
+  LaunchState state{kernel, checked_shape(kernel, request), request.instruction_limit};
   std::vector<GlobalVariable> globals = kernel.globals;
   for (GlobalVariable& each : globals) state.global.add(each.name, each.initial, 0, true).watched = true;
   bind_arguments(state, request.arguments);

@@ -34,6 +34,7 @@ struct Request {
   std::vector<Argument> arguments;
   std::optional<std::vector<u64>> blocks;  // run only these
   u32 threads = 1;
+  u64 instruction_limit = ~u64{0};    // of one block
   std::function<bool()> interrupted;  // asked now and then, on the calling thread
 };
 

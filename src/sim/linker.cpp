@@ -73,6 +73,7 @@ Symbol Linker::special(SpecialRow special, std::string_view name) {
   if (is_new) {
     special.row = kernel_.row_count++;
     kernel_.special_rows.push_back(special);
+    if (name == kReservedSharedName) kernel_.shared_variables.push_back(kReservedShared);
   }
   return {.row = found->second, .rows = 1};
 }

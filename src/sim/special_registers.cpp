@@ -41,6 +41,8 @@ constexpr Definition kDefinitions[] = {
     {"%lanemask_gt", [](At at, u32) -> u32 { return ~low_bits(lane_of(at) + 1); }},
     {"%lanemask_ge", [](At at, u32) -> u32 { return ~low_bits(lane_of(at)); }},
     {"%dynamic_smem_size", [](At at, u32) { return at.shape.shared_bytes; }},
+    {"%total_smem_size", [](At at, u32) { return at.shape.dynamic_shared_start + at.shape.shared_bytes; }},
+    {kReservedSharedName, [](At, u32) { return kReservedShared.offset; }},
     {"WARP_SZ", [](At, u32) { return kLanes; }},
     {kDynamicSharedStart, [](At at, u32) { return at.shape.dynamic_shared_start; }},
 };

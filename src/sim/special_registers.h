@@ -28,6 +28,8 @@ constexpr Dim3 divided(Dim3 a, Dim3 b) { return {a[0] / b[0], a[1] / b[1], a[2] 
 // Not a name that PTX can spell.
 constexpr std::string_view kDynamicSharedStart = "dynamic shared start";
 
+constexpr std::string_view kReservedSharedName = "%reserved_smem_offset_1";
+
 // Its `row` is left for the caller to choose.
 std::optional<SpecialRow> special_register(std::string_view name);
 

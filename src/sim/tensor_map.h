@@ -14,6 +14,17 @@ struct TensorMap {
   u32 shape[kMostAxes], box[kMostAxes];
   u32 signature, rank, swizzle;
   char type[28];  // a PTX type, such as "f16"
+
+  bool is_sound() const {
+    if (rank - 1 >= kMostAxes || strides[0] - 1 >= 8 || (swizzle && swizzle != box[0] * strides[0]))
+      return false;
+    u64 bytes = strides[0];
+    for (u32 axis = 0; axis < rank; ++axis) {
+      if (box[axis] - 1 >= 256 || (axis && (strides[axis] % 16 || strides[axis] >> 40))) return false;
+      bytes *= box[axis];
+    }
+    return box[0] * strides[0] % 16 == 0 && bytes <= 1 << 18 && swizzle <= 128 && !(swizzle & (swizzle - 1));
+  }
 };
 static_assert(sizeof(TensorMap) == 128);
 

@@ -54,7 +54,7 @@ void Warp::start() {
       stack.resize(bytes);
     }
   }
-  round_trips = cluster_phase = timed_out = 0;
+  round_trips = cluster_phase = register_count = timed_out = 0;
   polls_.clear();
   paths_.assign(1, {kernel.routines[0].start, registers.alive});
 }
@@ -121,6 +121,11 @@ void Warp::run_path(u32 address, Mask lanes, u32 limit) {
     }
 
     cluster.check_for_stop();
+    if (counters.warp_instructions > cluster.launch.instruction_limit) [[unlikely]] {
+      fault(Defect::deadlock, instruction, first_lane(active),
+            {"its block has not ended after ", cluster.launch.instruction_limit,
+             " instructions; if it is meant to run longer, raise instruction_limit"});
+    }
     if (instruction.flow == Flow::branch && active == lanes && paths_.empty()) {
       address = instruction.target - 1;
       continue;

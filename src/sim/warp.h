@@ -81,8 +81,9 @@ class Warp {
   GlobalMemory::StampCache stamps;
   const Instruction* suspended_at = nullptr;  // until another warp clears it
   u32 round_trips = 0;
-  Votes votes;            // of the last bar.red
-  u32 cluster_phase = 0;  // how often it has arrived at the cluster's barrier
+  Votes votes;             // of the last bar.red
+  u32 cluster_phase = 0;   // how often it has arrived at the cluster's barrier
+  u32 register_count = 0;  // of each thread, after a setmaxnreg
   Mask timed_out = 0;
   Mask spoiled = 0;  // the lanes in which an input of the running effect is undefined
 

@@ -8,18 +8,17 @@ Access::Access(Warp& warp, const Instruction& instruction, Use use)
     : warp(warp),
       instruction(instruction),
       knowledge(&warp.knowledge),
+      past(knowledge->common_past()),
       use(use),
       group(knowledge->group() + use.asynchronous),
       time(use.asynchronous ? knowledge->copies.time : knowledge->now()) {}
 
 Access::Access(Warp& warp, const Instruction& instruction, Use use, Agent agent, u32 time)
-    : warp(warp),
-      instruction(instruction),
-      knowledge(&warp.knowledge),
-      use(use),
-      group(agent / kLanes),
-      time(time),
-      agent_lane(only(agent % kLanes)) {}
+    : Access(warp, instruction, use) {
+  group = agent / kLanes;
+  this->time = time;
+  agent_lane = only(agent % kLanes);
+}
 
 void Access::fault(Defect defect, u32 lane, u64 address, Message problem) const {
   const std::string place = warp.cluster.launch.global.describe(address);

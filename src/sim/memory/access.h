@@ -35,6 +35,10 @@ struct Access {
   // By an agent that acts for them.
   Access(Warp& warp, const Instruction& instruction, Use use, Agent agent, u32 time);
 
+  void set_knowledge(const Knowledge& other) {
+    knowledge = &other;
+    past = other.common_past();
+  }
   Mask actors(Mask lanes) const { return agent_lane ? agent_lane : lanes; }
   [[noreturn]] void fault(Defect defect, u32 lane, u64 address, Message problem) const;
   [[noreturn]] void conflict(u32 lane, u64 address, const Earlier& earlier,
@@ -51,6 +55,7 @@ struct Access {
   Warp& warp;
   const Instruction& instruction;
   const Knowledge* knowledge;
+  Past past;
   Use use;
   u32 group, time;
   Mask agent_lane = 0;

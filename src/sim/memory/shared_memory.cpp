@@ -17,17 +17,70 @@ SharedMemory::SharedMemory(std::span<const Extent> variables, Extent dynamic)
 
 void SharedMemory::reset() {
   std::ranges::fill(data_, 0);
-  for (Cell& cell : cells_) {
-    cell.count = 0;
-    cell.undefined = 0xffff;
+  for (u32 offset = 0; Cell& cell : cells_) {
+    cell.writes.clear();
+    cell.reads.clear();
+    cell.undefined = offset - kReservedShared.offset < kReservedShared.bytes ? 0 : 0xffff;
+    offset += kWidestAccess;
   }
 }
 
-void SharedMemory::Cell::grow() {
-  auto larger = std::make_unique<Entry[]>(capacity *= 2);
-  std::copy_n(entries, count, larger.get());
-  spilled = std::move(larger);
-  entries = spilled.get();
+void SharedMemory::check_read(const Access& access, Mask lanes, u32 offset, u16 bytes, Cell& cell) {
+  for (Entry& entry : cell.writes) {
+    if (!(entry.bytes & bytes)) continue;
+    if (entry.use.strong && access.use.strong) {
+      entry.bytes &= ~bytes;  // reading an atomic's result orders the reader after that atomic
+    } else if (const Mask late = access.knowledge->unordered(lanes, event_of(access, entry))) {
+      conflict(access, lanes, offset, entry, late);
+    } else if (access.use.proxied && !entry.use.proxied) {
+      const Mask unfenced = access.knowledge->unfenced(lanes, event_of(access, entry));
+      if (unfenced) conflict(access, lanes, offset, entry, unfenced, true);
+    }
+  }
+}
+
+void SharedMemory::make_room(std::vector<Entry>& reads) {
+  constexpr std::size_t kLeastRoom = 4;
+  auto kept = reads.end();  // grows toward the front
+  for (auto older = reads.end(); older != reads.begin();) {
+    Entry entry = *--older;
+    for (auto newer = kept; newer != reads.end() && entry.lanes; ++newer) {
+      if (newer->group != entry.group || newer->bytes != entry.bytes || newer->use != entry.use) continue;
+      if (newer->time == entry.time) newer->lanes |= entry.lanes;
+      entry.lanes &= ~newer->lanes;
+    }
+    if (entry.lanes) *--kept = entry;
+  }
+  reads.erase(reads.begin(), kept);
+  reads.reserve(std::max(2 * reads.size(), kLeastRoom));
+}
+
+void SharedMemory::replace_entries(const Access& access, u32 lane, u32 offset, u32 size, const u8* from,
+                                   Cell& cell) {
+  const u32 shift = offset % kWidestAccess;
+  Entry mine = entry_of(access, only(lane), ((1u << size) - 1) << shift);
+  const auto replaces = [&](const Entry& entry) {
+    if (!access.use.conflicts_with(entry.use)) return true;
+    const Mask late = access.past.covers(entry.group, entry.lanes, entry.time)
+                          ? 0
+                          : access.knowledge->unordered(only(lane), event_of(access, entry));
+    // An atomic leaves the plain accesses before it, which other atomics may yet race with.
+    if (!late) return !access.use.strong;
+    if (!entry.use.writes || (differing_bytes(&data_[offset], from, size) << shift & entry.bytes))
+      conflict(access, only(lane), offset, entry, late);
+    const bool is_twin = entry.group == mine.group && entry.time == mine.time && entry.bytes == mine.bytes;
+    if (is_twin) mine.lanes |= entry.lanes;
+    return is_twin;
+  };
+  for (std::vector<Entry>* entries : {&cell.reads, &cell.writes}) {
+    auto kept = entries->begin();
+    for (Entry entry : *entries) {
+      if ((entry.bytes & mine.bytes) && replaces(entry)) entry.bytes &= ~mine.bytes;
+      if (entry.bytes) *kept++ = entry;
+    }
+    entries->erase(kept, entries->end());
+  }
+  cell.writes.push_back(mine);
 }
 
 void SharedMemory::outside(const Access& access, Mask lanes, u32 offset) const {

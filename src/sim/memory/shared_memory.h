@@ -1,5 +1,6 @@
-// A block's shared memory. Each 16 bytes keep the accesses that a later one could still race with:
-// a write replaces those that it is ordered after, and a read replaces the same thread's last read.
+// A block's shared memory. Each 16 bytes keep the accesses that a later one could still race with.
+// A write replaces those that it is ordered after. Reads pile up, and when their list is full each
+// thread's newest replaces its older ones.
 #pragma once
 
 #include "sim/memory/access.h"
@@ -15,8 +16,18 @@ class SharedMemory {
 
   // An access lies within one aligned 16 bytes. Several lanes may read at once if their knowledge is
   // uniform. Returns the bytes that are undefined.
-  Bytes read(const Access& access, Mask lanes, u32 offset, u32 size);
-  void write(const Access& access, u32 lane, u32 offset, u32 size, const u8* from, Bytes undefined = 0);
+  [[gnu::always_inline]] Bytes read(const Access& access, Mask lanes, u32 offset, u32 size);
+  [[gnu::always_inline]] void write(const Access& access, u32 lane, u32 offset, u32 size, const u8* from,
+                                    Bytes undefined = 0);
+
+  // The shadow state outgrows the host's cache, so a warp asks for all of its lanes' before using any.
+  void prefetch(u32 offset) const {
+    if (offset >= data_.size()) return;
+    const Cell& cell = cells_[offset / kWidestAccess];
+    __builtin_prefetch(cell.writes.data());
+    __builtin_prefetch(cell.reads.data() + cell.reads.size());
+    __builtin_prefetch(&data_[offset]);
+  }
 
   // Checks only the bounds.
   Bytes undefined_at(const Access& access, u32 lane, u32 offset, u32 size) {
@@ -34,21 +45,23 @@ class SharedMemory {
   };
 
   struct alignas(64) Cell {
-    static constexpr u32 kInline = 6;
-    Entry* entries = nearby;
-    u32 count = 0, capacity = kInline;
+    std::vector<Entry> writes, reads;
     u16 allocated = 0, undefined = 0;
-    std::unique_ptr<Entry[]> spilled;
-    Entry nearby[kInline];
-
-    void grow();
-    void append(const Entry& entry) {
-      if (count == capacity) [[unlikely]]
-        grow();
-      entries[count++] = entry;
-    }
-    void remove(u32 index) { entries[index] = entries[--count]; }
   };
+
+  static Entry entry_of(const Access& access, Mask lanes, u16 bytes) {
+    return {access.time, access.actors(lanes), u16(access.group), bytes, access.instruction.line, access.use};
+  }
+  // A quick test that holds for nearly every access of a right kernel. If it fails, the exact one decides.
+  static bool are_plainly_past(const Access& access, const std::vector<Entry>& entries, u16 bytes) {
+    for (const Entry& entry : entries) {
+      if ((entry.bytes & bytes) && !access.past.covers(entry.group, entry.lanes, entry.time)) return false;
+    }
+    return true;
+  }
+  static void check_read(const Access& access, Mask lanes, u32 offset, u16 bytes, Cell& cell);
+  static void make_room(std::vector<Entry>& reads);
+  void replace_entries(const Access& access, u32 lane, u32 offset, u32 size, const u8* from, Cell& cell);
 
   Cell& cell_at(const Access& access, Mask lanes, u32 offset, u16 bytes) {
     const u32 index = offset / kWidestAccess;
@@ -71,26 +84,12 @@ class SharedMemory {
 inline Bytes SharedMemory::read(const Access& access, Mask lanes, u32 offset, u32 size) {
   const u16 bytes = ((1u << size) - 1) << offset % kWidestAccess;
   Cell& cell = cell_at(access, lanes, offset, bytes);
-  Entry mine{access.time, access.actors(lanes),    u16(access.group),
-             bytes,       access.instruction.line, access.use};
-  for (u32 index = cell.count; index-- > 0;) {
-    Entry& entry = cell.entries[index];
-    if (!(entry.bytes & bytes)) continue;
-    if (!entry.use.writes) {
-      if (entry.group != mine.group || entry.bytes != bytes || entry.use != mine.use) continue;
-      if (entry.time == mine.time) mine.lanes |= entry.lanes;
-      if (!(entry.lanes &= ~mine.lanes)) cell.remove(index);
-    } else if (entry.use.strong && access.use.strong) {
-      // Reading an atomic's result orders the reader after that atomic.
-      if (!(entry.bytes &= ~bytes)) cell.remove(index);
-    } else if (const Mask late = access.knowledge->unordered(lanes, event_of(access, entry))) [[unlikely]] {
-      conflict(access, lanes, offset, entry, late);
-    } else if (access.use.proxied && !entry.use.proxied) {
-      const Mask unfenced = access.knowledge->unfenced(lanes, event_of(access, entry));
-      if (unfenced) conflict(access, lanes, offset, entry, unfenced, true);
-    }
-  }
-  cell.append(mine);
+  const bool may_lack_fence = access.use.proxied && !(cell.writes.size() == 1 && cell.writes[0].use.proxied);
+  if (access.use.strong || may_lack_fence || !are_plainly_past(access, cell.writes, bytes))
+    check_read(access, lanes, offset, bytes, cell);
+  if (cell.reads.size() == cell.reads.capacity()) [[unlikely]]
+    make_room(cell.reads);
+  cell.reads.push_back(entry_of(access, lanes, bytes));
   return (cell.undefined & bytes) >> offset % kWidestAccess;
 }
 
@@ -99,26 +98,13 @@ inline void SharedMemory::write(const Access& access, u32 lane, u32 offset, u32 
   const u32 shift = offset % kWidestAccess;
   const u16 bytes = ((1u << size) - 1) << shift;
   Cell& cell = cell_at(access, only(lane), offset, bytes);
-  Entry mine{access.time, access.actors(only(lane)), u16(access.group),
-             bytes,       access.instruction.line,   access.use};
-  for (u32 index = cell.count; index-- > 0;) {
-    Entry& entry = cell.entries[index];
-    if (!(entry.bytes & bytes)) continue;
-    // An atomic leaves the plain accesses before it, which other atomics may yet race with.
-    bool replaces = !access.use.strong;
-    if (!access.use.conflicts_with(entry.use)) {
-      replaces = true;
-    } else if (const Mask late = access.knowledge->unordered(only(lane), event_of(access, entry)))
-        [[unlikely]] {
-      const bool same_value =
-          entry.use.writes && !(differing_bytes(&data_[offset], from, size) << shift & entry.bytes);
-      if (!same_value) conflict(access, only(lane), offset, entry, late);
-      replaces = entry.group == mine.group && entry.time == mine.time && entry.bytes == bytes;
-      if (replaces) mine.lanes |= entry.lanes;
-    }
-    if (replaces && !(entry.bytes &= ~bytes)) cell.remove(index);
+  if (size == kWidestAccess && !access.use.strong && cell.writes.size() == 1 &&
+      are_plainly_past(access, cell.writes, bytes) && are_plainly_past(access, cell.reads, bytes)) {
+    cell.writes[0] = entry_of(access, only(lane), bytes);
+    cell.reads.clear();
+  } else {
+    replace_entries(access, lane, offset, size, from, cell);
   }
-  cell.append(mine);
   cell.undefined = (cell.undefined & ~bytes) | undefined << shift;
   copy_small(&data_[offset], from, size);
 }

@@ -84,6 +84,7 @@ u64 offset_in(const Access& access, u32 lane, u64 address, u32 size, Space space
 
 void load_shared(const Access& access, const Addresses& addresses, Mask lanes, u32 size, Payload& into) {
   count_wavefronts(access.warp.counters, addresses, lanes, size);
+  for (u64 address : addresses) access.warp.block.shared.prefetch(address);
   // Neighbours that read the same bytes are checked as one.
   Mask repeats = 0;
   if (access.knowledge->is_uniform()) {
@@ -214,6 +215,7 @@ void store(const Access& access, Space named, const Addresses& addresses, Mask a
     }
     if (space != Space::shared) refuse_space(access, addresses, lanes);
     count_wavefronts(access.warp.counters, addresses, lanes, size);
+    for (u64 address : addresses) access.warp.block.shared.prefetch(address);
     for (u32 lane : LanesOf{lanes}) {
       const auto [block, offset] = locate_shared(access, lane, addresses[lane]);
       block.shared.write(access, lane, offset, size, from.bytes[lane], from.undefined_in(lane));

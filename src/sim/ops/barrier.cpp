@@ -15,7 +15,7 @@ void run_barrier(Warp& warp, const Instruction& m, Mask active) {
     warp.fault(Defect::none, m, lane, {"a barrier counts whole warps, not ", threads, " threads"});
   NamedBarrier& barrier = warp.block.barriers[id];
   barrier.handover.add(warp, active);
-  barrier.expected = threads / kLanes;
+  barrier.expected = std::max(barrier.expected, threads / kLanes);
   ++barrier.arrived;
   if (m.mode == kVotes) {
     barrier.votes.voters += std::popcount(active);

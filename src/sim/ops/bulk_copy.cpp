@@ -43,6 +43,8 @@ TensorMap read_map(const Access& access, u32 lane, u64 address) {
   const u32 rank = access.instruction.in.size() - kExtent;
   if (map.rank != rank)
     access.fault(Defect::none, lane, address, {"finds a tensor map of ", map.rank, " axes, not ", rank});
+  if (!map.is_sound())
+    access.fault(Defect::none, lane, address, {"finds a tensor map that the GPU would refuse"});
   return map;
 }
 
@@ -124,7 +126,8 @@ struct ChunkData {
 
 void deliver(Warp& warp, const Instruction& m, u32 lane, const Copy& copy, const std::vector<ChunkData>& data,
              Block& block, MbarrierAt at) {
-  const Access access = at.access(warp, m, {.writes = true, .asynchronous = true, .proxied = true});
+  Access access = at.access(warp, m, {.writes = true, .asynchronous = true, .proxied = true});
+  access.past = warp.knowledge.past_of(lane);
   for (u32 index = 0; index < data.size(); ++index) {
     block.shared.write(access, lane, copy.chunks[index].shared, kWidestAccess, data[index].bytes,
                        data[index].undefined);

@@ -133,16 +133,43 @@ void decode_trap(Decoder& d) {
   };
 }
 
+// A warp that has not said how many registers it keeps counts as having none.
+void run_resize_registers(Warp& warp, const Instruction& m, Mask) {
+  constexpr u32 kRegistersInBlock = 64 << 10;
+  warp.register_count = m.size;
+  u32 total = 0;
+  for (const Warp& each : warp.block.warps) total += each.has_exited() ? 0 : each.register_count * kLanes;
+  if (total > kRegistersInBlock)
+    warp.fault(Defect::deadlock, m, 0, {"its block asks for ", total, " registers, of ", kRegistersInBlock});
+}
+
+void decode_resize_registers(Decoder& d) {
+  d.take_one({"inc", "dec"});
+  for (const char* modifier : {"sync", "aligned", "u32"}) d.take_one({modifier});
+  const u64 count = d.instruction.size = d.next_integer();
+  d.require(count >= 24 && count <= 256 && count % 8 == 0,
+            "the count must be a multiple of 8 from 24 to 256");
+  d.needs_whole_warp();
+  d.instruction.effect = run_resize_registers;
+}
+
 void decode_hint(Decoder& d) { d.ignore_rest(); }
 
 constexpr Opcode kOpcodes[] = {
-    {"bra", decode_branch},         {"brx.idx", decode_indexed_branch},
-    {"call", decode_call},          {"ret", decode_return},
-    {"exit", decode_return},        {"trap", decode_trap},
-    {"nanosleep", decode_hint},     {"pmevent", decode_hint},
-    {"prefetch", decode_hint},      {"prefetchu", decode_hint},
-    {"applypriority", decode_hint}, {"cp.async.bulk.prefetch", decode_hint},
-    {"setmaxnreg", decode_hint},    {"griddepcontrol", decode_hint},  // launches do not overlap here
+    {"bra", decode_branch},
+    {"brx.idx", decode_indexed_branch},
+    {"call", decode_call},
+    {"ret", decode_return},
+    {"exit", decode_return},
+    {"trap", decode_trap},
+    {"nanosleep", decode_hint},
+    {"pmevent", decode_hint},
+    {"prefetch", decode_hint},
+    {"prefetchu", decode_hint},
+    {"applypriority", decode_hint},
+    {"cp.async.bulk.prefetch", decode_hint},
+    {"setmaxnreg", decode_resize_registers},
+    {"griddepcontrol", decode_hint},  // launches do not overlap here
 };
 
 }  // namespace

@@ -1,6 +1,6 @@
 // Floating-point arithmetic. One slow path serves every type and modifier: it works in float64,
 // keeps a trace of any inexactness in the last bit, and rounds once to the instruction's type.
-// The common float32 and float16 forms have vector code beside it, which gives the same bits.
+// The common float32 and float16 forms have vector code beside it, which gives the same bits if it is exact.
 #include <algorithm>
 #include <cfenv>
 #include <cmath>
@@ -171,7 +171,20 @@ Computation float16_form(Function) {
   });
 }
 
-float ex2_approximate(float a) { return static_cast<float>(keep_bits(std::exp2(double{a}), 23)); }
+// A series in place of the library's call, so that it becomes vector code. It errs by up to 2 ulp.
+float ex2_approximate(float a) {
+  constexpr float kTerms[] = {1.5252734e-5f, 1.5403530e-4f, 1.3333558e-3f, 9.6181291e-3f,
+                              5.5504109e-2f, 0.24022651f,   0.69314718f,   1};
+  constexpr float kRounder = 0x1.8p23f;
+  const float bounded = float_of(choose(a < -160, bits_of(-160), choose(a > 160, bits_of(160), bits_of(a))));
+  const float shifted = bounded + kRounder, fraction = bounded - (shifted - kRounder);
+  float series = 0;
+#pragma GCC unroll 8
+  for (float term : kTerms) series = std::fma(series, fraction, term);
+  const s32 whole = bits_of(shifted) - bits_of(kRounder), half = whole >> 1;
+  const auto power = [](u32 exponent) { return float_of((exponent + 127) << 23); };
+  return float_of(bits_of(series) & ~1u) * power(half) * power(whole - half);
+}
 
 std::optional<Computation> fast_form(Modifiers m) {
   if (m.saturate || m.relu || m.rounding != Rounding::nearest_even) return std::nullopt;

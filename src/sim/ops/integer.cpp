@@ -188,6 +188,25 @@ void decode_absolute_difference(Decoder& d) {
   }));
 }
 
+// Of packed bytes or halves: the one video instruction that the hardware still has.
+void decode_packed_difference(Decoder& d) {
+  d.take_type();
+  const Type type = d.take_type();
+  d.require(d.take_type() == type && !type.is_float());
+  d.instruction.type = {type.family, u8(d.name().ends_with('4') ? 8 : 16)};
+  d.instruction.mode = d.take("add");
+  d.write(kB32);
+  d.read(kB32, 3);
+  d.compute(lanewise([](Modifiers m, u32 a, u32 b, u32 c) {
+    u32 result = m.mode ? c : 0;
+    for (u32 shift = 0; shift < 32; shift += m.type.width) {
+      const u32 difference = std::abs(s32(extend(a >> shift, m.type) - extend(b >> shift, m.type)));
+      result += difference << (m.mode ? 0 : shift);
+    }
+    return result;
+  }));
+}
+
 // dp4a multiplies four bytes by four; dp2a two halves by the lower or upper two bytes.
 void decode_dot(Decoder& d) {
   const bool halves = d.name() == "dp2a";
@@ -226,6 +245,8 @@ constexpr Opcode kOpcodes[] = {
     {"subc", decode_carry_in},
     {"madc", decode_carry_in},
     {"sad", decode_absolute_difference},
+    {"vabsdiff2", decode_packed_difference},
+    {"vabsdiff4", decode_packed_difference},
     {"dp4a", decode_dot},
     {"dp2a", decode_dot},
 };

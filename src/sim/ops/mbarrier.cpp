@@ -2,6 +2,7 @@
 #include "sim/ops/mbarrier.h"
 
 #include "sim/ops/opcodes.h"
+#include "sim/ops/reduction.h"
 
 namespace pysuper::sim {
 namespace {
@@ -116,6 +117,40 @@ void run_wait(Warp& warp, const Instruction& m, Mask active) {
   warp.registers.write(m.out[0], passed, active);
 }
 
+// st.async and red.async. The inputs are the address, the mbarrier and the data.
+void run_store_and_complete(Warp& warp, const Instruction& m, Mask active) {
+  Payload operands, before;
+  gather(warp.registers, m.in.subspan(4), m.type, operands);
+  for (u32 lane : LanesOf{active}) {
+    MbarrierAt at(warp, m, lane, shared_address(warp, m, lane, 2, 1));
+    const Access access =
+        at.access(warp, m, {.writes = true, .strong = m.mode != kExchange, .asynchronous = true});
+    update(access, Space::shared, addresses_of(warp, m, Space::shared), only(lane), m.size, before,
+           [&](u32, u8* value, Bytes undefined) {
+             reduce(Reduction(m.mode), m.type, value, operands.bytes[lane], m.size);
+             return (m.mode == kExchange ? 0 : undefined) | operands.undefined_in(lane);
+           });
+    at.complete_bytes(warp, m.size);
+  }
+}
+
+void decode_store_and_complete(Decoder& d) {
+  Instruction& m = d.instruction;
+  m.space = d.take_space();
+  d.take_order(Order::weak);
+  d.take_one({"mbarrier::complete_tx::bytes"});
+  const u32 count = d.take_vector();
+  m.type = d.take_type();
+  m.size = count * m.type.bytes();
+  m.mode = d.name() == "red.async" ? take_reduction(d, m.type) : kExchange;
+  d.require(m.type.width >= 32 && m.size <= kWidestAccess);
+  d.read_address(d.next());
+  const auto values = d.next_vector(count);
+  d.read_address(d.next());
+  for (const Operand& each : values) d.read(each, m.type);
+  m.effect = run_store_and_complete;
+}
+
 // Takes the modifiers that all forms share, and the address.
 void read_barrier(Decoder& d) {
   d.instruction.space = d.take_space();
@@ -185,6 +220,8 @@ constexpr Opcode kOpcodes[] = {
     {"mbarrier.test_wait", decode_wait},
     {"mbarrier.try_wait", decode_wait},
     {"mbarrier.pending_count", decode_pending_count},
+    {"st.async", decode_store_and_complete},
+    {"red.async", decode_store_and_complete},
     {"cp.async.mbarrier.arrive", decode_arrive_after_copies},
 };
 

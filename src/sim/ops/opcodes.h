@@ -21,12 +21,15 @@ Opcodes async_copy_opcodes();
 Opcodes mma_opcodes();
 Opcodes mbarrier_opcodes();
 Opcodes bulk_copy_opcodes();
+Opcodes tensor_map_opcodes();
 Opcodes wgmma_opcodes();
+Opcodes wmma_opcodes();
 
 inline constexpr Opcodes (*kOpcodeFamilies[])() = {
     integer_opcodes,    bit_opcodes,     float_opcodes,      compare_opcodes,    convert_opcodes,
     move_opcodes,       control_opcodes, load_store_opcodes, collective_opcodes, barrier_opcodes,
-    async_copy_opcodes, mma_opcodes,     mbarrier_opcodes,   bulk_copy_opcodes,  wgmma_opcodes,
+    async_copy_opcodes, mma_opcodes,     mbarrier_opcodes,   bulk_copy_opcodes,  tensor_map_opcodes,
+    wgmma_opcodes,      wmma_opcodes,
 };
 
 // For the opcodes that integers and floats share.

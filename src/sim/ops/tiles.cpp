@@ -5,63 +5,110 @@
 
 #include "sim/decoder.h"
 
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
 namespace pysuper::sim {
 namespace {
 
 using Octet = float __attribute__((vector_size(32), may_alias));
 using Quad = float __attribute__((vector_size(16), may_alias));
+using Halves = u16 __attribute__((vector_size(16)));
+
+constexpr u32 kInOrder[8] = {0, 1, 2, 3, 4, 5, 6, 7}, kEvenFirst[8] = {0, 2, 4, 6, 1, 3, 5, 7};
 
 float from_e4m3(u32 byte) {
   const u32 half = (byte & 0x80) << 8 | (byte & 0x7f) << 7;
   return from_half(choose((byte & 0x7f) == 0x7f, 0x7fff, half)) * 256;
 }
 
-// Element e of the register goes to `into + e * stride`.
-PYSUPER_VECTORIZED void unpack_register(const Row& __restrict row, Type type, float* __restrict into,
-                                        u32 stride) {
-  const auto each = [&](auto convert) {
-    for (u32 shift = 0; shift < 32; shift += type.width, into += stride) {
-      for (u32 lane = 0; lane < kLanes; ++lane) into[lane] = convert(row[lane] >> shift);
-    }
-  };
-  const u32 spare = 32 - type.width;
+#ifdef __x86_64__
+[[gnu::target("avx,f16c")]] void widen_by_instruction(const Row& row, float* into) {
+  for (u32 first = 0; first < kLanes; first += 4)
+    _mm256_storeu_ps(into + 2 * first, _mm256_cvtph_ps(load_as<__m128i>(&row.lane[first])));
+}
+#endif
+
+template <class Element, class Convert>
+void widen_each(const Row& row, float* __restrict into, Convert convert) {
+  const auto elements = std::bit_cast<std::array<Element, sizeof row / sizeof(Element)>>(row);
+  for (u32 index = 0; index < elements.size(); ++index) into[index] = convert(elements[index]);
+}
+
+PYSUPER_VECTORIZED void widen_portably(const Row& row, Type type, float* __restrict into) {
   switch (type.family) {
-    case Family::ieee: return each(from_half);
-    case Family::bfloat: return each(from_bfloat);
-    case Family::tf32: return each([](u32 bits) { return float_of(bits & 0xffffe000); });
-    case Family::e4m3: return each(from_e4m3);
-    case Family::e5m2: return each([](u32 bits) { return from_half(bits << 8); });
-    case Family::signed_int: return each([=](u32 bits) -> float { return s32(bits << spare) >> spare; });
-    default: return each([=](u32 bits) -> float { return s32(bits << spare >> spare); });
+    case Family::ieee: return widen_each<u16>(row, into, from_half);
+    case Family::bfloat: return widen_each<u16>(row, into, from_bfloat);
+    case Family::tf32:
+      return widen_each<u32>(row, into, [](u32 bits) { return float_of(bits & 0xffffe000); });
+    case Family::e4m3: return widen_each<u8>(row, into, from_e4m3);
+    case Family::e5m2: return widen_each<u8>(row, into, [](u32 bits) { return from_half(bits << 8); });
+    default: break;
+  }
+  if (type.width == 8) {
+    return type.is_signed() ? widen_each<s8>(row, into, std::identity{})
+                            : widen_each<u8>(row, into, std::identity{});
+  }
+  for (u32 index = 0; index < 8 * kLanes; ++index)
+    into[index] = s32(extend(row[index / 8] >> index % 8 * 4, type));
+}
+
+// A register's elements, in the order of its bytes.
+void widen(const Row& row, Type type, float* into) {
+#ifdef __x86_64__
+  static const bool has_instruction = __builtin_cpu_supports("avx2");  // which came after F16C
+  if (type == kF16 && has_instruction) return widen_by_instruction(row, into);
+#endif
+  widen_portably(row, type, into);
+}
+
+// Column j of the result is row `order[j]` of the matrix.
+[[gnu::always_inline]] inline Row transposed(const Row& matrix, const u32 (&order)[8]) {
+  std::array<Halves, 8> rows;
+  for (u32 row = 0; row < 8; ++row) rows[row] = load_as<Halves>(&matrix.lane[4 * order[row]]);
+  for (u32 round = 0; round < 3; ++round) {
+    const auto old = rows;
+    for (u32 row = 0; row < 4; ++row) {
+      rows[2 * row] = __builtin_shufflevector(old[row], old[row + 4], 0, 8, 1, 9, 2, 10, 3, 11);
+      rows[2 * row + 1] = __builtin_shufflevector(old[row], old[row + 4], 4, 12, 5, 13, 6, 14, 7, 15);
+    }
+  }
+  return std::bit_cast<Row>(rows);
+}
+
+// Adds eight rows of the product to the registers of their even and odd columns.
+template <u32 kDepth>
+void add_rows(const LeftTile& left, u32 half, const RightTile& right, Row& even, Row& odd) {
+  const auto quad = [](Row& row, u32 index) -> Quad& { return reinterpret_cast<Quad*>(&row)[index]; };
+  Octet totals[8];
+  for (u32 row = 0; row < 8; ++row)
+    totals[row] = __builtin_shufflevector(quad(even, row), quad(odd, row), 0, 1, 2, 3, 4, 5, 6, 7);
+  for (u32 part = 0; part < right.registers; ++part) {
+#pragma GCC unroll 4
+    for (u32 k = 0; k < kDepth; ++k) {
+      const Octet columns = *reinterpret_cast<const Octet*>(right.values[part * kDepth + k]);
+      for (u32 row = 0; row < 8; ++row)
+        totals[row] += left.values[2 * part + half][row * kDepth + k] * columns;
+    }
+  }
+  for (u32 row = 0; row < 8; ++row) {
+    quad(even, row) = __builtin_shufflevector(totals[row], totals[row], 0, 1, 2, 3);
+    quad(odd, row) = __builtin_shufflevector(totals[row], totals[row], 4, 5, 6, 7);
   }
 }
 
-// Every product of two operands is exact in float32, so no fused multiply-add is needed.
-PYSUPER_VECTORIZED void add_products(const LeftTile& left, const RightTile& right, Row* sums) {
-  for (u32 first = 0; first < kLanes; first += 16) {
-    Octet total[4][2];
-    for (u32 index = 0; index < 8; ++index)
-      total[index / 2][index % 2] = *reinterpret_cast<Octet*>(&sums[index / 2][first + index % 2 * 8]);
-    for (u32 step = 0; step < right.steps; ++step) {
-      const auto add_piece = [&]<int kPiece>() {
-#pragma GCC unroll 8
-        for (u32 index = 0; index < 8; ++index) {
-          const Octet a =
-              *reinterpret_cast<const Octet*>(&left.values[step][index / 4][first + index % 2 * 8]);
-          const Quad b = *reinterpret_cast<const Quad*>(&right.values[step][8 * kPiece + index / 2 % 2 * 4]);
-          total[index / 2][index % 2] +=
-              __builtin_shufflevector(a, a, kPiece, kPiece, kPiece, kPiece, 4 + kPiece, 4 + kPiece,
-                                      4 + kPiece, 4 + kPiece) *
-              __builtin_shufflevector(b, b, 0, 1, 2, 3, 0, 1, 2, 3);
-        }
-      };
-      add_piece.operator()<0>();
-      add_piece.operator()<1>();
-      add_piece.operator()<2>();
-      add_piece.operator()<3>();
+// A product of two operands is exact in float32, so fusing it with the sum changes no bit.
+PYSUPER_VECTORIZED void add_products(const LeftTile& left, const RightTile& right,
+                                     const std::array<Row*, 4>& sums) {
+  for (u32 half = 0; half < 2; ++half) {
+    Row &even = *sums[2 * half], &odd = *sums[2 * half + 1];
+    switch (right.depth) {
+      case 4: add_rows<4>(left, half, right, even, odd); break;
+      case 8: add_rows<8>(left, half, right, even, odd); break;
+      case 16: add_rows<16>(left, half, right, even, odd); break;
+      default: add_rows<32>(left, half, right, even, odd);
     }
-    for (u32 index = 0; index < 8; ++index)
-      *reinterpret_cast<Octet*>(&sums[index / 2][first + index % 2 * 8]) = total[index / 2][index % 2];
   }
 }
 
@@ -77,32 +124,46 @@ void add_integers(const Instruction& m, Row& sum, const Row& addend) {
 }  // namespace
 
 void LeftTile::unpack(std::span<const Fragment> fragments, Type type) {
-  const u32 elements = 32 / type.width;
-  if (fragments.size() == 1) std::memset(values, 0, sizeof values);
+  if (fragments.size() == 1) std::ranges::fill(values[1], 0);
   undefined[0] = undefined[1] = 0;
   for (u32 index = 0; index < fragments.size(); ++index) {
-    unpack_register(*fragments[index].row, type, values[index / 2 * elements][index % 2], 2 * kLanes);
+    widen(*fragments[index].row, type, values[index]);
     undefined[index % 2] |= whole_quads(fragments[index].undefined);
   }
 }
 
 void RightTile::unpack(std::span<const Fragment> fragments, Type type, bool negated) {
-  steps = undefined[0] = undefined[1] = 0;
+  undefined[0] = undefined[1] = 0;
+  registers = fragments.size();
+  depth = 128 >> std::countr_zero(type.width);
+  float (*into)[8] = values;
   for (const Fragment& fragment : fragments) {
-    Row arranged;
-#pragma GCC unroll 32
-    for (u32 at = 0; at < kLanes; ++at) arranged[at] = (*fragment.row)[at % 4 * 8 + (at & 4) + at / 8];
-    unpack_register(arranged, type, values[steps], kLanes);
-    steps += 32 / type.width;
+    if (type.width == 16) {
+      widen(transposed(*fragment.row, kEvenFirst), type, *into);
+    } else {
+      float columns[8 * kLanes];
+      widen(*fragment.row, type, columns);
+      for (u32 at = 0; at < 8 * depth; ++at)
+        into[at / 8][at % 8] = columns[kEvenFirst[at % 8] * depth + at / 8];
+    }
+    into += depth;
     for (u32 lane : LanesOf{fragment.undefined}) undefined[lane / 4 % 2] |= 0x11111111u << lane / 8;
   }
-  for (u32 step = 0; negated && step < steps; ++step) {
-    for (float& value : values[step]) value = -value;
+  for (u32 k = 0; negated && k < registers * depth; ++k) {
+    for (float& value : values[k]) value = -value;
   }
 }
 
 void multiply_tiles(const Instruction& m, const LeftTile& left, const RightTile& right, Registers& registers,
                     std::span<const RowId> addend, std::span<const RowId> sum) {
+  if (m.type == kF32 && sum.size() == 4 && std::ranges::equal(addend, sum)) {
+    for (u32 index = 0; index < 4; ++index) {
+      RowState& state = registers.state(sum[index]);
+      state = {.undefined = state.undefined | left.undefined[index / 2] | right.undefined[index % 2]};
+    }
+    return add_products(left, right,
+                        {&registers[sum[0]], &registers[sum[1]], &registers[sum[2]], &registers[sum[3]]});
+  }
   const u32 packing = m.type == kF16 ? 2 : 1;
   Row sums[4];
   Mask undefined[4];
@@ -115,7 +176,7 @@ void multiply_tiles(const Instruction& m, const LeftTile& left, const RightTile&
     if (packing == 1) continue;
     for (u32& value : sums[index].lane) value = bits_of(from_half(value >> index % 2 * 16));
   }
-  add_products(left, right, sums);
+  add_products(left, right, {&sums[0], &sums[1], &sums[2], &sums[3]});
   for (u32 index = 0; index < sum.size(); ++index) {
     Row& result = sums[index * packing];
     if (!m.type.is_float()) add_integers(m, result, addend.empty() ? Row{} : registers[addend[index]]);
@@ -130,14 +191,7 @@ void multiply_tiles(const Instruction& m, const LeftTile& left, const RightTile&
   }
 }
 
-Row transposed(const Row& matrix) {
-  const auto from = std::bit_cast<std::array<u16, 64>>(matrix);
-  std::array<u16, 64> to;
-  for (u32 column = 0; column < 8; ++column) {
-    for (u32 row = 0; row < 8; ++row) to[8 * column + row] = from[8 * row + column];
-  }
-  return std::bit_cast<Row>(to);
-}
+Row transposed(const Row& matrix) { return transposed(matrix, kInOrder); }
 
 Dim3 take_shape(Decoder& d) {
   Dim3 shape{};

@@ -8,8 +8,7 @@
 
 namespace pysuper::sim {
 
-// One of these for each element of a register, and each register along k.
-constexpr u32 kMostSteps = 16;
+constexpr u32 kDeepestTile = 64;
 
 struct Fragment {
   const Row* row;
@@ -20,16 +19,16 @@ struct LeftTile {
   // Registers, as the instruction lists them; a single one is a tile of eight rows.
   void unpack(std::span<const Fragment> fragments, Type type);
 
-  alignas(64) float values[kMostSteps][2][kLanes];
-  Mask undefined[2];  // the lanes of the sum that each half spoils
+  alignas(64) float values[4][kLanes * 8];  // each register's elements, in the order of its bytes
+  Mask undefined[2];                        // the lanes of the sum that each half spoils
 };
 
 struct RightTile {
   void unpack(std::span<const Fragment> fragments, Type type, bool negated = false);
 
-  alignas(64) float values[kMostSteps][kLanes];  // by piece, the parity of the column, and the column
-  u32 steps;
-  Mask undefined[2];  // by parity
+  alignas(64) float values[kDeepestTile][8];  // by k; the even columns, then the odd ones
+  u32 registers, depth;                       // of each register
+  Mask undefined[2];                          // by parity
 };
 
 // sum = left * right + addend, in `m.type`; with no addend, zero.

@@ -30,9 +30,14 @@ class SharedOperand {
     SharedMemory& shared = access_.warp.block.shared;
     Row undefined{};
     Bytes any = 0;
+    const u32 first = corner(group, half);
+    u32 offsets[8];
     for (u32 row = 0; row < 8; ++row) {
-      const u32 offset =
-          swizzled(corner(group, half) + row * std::max(swizzle_, kWidestAccess), swizzle_, first_row_);
+      offsets[row] = swizzled(first + row * std::max(swizzle_, kWidestAccess), swizzle_, first_row_);
+      shared.prefetch(offsets[row]);
+    }
+    for (u32 row = 0; row < 8; ++row) {
+      const u32 offset = offsets[row];
       const Bytes bytes = shared.read(access_, only(0), offset, kWidestAccess);
       std::memcpy(&into[4 * row], shared.data() + offset, kWidestAccess);
       for (u32 word = 0; bytes && word < 4; ++word)
@@ -108,7 +113,7 @@ void multiply(std::span<Warp> warps, const Instruction& m, Agent agent) {
   }
 
   Access access(warps[0], m, kUse, agent, time);
-  access.knowledge = &common;
+  access.set_knowledge(common);
   const SharedOperand right(access, warps[0].registers.wide(m.in.subspan(kRight), 0),
                             m.variant & kRightTransposed);
   const u32 per_tile = m.type == kF16 ? 2 : 4;

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "sim/lanes.h"
@@ -22,8 +23,22 @@ struct Event {
 // An agent that is no thread: 32 times its group, plus its lane.
 using Agent = u32;
 
+// A view of a clock's times, for inner loops.
+struct Past {
+  std::span<const Row> groups;
+
+  bool covers(u32 group, Mask lanes, u32 time) const {
+    if (group >= groups.size()) return false;
+    for (u32 lane : LanesOf{lanes}) {
+      if (groups[group][lane] < time) return false;
+    }
+    return true;
+  }
+};
+
 class Times {
  public:
+  Past past() const { return {groups_}; }
   // The lanes of the event that are later than these times.
   Mask missing(const Event& event) const {
     if (event.group >= groups_.size()) return event.lanes;

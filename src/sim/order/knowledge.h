@@ -17,6 +17,9 @@ class Knowledge {
   u32 now() const { return now_; }
   // Whether one answer of `unordered` serves any set of lanes.
   bool is_uniform() const { return views_.size() == 1 && !has_chains_; }
+  // Part of what is ordered before one thread, or before all. It lasts until they next learn something.
+  Past past_of(u32 lane) const { return clock_of(only(lane))->seen.past(); }
+  Past common_past() const { return views_.size() == 1 ? past_of(0) : Past{}; }
 
   // The lanes of an event in this cluster that are not ordered before all of `viewers`.
   Mask unordered(Mask viewers, Event event) const {
