@@ -41,6 +41,12 @@ class Node:
     data: bytes | None = None
     name: str = ""
 
+    @property
+    def einsum_labels(self) -> tuple[tuple[int, ...], ...]:
+        """Of a contraction or a reduction: the labels of each operand, then the result's."""
+        dims = range(len(self.shape) + len(self.dims))
+        return self.labels or (tuple(dims), tuple(dim for dim in dims if dim not in self.dims))
+
 
 @dataclass(frozen=True)
 class Buffer:

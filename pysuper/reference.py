@@ -131,7 +131,7 @@ class _Evaluation:
             case "gather":
                 table = self.read(node.args[0], _all_of(self.nodes[node.args[0]].shape), memo)
                 return _gather(table, [_unbroadcast(self.read(arg, window, memo)) for arg in node.args[1:]])
-        labels = node.labels or _reduction_labels(node)
+        labels = node.einsum_labels
         spans = {
             label: range(extent)
             for arg, each in zip(node.args, labels, strict=False)
@@ -268,11 +268,6 @@ def _gather(table: np.ndarray, indices: Sequence[np.ndarray]) -> np.ndarray:
         signed = index.astype(np.int64)
         positions.append(np.where(index < 0, signed + extent, signed))
     return _lookup(table, positions)
-
-
-def _reduction_labels(node: Node) -> tuple[tuple[int, ...], ...]:
-    dims = range(len(node.shape) + len(node.dims))
-    return tuple(dims), tuple(dim for dim in dims if dim not in node.dims)
 
 
 def _reduce(node: Node, source: np.ndarray) -> np.ndarray:

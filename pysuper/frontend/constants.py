@@ -14,11 +14,13 @@ import numpy as np
 
 from pysuper._core import Index
 from pysuper.arrays import is_float, numpy_dtype
+from pysuper.frontend import masks
 from pysuper.frontend.primitives import apply, broadcast, cast, positions, scalar, stored
 from pysuper.frontend.traced import Traced, add_node
 from pysuper.records import Node
 
 EXACT_IN_FLOAT32 = 2**24
+SMALLEST_MASK = 32  # rows and columns; a smaller one has no tiles to skip
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ def constant(array: np.ndarray, type: str) -> Traced:
     if not is_float(type):
         with np.errstate(invalid="ignore"):
             core = _without_repeats(core.astype(type))
-    for lift in (_uniform, _band, _ramp):
+    for lift in (_uniform, _band, _ramp, _mask):
         if (lifted := lift(core, type)) is not None:
             return broadcast(lifted, array.shape)
     return broadcast(_stored(core, type), array.shape)
@@ -123,9 +125,35 @@ def _band(array: np.ndarray, type: str) -> Traced | None:
     bounds = [scalar(int(edge) - origin, "int64") for edge in edges]
     tests = [apply("le", bounds[0], place), *(apply("lt", place, each) for each in bounds[1:])]
     inside = functools.reduce(functools.partial(apply, "and"), tests)
+    return _chosen(inside, line[edges[0]], line[0], type)
+
+
+def _chosen(test: Traced, inside: np.generic | Traced, outside: np.generic, type: str) -> Traced:
+    if type == "bool" and isinstance(inside, Traced):
+        return apply("or", apply("not", test), inside) if outside else apply("and", test, inside)
     if type == "bool":
-        return inside if line[edges[0]] else apply("not", inside)
-    return apply("select", inside, scalar(_number(line[edges[0]]), type), scalar(_number(line[0]), type))
+        return apply("not", test) if outside else test
+    value = inside if isinstance(inside, Traced) else scalar(_number(inside), type)
+    return apply("select", test, value, scalar(_number(outside), type))
+
+
+def _mask(array: np.ndarray, type: str) -> Traced | None:
+    """Matrices whose top right corner holds one value, which is taken to mean hidden."""
+    if array.ndim < 2 or min(array.shape[-2:]) < SMALLEST_MASK:
+        return None
+    hidden = array[..., :2, -2:].flatten()
+    if (_bits(hidden) != _bits(hidden)[0]).any():
+        return None
+    is_shown = _bits(array) != _bits(hidden)[0]
+    shown, values = is_shown.reshape(-1, *array.shape[-2:]).any(0), array[is_shown]
+    if (
+        (_bits(values) == _bits(values)[0]).all()
+        and (is_shown == shown).all()
+        and (test := masks.exact_test(shown))
+    ):
+        return _chosen(masks.traced(test, array.shape), values[0], hidden[0], type)
+    test = masks.bounding_test(shown)
+    return test and _chosen(masks.traced(test, array.shape), _stored(array, type), hidden[0], type)
 
 
 def _ramp(array: np.ndarray, type: str) -> Traced | None:

@@ -64,3 +64,32 @@ def test_a_later_change_to_the_constant_does_not_reach_the_graph():
     graph, wanted = pysuper.trace(lambda v: v * array, ARRAYS["v"]), ARRAYS["v"] * array
     array[:] = 0
     np.testing.assert_allclose(graph.evaluate(ARRAYS["v"]), wanted, rtol=1e-6)
+
+
+QUERY, KEY = np.indices((100, 100))
+MASKS = {
+    "blocks on the diagonal": QUERY // 16 == KEY // 16,
+    "two blocks": QUERY // 60 == KEY // 60,
+    "causal by blocks": KEY // 32 <= QUERY // 32,
+    "causal within blocks": (KEY <= QUERY) & (QUERY // 24 == KEY // 24),
+    "causal with a prefix": (KEY <= QUERY) | (KEY < 20),
+    "a window with sinks": (KEY <= QUERY) & ((QUERY - KEY < 30) | (KEY < 4)),
+    "strided keys": 2 * KEY <= QUERY,
+}
+
+
+@pytest.mark.parametrize("name", MASKS)
+def test_a_mask_of_runs_is_not_stored(name):
+    shown, x = MASKS[name], np.ones((100, 100), np.float32)
+    additive = np.where(shown, 0, -np.inf)
+    graph = assert_as_in_numpy(lambda x: (np.where(shown, x, 0), np.where(~shown, 2, x), x + additive), x)
+    assert not stored_in(graph)
+
+
+@pytest.mark.parametrize("hidden", [False, True, -np.inf, 0.0])
+def test_any_other_mask_is_bounded_by_its_diagonals(hidden):
+    values = np.random.default_rng(0).integers(0, 2, (3, 100, 100)).astype(type(hidden))
+    mask = np.where(abs(QUERY - KEY) < 20, values, hidden)
+    graph = assert_as_in_numpy(lambda x: x + mask, np.ones((100, 100), np.float32))
+    assert len(stored_in(graph)) == 1
+    assert "iota" in kinds_in(graph)

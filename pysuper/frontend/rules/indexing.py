@@ -14,7 +14,8 @@ from pysuper.arrays import INTEGERS, is_array, to_host
 from pysuper.errors import Error
 from pysuper.frontend.constants import ramp_of
 from pysuper.frontend.operands import as_traced, has_traced
-from pysuper.frontend.primitives import gather, positions, replaced, scalar, view
+from pysuper.frontend.primitives import positions, replaced, scalar, view
+from pysuper.frontend.sinking import gather
 from pysuper.frontend.traced import Region, Tie, Traced, rule
 
 # An entry of a key is None, a range, an int, a constant array or a traced array.

@@ -1,0 +1,201 @@
+"""Takes a gather to the arrays that its table is computed from, so that the table need never exist.
+
+`(h @ w.T)[rows, label]` becomes the row sums of `h * w[label]`. The search cannot do this, since the verifier
+takes a gather's table as opaque. An index out of range still reads zero.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from pysuper._core import Index
+from pysuper.frontend import primitives
+from pysuper.frontend.primitives import apply, axes, broadcast_together, cast, iota, scalar, view
+from pysuper.frontend.traced import Traced, current_graph
+from pysuper.records import Node
+
+Pick = Index | Traced  # along one dimension of a table: a position that is in range, or data
+Shape = tuple[int, ...]
+
+LEAST_SAVING = 4  # work is repeated for the picked elements only if they are this many times fewer
+# Past these the table is probably a deep network's, which is needed whole anyway.
+MOST_NODES = 48
+MOST_SUMS = 2
+
+
+def gather(table: Traced, indices: Sequence[Traced]) -> Traced:
+    indices = broadcast_together(indices)
+    shape = indices[0].shape
+    if not table.size or not math.prod(shape):
+        return scalar(0, table.type, shape)
+    picks = [_as_pick(*each) for each in zip(indices, table.shape, strict=True)]
+    try:
+        result = (sinker := _Sinker(may_repeat_work=True)).read(table.id, picks, shape)
+    except _NotWorthItError:
+        result = (sinker := _Sinker(may_repeat_work=False)).read(table.id, picks, shape)
+    for pick, extent in zip(picks, table.shape, strict=True):
+        if isinstance(pick, Traced) and not sinker.keeps_zero:
+            index = cast(pick, "int64")
+            result = apply("select", (index >= -extent) & (index < extent), result, scalar(0, result.type))
+    return result.handle(table.type)
+
+
+class _NotWorthItError(Exception):
+    pass
+
+
+class _Sinker:
+    def __init__(self, may_repeat_work: bool) -> None:
+        self.may_repeat_work = may_repeat_work
+        self.keeps_zero = True  # an index out of range still reads zero, with no select
+        self.nodes = self.sums = 0
+        self.in_sum = False
+        self.done: dict[object, Traced] = {}
+
+    def read(self, id: int, picks: list[Pick], shape: Shape) -> Traced:
+        key = (id, shape, *(each.id if isinstance(each, Traced) else str(each) for each in picks))
+        if key not in self.done:
+            self.nodes += 1
+            if self.may_repeat_work and (self.nodes > MOST_NODES or self.sums > MOST_SUMS):
+                raise _NotWorthItError
+            self.done[key] = self._read(id, picks, shape)
+        return self.done[key]
+
+    def _read(self, id: int, picks: list[Pick], shape: Shape) -> Traced:
+        node = current_graph().node(id)
+        table = Traced(current_graph(), id, node.shape, node.dtype)
+        positions = [each for each in picks if isinstance(each, Index)]
+        if len(positions) == len(picks):
+            return view(table, shape, positions)
+        if node.kind == "view" and not _pads(node):
+            return self._through_view(node, picks, shape)
+        if node.kind == "map" and node.op == "cast" and self.nodes <= MOST_NODES:
+            return cast(self.read(node.args[0], picks, shape), node.dtype)
+        if self._is_worth_repeating(node, math.prod(shape[dim] for dim in _span(picks))):
+            self.keeps_zero = False
+            return self._repeated(node, picks, shape)
+        return primitives.gather(table, [_as_data(each, shape) for each in picks])
+
+    def _is_worth_repeating(self, node: Node, picked: int) -> bool:
+        if node.kind in ("scalar", "iota"):
+            return True
+        if not self.may_repeat_work or LEAST_SAVING * picked > math.prod(node.shape):
+            return False
+        if node.kind == "view":  # it pads, so this would turn one table into several
+            raise _NotWorthItError
+        return node.kind == "map" or (node.kind in ("reduce", "contract") and not self.in_sum)
+
+    def _through_view(self, node: Node, picks: list[Pick], shape: Shape) -> Traced:
+        source = current_graph().node(node.args[0]).shape
+        data = {dim for dim, each in enumerate(picks) if isinstance(each, Traced)}
+        positions = [0 if isinstance(each, Traced) else each for each in picks]
+        moved: list[Pick] = []
+        intact = set()
+        for index, extent in zip(node.index, source, strict=True):
+            if not data & set(index.axes):
+                moved.append(index.substitute(positions).simplify(shape))
+            elif index == Index.axis(dim := index.axes[0]) and extent == node.shape[dim]:
+                moved.append(picks[dim])
+                intact.add(dim)
+            else:
+                moved.append(_evaluated(index, picks, node.shape, shape))
+        self.keeps_zero &= intact == data
+        return self.read(node.args[0], moved, shape)
+
+    def _repeated(self, node: Node, picks: list[Pick], shape: Shape) -> Traced:
+        if node.kind == "scalar":
+            return scalar(node.scalar, node.dtype, shape)
+        if node.kind == "iota":
+            return cast(_from_start(picks[0], node.shape[0], shape), node.dtype)
+        if node.kind == "map":
+            return apply(node.op, *(self.read(each, picks, shape) for each in node.args))
+        self.sums, self.in_sum = self.sums + 1, True
+        result = self._summed(node, picks, shape)
+        self.in_sum = False
+        return result
+
+    def _summed(self, node: Node, picks: list[Pick], shape: Shape) -> Traced:
+        """The operands are read with the summed dimensions after those of the gather."""
+        *operands, kept = node.einsum_labels
+        extents = {
+            label: extent
+            for arg, labels in zip(node.args, operands, strict=True)
+            for label, extent in zip(labels, current_graph().node(arg).shape, strict=True)
+            if label not in kept
+        }
+        wide = (*shape, *extents.values())
+        if not math.prod(wide):
+            raise _NotWorthItError
+        by_label = dict(zip([*kept, *extents], [*picks, *axes(len(wide))[len(shape) :]], strict=True))
+        terms, spans = [], []
+        for arg, labels in zip(node.args, operands, strict=True):
+            own = [by_label[label] for label in labels]
+            span = _span(own)
+            narrow = tuple(wide[dim] for dim in span)
+            terms.append(self.read(arg, [_narrowed(each, span, wide) for each in own], narrow))
+            spans.append(span)
+        left = sorted({dim for span in spans for dim in span if dim < len(shape)})
+        if node.kind == "reduce":
+            total = primitives.reduce(node.op, terms[0], range(len(left), len(spans[0])))
+        else:
+            total = primitives.contract(terms[0], terms[1], [*spans, left])
+        return view(total, shape, list(map(Index.axis, left)))
+
+
+def _span(picks: list[Pick]) -> list[int]:
+    """The dimensions along which any of them may change."""
+    return sorted({dim for each in picks for dim in _varying(each)})
+
+
+def _varying(pick: Pick) -> Sequence[int]:
+    if isinstance(pick, Index):
+        return pick.axes
+    node = current_graph().node(pick.id)
+    return [dim for each in node.index for dim in each.axes] if node.kind == "view" else range(pick.ndim)
+
+
+def _narrowed(pick: Pick, dims: list[int], shape: Shape) -> Pick:
+    """The same pick over only these dimensions of the shape."""
+    places = [Index.axis(dims.index(dim)) if dim in dims else 0 for dim in range(len(shape))]
+    if isinstance(pick, Index):
+        return pick.substitute(places)
+    return view(pick, [shape[dim] for dim in dims], places[: pick.ndim])
+
+
+def _pads(node: Node) -> bool:
+    spans = (each.range(node.shape) for each in node.index)
+    source = current_graph().node(node.args[0]).shape
+    return any(low < 0 or high >= extent for (low, high), extent in zip(spans, source, strict=True))
+
+
+def _as_pick(index: Traced, extent: int) -> Pick:
+    node = current_graph().node(index.id)
+    if node.kind == "iota":
+        position = Index.axis(0)
+    elif node.kind == "view" and current_graph().node(node.args[0]).kind == "iota" and not _pads(node):
+        position = node.index[0]
+    else:
+        return index
+    return position if position.range(node.shape)[1] < extent else index
+
+
+def _as_data(pick: Pick, shape: Shape) -> Traced:
+    return pick if isinstance(pick, Traced) else view(iota(pick.range(shape)[1] + 1), shape, [pick])
+
+
+def _from_start(pick: Pick, extent: int, shape: Shape) -> Traced:
+    index = cast(_as_data(pick, shape), "int64")
+    return index if isinstance(pick, Index) else apply("select", index < 0, index + extent, index)
+
+
+def _evaluated(index: Index, picks: list[Pick], extents: Shape, shape: Shape) -> Traced:
+    total = scalar(index.constant, "int64", shape)
+    for coefficient, kind, operand, divisor in index.terms:
+        if kind == "axis":
+            term = _from_start(picks[operand], extents[operand], shape)
+        else:
+            dividend = _evaluated(operand, picks, extents, shape)
+            term = dividend // divisor if kind == "//" else dividend % divisor
+        total = total + term * coefficient
+    return total
