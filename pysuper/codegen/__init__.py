@@ -3,5 +3,6 @@
 from pysuper.codegen.errors import Unsupported
 from pysuper.codegen.headers import prelude
 from pysuper.codegen.kernel import generate
+from pysuper.codegen.precision import needs_exact_intermediates
 
-__all__ = ["Unsupported", "generate", "prelude"]
+__all__ = ["Unsupported", "generate", "needs_exact_intermediates", "prelude"]

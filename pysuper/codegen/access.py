@@ -9,12 +9,13 @@ from math import gcd, prod
 
 from pysuper._core import CyTBGraph, Index
 from pysuper.codegen.expr import Expr, at_positions, variable
-from pysuper.codegen.layout import LANES, Layout, coalesced
+from pysuper.codegen.layout import LANES, Dealer, Digit, Layout
 from pysuper.codegen.spelling import size_of
 from pysuper.records import Axis, Buffer
 
 VECTOR_BYTES = 16
 SECTOR_BYTES = 32
+LINE_BYTES = 128
 
 
 @dataclass(frozen=True)
@@ -22,10 +23,12 @@ class Access:
     number: int  # of the buffer
     buffer: Buffer
     axes: Mapping[int, Axis]  # all that the address depends on
+    index: tuple[Index, ...]
     offset: Index  # in elements, without the gathered dimensions
     margins: tuple[Index, ...]  # an element is accessed where none of these is negative
     gathered: tuple[tuple[int, Index], ...] = ()  # each such dimension, and what is added to its data
     data_axes: Collection[int] = ()  # those along which a gathered index varies
+    folded: Collection[int] = ()  # those that only say where a patch starts
 
     @staticmethod
     def of(
@@ -47,7 +50,8 @@ class Access:
         )
         picks = tuple((dim, index[dim]) for dim in gathered)
         data_axes = {*data_axes, *(axis for _, each in picks for axis in each.axes)}
-        return Access(number, buffer, {a: axes[a] for a in used}, offset, tuple(margins), picks, data_axes)
+        own = {axis: axes[axis] for axis in used}
+        return Access(number, buffer, own, tuple(index), offset, tuple(margins), picks, data_axes)
 
     @property
     def itemsize(self) -> int:
@@ -56,8 +60,13 @@ class Access:
     @cached_property
     def tiles(self) -> dict[int, int]:
         """The tile of each axis that has one, fastest in memory first."""
-        tiled = [axis for axis in reversed(list(self.axes)) if self.axes[axis].tile > 1]
-        return {axis: self.axes[axis].tile for axis in sorted(tiled, key=self.stride)}
+        tiles = {a: axis.tile for a, axis in reversed(list(self.axes.items())) if a not in self.folded}
+        order = sorted((a for a in tiles if tiles[a] > 1), key=lambda a: (self.stride(a), -tiles[a]))
+        return {axis: tiles[axis] for axis in order}
+
+    @property
+    def fastest(self) -> int | None:
+        return next(iter(self.tiles), None)
 
     @property
     def bytes(self) -> int:
@@ -86,7 +95,7 @@ class Access:
         return max(width, 1)
 
     def _moves(self, width: int) -> bool:
-        axis = next(iter(self.tiles), None)
+        axis = self.fastest
         if axis is None or axis in self.data_axes or self.tiles[axis] % width:
             return False
         if any(self.buffer.strides[dim] % width for dim, _ in self.gathered):
@@ -98,11 +107,16 @@ class Access:
 
     def _vector(self, width: int) -> tuple[dict[int, Expr], Expr]:
         """The positions in any aligned vector, and the variable that counts its elements."""
-        fastest, element = next(iter(self.tiles)), variable("element", width)
-        positions = {a: variable(f"a{a}", axis.tiles * axis.tile) for a, axis in self.axes.items()}
-        whole = self.axes[fastest].tiles * self.tiles[fastest]
-        positions[fastest] = variable("vector", whole // width) * width + element
+        element, positions = variable("element", width), {}
+        for id, axis in self.axes.items():
+            inside = variable(f"in{id}", self.tiles.get(id, 1))
+            if id == self.fastest:
+                inside = variable("vector", axis.tile // width) * width + element
+            positions[id] = variable(f"tile{id}", axis.tiles) * axis.tile + inside
         return positions, element
+
+    def can_fail(self, margin: Index) -> bool:
+        return at_positions(margin, self._vector(1)[0]).span[0] < 0
 
     def cuts(self, width: int) -> list[int]:
         """Which margins can cut a vector short."""
@@ -114,19 +128,25 @@ class Access:
 
     def vector_in(self, layout: Layout) -> tuple[int | None, int]:
         """The axis and the width of the vectors that threads move, in a layout."""
-        axis = next(iter(self.tiles), None)
+        axis = self.fastest
         return axis, 1 if axis is None else gcd(self.width, layout[axis].run)
 
     def own_layout(self, threads: int) -> Layout:
-        return coalesced(self.tiles, self.width, threads)
+        """Neighbouring lanes move neighbouring vectors, whatever the tile's sizes."""
+        dealer = Dealer(self.tiles, threads)
+        if self.fastest is not None:
+            dealer.give(self.fastest, Digit(self.width))
+            dealer.cover(least=LINE_BYTES // (self.width * self.itemsize))
+        return dealer.finish()
 
-    def sectors(self, layout: Layout) -> int:
+    def sectors(self, layout: Layout) -> float:
         """How many sectors the warps ask for to move one tile, counting warps that hold copies once."""
-        width = self.vector_in(layout)[1]
         coordinates = layout.coordinates(dict.fromkeys(layout.axes, Expr()))
         offset, rows = self.offset_at(coordinates), [coordinates.get(a, Expr()) for a in self.data_axes]
+        lanes = [{"lane": lane} for lane in range(LANES)]
         touched = {
             (offset.evaluate(lane) * self.itemsize // SECTOR_BYTES, *(row.evaluate(lane) for row in rows))
-            for lane in ({"lane": lane} for lane in range(LANES))
+            for lane in lanes
         }
-        return len(touched) * layout.registers // width * prod(digit.size for digit in layout.warp_digits)
+        vectors = len({tuple(each.evaluate(lane) for each in coordinates.values()) for lane in lanes})
+        return len(touched) * prod(self.tiles.values()) / (vectors * self.vector_in(layout)[1])

@@ -11,7 +11,7 @@ from itertools import product
 from math import gcd, log2, prod
 
 from pysuper.codegen import mma
-from pysuper.codegen.access import VECTOR_BYTES, Access
+from pysuper.codegen.access import VECTOR_BYTES
 from pysuper.codegen.layout import LANES, Dealer, Digit, Layout, coalesced
 from pysuper.codegen.program import Program
 from pysuper.codegen.spelling import size_of
@@ -79,7 +79,14 @@ class Arrangement:
         accesses.sort(key=lambda each: -prod(each.tiles.values()))
         order = list(dict.fromkeys([*(axis for each in accesses for axis in each.tiles), *reversed(axes)]))
         largest = [each for each in accesses if each.tiles.keys() == accesses[0].tiles.keys()]
-        run = max((each.width for each in largest if list(each.tiles)[:1] == order[:1]), default=1)
+        widths = {
+            id(program.loads[each]): patch.access.width
+            for each, patch in program.patches.items()
+            if patch.windows
+        }
+        run = max(
+            (widths.get(id(each), each.width) for each in largest if each.fastest in order[:1]), default=1
+        )
         run = min([run, *(VECTOR_BYTES // each.itemsize for each in largest)])
         while run > 1 and program.elements(axes) % (run * gcd(program.threads, 1024)):
             run //= 2  # so that no thread idles
@@ -130,7 +137,7 @@ class Arrangement:
             self._follows_product(first),
             any(set(sides.columns) & set(value.over) for value in later),
             set(sides.rows) in self._row_sides,
-            any(_fastest(each) in sides.columns for each in self.program.outputs),
+            any(each.fastest in sides.columns for each in self.program.outputs),
         )
 
     def _follows_product(self, id: int) -> bool:
@@ -147,7 +154,7 @@ class Arrangement:
         return bool(
             largest
             and largest.itemsize != size_of(value.unit) == 2 * largest.itemsize
-            and _fastest(largest) in sides.depth
+            and largest.fastest in sides.depth
         )
 
     def _on_scalar_units(self, id: int) -> Work:
@@ -188,14 +195,10 @@ class Arrangement:
         groups = [sides.columns, sides.rows, sides.batch, sides.depth]
         counts = self._thread_counts(id, [program.elements(group) for group in groups])
         dealer = Dealer({axis: program.axes[axis].tile for axis in program.domain(id)}, program.threads)
-        loads = [program.loads[each] for each in program.loads_under(program.values[id].args)]
+        loads = program.loads_under(program.values[id].args)
         for group, count in zip(groups, counts, strict=True):
-            widths = [each.width for each in loads if _fastest(each) in group[:1]]
-            if widths:
-                dealer.give(
-                    group[0],
-                    Digit(gcd(max(widths), 4, dealer.left[group[0]], program.elements(group) // count)),
-                )
+            if any(self._is_read_along(each, group) for each in loads):
+                dealer.give(group[0], Digit(gcd(4, dealer.left[group[0]], program.elements(group) // count)))
         for number, most in [(0, 8), *((number, LANES) for number in (1, 0, 2, 3))]:
             for axis in groups[number]:
                 taken = dealer.lanes(axis, gcd(most, counts[number]))
@@ -204,6 +207,13 @@ class Arrangement:
             for axis in group:
                 counts[number] //= dealer.warps(axis, counts[number])
         return dealer.finish()
+
+    def _is_read_along(self, load: int, group: Sequence[int]) -> bool:
+        """Whether a load can be read in vectors along a group's first axis. A run is turned for that."""
+        access, patch = self.program.loads[load], self.program.patches[load]
+        if patch.run:
+            return bool(group) and group[0] in access.tiles and access.fastest not in group
+        return access.fastest in group[:1]
 
     def _thread_counts(self, id: int, sizes: Sequence[int]) -> list[int]:
         """How many threads divide the columns, rows, batch and depth of a product, for the least work."""
@@ -218,10 +228,6 @@ class Arrangement:
 
         options = [[n for n in range(1, threads + 1) if gcd(size, threads) % n == 0] for size in sizes]
         return list(min((each for each in product(*options) if threads % prod(each) == 0), key=cost))
-
-
-def _fastest(access: Access) -> int | None:
-    return next(iter(access.tiles), None)
 
 
 def _threads_used(layout: Layout) -> int:

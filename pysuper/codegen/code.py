@@ -45,6 +45,7 @@ class Block:
     kind: Literal["group", "loop", "unrolled", "branch"] = "group"
     header: str = ""
     items: list[Line | Wait | Block] = field(default_factory=list)
+    commits: int = 0  # how many groups of copies a loop surely closes
 
     def add(self, text: str) -> None:
         self.items.append(Line(text))

@@ -19,12 +19,19 @@ Origins = Mapping[int, Expr]  # the number of the current tile of each axis
 
 @dataclass
 class Ring:
-    """The copies that a loop starts some trips before it needs them."""
+    """What a loop starts to load before the trip that needs it.
+
+    `copies` go to a slot of shared memory, several trips ahead. `fetches` are too narrow for that: they go to
+    registers, one trip ahead, and are written to shared memory in `landing`.
+    """
 
     slots: int
     slot: Expr  # the one that this trip reads
     copies: list[Callable[[Block, Origins, Expr], None]] = field(default_factory=list)
     allocations: list[Allocation] = field(default_factory=list)
+    fetches: list[Callable[[Block, Origins], None]] = field(default_factory=list)
+    registers: Block = field(default_factory=Block)  # declares those of the fetches
+    landing: Block = field(default_factory=Block)
     needs_data: bool = False  # an address depends on a loaded value
 
 
@@ -38,6 +45,7 @@ class Frame:
         self.code = Block()
         self.head = self.code.nest()  # before everything else
         self.early = self.head  # before everything since the last loop
+        self.is_ahead = False  # it computes addresses for a later trip, and may not use shared memory
         self.hoisted_words = 0  # of the loads that were moved above a loop
         self.tiles: dict[tuple[int, Layout, Packing | None], Tile] = {}
 
@@ -47,8 +55,12 @@ class Context:
         self.program, self.names, self.buffers, self.stages = program, names, buffers, stages
         self.counters = {id: names.fresh(axis.name) for id, axis in enumerate(program.axes)}
         self.counters[PART] = names.fresh("part")
+        patches = (*program.patches.values(), *program.output_patches)
+        added = sorted({axis for patch in patches for axis in (*patch.windows, *patch.run)})
+        self.counters.update({axis: names.fresh("i") for axis in added})
         self.origins: dict[int, Expr] = dict.fromkeys(range(len(program.axes)), Expr())
         self.frames = [Frame(TOP)]
+        self._invariants: dict[str, str] = {}
 
     @property
     def frame(self) -> Frame:
@@ -71,15 +83,33 @@ class Context:
         yield frame
         self.frames = before
 
+    @contextmanager
+    def ahead(self, loop: Frame, block: Block, origins: Origins) -> Iterator[None]:
+        """Computes values into `block` as another trip of a loop will."""
+        before, frame = (self.frames, self.origins), Frame(loop.scope)
+        self.frames = [*(each for each in self.frames if each is not loop), frame]
+        self.origins, frame.is_ahead = dict(origins), True
+        block.items.append(frame.code)
+        yield
+        self.frames, self.origins = before
+
+    def invariant(self, wish: str, text: str) -> str:
+        """An integer that depends only on the thread. For a loop it is computed once, and stays in a register."""
+        if self.frame.scope == TOP:
+            return text
+        if text not in self._invariants:
+            self._invariants[text] = self.names.fresh(wish)
+            self.frames[0].code.add(f"const int {self._invariants[text]} = ps::keep({text});")
+        return self._invariants[text]
+
     def region(self, layout: Layout) -> Region:
         window = {axis: span for axis, span in self.frame.window.items() if axis in layout.axes}
         return Region(layout, self.counters, window)
 
     def name(self, id: int, suffix: str = "") -> str:
         value = self.program.values[id]
-        return self.names.fresh(
-            f"{self.buffers[value.buffer] if value.kind == 'load' else f'v{id}'}_{suffix}"
-        )
+        stem = self.buffers[value.buffer] if value.kind == "load" else f"v{self.program.labels[id]}"
+        return self.names.fresh(f"{stem}_{suffix}")
 
     def positions(self, layout: Layout, point: Point, origins: Origins | None = None) -> dict[int, Expr]:
         """Where a register's element lies on each axis."""
@@ -89,4 +119,7 @@ class Context:
         self, coordinates: Mapping[int, Expr], origins: Origins | None = None
     ) -> dict[int, Expr]:
         axes, origins = self.program.axes, origins or self.origins
-        return {a: origin * axes[a].tile + coordinates.get(a, 0) for a, origin in origins.items()}
+        starts = {
+            axis: origin * axes[axis].tile + coordinates.get(axis, 0) for axis, origin in origins.items()
+        }
+        return {**coordinates, **starts}

@@ -150,7 +150,13 @@ class Expr:
 
     def evaluate(self, values: Mapping[str, int]) -> int:
         """Variables that are not named count as zero."""
-        return self.substitute(lambda var: Expr(values.get(var.name, 0))).constant
+        result = self.constant
+        for atom, factor in self.terms:
+            if isinstance(atom, Var):
+                result += values.get(atom.name, 0) * factor
+            else:
+                result += divmod(atom.dividend.evaluate(values), atom.divisor)[atom.remainder] * factor
+        return result
 
     def least(self, over: frozenset[Var]) -> Expr:
         """A lower bound that holds for all values of the variables `over`, in terms of the others."""

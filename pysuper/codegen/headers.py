@@ -8,7 +8,7 @@ from importlib import resources
 from pysuper.kernel import Kernel
 
 # Each comes after those that it includes.
-_HEADERS = ("base", "math", "integer", "trigonometry", "pack", "global", "shared", "copy", "mma")
+_HEADERS = ("base", "math", "integer", "trigonometry", "pack", "pair", "global", "shared", "copy", "mma")
 _INCLUDE = re.compile(r'^#include "(\w+)\.cuh"\n+', re.MULTILINE)
 _FUNCTION = re.compile(r"^PS_DEVICE [^(]*?(\w+)\(", re.MULTILINE)
 
@@ -21,7 +21,7 @@ def _header(name: str) -> str:
 
 def prelude(kernels: Iterable[Kernel]) -> str:
     """The headers that define what these kernels call, as one text that needs no other file."""
-    called = {name for kernel in kernels for name in re.findall(r"ps::(?:fast::)?(\w+)", kernel.source)}
+    called = {name for kernel in kernels for name in re.findall(r"ps::(?:\w+::)?(\w+)", kernel.source)}
     wanted = {"base"}
     for name in reversed(_HEADERS):
         if name in wanted or called.intersection(_FUNCTION.findall(_header(name))):

@@ -17,9 +17,14 @@ from pysuper.kernel import Kernel
 from pysuper.plan import Launch
 
 
-def generate(launch: Launch, entry: str, device: Device, *, names: Sequence[str] | None = None) -> Kernel:
-    """`names` holds what the source should call each of the stage's buffers."""
-    programs = [Program(graph) for graph in launch.programs]
+def generate(
+    launch: Launch, entry: str, device: Device, *, names: Sequence[str] | None = None, exact: bool = True
+) -> Kernel:
+    """`names` holds what the source should call each of the stage's buffers.
+
+    `exact` is `needs_exact_intermediates` of the whole program.
+    """
+    programs = [Program(graph, exact) for graph in launch.programs]
     blocks = sum(graph.blocks for graph in launch.programs)
     if len({program.threads for program in programs}) != 1:
         raise Unsupported("schedule", "a launch needs block programs with equal numbers of warps")

@@ -6,12 +6,16 @@ coordinate `r % 2 + 2 * (lane % 4) + 8 * (r / 2)` in register `r`: the columns o
 
 Each axis has its own register index, so a tile is an array with one dimension an axis, and broadcasting
 drops dimensions. Threads that differ only in digits that no axis uses hold copies.
+
+Tiles that are only moved may have any sizes, such as rows of 9 vectors. Their digits need not be powers of
+two, and the last pass along an axis may hang over the tile's end, where threads do nothing.
 """
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from math import gcd, prod
 from typing import NamedTuple
 
@@ -28,17 +32,23 @@ class Digit(NamedTuple):
 
     @property
     def of_thread(self) -> Expr:
-        return (LANE // self.thread if self.thread < LANES else WARP // (self.thread // LANES)) % self.size
+        return _digit_of_thread(self.size, self.thread)
+
+
+@cache
+def _digit_of_thread(size: int, weight: int) -> Expr:
+    return (WARP * LANES + LANE) // weight % size
 
 
 @dataclass(frozen=True)
 class Spread:
-    """The digits of one axis, least significant first. No digit straddles lanes and warps."""
+    """The digits of one axis, least significant first."""
 
     digits: tuple[Digit, ...]
+    end: int = 0  # the tile, if the digits count further
 
     @staticmethod
-    def of(digits: Iterable[Digit]) -> Spread:
+    def of(digits: Iterable[Digit], end: int = 0) -> Spread:
         """Merges neighbours, so that equal spreads compare equal."""
         merged: list[Digit] = []
         for digit in digits:
@@ -46,7 +56,7 @@ class Spread:
                 merged[-1] = Digit(merged[-1].size * digit.size, merged[-1].thread)
             elif digit.size > 1:
                 merged.append(digit)
-        return Spread(tuple(merged))
+        return Spread(tuple(merged), end if end < prod(digit.size for digit in merged) else 0)
 
     @property
     def registers(self) -> int:
@@ -64,6 +74,16 @@ class Spread:
             register //= 1 if digit.thread else digit.size
             weight *= digit.size
         return result
+
+    def margin(self, register: Expr) -> Expr:
+        """Negative where a register lies past the tile's end."""
+        return self.coordinate(register) * -1 + self.end - 1 if self.end else Expr()
+
+    @property
+    def splits_warps(self) -> bool:
+        """Whether some lanes of a warp can be past the tile's end while others are not."""
+        margin = self.margin(variable("register", self.registers))
+        return bool(self.end) and not (margin // (self.end & -self.end)).independent_of(LANE)
 
 
 @dataclass(frozen=True)
@@ -114,13 +134,45 @@ class Layout:
     def first_copy(self, threads: int) -> list[str]:
         """Conditions that hold in one of the threads that hold each element."""
         unused, weight = [], 1
-        for digit in [*self.thread_digits, Digit(1, threads)]:
-            for end in (min(digit.thread, LANES), digit.thread):
-                if end > weight:
-                    unused.append(Digit(end // weight, weight))
-                    weight = end
-            weight *= digit.size
-        return [f"{total(digit.of_thread for digit in unused)} == 0"] if unused else []
+        for digit in self.thread_digits:
+            unused.append(Digit(digit.thread // weight, weight).of_thread)
+            weight = digit.thread * digit.size
+        between = [f"{total(unused)} == 0"] if total(unused).terms else []
+        return between + [f"threadIdx.x < {weight}"] * (weight < threads)
+
+    def turned(self) -> Turned | None:
+        """The layout after `movmatrix` has transposed each 8 x 8 matrix, if this one is made of them."""
+        bits = {axis: _bits(spread) for axis, spread in self.spreads if not spread.end}
+        rows = [axis for axis in bits if bits[axis][:1] == [Digit(2, 4)]]
+        columns = [axis for axis in bits if bits[axis][:2] == [Digit(2), Digit(2, 1)]]
+        if not rows or not columns or len(bits) < len(self.spreads):
+            return None
+        for digits in bits.values():
+            digits[:] = [Digit(each.size, _TURNED.get(each.thread, each.thread)) for each in digits]
+        bits[columns[0]][0] = Digit(2, 4)
+        return Turned(
+            Layout.of({axis: Spread.of(digits) for axis, digits in bits.items()}), columns[0], rows[0]
+        )
+
+
+class Turned(NamedTuple):
+    layout: Layout
+    before: int  # the axis along which a word held two elements
+    pairs: int  # and along which it does now
+
+
+_TURNED = {1: 8, 2: 16, 4: 0, 8: 1, 16: 2}  # the lane weight of each bit, before and after
+
+
+def _bits(spread: Spread) -> list[Digit]:
+    """The digits, with every factor of two by itself."""
+    bits = []
+    for size, thread in spread.digits:
+        while size % 2 == 0:
+            bits.append(Digit(2, thread))
+            size, thread = size // 2, thread * 2
+        bits += [Digit(size, thread)] * (size > 1)
+    return bits
 
 
 class Dealer:
@@ -128,13 +180,14 @@ class Dealer:
 
     def __init__(self, tiles: Mapping[int, int], threads: int) -> None:
         self.left = dict(tiles)
+        self._tiles = tiles
         self._threads = threads
         self._weight = 1
         self._digits: dict[int, list[Digit]] = {axis: [] for axis in tiles}
 
     def give(self, axis: int, digit: Digit) -> None:
         self._digits[axis].append(digit)
-        self.left[axis] //= digit.size
+        self.left[axis] = -(-self.left[axis] // digit.size)
 
     def lanes(self, axis: int, most: int = LANES) -> int:
         """Gives the axis as many lanes as it can take, up to `most`, and says how many that was."""
@@ -144,15 +197,40 @@ class Dealer:
         self._weight = max(self._weight, LANES)
         return self._deal(axis, gcd(most, self._threads // self._weight))
 
+    def cover(self, least: int = 1) -> None:
+        """Deals the other threads in any numbers, for the fewest passes. The first axis gets at least `least`."""
+        counts = _covering(tuple(self.left.values()), self._threads // self._weight, least)[1]
+        for axis, count in zip(list(self.left), counts, strict=True):
+            self._take(axis, count)
+
     def _deal(self, axis: int, available: int) -> int:
-        size = gcd(available, self.left[axis])
+        return self._take(axis, gcd(available, self.left[axis]))
+
+    def _take(self, axis: int, size: int) -> int:
         self.give(axis, Digit(size, self._weight))
         self._weight *= size
         return size
 
     def finish(self) -> Layout:
         """What is left of each axis goes to registers."""
-        return Layout.of({a: Spread.of([*digits, Digit(self.left[a])]) for a, digits in self._digits.items()})
+        rest = {axis: [*digits, Digit(self.left[axis])] for axis, digits in self._digits.items()}
+        return Layout.of({axis: Spread.of(digits, self._tiles[axis]) for axis, digits in rest.items()})
+
+
+@cache
+def _covering(sizes: tuple[int, ...], threads: int, least: int = 1) -> tuple[float, tuple[int, ...]]:
+    """The cost, in passes, and the threads for each size. Counts that keep addresses simple cost less."""
+    if not sizes:
+        return 1, ()
+    size, most = sizes[0], min(sizes[0], threads)
+    counts = {most, most // 8 * 8, *(count for count in range(1, most + 1) if size % count == 0)}
+    choices = []
+    for count in sorted((count for count in counts if count >= min(least, most)), reverse=True):
+        cost, others = _covering(sizes[1:], threads // count)
+        is_plain = count == size or count % 8 == 0 or 8 % count == 0
+        cost *= -(-size // count) * (1 if is_plain else 1.3) * (1.1 if size % count else 1)
+        choices.append((cost, (count, *others)))
+    return min(choices, key=lambda choice: choice[0])
 
 
 def coalesced(tiles: Mapping[int, int], run: int, threads: int, reduced: Sequence[int] = ()) -> Layout:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from math import prod
 
 from pysuper.codegen.code import Block, Line
-from pysuper.codegen.context import Context, Frame, Ring
+from pysuper.codegen.context import Context, Frame, Origins, Ring
 from pysuper.codegen.errors import Unsupported
 from pysuper.codegen.expr import INT_MAX, Expr, at_positions, variable
 
@@ -32,7 +32,7 @@ def name_tiles(
 class LoopWriter:
     """Opens a loop. When its body has been written into `frame`, `close` adds it to the scope around it."""
 
-    def __init__(self, context: Context, id: int) -> None:
+    def __init__(self, context: Context, id: int, around: LoopWriter | None) -> None:
         program = context.program
         self.context, self.loop, self.outer = context, program.loops[id], context.frame
         self.count = prod(program.axes[axis].tiles for axis in self.loop.axes)
@@ -42,10 +42,12 @@ class LoopWriter:
         self.trip = context.names.fresh(f"{self.stem}_trip")
         self.first, self.end = self._bounds(self.outer.early)
 
-        is_innermost = id not in program.parent.values()
-        self.ahead = min(context.stages - 1, program.trips(id)) if is_innermost else 0
-        slots = min(context.stages, program.trips(id))
-        self.frame = Frame(id, ring=Ring(slots, variable("slot", slots)) if self.ahead else None)
+        self._around = around
+        self._may_run_on = self._is_fixed and list(program.parent.values()).count(program.parent[id]) == 1
+        slots = context.stages if around and self._may_run_on else min(context.stages, program.trips(id))
+        has_ring = context.stages > 1 and id not in program.parent.values()
+        ring = Ring(slots, variable(context.names.fresh("slot"), slots)) if has_ring else None
+        self.frame = Frame(id, ring=ring)
         trip = variable(self.trip, self.count)
         context.origins.update(name_tiles(context, self.frame.head, self.loop.axes, trip, "tile"))
         self._refill = self.frame.code.nest()
@@ -73,37 +75,75 @@ class LoopWriter:
 
     def close(self) -> None:
         ring, start, advance = self.frame.ring, f"{self.trip} = {self.first}", f"++{self.trip}"
-        if ring and ring.copies:
-            self._fill(ring, self.outer.code if ring.needs_data else self.outer.early)
-            self._keep_full(ring)
-            if ring.slots > 1:
-                start, advance = (
-                    f"{start}, slot = 0",
-                    f"{advance}, slot = slot == {ring.slots - 1} ? 0 : slot + 1",
-                )
-        self.outer.code.nest("loop", f"for (int {start}; {self.trip} < {self.end}; {advance})").items.append(
-            self.frame.code
-        )
+        loop = Block("loop", items=[self.frame.code])
+        if ring and (ring.copies or ring.fetches):
+            # The last trips can already fetch for the next trip of the loop around this one.
+            leader = self._around if self._around and self._may_run_on and not ring.needs_data else self
+            with self.context.inside(leader.outer):
+                fill = self._fill(ring, leader)
+            (leader.outer.code if ring.needs_data else leader.outer.early).items.append(fill)
+            with self.context.inside(self.frame):
+                self._keep_full(ring, leader)
+            if ring.copies and ring.slots > 1:
+                advance += f", {ring.slot} = {ring.slot} == {ring.slots - 1} ? 0 : {ring.slot} + 1"
+            loop.commits = self.count if ring.copies and self._is_fixed else 0
+        loop.header = f"for (int {start}; {self.trip} < {self.end}; {advance})"
+        self.outer.code.items.append(loop)
         self.outer.early = self.outer.code.nest()
 
-    def _fill(self, ring: Ring, block: Block) -> None:
-        body, stage = block.unrolled("stage", self.ahead)
-        self._copy(ring, body, f"{self.first} + {stage}".removeprefix("0 + "), stage)
-        body.items.append(Line("ps::commit_copies();", commits=self.ahead))
+    @property
+    def _is_fixed(self) -> bool:
+        return (self.first, self.end) == ("0", str(self.count))
 
-    def _keep_full(self, ring: Ring) -> None:
+    def _fill(self, ring: Ring, leader: LoopWriter) -> Block:
+        block = Block(items=[ring.registers])
+        if ring.copies:
+            stages, stage = block.unrolled("stage", self._distance(ring, leader))
+            body, origins = self._at(stages, leader, stage)
+            for copy in ring.copies:
+                copy(body, origins, stage)
+            stages.items.append(Line("ps::commit_copies();", commits=self._distance(ring, leader)))
+            if ring.slots > 1:
+                block.add(f"int {ring.slot} = 0;")
+        for fetch in ring.fetches:
+            fetch(*self._at(block, leader, Expr()))
+        return block
+
+    def _distance(self, ring: Ring, leader: LoopWriter) -> int:
+        """How many trips ahead the copies are. A short loop has a slot for every trip."""
+        return ring.slots if leader is self and ring.slots < self.context.stages else ring.slots - 1
+
+    def _keep_full(self, ring: Ring, leader: LoopWriter) -> None:
         """The barrier that publishes this trip's tiles also frees the slot that the last trip read."""
-        self._refill.items.append(Line(f"ps::wait_for_copies<{self.ahead - 1}>();", lands=ring.allocations))
-        if self.ahead < ring.slots:
+        block, distance = self._refill, self._distance(ring, leader)
+        if ring.copies:
+            block.items.append(Line(f"ps::wait_for_copies<{distance - 1}>();", lands=ring.allocations))
+        block.items.append(ring.landing)
+        if ring.copies and distance < ring.slots:
             free = self.context.names.fresh("free_slot")
-            self._refill.add(f"const int {free} = slot == 0 ? {ring.slots - 1} : slot - 1;")
-            self._copy(ring, self._refill, f"{self.trip} + {self.ahead}", variable(free, ring.slots))
-        self._refill.add("ps::commit_copies();")
+            block.add(f"const int {free} = {ring.slot} == 0 ? {ring.slots - 1} : {ring.slot} - 1;")
+            body, origins = self._at(block, leader, Expr(distance), in_loop=True)
+            for copy in ring.copies:
+                copy(body, origins, variable(free, ring.slots))
+        if ring.copies:
+            block.add("ps::commit_copies();")
+        for fetch in ring.fetches:
+            fetch(*self._at(block, leader, Expr(1), in_loop=True))
 
-    def _copy(self, ring: Ring, block: Block, trip: str, slot: Expr) -> None:
-        context, name = self.context, self.context.names.fresh(f"{self.stem}_ahead")
-        block.add(f"const int {name} = {trip};")
-        body = block.when([f"{name} < {self.end}"])
-        origins = name_tiles(context, body, self.loop.axes, variable(name, self.count), "next")
-        for copy in ring.copies:
-            copy(body, {**context.origins, **origins}, slot)
+    def _at(
+        self, block: Block, leader: LoopWriter, later: Expr, in_loop: bool = False
+    ) -> tuple[Block, Origins]:
+        """A block that runs if there is a trip `later` trips after the first, or this one; and its tiles."""
+        inner = None
+        if leader is not self:
+            number = later + variable(self.trip, self.count) if in_loop else later
+            later, inner = number // self.count, number % self.count
+        name = self.context.names.fresh(f"{leader.stem}_ahead")
+        terms = [each for each in (leader.trip if in_loop else leader.first, str(later)) if each != "0"]
+        block.add(f"const int {name} = {' + '.join(terms) or 0};")
+        body = block.when([f"{name} < {leader.end}"])
+        origins = {**self.context.origins, **leader._name_next(body, variable(name, leader.count))}
+        return body, origins if inner is None else origins | self._name_next(body, inner)
+
+    def _name_next(self, block: Block, trip: Expr) -> dict[int, Expr]:
+        return name_tiles(self.context, block, self.loop.axes, trip, "next")

@@ -4,20 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pysuper.codegen.access import Access
 from pysuper.codegen.arrange import Arrangement
 from pysuper.codegen.code import Block
 from pysuper.codegen.context import Context
 from pysuper.codegen.expr import Expr
-from pysuper.codegen.layout import Layout
 from pysuper.codegen.loops import LoopWriter, name_tiles
 from pysuper.codegen.program import TOP, operands
 from pysuper.codegen.reductions import Reductions
-from pysuper.codegen.transfer import Transfer
+from pysuper.codegen.stores import store
 from pysuper.codegen.values import Values
 from pysuper.records import Statement
-
-SPARE_SECTORS = 16  # what a store may waste before its tile changes layout
 
 
 def lower(context: Context, block_number: Expr) -> Block:
@@ -34,6 +30,7 @@ class _Lowering:
         self.values = Values(context, self.arrangement)
         self.reductions = Reductions(self.values)
         self.done: set[int] = set()
+        self._loops: dict[int, LoopWriter] = {}
 
     def statements(self, body: Sequence[Statement]) -> None:
         """Maps and loads are left until something needs them."""
@@ -41,7 +38,7 @@ class _Lowering:
             if statement.kind == "loop":
                 self._loop(statement)
             elif statement.kind == "store":
-                self._store(statement.id)
+                store(self.values, statement.id)
             elif statement.id in self.arrangement.work and statement.id not in self.done:
                 group = [statement.id, *self._companions(statement.id, body[number + 1 :])]
                 self.reductions.accumulate(group)
@@ -75,7 +72,8 @@ class _Lowering:
     def _loop(self, statement: Statement) -> None:
         context, program = self.context, self.program
         results = [id for id, loop in program.walks.items() if loop == statement.id]
-        writer = LoopWriter(context, statement.id)
+        writer = LoopWriter(context, statement.id, self._loops.get(context.frame.scope))
+        self._loops[statement.id] = writer
         with context.inside(context.frame):
             for id in results:
                 self.reductions.start(id, context.frames[0].head if self._outlives_scope(id) else None)
@@ -90,34 +88,3 @@ class _Lowering:
         program = self.program
         scopes = (program.scope[user] if user >= 0 else TOP for user in program.users[id])
         return any(program.scope[id] not in program.around(scope) for scope in scopes)
-
-    def _store(self, number: int) -> None:
-        context, program = self.context, self.program
-        id, access = program.stores[number].value, program.outputs[number]
-        axes, dtype = program.tiled(access.tiles), access.buffer.dtype
-        layout, source = self.arrangement.coalesced(axes), self.arrangement.natural(id)
-        if source and source.axes == axes and not _is_wasteful(access, source):
-            layout = source
-        elif _is_wasteful(access, layout):
-            layout = access.own_layout(program.threads)
-        transfer = Transfer(context, access, layout)
-        if source and source.axes == axes and source != layout:
-            shared = self.values.share(id, source, dtype, list(access.tiles))
-            tile = shared.read(context.code, context.name(id, "out"), context.region(layout))
-            tile = self.values.repack(tile, layout, transfer.packing)
-        else:
-            tile = self.values.packed(id, layout, transfer.packing)
-        parts = {program.loops[scope].part for scope in program.around(context.frame.scope) if scope != TOP}
-        lacking = [
-            context.origins[axis] for axis in program.grid if axis not in access.axes and axis not in parts
-        ]
-        guards = [
-            *(f"{origin} == 0" for origin in lacking if origin.terms),
-            *layout.first_copy(program.threads),
-        ]
-        transfer.store(context.code.when(guards), tile)
-
-
-def _is_wasteful(access: Access, layout: Layout) -> bool:
-    least = access.sectors(access.own_layout(32))
-    return access.sectors(layout) >= max(1.5 * least, least + SPARE_SECTORS)

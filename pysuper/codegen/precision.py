@@ -1,38 +1,80 @@
-"""Decides which values may use approximate instructions and fused multiply-adds."""
+"""Decides how closely each value is computed, from what its users need."""
 
 import math
 from collections.abc import Sequence
+from enum import Enum, auto
 
-from pysuper._core import CyTBGraph
-from pysuper.records import Value
+from pysuper._core import CyKNGraph, CyTBGraph
+from pysuper.records import Node, Value
 
 _JUMPS = {"eq", "ne", "lt", "le", "floor", "ceil", "trunc", "rint", "floordiv", "mod"}
+_KEEP_ABSOLUTE_ERROR = {"add", "sub", "neg", "max", "min", "select", "cast"}
 
 
-def exact_values(graph: CyTBGraph) -> set[int]:
-    """The values that a float32 result or a jump, such as a comparison, depends on.
+class Precision(Enum):
+    ROUGH = auto()  # enough for a result in bfloat16
+    ABSOLUTE = auto()  # the error may be large beside the value, but not beside 1: the argument of `exp`
+    FAST = auto()  # enough for a result in float16
+    EXACT = auto()  # each operation is rounded by itself, so it has the same bits wherever it is computed
 
-    What the tensor cores round anyway is not among them, even where it is also summed.
-    """
-    values = graph.values
-    exact = {store.value for store in graph.stores if graph.buffers[store.buffer].dtype == "float32"}
+    def __or__(self, other: "Precision | None") -> "Precision":
+        if other in (None, self):
+            return self
+        return Precision.EXACT if Precision.EXACT in (self, other) else Precision.FAST
+
+
+_OF_FORMAT = {"bfloat16": Precision.ROUGH, "float32": Precision.EXACT}
+
+
+def needs_exact_intermediates(graph: CyKNGraph) -> bool:
+    """Whether a float32 result or a jump, such as a comparison, can depend on what one launch leaves another."""
+    nodes = [graph.node(id) for id in range(len(graph))]
+    has_jump = any(_jumps(node, nodes) for node in nodes)
+    return has_jump or any(nodes[id].dtype == "float32" for id in graph.outputs)
+
+
+def precisions(graph: CyTBGraph, exact_stores: bool) -> list[Precision]:
+    """What each value needs. Unless `exact_stores`, what is stored in float32 only leads to 16-bit results."""
+    values, needs = graph.values, dict[int, Precision]()
+
+    def demand(id: int, precision: Precision) -> None:
+        needs[id] = precision | needs.get(id)
+
+    for store in graph.stores:
+        wanted = _OF_FORMAT.get(graph.buffers[store.buffer].dtype, Precision.FAST)
+        demand(store.value, Precision.FAST if wanted is Precision.EXACT and not exact_stores else wanted)
     rounded = {arg for value in values if value.unit != "scalar" for arg in value.args}
     for id in reversed(range(len(values))):
         value = values[id]
         if value.kind == "map" and id in rounded:
             rounded.update(value.args)
         if _jumps(value, values):
-            exact.update(value.args)
-        elif id in exact and value.unit == "scalar":
+            needs.update(dict.fromkeys(value.args, Precision.EXACT))
+        elif id in needs and value.dtype != "bool":
+            demand(value.rescale, needs[id])
             is_sum = value.kind in ("reduce", "product") and value.op == "add"
-            exact.update(arg for arg in value.args if not (is_sum and arg in rounded))
-            exact.add(value.rescale)
-    return exact - {-1}
+            for arg in value.args:
+                # What the tensor cores round anyway need not be exact, even where it is also summed.
+                is_relaxed = is_sum and arg in rounded and needs[id] is Precision.EXACT
+                demand(arg, Precision.FAST if is_relaxed else _of_operands(value, needs[id], values))
+    return [needs.get(id, Precision.FAST) for id in range(len(values))]
 
 
-def _jumps(value: Value, values: Sequence[Value]) -> bool:
-    if value.kind != "map":
+def _of_operands(value: Value, own: Precision, values: Sequence[Value]) -> Precision:
+    if value.unit != "scalar":
+        return _OF_FORMAT.get(value.unit, Precision.FAST)
+    if value.op == "exp" and own is not Precision.EXACT:
+        return Precision.ABSOLUTE
+    is_scaling = value.op in ("mul", "div") and values[value.args[1]].kind == "constant"
+    is_scaling |= value.op == "mul" and values[value.args[0]].kind == "constant"
+    if own is Precision.ABSOLUTE and value.op not in _KEEP_ABSOLUTE_ERROR and not is_scaling:
+        return Precision.FAST
+    return own
+
+
+def _jumps(step: Value | Node, steps: Sequence[Value] | Sequence[Node]) -> bool:
+    if step.kind != "map" or not any("float" in steps[arg].dtype for arg in step.args):
         return False
-    if any(values[arg].kind == "constant" and math.isinf(values[arg].scalar) for arg in value.args):
+    if any(steps[arg].kind in ("constant", "scalar") and math.isinf(steps[arg].scalar) for arg in step.args):
         return False  # no rounding decides a comparison with infinity
-    return value.op in _JUMPS or (value.op == "cast" and value.dtype != "float32")
+    return step.op in _JUMPS or (step.op == "cast" and "float" not in step.dtype)

@@ -6,7 +6,7 @@ from math import prod
 from pysuper._core import CyTBGraph
 from pysuper.codegen.access import Access
 from pysuper.codegen.layout import LANES
-from pysuper.codegen.precision import exact_values
+from pysuper.codegen.patch import patch_of
 from pysuper.codegen.rewrite import prepare
 from pysuper.records import Statement, Value
 
@@ -16,13 +16,12 @@ TOP = -1  # the scope outside every loop
 class Program:
     """Axes whose tile is 1 are left out of `value_axes`: no layout has to place them."""
 
-    def __init__(self, original: CyTBGraph) -> None:
-        graph = prepare(original)
+    def __init__(self, original: CyTBGraph, exact_stores: bool) -> None:
+        graph, self.labels, self.precisions = prepare(original, exact_stores)
         self.axes, self.grid, self.loops = graph.axes, graph.grid, graph.loops
         self.values, self.stores, self.body = graph.values, graph.stores, graph.body
-        self.listing = str(graph)
+        self.listing = str(original)
         self.threads = LANES * graph.warps
-        self.exact = exact_values(graph)
         self.value_axes = [self.tiled(axes) for axes in graph.value_axes]
 
         self.parent: dict[int, int] = {}  # of each loop
@@ -39,6 +38,8 @@ class Program:
 
         self.loads = {id: self._load(graph, id) for id in self.scope if self.values[id].kind == "load"}
         self.outputs = [Access.of(graph, store.buffer, store.index) for store in self.stores]
+        self.patches = {id: patch_of(access, len(self.axes)) for id, access in self.loads.items()}
+        self.output_patches = [patch_of(each, len(self.axes), may_widen=False) for each in self.outputs]
 
     def _find_scopes(self, body: Sequence[Statement], scope: int) -> None:
         for statement in body:

@@ -21,6 +21,7 @@ from pysuper.codegen.spelling import is_float, literal, operation
 from pysuper.codegen.values import Values
 
 HELD_WORDS = 64  # the largest operand that stays in registers through a loop
+_IDEMPOTENT = ("max", "min")  # every thread may start a trip from the result so far
 FEW_RESULTS = 32  # up to here, the partial results of one element lie side by side
 
 
@@ -47,9 +48,8 @@ class Reductions:
                 self.start(id)
             if self.program.is_followed(id):
                 self.previous[id] = self._copy(id)
-                targets[id] = self._cleared(id, self.context.name(id, "trip"))
-            else:
-                targets[id] = self.sums[id]
+            is_apart = self.program.is_followed(id) and self.program.values[id].op not in _IDEMPOTENT
+            targets[id] = self._cleared(id, self.context.name(id, "trip")) if is_apart else self.sums[id]
             self._rescale(id)
         self._sweep(targets)
         for id in ids:
@@ -69,7 +69,7 @@ class Reductions:
 
     def _copy(self, id: int) -> Tile:
         sums = self.sums[id]
-        tile = self.values.new_tile(f"v{id}_before", sums.dtype, sums.layout)
+        tile = self.values.new_tile(self.context.name(id, "before"), sums.dtype, sums.layout)
         return tile.assign(self.context.code, lambda _, point: sums.cell(point))
 
     def _merge(self, id: int, a: str, b: str) -> str:
@@ -133,13 +133,14 @@ class Reductions:
         is_held = is_invariant and layout.registers // packing.width <= HELD_WORDS
         is_computed_once = is_invariant and not is_held and id not in self.program.loads
         with context.inside(own if is_held else context.frame):
-            if source != layout and (source or is_computed_once):
+            turned = source.turned() if source and packing.width == 2 else None
+            if source and turned and turned.layout == layout:
+                tile = values.turn(id, source, packing.dtype)
+            elif source != layout and (source or is_computed_once):
                 shared = values.share(id, source or values.arrangement.coalesced(layout.axes), packing.dtype)
                 tile = shared.read(context.code, context.name(id), context.region(layout), packing.axis)
-            elif id in self.program.loads:
-                tile = values.tile(id, layout, packing.axis)
             else:
-                return values.packed(id, layout, packing)
+                return values.words(id, layout, packing)
             return tile if tile.holds_words_of(packing) else values.repack(tile, layout, packing)
 
     def _widens(self, id: int, dtype: str) -> bool:
@@ -153,7 +154,10 @@ class Reductions:
         self._across_lanes(id, trip)
         if self.work[id].over.warp_digits:
             trip = self.values.combine(id, self._leave_partials(id, trip), sums.layout)
-        sums.assign(self.context.code, lambda _, point: self._merge(id, sums.cell(point), trip.cell(point)))
+        if self.program.values[id].op not in _IDEMPOTENT:
+            sums.assign(self.context.code, lambda _, at: self._merge(id, sums.cell(at), trip.cell(at)))
+        elif trip is not sums:
+            sums.assign(self.context.code, lambda _, at: trip.cell(at))
 
     def _across_lanes(self, id: int, tile: Tile) -> None:
         bits = [] if self.work[id].mma else self.work[id].over.lane_bits
@@ -170,11 +174,7 @@ class Reductions:
         tiles = {axis: self.program.axes[axis].tile for axis in order}
         parts = {PART: prod(digit.size for digit in digits)}
         tiles = parts | tiles if prod(tiles.values()) <= FEW_RESULTS else tiles | parts
-        shared = SharedTile.dense(context.name(id, "partial"), tile.dtype, tiles)
+        shared = SharedTile.dense(context, context.name(id, "partial"), tile.dtype, tiles)
         source = replace(tile, region=context.region(layout))
-        shared.write(
-            context.code,
-            self.values.repack(source, layout, shared.vectors(source.region)),
-            self.program.threads,
-        )
+        shared.write(context.code, self.values.repack(source, layout, shared.vectors(source.region)))
         return shared

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pysuper.codegen.code import Block
-from pysuper.codegen.expr import Expr
+from pysuper.codegen.expr import Expr, conditions
 from pysuper.codegen.layout import Layout
 from pysuper.codegen.spelling import c_type, is_float, size_of
 
@@ -57,7 +57,8 @@ class Region:
             stride = (strides or {}).get(axis, 1)
             block, counter = block.unrolled(self.counters[axis], size // stride)
             point[axis] = first + counter * stride
-        return block, point
+        margins = (spread.margin(point[axis]) for axis, spread in self.layout.spreads)
+        return block.when(conditions(margins)), point
 
 
 @dataclass(frozen=True)
@@ -91,18 +92,18 @@ class Tile:
         indices = (self._local(point, axis) // step for axis, (_, step) in self._dimensions().items())
         return self.name + "".join(f"[{index}]" for index in indices)
 
-    def _place_in_pack(self, point: Point) -> Expr:
+    def place_in_pack(self, point: Point) -> Expr:
         assert self.packing
         axis = self.packing.axis
         return Expr() if axis is None else self._local(point, axis) % self.packing.width
 
     def element(self, point: Point) -> str:
-        return f"{self.cell(point)}[{self._place_in_pack(point)}]" if self.packing else self.cell(point)
+        return f"{self.cell(point)}[{self.place_in_pack(point)}]" if self.packing else self.cell(point)
 
     def word(self, point: Point) -> str:
         """The 32 bits that start with an element."""
         assert self.packing
-        return f"{self.cell(point)}.word[{self._place_in_pack(point) * size_of(self.packing.dtype) // 4}]"
+        return f"{self.cell(point)}.word[{self.place_in_pack(point) * size_of(self.packing.dtype) // 4}]"
 
     def holds_words_of(self, packing: Packing) -> bool:
         own = self.packing
@@ -120,22 +121,24 @@ class Tile:
         assert self.packing
         dtype, axis, width = self.packing
         body, point = self.region.visit(block, self.packing.strides)
+        function = f"ps::{'pack_bits' if as_bits else 'pack'}<{c_type(dtype)}>"
         body = body.nest("branch") if body is block else body
+        if width == 1:
+            body.add(f"{self.cell(point)} = {function}({{{formula(body, point)}}});")
+            return self
         body.add(f"{'unsigned' if as_bits else 'float' if is_float(dtype) else c_type(dtype)} run[{width}];")
         inner, place = body.unrolled("j", width)
         inner.add(
             f"run[{place}] = {formula(inner, point if axis is None else shifted(point, {axis: place}))};"
         )
-        body.add(f"{self.cell(point)} = ps::{'pack_bits' if as_bits else 'pack'}<{c_type(dtype)}>(run);")
+        body.add(f"{self.cell(point)} = {function}(run);")
         return self
 
     def pack_from(self, block: Block, source: Tile) -> Tile:
         assert self.packing
         dtype = self.packing.dtype
         if source.packing and source.packing.dtype == dtype and size_of(dtype) < 4:
-            return self.pack(
-                block, lambda _, at: f"{source.cell(at)}.bits({source._place_in_pack(at)})", True
-            )
+            return self.pack(block, lambda _, at: f"{source.cell(at)}.bits({source.place_in_pack(at)})", True)
         return self.pack(block, lambda _, point: source.element(point))
 
 

@@ -6,15 +6,18 @@ a vector fits when that expression has the shape that the instruction needs.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from math import gcd, prod
 
+from pysuper._core import Index
 from pysuper.codegen.access import VECTOR_BYTES
 from pysuper.codegen.code import Allocation, Block, Line
-from pysuper.codegen.expr import Expr, total, variable
-from pysuper.codegen.layout import LANE
+from pysuper.codegen.context import Context
+from pysuper.codegen.expr import Expr, at_positions, total, variable
+from pysuper.codegen.layout import LANE, LANES, WARP
 from pysuper.codegen.registers import Packing, Point, Region, Tile, shifted
 from pysuper.codegen.spelling import c_type, is_float, size_of
 
@@ -24,6 +27,7 @@ _ROW, _PAIR = variable("row", 8), variable("pair", 4)  # of an 8 x 8 matrix: lan
 
 @dataclass(frozen=True)
 class SharedTile:
+    context: Context
     allocation: Allocation
     dtype: str
     place: Callable[[Mapping[int, Expr]], Expr]  # from a tile's coordinates to an offset in elements
@@ -31,28 +35,57 @@ class SharedTile:
     start: Expr = Expr()  # bytes into the allocation: the slot of a ring
 
     @staticmethod
-    def dense(name: str, dtype: str, tiles: Mapping[int, int]) -> SharedTile:
-        """`tiles` lists the axes fastest first."""
+    def dense(context: Context, name: str, dtype: str, tiles: Mapping[int, int]) -> SharedTile:
+        """`tiles` lists the axes fastest first. Rows are swizzled, so that columns do not meet in a bank."""
+        row = next(iter(tiles.values())) * size_of(dtype) if len(tiles) > 1 else 0
+        tile = SharedTile._strided(context, name, dtype, tiles)
+        return replace(tile, pitch=0 if row % (2 * VECTOR_BYTES) else row)
+
+    @staticmethod
+    def padded(context: Context, name: str, dtype: str, tiles: Mapping[int, int]) -> SharedTile:
+        """Rows are an odd number of vectors instead. An address at any shift is then a sum with a constant."""
+        sizes = dict(tiles)
+        for axis in list(tiles)[:1]:
+            if tiles[axis] * size_of(dtype) % (2 * VECTOR_BYTES) == 0:
+                sizes[axis] += VECTOR_BYTES // size_of(dtype)
+        return SharedTile._strided(context, name, dtype, sizes)
+
+    @staticmethod
+    def _strided(context: Context, name: str, dtype: str, tiles: Mapping[int, int]) -> SharedTile:
         sizes = list(tiles.values())
         strides = {axis: prod(sizes[:rank]) for rank, axis in enumerate(tiles)}
-        row = sizes[0] * size_of(dtype) if len(sizes) > 1 else 0
         return SharedTile(
+            context,
             Allocation(name, -(-prod(sizes) * size_of(dtype) // BANK_BYTES) * BANK_BYTES),
             dtype,
             lambda coordinates: total(coordinates[axis] * stride for axis, stride in strides.items()),
-            pitch=0 if row % (2 * VECTOR_BYTES) else row,
         )
+
+    def through(self, indices: Mapping[int, Index]) -> SharedTile:
+        """The same memory, as a tile over the axes from which `indices` compute some of its own."""
+
+        def place(coordinates: Mapping[int, Expr]) -> Expr:
+            own = {axis: at_positions(index, coordinates) for axis, index in indices.items()}
+            return self.place({**coordinates, **own})
+
+        return replace(self, place=place)
 
     def address(self, offset: Expr) -> str:
         """The byte address of the element at an offset."""
         offset *= size_of(self.dtype)
-        if not self.pitch:
-            parts = [each for each in (offset + self.start).split() if each != Expr()]
-            return " + ".join([self.allocation.name, *(each.grouped for each in parts)])
         varying, known = offset.split()
-        arguments = f"{varying}, {known}" if self._swizzles_apart(varying, known) else str(offset)
-        start = "" if self.start == Expr() else f" + {self.start}"
-        return f"{self.allocation.name}{start} + ps::swizzle<{self.pitch}>({arguments})"
+        parts = [self.allocation.name, *([] if self.start == Expr() else [str(self.start)])]
+        if self.pitch and not self._swizzles_apart(varying, known):
+            return " + ".join([*parts, f"ps::swizzle<{self.pitch}>({offset})"])
+        if varying.terms:
+            text = f"ps::swizzle<{self.pitch}>({varying})" if self.pitch else varying.grouped
+            is_of_thread = varying.variables <= (LANE + WARP).variables
+            parts.append(self.context.invariant(f"{self.allocation.name}_at", text) if is_of_thread else text)
+        if known == Expr():
+            return " + ".join(parts)
+        if self.pitch:
+            return f"ps::step<{self.pitch}>({' + '.join(parts)}, {known})"
+        return " + ".join([*parts, known.grouped])
 
     def _swizzles_apart(self, a: Expr, b: Expr) -> bool:
         """Whether adding two offsets carries nothing among the bits that the swizzle reads and changes."""
@@ -82,28 +115,57 @@ class SharedTile:
                     return Packing(self.dtype, axis, width)
         return Packing(self.dtype)
 
-    def write(self, block: Block, tile: Tile, threads: int) -> None:
+    def write(self, block: Block, tile: Tile) -> None:
         """`tile` is packed as `vectors` says."""
         assert tile.packing
-        body, point = tile.region.visit(block.when(tile.layout.first_copy(threads)), tile.packing.strides)
+        block = block.when(tile.layout.first_copy(self.context.program.threads))
+        body, point = tile.region.visit(block, tile.packing.strides)
         address = self.address(self._offset(tile.region, point))
         body.items.append(Line(f"ps::write({address}, {tile.cell(point)});", writes=[self.allocation]))
 
     def read(self, block: Block, name: str, region: Region, pairs: int | None = None) -> Tile:
         """Given a choice, 16-bit elements are paired along the axis `pairs`."""
-        packing, dtype = self.vectors(region), "float32" if is_float(self.dtype) else self.dtype
+        packing, transposed = self._matrices(region, pairs) or (self.vectors(region), None)
+        tile = Tile(name, "float32" if is_float(self.dtype) else self.dtype, region, packing).declare(block)
+        if transposed is not None:
+            return self._read_matrices(block, tile, transposed)
+        body, point = region.visit(block, packing.strides)
+        offset = self._offset(region, point)
+        width = max(packing.width, self._free_width(offset))
+        call = f"ps::read<{c_type(self.dtype)}, {width}>({self.address(offset // width * width)})"
+        if width > packing.width:
+            call = f"ps::slice<{packing.width}>({call}, {offset % width})"
+        body.items.append(Line(f"{tile.cell(point)} = {call};", reads=[self.allocation]))
+        return tile
+
+    def is_read_singly(self, region: Region) -> bool:
+        return self.vectors(region).width == 1 and not self._matrices(region, None)
+
+    def _free_width(self, offset: Expr) -> int:
+        """The elements around one that can be read in the same passes through the banks.
+
+        Reads of a window's neighbouring taps then become equal, and the compiler merges them.
+        """
+        varying, size = offset.split()[0], size_of(self.dtype)
+        if self.pitch or not varying.terms:
+            return 1
+        words = {varying.evaluate({"lane": lane}) * size // 4 for lane in range(LANES)}
+        passes = max(Counter(word % LANES for word in words).values())
+        fitting = (width for width in (16, 8, 4, 2) if width * size <= min(4 * passes, VECTOR_BYTES))
+        return next((width for width in fitting if varying.is_multiple_of(width)), 1)
+
+    def _matrices(self, region: Region, pairs: int | None) -> tuple[Packing, bool] | None:
+        """How `ldmatrix` fills a region, if it can: in which packs, and whether it transposes."""
+        packing = self.vectors(region)
+        if any(spread.splits_warps for _, spread in region.layout.spreads):
+            return None
         if packing.width * size_of(self.dtype) == 4 and self._rows_fit(region, packing):
-            return self._read_matrices(block, Tile(name, dtype, region, packing), transposed=False)
+            return packing, False
         if size_of(self.dtype) == 2 and packing.width == 1:
             for axis in sorted(_axes_divisible(region, 2), key=lambda axis: axis != pairs):
                 if self._columns_fit(region, axis):
-                    tile = Tile(name, dtype, region, Packing(self.dtype, axis, 2))
-                    return self._read_matrices(block, tile, transposed=True)
-        tile = Tile(name, dtype, region, packing).declare(block)
-        body, point = region.visit(block, packing.strides)
-        call = f"ps::read<{c_type(self.dtype)}, {packing.width}>({self.address(self._offset(region, point))})"
-        body.items.append(Line(f"{tile.cell(point)} = {call};", reads=[self.allocation]))
-        return tile
+                    return Packing(self.dtype, axis, 2), True
+        return None
 
     def _rows_fit(self, region: Region, packing: Packing) -> bool:
         """Whether each four lanes hold 16 aligned bytes between them."""
@@ -119,12 +181,11 @@ class SharedTile:
     def _read_matrices(self, block: Block, tile: Tile, transposed: bool) -> Tile:
         """One `ldmatrix` fills up to four words. Lane l gives the address of row l % 8 of word l / 8."""
         assert tile.packing
-        strides, words = tile.packing.strides, []
-        for axis in tile.layout.axes:
+        strides, words = tile.packing.strides, list[tuple[int, int]]()
+        for axis in (axis for axis in tile.layout.axes if not tile.layout[axis].end):
             while len(words) < 2 and tile.region.span(axis).size % (2 * strides.get(axis, 1)) == 0:
                 words.append((axis, strides.get(axis, 1)))
                 strides[axis] = 2 * strides.get(axis, 1)
-        tile.declare(block)
         body, point = tile.region.visit(block, strides)
 
         def word(bits: list[Expr]) -> dict[int, Expr]:
@@ -148,4 +209,7 @@ class SharedTile:
 
 
 def _axes_divisible(region: Region, by: int) -> list[int]:
-    return [axis for axis in region.layout.axes if region.span(axis).size % by == 0]
+    """Those along which a thread's registers come in groups that lie inside the tile, or outside it."""
+    layout = region.layout
+    whole = (axis for axis in layout.axes if not layout[axis].end or layout[axis].run % by == 0)
+    return [axis for axis in whole if region.span(axis).size % by == 0]

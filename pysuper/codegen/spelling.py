@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pysuper._core import operators
+from pysuper.codegen.precision import Precision
 from pysuper.identifiers import distinct_identifiers
 
 _TYPES = {
@@ -26,7 +27,8 @@ _TYPES = {
 }
 _OPERATORS = operators()
 _HAVE_FAST_FORMS = {"div", "exp", "log", "sqrt", "tanh"}
-_LOCALS = ("ps", "lane", "warp", "block", "run", "j", "stage", "slot", "fmaf")
+_LOOSER_FORMS = {("tanh", Precision.ROUGH): "rough_tanh", ("tanh", Precision.ABSOLUTE): "absolute_tanh"}
+_LOCALS = ("ps", "lane", "warp", "block", "run", "j", "stage", "fmaf")
 
 
 def c_type(dtype: str) -> str:
@@ -54,18 +56,18 @@ def literal(value: float | int, dtype: str) -> str:
     return f"(-{text})" if np.signbit(single) else text
 
 
-def operation(op: str, args: Sequence[str], operand_dtype: str, dtype: str, exact: bool = True) -> str:
-    """An `exact` operation is rounded by itself, so it gives the same bits wherever it is computed."""
+def operation(
+    op: str, args: Sequence[str], operand_dtype: str, dtype: str, precision: Precision = Precision.EXACT
+) -> str:
     if op == "cast":
         return args[0] if dtype == operand_dtype else f"ps::cast<{c_type(dtype)}>({args[0]})"
     if not is_float(operand_dtype):
         return _OPERATORS[op].cuda_integer.format(*args)
-    if op == "mul" and exact:
-        return f"__fmul_rn({args[0]}, {args[1]})"
-    form = _OPERATORS[op].cuda_real
-    return (form.replace("ps::", "ps::fast::") if op in _HAVE_FAST_FORMS and not exact else form).format(
-        *args
-    )
+    if precision is Precision.EXACT and op == "mul":
+        return f"__fmul_rn({args[0]}, {args[1]})"  # never fused with a sum
+    if precision is not Precision.EXACT and op in _HAVE_FAST_FORMS:
+        return f"ps::fast::{_LOOSER_FORMS.get((op, precision), op)}({', '.join(args)})"
+    return _OPERATORS[op].cuda_real.format(*args)
 
 
 class Names:

@@ -18,6 +18,7 @@ def resolve_waits(block: Block, ages: dict[Allocation, int] | None = None) -> No
             block.items[position] = _wait(ages, item.allocation)
         elif isinstance(item, Block) and item.kind in ("group", "loop"):
             resolve_waits(item, ages if item.kind == "group" else {})
+            ages.update({each: age + item.commits for each, age in ages.items()})
         else:
             for line in _lines(item):
                 ages.update(dict.fromkeys(line.claims, 0))

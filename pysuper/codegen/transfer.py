@@ -25,9 +25,9 @@ class Transfer:
     def packing(self) -> Packing:
         return Packing(self.access.buffer.dtype, *self.access.vector_in(self.layout))
 
-    def load(self, block: Block, tile: Tile) -> None:
+    def load(self, block: Block, tile: Tile, origins: Origins | None = None) -> None:
         body, point = tile.region.visit(block, self.packing.strides)
-        suffix, arguments = self._arguments(body, point)
+        suffix, arguments = self._arguments(body, point, origins)
         body.add(f"{tile.cell(point)} = ps::load{suffix}<{self.packing.width}>({arguments});")
 
     def store(self, block: Block, tile: Tile) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from pysuper.codegen import masks
+from pysuper.codegen import halves, masks
 from pysuper.codegen.arrange import Arrangement
 from pysuper.codegen.code import Block
 from pysuper.codegen.context import PART, Context, Frame
@@ -17,9 +17,10 @@ from pysuper.codegen.layout import Digit, Layout, Spread
 from pysuper.codegen.loads import Loads
 from pysuper.codegen.registers import Formula, Packing, Point, Tile
 from pysuper.codegen.shared import SharedTile
-from pysuper.codegen.spelling import c_type, literal, operation
+from pysuper.codegen.spelling import c_type, literal, operation, size_of
 
 HELD_REGISTERS = 16  # the largest tile that is kept through a loop, when it could be read a step at a time
+EXACT_FLOATS = 2**23
 _NEVER_STORED = ("constant", "position", "test")
 
 
@@ -41,27 +42,62 @@ class Values:
         """A value as it is held in memory. The layout may have axes that the value lacks."""
         return self._once(id, layout, packing, lambda: self._pack(id, layout, packing))
 
-    def share(self, id: int, layout: Layout, dtype: str, fastest: Sequence[int] = ()) -> SharedTile:
+    def words(self, id: int, layout: Layout, packing: Packing) -> Tile:
+        """The same, but a load keeps wider packs if it has them."""
+        if id in self.program.loads and (tile := self.tile(id, layout, packing.axis)).holds_words_of(packing):
+            return tile
+        return self.packed(id, layout, packing)
+
+    def share(self, id: int, layout: Layout, dtype: str) -> SharedTile:
         """Computes a value in a layout, and writes it to shared memory as `dtype`."""
         if (id, dtype) not in self._shared:
             with self.context.inside(self.context.frame_of(id)):
-                order = [*fastest, *sorted(reversed(layout.axes), key=lambda axis: -layout[axis].run)]
+                order = sorted(reversed(layout.axes), key=lambda axis: -layout[axis].run)
                 tiles = {axis: self.program.axes[axis].tile for axis in order}
-                shared = SharedTile.dense(self.context.name(id, "tile"), dtype, tiles)
-                tile = self.packed(id, layout, shared.vectors(self.context.region(layout)))
-                shared.write(self.context.code, tile, self.program.threads)
+                shared = SharedTile.dense(self.context, self.context.name(id, "tile"), dtype, tiles)
+                self.write(id, layout, shared)
                 self._shared[id, dtype] = shared
         return self._shared[id, dtype]
+
+    def write(self, id: int, layout: Layout, shared: SharedTile) -> None:
+        region = self.context.region(layout)
+        turned = layout.turned() if size_of(shared.dtype) == 2 and shared.vectors(region).width == 1 else None
+        if turned and shared.vectors(self.context.region(turned.layout)).axis == turned.pairs:
+            tile = self.turn(id, layout, shared.dtype)
+        else:
+            tile = self.packed(id, layout, shared.vectors(region))
+        shared.write(self.context.code, tile)
+
+    def turn(self, id: int, layout: Layout, dtype: str) -> Tile:
+        """A value of 16 bits in `layout.turned()`, without shared memory."""
+        turned = layout.turned()
+        assert turned
+        packing = Packing(dtype, turned.pairs, 2)
+
+        def make() -> Tile:
+            source = self.packed(id, layout, Packing(dtype, turned.before, 2))
+            tile = self.new_tile(self.context.name(id, "turned"), source.dtype, turned.layout, packing)
+            body, point = tile.region.visit(self.context.code, packing.strides)
+            before = {
+                **point,
+                turned.pairs: point[turned.pairs] // 2,
+                turned.before: point[turned.before] * 2,
+            }
+            body.add(f"{tile.word(point)} = ps::transpose({source.word(before)});")
+            return tile
+
+        with self.context.inside(self.context.frame_of(id)):
+            return self._once(id, turned.layout, packing, make)
 
     def repack(self, source: Tile, layout: Layout, packing: Packing) -> Tile:
         if source.packing == packing and source.layout == layout:
             return source
-        tile = self.new_tile(f"{source.name}_packed", source.dtype, layout, packing)
+        tile = self.new_tile(self.context.names.fresh(f"{source.name}_packed"), source.dtype, layout, packing)
         return tile.pack_from(self.context.code, source)
 
     def new_tile(self, name: str, dtype: str, layout: Layout, packing: Packing | None = None) -> Tile:
         context = self.context
-        return Tile(context.names.fresh(name), dtype, context.region(layout), packing).declare(context.code)
+        return Tile(name, dtype, context.region(layout), packing).declare(context.code)
 
     def combine(self, id: int, partials: SharedTile, layout: Layout) -> Tile:
         """Reduces the warps' partial results, in the same order in every thread."""
@@ -71,7 +107,7 @@ class Values:
             count *= digit.size
         region = context.region(layout | Layout.of({PART: Spread.of([Digit(count)])}))
         parts = partials.read(context.code, context.name(id, "parts"), region)
-        tile = self.new_tile(f"v{id}", value.dtype, layout)
+        tile = self.new_tile(self.context.name(id), value.dtype, layout)
         body, point = parts.region.visit(context.code)
         merged = operation(value.op, [tile.cell(point), parts.element(point)], value.dtype, value.dtype)
         body.add(f"{tile.cell(point)} = {point[PART]} == 0 ? {parts.element(point)} : {merged};")
@@ -105,21 +141,19 @@ class Values:
             shared = self.share(id, self.results[id].layout, value.dtype)
             return shared.read(context.code, context.name(id), context.region(layout))
         if value.kind == "load":
-            if not self.loads.is_staged(id, layout):
-                return self.loads.direct(id, layout)
-            return self.loads.staged(id).read(
-                context.code, context.name(id, "in"), context.region(layout), pairs
-            )
+            return self.loads.tile(id, layout, pairs)
         if mask := masks.skippable(context, id, layout):
             return self._masked(id, layout, mask)
         formula = self.formula(id, layout, is_root=True)
-        return self.new_tile(f"v{id}", value.dtype, layout).assign(context.code, formula)
+        return self.new_tile(self.context.name(id), value.dtype, layout).assign(context.code, formula)
 
     def _masked(self, id: int, layout: Layout, mask: masks.Mask) -> Tile:
         """Only the tiles that a mask can touch pay for it."""
         kept, passes = self.formula(mask.kept, layout), self.formula(mask.condition, layout)
         other = self.formula(mask.other, layout)
-        tile = self.new_tile(f"v{id}", self.program.values[id].dtype, layout).assign(self.context.code, kept)
+        tile = self.new_tile(self.context.name(id), self.program.values[id].dtype, layout).assign(
+            self.context.code, kept
+        )
 
         def choose(block: Block, point: Point) -> str:
             branches = [tile.cell(point), other(block, point)]
@@ -130,10 +164,12 @@ class Values:
         return tile.assign(self.context.code.when([f"!({mask.untouched})"]), choose)
 
     def _pack(self, id: int, layout: Layout, packing: Packing) -> Tile:
+        if tile := halves.in_pairs(self, id, layout, packing):
+            return tile
         if not self._fuses(id, layout, None):
             return self.repack(self.tile(id, layout, packing.axis), layout, packing)
         formula = self.formula(id, layout)
-        tile = self.new_tile(f"v{id}_packed", self.program.values[id].dtype, layout, packing)
+        tile = self.new_tile(self.context.name(id, "packed"), self.program.values[id].dtype, layout, packing)
         return tile.pack(self.context.code, formula)
 
     def _fuses(self, id: int, layout: Layout, fused: set[int] | None) -> bool:
@@ -183,4 +219,10 @@ class Values:
         if value.kind != "map":
             index = at_positions(value.index[0], self.context.positions(layout, point))
             return not_negative(index) if value.kind == "test" else str(index)
-        return operation(value.op, args, values[value.args[-1]].dtype, value.dtype, id in self.program.exact)
+        last = values[value.args[-1]]
+        if value.op == "cast" and last.kind == "position" and value.dtype == "float32":
+            index = at_positions(last.index[0], self.context.positions(layout, point))
+            if all(abs(end) < EXACT_FLOATS for part in index.split() for end in part.span):
+                return "float({}) + float({})".format(*index.split())  # one conversion serves many registers
+        factor = [literal(value.scalar, value.dtype)] * (value.scalar not in (0, 1))
+        return operation(value.op, [*args, *factor], last.dtype, value.dtype, self.program.precisions[id])

@@ -47,13 +47,22 @@ PS_DEVICE float min(float a, float b) {
   return result;
 }
 
-// A float that a narrow integer cannot hold wraps, as it does on the host.
+// A float that a narrow integer cannot hold wraps, as it does on the host. A narrow integer is added to the
+// bits of 1.5 * 2^23, whose last place is 1, since the instruction that converts it is slow.
 template <class To, class From>
 PS_DEVICE To cast(From x) {
   if constexpr (is_same<From, float> && sizeof(To) < 4 && !is_same<To, bool>)
     return To(int(x));
+  else if constexpr (is_same<To, float> && sizeof(From) < 4)
+    return __int_as_float(0x4b400000 + x) - 12582912.0f;
   else
     return To(x);
+}
+
+// Hides how `x` was computed, so that the compiler keeps it in a register and does not repeat that in a loop.
+PS_DEVICE int keep(int x) {
+  asm volatile("" : "+r"(x));
+  return x;
 }
 
 // The `x` of the lane whose number differs from this one's by `bit`.

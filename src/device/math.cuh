@@ -27,7 +27,7 @@ PS_DEVICE float exp2(float x) {
 
 PS_DEVICE float div(float a, float b) {
   float inverse;
-  asm("rcp.approx.f32 %0, %1;" : "=f"(inverse) : "f"(b));
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(b));
   return a * inverse;
 }
 
@@ -37,7 +37,8 @@ PS_DEVICE float sqrt(float x) {
   return result;
 }
 
-PS_DEVICE float exp(float x) { return exp2(x * 1.44269504f); }
+// Here and below, of `factor * x`: a constant factor costs nothing.
+PS_DEVICE float exp(float x, float factor = 1) { return exp2(x * (factor * 1.44269504f)); }
 
 // The instruction's error is absolute, so near 1 a series takes over.
 PS_DEVICE float log(float x) {
@@ -45,11 +46,20 @@ PS_DEVICE float log(float x) {
   return fabsf(d) < 0.01f ? fmaf(-0.5f * d, d, d) : __logf(x);
 }
 
-// tanh.approx is off by 5e-4, which a later exp would magnify past what 16 bits hide.
-PS_DEVICE float tanh(float x) {
-  float inverse;
-  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(exp2(x * 2.88539008f) + 1));
-  return fabsf(x) < 0.01f ? x : fmaf(-2, inverse, 1);
+// Off by 3e-7, however small the result is.
+PS_DEVICE float absolute_tanh(float x, float factor = 1) {
+  return fmaf(-2, div(1, exp(x, 2 * factor) + 1), 1);
+}
+
+PS_DEVICE float tanh(float x, float factor = 1) {
+  return fabsf(x * factor) < 0.01f ? x * factor : absolute_tanh(x, factor);
+}
+
+// Off by 5e-4 of the result, which bfloat16 hides but a later exp would magnify.
+PS_DEVICE float rough_tanh(float x, float factor = 1) {
+  float result;
+  asm("tanh.approx.f32 %0, %1;" : "=f"(result) : "f"(x * factor));
+  return result;
 }
 
 }  // namespace fast

@@ -73,6 +73,16 @@ PS_DEVICE Pack<T, N> pack(const Value (&values)[N]) {
   return result;
 }
 
+// N of a pack's elements, from the one numbered `first`.
+template <int N, class T, int Width>
+PS_DEVICE Pack<T, N> slice(const Pack<T, Width>& from, int first) {
+  Pack<T, N> result;
+  PS_UNROLL(i, result.kWords) result.word[i] = from.word[first * sizeof(T) / 4 + i];
+  if constexpr (result.kBytes < 4)
+    result.word[0] = result.word[0] >> first * sizeof(T) % 4 * 8 & (1 << 8 * result.kBytes) - 1;
+  return result;
+}
+
 // Plain accesses of a pack's size.
 template <class T, int N>
 PS_DEVICE Pack<T, N> get(const void* from) {

@@ -26,11 +26,12 @@ PS_DEVICE int swizzle(unsigned offset) {
   return offset ^ ((row << 6 & 64 | row << 4 & 32 | row << 2 & 16) & kChunkBits<Pitch>);
 }
 
-// The same for a sum without carries, in a form that leaves most of the constant `step` to the instruction.
+// From the address of a swizzled offset to that of its sum with `by`, when that sum has no carries. Most of a
+// constant `by` is then left to the instruction.
 template <int Pitch>
-PS_DEVICE int swizzle(unsigned offset, unsigned step) {
-  const unsigned moved = swizzle<Pitch>(step);
-  return int(swizzle<Pitch>(offset) ^ (moved & kChunkBits<Pitch>)) + int(moved & ~kChunkBits<Pitch>);
+PS_DEVICE int step(int address, unsigned by) {
+  const unsigned moved = swizzle<Pitch>(by);
+  return (address ^ int(moved & kChunkBits<Pitch>)) + int(moved & ~kChunkBits<Pitch>);
 }
 
 template <class T, int N>

@@ -55,7 +55,7 @@ def resized(block, warps, rng):
     return None
 
 
-def run(plan, inputs, rng):
+def run(plan, inputs, rng, exact):
     given = iter(inputs)
     arrays = [
         memory.placed(slot.buffer, next(given)) if slot.role == "input" else memory.poisoned(slot.buffer)
@@ -66,7 +66,9 @@ def run(plan, inputs, rng):
             warps = rng.choice([1, 2, 3, 4, 4, 6, 8])
             blocks = tuple(resized(each, warps, rng) for each in launch.programs)
             try:
-                kernel = codegen.generate(Launch(blocks) if all(blocks) else launch, "kernel", DEVICE)
+                kernel = codegen.generate(
+                    Launch(blocks) if all(blocks) else launch, "kernel", DEVICE, exact=exact
+                )
             except codegen.Unsupported as error:
                 assert "shared memory" in str(error)
                 kernel = codegen.generate(launch, "kernel", DEVICE)
@@ -89,7 +91,7 @@ def test_random_sizes(name, seed):
     function, inputs, options = PROGRAMS[name]
     graph, rng = pysuper.trace(function, *inputs), random.Random(f"{name} {seed}")
     wanted = graph.evaluate(*inputs)
-    outputs = run(rng.choice(plans(graph, options)), inputs, rng)
+    outputs = run(rng.choice(plans(graph, options)), inputs, rng, codegen.needs_exact_intermediates(graph.kn))
     for got, want in zip(outputs, wanted if graph.returns_tuple else [wanted], strict=True):
         assert_close(
             got,
