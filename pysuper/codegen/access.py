@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from math import gcd, prod
 
 from pysuper._core import CyTBGraph, Index
@@ -79,7 +80,7 @@ class Access:
         offsets = [
             self.offset_at({axis: Expr(step)}).constant for step in range(min(self.axes[axis].tile, 9))
         ]
-        steps = [abs(after - before) for before, after in zip(offsets, offsets[1:], strict=False)]
+        steps = [abs(after - before) for before, after in pairwise(offsets)]
         return min((step for step in steps if step), default=float("inf"))
 
     def offset_at(self, positions: Mapping[int, Expr]) -> Expr:

@@ -71,7 +71,7 @@ class Arrangement:
         return bool(self.work[id].over.warp_digits) and not self.program.is_followed(id)
 
     def coalesced(self, axes: tuple[int, ...]) -> Layout:
-        """The layout that suits global memory. It depends only on the axes, so its users share their loads."""
+        """The layout that suits global memory. It depends only on the axes, so its users share loads."""
         program = self.program
         accesses = [
             each for each in (*program.outputs, *program.loads.values()) if set(each.tiles) <= set(axes)
@@ -96,7 +96,7 @@ class Arrangement:
     def _by_stride(self, axes: Sequence[int]) -> list[int]:
         """Fastest first, in the largest load that has each."""
         loads = sorted(self.program.loads.values(), key=lambda each: -each.bytes)
-        return sorted(reversed(axes), key=lambda a: next((x.stride(a) for x in loads if a in x.tiles), 1))
+        return sorted(axes[::-1], key=lambda a: next((x.stride(a) for x in loads if a in x.tiles), 1))
 
     def _sides(self, id: int) -> mma.Sides:
         value, kept = self.program.values[id], self.program.value_axes[id]
@@ -190,7 +190,7 @@ class Arrangement:
         return None
 
     def _register_tiled(self, id: int, sides: mma.Sides) -> Layout:
-        """Each thread holds a block of the result, so that a word of shared memory serves many multiplications."""
+        """Each thread holds a block of the result, so a word of shared memory serves many products."""
         program = self.program
         groups = [sides.columns, sides.rows, sides.batch, sides.depth]
         counts = self._thread_counts(id, [program.elements(group) for group in groups])

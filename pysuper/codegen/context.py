@@ -77,7 +77,7 @@ class Context:
 
     @contextmanager
     def inside(self, frame: Frame) -> Iterator[Frame]:
-        """Opens a new frame, or goes back out to an open one. Code written there precedes the inner frames."""
+        """Opens a frame, or goes back out to an open one. Code written there precedes the inner frames."""
         before = self.frames
         self.frames = before[: before.index(frame) + 1] if frame in before else [*before, frame]
         yield frame
@@ -94,7 +94,7 @@ class Context:
         self.frames, self.origins = before
 
     def invariant(self, wish: str, text: str) -> str:
-        """An integer that depends only on the thread. For a loop it is computed once, and stays in a register."""
+        """An integer that depends only on the thread. In a loop, it is computed beforehand and kept."""
         if self.frame.scope == TOP:
             return text
         if text not in self._invariants:

@@ -1,7 +1,7 @@
 """Computes a 16-bit operand two elements at a time, where that gives the same bits as float32 would.
 
-That is so when the operands of its last operation fit 16 bits exactly, since its only rounding is then the one
-that the tensor cores need anyway: `x * gain`, or `weight.astype(float16) * scale` for weights of 8 bits.
+That is so when the operands of its last operation fit 16 bits exactly, since its only rounding is then the
+one that the tensor cores need anyway: `x * gain`, or `weight.astype(float16) * scale` for weights of 8 bits.
 """
 
 from __future__ import annotations

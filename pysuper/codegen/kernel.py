@@ -63,7 +63,7 @@ def generate(
 def _fitted(
     program: Program, blocks: int, stages: int, buffers: dict[int, str], device: Device
 ) -> tuple[Block, int]:
-    """A program's code with the deepest pipeline, up to `stages`, that fits; and its bytes of shared memory."""
+    """A program's code with the deepest pipeline, up to `stages`, that fits; and its shared bytes."""
     for depth in range(stages, 0, -1):
         code = lower(
             Context(program, Names(list(buffers.values())), buffers, depth), variable("block", blocks)

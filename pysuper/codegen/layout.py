@@ -110,6 +110,11 @@ class Layout:
         return prod(spread.registers for _, spread in self.spreads)
 
     @property
+    def by_run(self) -> list[int]:
+        """The axes, those with the most neighbours in a thread first."""
+        return sorted(self.axes[::-1], key=lambda axis: -self[axis].run)
+
+    @property
     def thread_digits(self) -> list[Digit]:
         digits = (digit for _, spread in self.spreads for digit in spread.digits if digit.thread)
         return sorted(digits, key=lambda digit: digit.thread)
@@ -198,7 +203,7 @@ class Dealer:
         return self._deal(axis, gcd(most, self._threads // self._weight))
 
     def cover(self, least: int = 1) -> None:
-        """Deals the other threads in any numbers, for the fewest passes. The first axis gets at least `least`."""
+        """Deals the other threads in any numbers, for the fewest passes. The first axis gets `least` or more."""
         counts = _covering(tuple(self.left.values()), self._threads // self._weight, least)[1]
         for axis, count in zip(list(self.left), counts, strict=True):
             self._take(axis, count)

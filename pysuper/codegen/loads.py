@@ -74,7 +74,7 @@ class Loads:
                 self._staged[id] = self._stage(id, frame)
             shared = self._staged[id].through(patch.run)
             tiles = (patch.access if patch.windows else self.program.loads[id]).tiles
-            axis = pairs if pairs is not None else max(layout.axes, key=lambda axis: layout[axis].run)
+            axis = pairs if pairs is not None else layout.by_run[0]
             rereads = layout.registers * self.program.threads / prod(tiles.values())
             is_worthwhile = (
                 id in self._wanted and axis in tiles and layout[axis].run > 1 and rereads >= LEAST_REREADS

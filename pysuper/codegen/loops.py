@@ -63,14 +63,14 @@ class LoopWriter:
         for index in loop.last:
             high = f"ps::min<long long>({high}, {at_positions(index, starts) // tile + 1})"
         for index in loop.kept:
-            trip = f"ps::max<long long>(0, ps::min<long long>({at_positions(index, starts) // tile}, {self.count - 1}))"
+            trip = f"ps::min<long long>({at_positions(index, starts) // tile}, {self.count - 1})"
+            trip = f"ps::max<long long>(0, {trip})"
             low, high = f"ps::min<long long>({low}, {trip})", f"ps::max<long long>({high}, {trip} + 1)"
         first, end = (context.names.fresh(f"{self.stem}_{each}") for each in ("first", "end"))
         block.add(f"int {first} = {low}, {end} = {high};")
         if loop.part >= 0:
-            block.add(
-                f"ps::take_part({first}, {end}, {context.origins[loop.part]}, {context.program.axes[loop.part].extent});"
-            )
+            part, parts = context.origins[loop.part], context.program.axes[loop.part].extent
+            block.add(f"ps::take_part({first}, {end}, {part}, {parts});")
         return first, end
 
     def close(self) -> None:

@@ -27,14 +27,14 @@ _OF_FORMAT = {"bfloat16": Precision.ROUGH, "float32": Precision.EXACT}
 
 
 def needs_exact_intermediates(graph: CyKNGraph) -> bool:
-    """Whether a float32 result or a jump, such as a comparison, can depend on what one launch leaves another."""
+    """Whether a float32 result or a jump, such as a comparison, can depend on what a launch stores."""
     nodes = [graph.node(id) for id in range(len(graph))]
     has_jump = any(_jumps(node, nodes) for node in nodes)
     return has_jump or any(nodes[id].dtype == "float32" for id in graph.outputs)
 
 
 def precisions(graph: CyTBGraph, exact_stores: bool) -> list[Precision]:
-    """What each value needs. Unless `exact_stores`, what is stored in float32 only leads to 16-bit results."""
+    """What each value needs. Unless `exact_stores`, a store in float32 only leads to 16-bit results."""
     values, needs = graph.values, dict[int, Precision]()
 
     def demand(id: int, precision: Precision) -> None:

@@ -170,7 +170,7 @@ class Reductions:
     def _leave_partials(self, id: int, tile: Tile) -> SharedTile:
         context, digits = self.context, self.work[id].over.warp_digits
         layout = tile.layout | Layout.of({PART: Spread.of(digits)})
-        order = sorted(reversed(tile.layout.axes), key=lambda axis: -layout[axis].run)
+        order = tile.layout.by_run
         tiles = {axis: self.program.axes[axis].tile for axis in order}
         parts = {PART: prod(digit.size for digit in digits)}
         tiles = parts | tiles if prod(tiles.values()) <= FEW_RESULTS else tiles | parts

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 from math import gcd, prod
 
@@ -32,7 +32,7 @@ class SharedTile:
     dtype: str
     place: Callable[[Mapping[int, Expr]], Expr]  # from a tile's coordinates to an offset in elements
     pitch: int = 0  # the bytes in a row whose 16-byte chunks are swizzled, or 0
-    start: Expr = Expr()  # bytes into the allocation: the slot of a ring
+    start: Expr = field(default_factory=Expr)  # bytes into the allocation: the slot of a ring
 
     @staticmethod
     def dense(context: Context, name: str, dtype: str, tiles: Mapping[int, int]) -> SharedTile:
@@ -43,7 +43,7 @@ class SharedTile:
 
     @staticmethod
     def padded(context: Context, name: str, dtype: str, tiles: Mapping[int, int]) -> SharedTile:
-        """Rows are an odd number of vectors instead. An address at any shift is then a sum with a constant."""
+        """Rows are an odd number of vectors instead. An address at any shift then only adds a constant."""
         sizes = dict(tiles)
         for axis in list(tiles)[:1]:
             if tiles[axis] * size_of(dtype) % (2 * VECTOR_BYTES) == 0:
@@ -203,7 +203,8 @@ class SharedTile:
         targets = (
             tile.word(word([Expr(b) for b in reversed(bits)])) for bits in product((0, 1), repeat=len(words))
         )
-        call = f"ps::read_matrices<{'true' if transposed else 'false'}>({self.address(offset)}, {', '.join(targets)});"
+        arguments = ", ".join([self.address(offset), *targets])
+        call = f"ps::read_matrices<{'true' if transposed else 'false'}>({arguments});"
         body.items.append(Line(call, reads=[self.allocation]))
         return tile
 

@@ -1,4 +1,4 @@
-"""Stores. A value is written from the layout that it is in, unless a pass through shared memory saves traffic."""
+"""Stores. A value is written from the layout that it is in, unless shared memory saves traffic."""
 
 from pysuper.codegen.access import Access
 from pysuper.codegen.context import Context

@@ -52,8 +52,7 @@ class Values:
         """Computes a value in a layout, and writes it to shared memory as `dtype`."""
         if (id, dtype) not in self._shared:
             with self.context.inside(self.context.frame_of(id)):
-                order = sorted(reversed(layout.axes), key=lambda axis: -layout[axis].run)
-                tiles = {axis: self.program.axes[axis].tile for axis in order}
+                tiles = {axis: self.program.axes[axis].tile for axis in layout.by_run}
                 shared = SharedTile.dense(self.context, self.context.name(id, "tile"), dtype, tiles)
                 self.write(id, layout, shared)
                 self._shared[id, dtype] = shared
@@ -173,7 +172,7 @@ class Values:
         return tile.pack(self.context.code, formula)
 
     def _fuses(self, id: int, layout: Layout, fused: set[int] | None) -> bool:
-        """Whether a value is computed inside its user's loops. `fused` holds the others, if it is not the first."""
+        """Whether a value is computed inside its user's loops. `fused` holds those that already are."""
         program = self.program
         if program.values[id].kind in _NEVER_STORED or masks.is_positional(program, id):
             return True

@@ -50,6 +50,7 @@ class Lowering:
         self, graph: Graph, examples: Sequence[np.ndarray | None], device: Device, progress: Progress
     ) -> None:
         self._graph, self._examples, self._device, self._progress = graph, examples, device, progress
+        self._exact = codegen.needs_exact_intermediates(graph.kn)
         self._pending: dict[Stage, tuple[str, list[Future[Binary]]]] = {}
 
     def lower(self, plan: Plan) -> Candidate:
@@ -91,7 +92,9 @@ class Lowering:
             for number, launch in enumerate(step.stage.launches, first_kernel):
                 entry = entry_name(self._graph.name, number)
                 try:
-                    kernels.append(codegen.generate(launch, entry, self._device, names=names))
+                    kernels.append(
+                        codegen.generate(launch, entry, self._device, names=names, exact=self._exact)
+                    )
                 except codegen.Unsupported as error:
                     raise Refused(step.stage, error.what, "generator", error) from error
         return kernels
