@@ -128,7 +128,11 @@ bool fuse_one(Region& region) {
       std::vector<Index> replacements = identity_index(extents.size());
       replacements[high] = Index::axis(high).quotient(run);
       replacements[low] = Index::axis(high).remainder(run);
-      region = remap(region, extents, replacements);
+      Region fused = remap(region, extents, replacements);
+      // Where the two halves do not simplify into one again, `split_one` would undo this, for ever.
+      const auto divides = [&](const Use& use) { return use.index.divided_axes() & bit(high); };
+      if (std::ranges::any_of(uses_of(fused), divides)) continue;
+      region = std::move(fused);
       return true;
     }
   }

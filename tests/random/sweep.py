@@ -6,6 +6,7 @@ A program follows from its seed, so `--first SEED` with a count of 1 repeats a f
 import argparse
 import multiprocessing
 import random
+import signal
 import sys
 import traceback
 
@@ -14,7 +15,7 @@ from tests.random.oracle import check
 from tests.random.programs import program_from
 
 TARGETS = ["a100", "h100", "a100", "l4"]
-MOST_SECONDS = 600
+MOST_SECONDS = 90  # of processor time
 
 
 def failure_of(program, target):
@@ -29,6 +30,7 @@ def failure_of(program, target):
 
 def report(seed):
     """Prints the shortest part of the seed's program that fails, if it does, and then exits with 1."""
+    signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
     program, target = program_from(random.Random(seed)), TARGETS[seed % len(TARGETS)]
     if not (failure := failure_of(program, target)):
         return
@@ -46,13 +48,10 @@ def passes(seed):
     """In a process of its own, so that a crash or a hang is a failure like any other."""
     process = multiprocessing.get_context("fork").Process(target=report, args=(seed,))
     process.start()
-    process.join(MOST_SECONDS)
+    process.join()
     if process.exitcode not in (0, 1):
-        print(
-            f"# seed {seed}: {'no end' if process.is_alive() else f'exit code {process.exitcode}'}\n",
-            flush=True,
-        )
-        process.kill()
+        cause = "no end" if process.exitcode == -signal.SIGPROF else f"exit code {process.exitcode}"
+        print(f"# seed {seed}: {cause}\n{program_from(random.Random(seed))!r}\n", flush=True)
     return process.exitcode == 0
 
 
