@@ -137,7 +137,7 @@ class Access:
         dealer = Dealer(self.tiles, threads)
         if self.fastest is not None:
             dealer.give(self.fastest, Digit(self.width))
-            dealer.cover(least=LINE_BYTES // (self.width * self.itemsize))
+            dealer.cover(list(self.tiles), least=LINE_BYTES // (self.width * self.itemsize))
         return dealer.finish()
 
     def sectors(self, layout: Layout) -> float:

@@ -64,7 +64,7 @@ class Arrangement:
 
     def _natural_among(self, ids: Sequence[int], axes: tuple[int, ...]) -> Layout | None:
         found = (self.natural(id) for id in ids if self.program.value_axes[id] == axes)
-        return max(filter(None, found), key=_threads_used, default=None)
+        return max(filter(None, found), key=lambda layout: layout.threads, default=None)
 
     def ends_in_shared(self, id: int) -> bool:
         """Whether a reduction leaves its result as one partial result for each of several warps."""
@@ -88,15 +88,14 @@ class Arrangement:
             (widths.get(id(each), each.width) for each in largest if each.fastest in order[:1]), default=1
         )
         run = min([run, *(VECTOR_BYTES // each.itemsize for each in largest)])
-        while run > 1 and program.elements(axes) % (run * gcd(program.threads, 1024)):
-            run //= 2  # so that no thread idles
+        tiles = {axis: program.axes[axis].tile for axis in order}
         reduced = [axis for value in program.values for axis in value.over]
-        return coalesced({axis: program.axes[axis].tile for axis in order}, run, program.threads, reduced)
+        return coalesced(tiles, run, program.threads, reduced)
 
     def _by_stride(self, axes: Sequence[int]) -> list[int]:
         """Fastest first, in the largest load that has each."""
         loads = sorted(self.program.loads.values(), key=lambda each: -each.bytes)
-        return sorted(axes[::-1], key=lambda a: next((x.stride(a) for x in loads if a in x.tiles), 1))
+        return sorted(axes, key=lambda a: (next((x.stride(a) for x in loads if a in x.tiles), 1), -a))
 
     def _sides(self, id: int) -> mma.Sides:
         value, kept = self.program.values[id], self.program.value_axes[id]
@@ -125,7 +124,7 @@ class Arrangement:
             choices, key=lambda choice: self._merit(id, choice[0], choice[1][0]), reverse=True
         ):
             operands = {arg: program.value_axes[arg] for arg in args}
-            if found := mma.arrange(program.axes, chosen, operands, value.unit, self._pairs_words(id, sides)):
+            if found := mma.arrange(program.axes, chosen, operands, value.unit, self._paired_axes(id, sides)):
                 self._row_sides.append(set(chosen.rows))
                 return found
         return None
@@ -144,18 +143,18 @@ class Arrangement:
         axes = self.program.value_axes
         return any(each in self.work and axes[each] == axes[id] for each in self.program.sources([id]))
 
-    def _pairs_words(self, id: int, sides: mma.Sides) -> bool:
-        """Whether a thread's two words of an operand are best neighbours."""
+    def _paired_axes(self, id: int, sides: mma.Sides) -> Sequence[int]:
+        """Those along which a thread's parts of an operand are best neighbours."""
         value = self.program.values[id]
         if any(self._follows_product(arg) for arg in value.args):
-            return value.unit == "tf32"  # as an accumulator holds them
+            return sides.depth if value.unit == "tf32" else ()  # as an accumulator holds them
         loads = [self.program.loads[each] for each in self.program.loads_under(value.args)]
         largest = max(loads, key=lambda each: each.bytes // each.itemsize, default=None)
-        return bool(
-            largest
-            and largest.itemsize != size_of(value.unit) == 2 * largest.itemsize
-            and largest.fastest in sides.depth
-        )
+        if largest is None or largest.fastest is None:
+            return ()
+        if largest.fastest in sides.depth:  # two words are then made of one
+            return sides.depth if size_of(value.unit) == 2 * largest.itemsize else ()
+        return [largest.fastest] if largest.itemsize == 1 else ()  # `ldmatrix` cannot transpose bytes
 
     def _on_scalar_units(self, id: int) -> Work:
         program, value = self.program, self.program.values[id]
@@ -184,7 +183,7 @@ class Arrangement:
             if not work.mma or work.over.axes != program.tiled(program.values[id].over):
                 continue
             for operand, layout in (work.mma.a, work.mma.b):
-                fits = layout.axes == program.domain(id) and _threads_used(layout) == program.threads
+                fits = layout.axes == program.domain(id) and layout.threads == program.threads
                 if fits and loads & set(program.loads_under([operand])) and not program.is_followed(other):
                     return layout, dict(work.steps)
         return None
@@ -228,7 +227,3 @@ class Arrangement:
 
         options = [[n for n in range(1, threads + 1) if gcd(size, threads) % n == 0] for size in sizes]
         return list(min((each for each in product(*options) if threads % prod(each) == 0), key=cost))
-
-
-def _threads_used(layout: Layout) -> int:
-    return prod(digit.size for digit in layout.thread_digits)

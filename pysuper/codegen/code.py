@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from pysuper.codegen.expr import Expr, variable
+
+_DECLARATION = re.compile(r"(\w[\w:<>, ]*) (\w+);")
 
 
 @dataclass(eq=False)
@@ -71,15 +74,29 @@ class Block:
                 yield item
 
     def render(self) -> list[str]:
-        inner = [text for item in self.items for text in _render(item)]
+        inner = _initialized([text for item in self.items for text in _render(item)])
         if self.kind == "group" or not inner:
             return inner
         if self.kind == "unrolled" and len(self.items) == 1 and inner[0].startswith("PS_UNROLL"):
             return [f"{self.header} {inner[0]}", *inner[1:]]
         if self.kind != "loop" and len(inner) == 1 and len(self.header + inner[0]) < 100:
-            return [f"{self.header} {inner[0]}"]
+            return [f"{self.header} {inner[0]}".lstrip()]
         opening = ["#pragma unroll 1"] if self.header.startswith("for") else []
         return [*opening, f"{self.header} {{".lstrip(), *(f"  {text}" if text else "" for text in inner), "}"]
+
+
+def _initialized(lines: list[str]) -> list[str]:
+    """Moves each declaration of a single variable down to its first use, if that assigns it."""
+    kept: list[str] = []
+    for number, line in enumerate(lines):
+        if declared := _DECLARATION.fullmatch(line):
+            mention = re.compile(rf"\b{declared[2]}\b")
+            first = next((n for n in range(number + 1, len(lines)) if mention.search(lines[n])), number)
+            if lines[first].startswith(f"{declared[2]} = ") and len(mention.findall(lines[first])) == 1:
+                lines[first] = f"{declared[1]} {lines[first]}"
+                continue
+        kept.append(line)
+    return kept
 
 
 def _render(item: Line | Wait | Block) -> list[str]:

@@ -104,7 +104,7 @@ class Context:
 
     def region(self, layout: Layout) -> Region:
         window = {axis: span for axis, span in self.frame.window.items() if axis in layout.axes}
-        return Region(layout, self.counters, window)
+        return Region(layout, self.program.threads, self.counters, window)
 
     def name(self, id: int, suffix: str = "") -> str:
         value = self.program.values[id]
@@ -113,7 +113,7 @@ class Context:
 
     def positions(self, layout: Layout, point: Point, origins: Origins | None = None) -> dict[int, Expr]:
         """Where a register's element lies on each axis."""
-        return self.positions_of(layout.coordinates(point), origins)
+        return self.positions_of(layout.coordinates(point, self.program.threads), origins)
 
     def positions_of(
         self, coordinates: Mapping[int, Expr], origins: Origins | None = None

@@ -53,7 +53,7 @@ def generate(
         first, shared_bytes = first + graph.blocks, max(shared_bytes, needed)
 
     threads = programs[0].threads
-    signature = f'extern "C" __global__ void __launch_bounds__({threads}) {entry}(\n    ' + ",\n    ".join(
+    signature = f'extern "C" __global__ void __launch_bounds__({threads}, 1) {entry}(\n    ' + ",\n    ".join(
         parameters
     )
     source = "\n".join([f"{signature}) {{", *(f"  {line}" for line in body.render()), "}", ""])

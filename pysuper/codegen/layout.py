@@ -23,21 +23,24 @@ from pysuper.codegen.expr import Expr, total, variable
 
 LANES = 32
 LANE = variable("lane", LANES)
-WARP = variable("warp", 32)
+MOST_THREADS = 1024
 
 
 class Digit(NamedTuple):
     size: int
     thread: int = 0  # its weight in the thread's number, or 0 for a digit of the register index
 
-    @property
-    def of_thread(self) -> Expr:
-        return _digit_of_thread(self.size, self.thread)
+    def of_thread(self, threads: int) -> Expr:
+        return _digit_of_thread(self.size, self.thread, threads)
 
 
 @cache
-def _digit_of_thread(size: int, weight: int) -> Expr:
-    return (WARP * LANES + LANE) // weight % size
+def _digit_of_thread(size: int, weight: int, threads: int) -> Expr:
+    return thread_number(threads) // weight % size
+
+
+def thread_number(threads: int) -> Expr:
+    return variable("warp", threads // LANES) * LANES + LANE
 
 
 @dataclass(frozen=True)
@@ -67,22 +70,22 @@ class Spread:
         """How many neighbouring elements a thread holds."""
         return self.digits[0].size if self.digits and not self.digits[0].thread else 1
 
-    def coordinate(self, register: Expr) -> Expr:
+    def coordinate(self, register: Expr, threads: int) -> Expr:
         result, weight = Expr(), 1
         for digit in self.digits:
-            result += (digit.of_thread if digit.thread else register % digit.size) * weight
+            result += (digit.of_thread(threads) if digit.thread else register % digit.size) * weight
             register //= 1 if digit.thread else digit.size
             weight *= digit.size
         return result
 
-    def margin(self, register: Expr) -> Expr:
+    def margin(self, register: Expr, threads: int) -> Expr:
         """Negative where a register lies past the tile's end."""
-        return self.coordinate(register) * -1 + self.end - 1 if self.end else Expr()
+        return self.coordinate(register, threads) * -1 + self.end - 1 if self.end else Expr()
 
     @property
     def splits_warps(self) -> bool:
         """Whether some lanes of a warp can be past the tile's end while others are not."""
-        margin = self.margin(variable("register", self.registers))
+        margin = self.margin(variable("register", self.registers), MOST_THREADS)
         return bool(self.end) and not (margin // (self.end & -self.end)).independent_of(LANE)
 
 
@@ -111,8 +114,16 @@ class Layout:
 
     @property
     def by_run(self) -> list[int]:
-        """The axes, those with the most neighbours in a thread first."""
-        return sorted(self.axes[::-1], key=lambda axis: -self[axis].run)
+        """The axes: first those with the most neighbours in a thread, then those in neighbouring lanes."""
+        weights = {
+            axis: [digit.thread for digit in spread.digits if digit.thread] for axis, spread in self.spreads
+        }
+        return sorted(self.axes, key=lambda axis: (-self[axis].run, min(weights[axis], default=MOST_THREADS)))
+
+    @property
+    def threads(self) -> int:
+        """How many hold different elements."""
+        return prod(digit.size for digit in self.thread_digits)
 
     @property
     def thread_digits(self) -> list[Digit]:
@@ -132,15 +143,15 @@ class Layout:
     def only(self, axes: Collection[int]) -> Layout:
         return Layout(tuple(each for each in self.spreads if each[0] in axes))
 
-    def coordinates(self, point: Mapping[int, Expr]) -> dict[int, Expr]:
+    def coordinates(self, point: Mapping[int, Expr], threads: int = MOST_THREADS) -> dict[int, Expr]:
         """Where in the tile the register at `point` lies."""
-        return {axis: spread.coordinate(point[axis]) for axis, spread in self.spreads}
+        return {axis: spread.coordinate(point[axis], threads) for axis, spread in self.spreads}
 
     def first_copy(self, threads: int) -> list[str]:
         """Conditions that hold in one of the threads that hold each element."""
         unused, weight = [], 1
         for digit in self.thread_digits:
-            unused.append(Digit(digit.thread // weight, weight).of_thread)
+            unused.append(Digit(digit.thread // weight, weight).of_thread(threads))
             weight = digit.thread * digit.size
         between = [f"{total(unused)} == 0"] if total(unused).terms else []
         return between + [f"threadIdx.x < {weight}"] * (weight < threads)
@@ -202,10 +213,10 @@ class Dealer:
         self._weight = max(self._weight, LANES)
         return self._deal(axis, gcd(most, self._threads // self._weight))
 
-    def cover(self, least: int = 1) -> None:
-        """Deals the other threads in any numbers, for the fewest passes. The first axis gets `least` or more."""
-        counts = _covering(tuple(self.left.values()), self._threads // self._weight, least)[1]
-        for axis, count in zip(list(self.left), counts, strict=True):
+    def cover(self, axes: Sequence[int], least: int = 1) -> None:
+        """Deals the other threads in any numbers, for the fewest passes; `least` to the first axis."""
+        counts = _covering(tuple(self.left[axis] for axis in axes), self._threads // self._weight, least)[1]
+        for axis, count in zip(axes, counts, strict=True):
             self._take(axis, count)
 
     def _deal(self, axis: int, available: int) -> int:
@@ -238,16 +249,30 @@ def _covering(sizes: tuple[int, ...], threads: int, least: int = 1) -> tuple[flo
     return min(choices, key=lambda choice: choice[0])
 
 
-def coalesced(tiles: Mapping[int, int], run: int, threads: int, reduced: Sequence[int] = ()) -> Layout:
-    """Neighbouring lanes hold neighbouring runs of elements. `tiles` lists the axes fastest first.
+def coalesced(tiles: Mapping[int, int], run: int, threads: int, reduced: Collection[int] = ()) -> Layout:
+    """Neighbouring lanes hold neighbouring runs of up to `run` elements. `tiles` is fastest first.
 
-    Warps go to `reduced` axes last, since a reduction across warps needs shared memory.
+    Runs are shortened so that no thread idles. If the tiles have too few factors of two even then, the axes
+    that are not `reduced` are covered by any numbers of threads.
     """
-    dealer = Dealer(tiles, threads)
-    for axis in list(tiles)[:1]:
-        dealer.give(axis, Digit(gcd(run, tiles[axis])))
+    first, shorter = list(tiles)[:1], run
+    while shorter > 1 and prod(tiles.values()) % (shorter * gcd(threads, MOST_THREADS)):
+        shorter //= 2
+    even, uneven = Dealer(tiles, threads), Dealer(tiles, threads)
+    for axis in first:
+        even.give(axis, Digit(gcd(shorter, tiles[axis])))
+        uneven.give(axis, Digit(gcd(run, tiles[axis])))
     for axis in tiles:
-        dealer.lanes(axis)
-    for axis in sorted(tiles, key=lambda axis: axis in reduced):
-        dealer.warps(axis)
-    return dealer.finish()
+        even.lanes(axis)
+    for axis in sorted(
+        tiles, key=lambda axis: axis in reduced
+    ):  # a reduction across warps needs shared memory
+        even.warps(axis)
+    if any(axis in reduced for axis in first):
+        return even.finish()
+    uneven.cover([axis for axis in tiles if axis not in reduced], least=8)
+
+    def cost(layout: Layout) -> float:
+        return layout.registers * (1 + 2 / min((layout[axis].run for axis in first), default=1))
+
+    return min(even.finish(), uneven.finish(), key=cost)

@@ -71,7 +71,7 @@ class Loads:
         context, patch = self.context, self.program.patches[id]
         with context.inside(context.frame_of(id)) as frame:
             if id not in self._staged:
-                self._staged[id] = self._stage(id, frame)
+                self._staged[id] = self._stage(id, frame, layout)
             shared = self._staged[id].through(patch.run)
             tiles = (patch.access if patch.windows else self.program.loads[id]).tiles
             axis = pairs if pairs is not None else layout.by_run[0]
@@ -103,12 +103,12 @@ class Loads:
         across = sorted(sorted(tiles.keys() - {axis}), key=first_lane)
         sizes = {each: tiles[each] for each in [axis, *across]}
         target = SharedTile.padded(context, context.name(id, "turned"), source.dtype, sizes)
-        dealer, rows = Dealer({each: tiles[each] for each in [*across, axis]}, self.program.threads), 8
+        dealer, rows = Dealer(tiles, self.program.threads), 8
         dealer.give(axis, Digit(gcd(max(4 // self.program.loads[id].itemsize, 1), tiles[axis])))
         dealer.lanes(axis, 4)
         for other in across:
             rows //= dealer.lanes(other, rows)
-        dealer.cover()
+        dealer.cover([*across, axis])
         region = context.region(dealer.finish())
         tile = source.read(context.code, context.name(id, "in"), region, axis)
         if tile.packing != target.vectors(region):
@@ -124,11 +124,14 @@ class Loads:
         is_known_early = all(not program.values[each].args for each in inner)
         return self.context.frame_of(id).ring if is_known_early else None
 
-    def _stage(self, id: int, frame: Frame) -> SharedTile:
+    def _stage(self, id: int, frame: Frame, reader: Layout) -> SharedTile:
         context, patch, ring = self.context, self.program.patches[id], self._ring_for(id)
         access, layout = patch.access, patch.access.own_layout(self.program.threads)
-        lay_out = SharedTile.padded if patch.is_folded else SharedTile.dense
-        shared = lay_out(context, context.name(id, "tile"), access.buffer.dtype, access.tiles)
+        name, dtype = context.name(id, "tile"), access.buffer.dtype
+        if patch.is_folded:
+            shared = SharedTile.padded(context, name, dtype, access.tiles)
+        else:
+            shared = SharedTile.dense(context, name, dtype, access.tiles, reader, writer=layout)
         if ring:
             return self._join(id, frame, ring, layout, shared)
         transfer = self._transfer(id, access, layout)

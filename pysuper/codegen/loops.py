@@ -138,12 +138,18 @@ class LoopWriter:
         if leader is not self:
             number = later + variable(self.trip, self.count) if in_loop else later
             later, inner = number // self.count, number % self.count
+        if not in_loop and leader._is_fixed and later.span[1] < leader.count:
+            return block, self._origins(block, leader, later, inner)
         name = self.context.names.fresh(f"{leader.stem}_ahead")
         terms = [each for each in (leader.trip if in_loop else leader.first, str(later)) if each != "0"]
         block.add(f"const int {name} = {' + '.join(terms) or 0};")
         body = block.when([f"{name} < {leader.end}"])
-        origins = {**self.context.origins, **leader._name_next(body, variable(name, leader.count))}
-        return body, origins if inner is None else origins | self._name_next(body, inner)
+        return body, self._origins(body, leader, variable(name, leader.count), inner)
 
-    def _name_next(self, block: Block, trip: Expr) -> dict[int, Expr]:
-        return name_tiles(self.context, block, self.loop.axes, trip, "next")
+    def _origins(self, block: Block, leader: LoopWriter, trip: Expr, inner: Expr | None) -> Origins:
+        origins = self.context.origins | name_tiles(self.context, block, leader.loop.axes, trip, "next")
+        return (
+            origins
+            if inner is None
+            else origins | name_tiles(self.context, block, self.loop.axes, inner, "next")
+        )

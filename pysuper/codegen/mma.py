@@ -7,7 +7,7 @@ then to warps. The accumulator's layout equals that of a first operand, so one p
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
@@ -20,6 +20,7 @@ from pysuper.records import Axis
 
 # For each bit of a coordinate, least significant first: its weight in the lane's number, or 0 for a register.
 _ROWS = (4, 8, 16, 0)
+_PAIRED_ROWS = (0, 4, 8, 16)
 _COLUMNS = (0, 1, 2)
 _OPERAND_COLUMNS = (4, 8, 16)
 _DEPTH_LANES = (1, 2)
@@ -85,17 +86,24 @@ class Sides(NamedTuple):
 
 
 def arrange(
-    axes: Sequence[Axis], sides: Sides, operands: Mapping[int, Sequence[int]], dtype: str, paired: bool
+    axes: Sequence[Axis],
+    sides: Sides,
+    operands: Mapping[int, Sequence[int]],
+    dtype: str,
+    paired: Collection[int],
 ) -> Mma | None:
     """The arrangement of a product, if its tiles fit the instruction. `operands` gives the axes of each.
 
-    Any order of the reduced axes gives the same sum. With `paired`, a thread's two words are neighbours.
+    Rows and depth may be in any order. Along `paired` axes, a thread's two rows or words are neighbours.
     """
     per_word = 4 // size_of(dtype)
     word = (0,) * (per_word.bit_length() - 1)
     ordered = sorted(sides.depth, key=lambda axis: axes[axis].tile // axes[axis].warps % per_word != 0)
-    rows, columns = _deal(axes, sides.rows, _ROWS), _deal(axes, sides.columns, _COLUMNS)
-    depth = _deal(axes, ordered, (*word, 0, *_DEPTH_LANES) if paired else (*word, *_DEPTH_LANES, 0))
+    rows = _deal(axes, sides.rows, _PAIRED_ROWS if sides.rows[0] in paired else _ROWS)
+    columns = _deal(axes, sides.columns, _COLUMNS)
+    depth = _deal(
+        axes, ordered, (*word, 0, *_DEPTH_LANES) if ordered[0] in paired else (*word, *_DEPTH_LANES, 0)
+    )
     operand_columns, batch = _deal(axes, sides.columns, _OPERAND_COLUMNS), _deal(axes, sides.batch, ())
     if not (rows and columns and depth and operand_columns and batch):
         return None

@@ -13,7 +13,7 @@ from math import prod
 from pysuper._core import identity
 from pysuper.codegen.code import Block
 from pysuper.codegen.context import PART, Frame
-from pysuper.codegen.layout import Layout, Spread
+from pysuper.codegen.layout import Digit, Layout, Spread
 from pysuper.codegen.mma import Operand
 from pysuper.codegen.registers import Packing, Span, Tile
 from pysuper.codegen.shared import SharedTile
@@ -22,7 +22,6 @@ from pysuper.codegen.values import Values
 
 HELD_WORDS = 64  # the largest operand that stays in registers through a loop
 _IDEMPOTENT = ("max", "min")  # every thread may start a trip from the result so far
-FEW_RESULTS = 32  # up to here, the partial results of one element lie side by side
 
 
 class Reductions:
@@ -137,8 +136,8 @@ class Reductions:
             if source and turned and turned.layout == layout:
                 tile = values.turn(id, source, packing.dtype)
             elif source != layout and (source or is_computed_once):
-                shared = values.share(id, source or values.arrangement.coalesced(layout.axes), packing.dtype)
-                tile = shared.read(context.code, context.name(id), context.region(layout), packing.axis)
+                source = source or values.arrangement.coalesced(layout.axes)
+                tile = values.shared(id, source, layout, packing.dtype, packing.axis)
             else:
                 return values.words(id, layout, packing)
             return tile if tile.holds_words_of(packing) else values.repack(tile, layout, packing)
@@ -170,11 +169,21 @@ class Reductions:
     def _leave_partials(self, id: int, tile: Tile) -> SharedTile:
         context, digits = self.context, self.work[id].over.warp_digits
         layout = tile.layout | Layout.of({PART: Spread.of(digits)})
-        order = tile.layout.by_run
-        tiles = {axis: self.program.axes[axis].tile for axis in order}
-        parts = {PART: prod(digit.size for digit in digits)}
-        tiles = parts | tiles if prod(tiles.values()) <= FEW_RESULTS else tiles | parts
-        shared = SharedTile.dense(context, context.name(id, "partial"), tile.dtype, tiles)
+        parts = prod(digit.size for digit in digits)
+        usual = (
+            tile.layout
+            if self.program.is_followed(id)
+            else self.values.arrangement.coalesced(tile.layout.axes)
+        )
+        reader, name = usual | Layout.of({PART: Spread.of([Digit(parts)])}), context.name(id, "partial")
+        sizes = {PART: parts, **{axis: self.program.axes[axis].tile for axis in usual.axes}}
+        choices = [
+            SharedTile.dense(context, name, tile.dtype, {axis: sizes[axis] for axis in order}, reader, layout)
+            for order in dict.fromkeys(
+                ((*tile.layout.by_run, PART), (*usual.by_run, PART), (PART, *usual.by_run))
+            )
+        ]
+        shared = min(choices, key=lambda each: each.passes(layout, False) + each.passes(reader, True))
         source = replace(tile, region=context.region(layout))
         shared.write(context.code, self.values.repack(source, layout, shared.vectors(source.region)))
         return shared

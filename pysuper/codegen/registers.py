@@ -43,11 +43,15 @@ class Region:
     """The registers of a layout, or those in a window of it."""
 
     layout: Layout
+    threads: int  # of the block
     counters: Mapping[int, str]  # what loops over each axis call their variable
     window: Mapping[int, Span] = field(default_factory=dict)
 
     def span(self, axis: int) -> Span:
         return self.window.get(axis) or Span(Expr(), self.layout[axis].registers)
+
+    def coordinates(self, point: Point) -> dict[int, Expr]:
+        return self.layout.coordinates(point, self.threads)
 
     def visit(self, block: Block, strides: Mapping[int, int] | None = None) -> tuple[Block, dict[int, Expr]]:
         """The body of loops over the region, and the point that it is at."""
@@ -57,7 +61,7 @@ class Region:
             stride = (strides or {}).get(axis, 1)
             block, counter = block.unrolled(self.counters[axis], size // stride)
             point[axis] = first + counter * stride
-        margins = (spread.margin(point[axis]) for axis, spread in self.layout.spreads)
+        margins = (spread.margin(point[axis], self.threads) for axis, spread in self.layout.spreads)
         return block.when(conditions(margins)), point
 
 

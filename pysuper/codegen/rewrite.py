@@ -73,7 +73,7 @@ class _Rewriter:
         value = replace(value, args=tuple(self.plain(arg) if factor == 1 else arg.id for arg in args))
         if value.kind in ("reduce", "product"):
             value = self._masked(self._as_product(value))
-        elif is_loose and value.op == "div":
+        elif is_loose and value.op == "div" and self._number(args[0]) != 1:
             inverse = self._add(replace(value, args=(self._constant(1.0), value.args[1])))
             value = replace(value, op="mul", args=(value.args[0], inverse))
         return _Scaled(self._add(value), 1 if value.dtype == "bool" else factor)

@@ -6,22 +6,25 @@ a vector fits when that expression has the shape that the instruction needs.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import product
+from itertools import accumulate, product
 from math import gcd, prod
+from operator import mul
 
 from pysuper._core import Index
 from pysuper.codegen.access import VECTOR_BYTES
+from pysuper.codegen.banks import BANK_BYTES, WORD_BYTES, Pattern
 from pysuper.codegen.code import Allocation, Block, Line
 from pysuper.codegen.context import Context
 from pysuper.codegen.expr import Expr, at_positions, total, variable
-from pysuper.codegen.layout import LANE, LANES, WARP
+from pysuper.codegen.layout import LANE, LANES, Layout, thread_number
 from pysuper.codegen.registers import Packing, Point, Region, Tile, shifted
 from pysuper.codegen.spelling import c_type, is_float, size_of
 
-BANK_BYTES = 128
+_GIVER = variable(
+    "giver", LANES
+)  # a lane that gives `ldmatrix` an address, as against those that get its data
 _ROW, _PAIR = variable("row", 8), variable("pair", 4)  # of an 8 x 8 matrix: lane = 4 * row + pair
 
 
@@ -35,11 +38,17 @@ class SharedTile:
     start: Expr = field(default_factory=Expr)  # bytes into the allocation: the slot of a ring
 
     @staticmethod
-    def dense(context: Context, name: str, dtype: str, tiles: Mapping[int, int]) -> SharedTile:
-        """`tiles` lists the axes fastest first. Rows are swizzled, so that columns do not meet in a bank."""
-        row = next(iter(tiles.values())) * size_of(dtype) if len(tiles) > 1 else 0
-        tile = SharedTile._strided(context, name, dtype, tiles)
-        return replace(tile, pitch=0 if row % (2 * VECTOR_BYTES) else row)
+    def dense(
+        context: Context, name: str, dtype: str, tiles: Mapping[int, int], reader: Layout, writer: Layout
+    ) -> SharedTile:
+        """`tiles` lists the axes fastest first. Its swizzle is the one that costs these layouts the least."""
+        plain = SharedTile._strided(context, name, dtype, tiles)
+        strides = list(accumulate(tiles.values(), mul, initial=size_of(dtype)))
+        rows = (stride * times for times in (1, 2, 4, 8, 16) for stride in [*strides[1:-1], BANK_BYTES])
+        pitches = [row for row in dict.fromkeys(rows) if row % (2 * VECTOR_BYTES) == 0 and row < strides[-1]]
+        patterns = [plain._pattern(reader, reads=True), plain._pattern(writer, reads=False)]
+        pitch = min([0, *pitches], key=lambda pitch: sum(each.passes(pitch) for each in patterns))
+        return replace(plain, pitch=pitch)
 
     @staticmethod
     def padded(context: Context, name: str, dtype: str, tiles: Mapping[int, int]) -> SharedTile:
@@ -78,8 +87,8 @@ class SharedTile:
         if self.pitch and not self._swizzles_apart(varying, known):
             return " + ".join([*parts, f"ps::swizzle<{self.pitch}>({offset})"])
         if varying.terms:
-            text = f"ps::swizzle<{self.pitch}>({varying})" if self.pitch else varying.grouped
-            is_of_thread = varying.variables <= (LANE + WARP).variables
+            text = f"ps::swizzle<{self.pitch}>({varying})" if self.pitch else str(varying)
+            is_of_thread = varying.variables <= thread_number(self.context.program.threads).variables
             parts.append(self.context.invariant(f"{self.allocation.name}_at", text) if is_of_thread else text)
         if known == Expr():
             return " + ".join(parts)
@@ -98,7 +107,7 @@ class SharedTile:
         return not any(x.possible_bits & y.possible_bits for x, y in (columns, rows))
 
     def _offset(self, region: Region, point: Point) -> Expr:
-        return self.place(region.layout.coordinates(point))
+        return self.place(region.coordinates(point))
 
     def _probe(self, region: Region, axis: int | None, width: int) -> tuple[Expr, Expr]:
         """The offset of any register, and the variable that counts elements in a pack along `axis`."""
@@ -141,6 +150,19 @@ class SharedTile:
     def is_read_singly(self, region: Region) -> bool:
         return self.vectors(region).width == 1 and not self._matrices(region, None)
 
+    def passes(self, layout: Layout, reads: bool) -> int:
+        """Through the banks, for a warp to read or write its part of a layout."""
+        return self._pattern(layout, reads).passes(self.pitch)
+
+    def _pattern(self, layout: Layout, reads: bool) -> Pattern:
+        region = Region(layout, self.context.program.threads, self.context.counters)
+        size, first = size_of(self.dtype), dict.fromkeys(region.layout.axes, Expr())
+        if reads and (found := self._matrices(region, None)):
+            rows = self._row_offset(region, first, *found).replace(_GIVER, LANE % 8) * size
+            return Pattern.of(rows, VECTOR_BYTES, region.layout.registers // found[0].width, lanes=8)
+        width = self.vectors(region).width
+        return Pattern.of(self._offset(region, first) * size, width * size, region.layout.registers // width)
+
     def _free_width(self, offset: Expr) -> int:
         """The elements around one that can be read in the same passes through the banks.
 
@@ -149,8 +171,7 @@ class SharedTile:
         varying, size = offset.split()[0], size_of(self.dtype)
         if self.pitch or not varying.terms:
             return 1
-        words = {varying.evaluate({"lane": lane}) * size // 4 for lane in range(LANES)}
-        passes = max(Counter(word % LANES for word in words).values())
+        passes = Pattern.of(varying * size, WORD_BYTES).passes()
         fitting = (width for width in (16, 8, 4, 2) if width * size <= min(4 * passes, VECTOR_BYTES))
         return next((width for width in fitting if varying.is_multiple_of(width)), 1)
 
@@ -178,6 +199,14 @@ class SharedTile:
         row = self._probe(region, axis, 2)[0].replace(LANE, _ROW * 4 + _PAIR) - _ROW
         return row.independent_of(_ROW) and row.is_multiple_of(8)
 
+    def _row_offset(self, region: Region, point: Point, packing: Packing, transposed: bool) -> Expr:
+        """Of the row that the lane `_GIVER` names, in the matrix that fills the word at a point."""
+        if transposed and packing.axis is not None:
+            return self._offset(region, shifted(point, {packing.axis: _GIVER % 2})).replace(
+                LANE, _GIVER % 8 // 2
+            )
+        return self._offset(region, point).replace(LANE, _GIVER % 8 * 4)
+
     def _read_matrices(self, block: Block, tile: Tile, transposed: bool) -> Tile:
         """One `ldmatrix` fills up to four words. Lane l gives the address of row l % 8 of word l / 8."""
         assert tile.packing
@@ -194,12 +223,8 @@ class SharedTile:
                 moved[axis] += bit * stride
             return moved
 
-        giver = variable("giver", 32)  # the lane that gives an address, as against those that get its data
-        given = word([giver // (8 << rank) % 2 for rank in range(len(words))])
-        if transposed and tile.packing.axis is not None:
-            given[tile.packing.axis] += giver % 2
-        getter = giver % 8 // 2 if transposed else giver % 8 * 4
-        offset = self._offset(tile.region, given).replace(LANE, getter).replace(giver, LANE)
+        given = word([_GIVER // (8 << rank) % 2 for rank in range(len(words))])
+        offset = self._row_offset(tile.region, given, tile.packing, transposed).replace(_GIVER, LANE)
         targets = (
             tile.word(word([Expr(b) for b in reversed(bits)])) for bits in product((0, 1), repeat=len(words))
         )

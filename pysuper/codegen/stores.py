@@ -4,6 +4,7 @@ from pysuper.codegen.access import Access
 from pysuper.codegen.context import Context
 from pysuper.codegen.layout import Layout
 from pysuper.codegen.program import TOP
+from pysuper.codegen.registers import Tile
 from pysuper.codegen.shared import SharedTile
 from pysuper.codegen.transfer import Transfer
 from pysuper.codegen.values import Values
@@ -23,15 +24,30 @@ def store(values: Values, number: int) -> None:
 
     if is_wasteful and (is_bound or patch.run):
         transfer = Transfer(context, patch.access, best)
-        lay_out = SharedTile.padded if patch.run else SharedTile.dense
-        shared = lay_out(context, context.name(id, "tile"), access.buffer.dtype, patch.access.tiles)
-        values.write(id, layout, shared.through(patch.run))
-        tile = shared.read(context.code, context.name(id, "out"), context.region(best))
-        tile = values.repack(tile, best, transfer.packing)
+        tile = values.repack(_through_shared(values, number, layout, best), best, transfer.packing)
     else:
         transfer = Transfer(context, access, best if is_wasteful else layout)
         tile = values.packed(id, transfer.layout, transfer.packing)
     transfer.store(context.code.when(_writers(context, access, transfer.layout)), tile)
+
+
+def _through_shared(values: Values, number: int, source: Layout, target: Layout) -> Tile:
+    context, program = values.context, values.program
+    id, access, patch = program.stores[number].value, program.outputs[number], program.output_patches[number]
+    name, dtype, turned = context.name(id, "tile"), access.buffer.dtype, source.turned()
+    turned = turned if turned and access.itemsize == 2 and turned.pairs == access.fastest else None
+    if patch.run:
+        shared = SharedTile.padded(context, name, dtype, patch.access.tiles)
+    else:
+        shared = SharedTile.dense(
+            context, name, dtype, access.tiles, target, turned.layout if turned else source
+        )
+    written = shared.through(patch.run)
+    if turned:
+        written.write(context.code, values.turn(id, source, dtype))
+    else:
+        written.write(context.code, values.packed(id, source, written.vectors(context.region(source))))
+    return shared.read(context.code, context.name(id, "out"), context.region(target))
 
 
 def _writers(context: Context, access: Access, layout: Layout) -> list[str]:

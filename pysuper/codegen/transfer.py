@@ -38,9 +38,10 @@ class Transfer:
     def copy(self, block: Block, shared: SharedTile, origins: Origins | None = None) -> None:
         """Starts asynchronous copies."""
         block = block.when(self.layout.first_copy(self.context.program.threads))
-        body, point = self.context.region(self.layout).visit(block, self.packing.strides)
+        region = self.context.region(self.layout)
+        body, point = region.visit(block, self.packing.strides)
         suffix, arguments = self._arguments(body, point, origins)
-        target = shared.address(shared.place(self.layout.coordinates(point)))
+        target = shared.address(shared.place(region.coordinates(point)))
         text = f"ps::copy{suffix}<{self.packing.width}>({target}, {arguments});"
         body.items.append(Line(text, claims=[shared.allocation]))
 

@@ -17,7 +17,7 @@ from pysuper.codegen.layout import Digit, Layout, Spread
 from pysuper.codegen.loads import Loads
 from pysuper.codegen.registers import Formula, Packing, Point, Tile
 from pysuper.codegen.shared import SharedTile
-from pysuper.codegen.spelling import c_type, literal, operation, size_of
+from pysuper.codegen.spelling import c_type, literal, operation
 
 HELD_REGISTERS = 16  # the largest tile that is kept through a loop, when it could be read a step at a time
 EXACT_FLOATS = 2**23
@@ -48,24 +48,16 @@ class Values:
             return tile
         return self.packed(id, layout, packing)
 
-    def share(self, id: int, layout: Layout, dtype: str) -> SharedTile:
-        """Computes a value in a layout, and writes it to shared memory as `dtype`."""
+    def shared(self, id: int, source: Layout, reader: Layout, dtype: str, pairs: int | None = None) -> Tile:
+        """Computes a value in one layout, and passes it to another through shared memory, as `dtype`."""
+        context = self.context
         if (id, dtype) not in self._shared:
-            with self.context.inside(self.context.frame_of(id)):
-                tiles = {axis: self.program.axes[axis].tile for axis in layout.by_run}
-                shared = SharedTile.dense(self.context, self.context.name(id, "tile"), dtype, tiles)
-                self.write(id, layout, shared)
+            with context.inside(context.frame_of(id)):
+                tiles = {axis: self.program.axes[axis].tile for axis in source.by_run}
+                shared = SharedTile.dense(context, context.name(id, "tile"), dtype, tiles, reader, source)
+                shared.write(context.code, self.packed(id, source, shared.vectors(context.region(source))))
                 self._shared[id, dtype] = shared
-        return self._shared[id, dtype]
-
-    def write(self, id: int, layout: Layout, shared: SharedTile) -> None:
-        region = self.context.region(layout)
-        turned = layout.turned() if size_of(shared.dtype) == 2 and shared.vectors(region).width == 1 else None
-        if turned and shared.vectors(self.context.region(turned.layout)).axis == turned.pairs:
-            tile = self.turn(id, layout, shared.dtype)
-        else:
-            tile = self.packed(id, layout, shared.vectors(region))
-        shared.write(self.context.code, tile)
+        return self._shared[id, dtype].read(context.code, context.name(id), context.region(reader), pairs)
 
     def turn(self, id: int, layout: Layout, dtype: str) -> Tile:
         """A value of 16 bits in `layout.turned()`, without shared memory."""
@@ -137,8 +129,7 @@ class Values:
         if id in self.partials:
             return self.combine(id, self.partials[id], layout)
         if id in self.results:
-            shared = self.share(id, self.results[id].layout, value.dtype)
-            return shared.read(context.code, context.name(id), context.region(layout))
+            return self.shared(id, self.results[id].layout, layout, value.dtype)
         if value.kind == "load":
             return self.loads.tile(id, layout, pairs)
         if mask := masks.skippable(context, id, layout):
