@@ -5,14 +5,15 @@
 #include <cmath>
 #include <map>
 #include <numeric>
+#include <utility>
 
 #include "search/lower.h"
 
 namespace pysuper {
 namespace {
 
-constexpr size_t kMostTerms = 16, kMostFactors = 24;
-constexpr size_t kMostRenamed = 5;              // summed axes of one term whose every order is tried
+constexpr size_t kMostTerms = 16, kMostTermsInFull = 1024, kMostFactors = 32;
+constexpr int kMostNamings = 720;  // past this, like terms may go unnoticed
 constexpr std::int64_t kLargestPart = 1 << 24;  // of a coefficient, so that float32 holds it exactly
 
 Rational ratio(std::int64_t numerator, std::int64_t denominator) {
@@ -82,21 +83,42 @@ class Hasher {
     return seed;
   }
 
-  // The least hash over the ways to name the axes.
+  // The least hash over the ways to name the axes. They are sorted by how the body uses each, so that only
+  // those that it uses alike need be permuted.
   template <class Body>
   std::size_t under(AxisSet bound, Names names, int depth, Body body) {
-    std::vector<int> axes = members(bound);
-    if (depth + axes.size() > kMaxAxes) throw Infeasible{};
+    const std::vector<int> axes = members(bound);
+    const int deeper = depth + axes.size(), first_name = kMaxAxes - 1 - depth;
+    if (deeper > kMaxAxes) throw Infeasible{};
     names.resize(region_.extents.size());
-    std::size_t least = SIZE_MAX;
-    do {
-      std::size_t extents = 0;
-      for (size_t at = 0; at < axes.size(); ++at) {
-        names[axes[at]] = kMaxAxes - 1 - depth - at;
-        extents = mixed(extents, region_.extents[axes[at]]);
+    std::map<std::size_t, std::vector<int>> alike;
+    for (int axis : axes) alike[region_.extents[axis]].push_back(axis);
+    for (size_t before = 0; before < alike.size() && alike.size() < axes.size();) {
+      before = alike.size();
+      int name = first_name;
+      for (const auto& [use, group] : alike) {
+        --name;
+        for (int axis : group) names[axis] = name;
       }
-      least = std::min(least, mixed(extents, body(names, depth + axes.size())));
-    } while (axes.size() <= kMostRenamed && std::ranges::next_permutation(axes).found);
+      for (const auto& [use, group] : std::exchange(alike, {})) {
+        for (int axis : group) {
+          const int shared = std::exchange(names[axis], first_name);
+          alike[group.size() > 1 ? mixed(use, body(names, deeper)) : use].push_back(axis);
+          names[axis] = shared;
+        }
+      }
+    }
+    const auto permute = [](auto& group) { return std::ranges::next_permutation(group.second).found; };
+    std::size_t least = SIZE_MAX;
+    int tries = 0;
+    do {
+      std::size_t uses = 0;
+      int name = first_name;
+      for (const auto& [use, group] : alike) {
+        for (int axis : group) names[axis] = name--, uses = mixed(uses, use);
+      }
+      least = std::min(least, mixed(uses, body(names, deeper)));
+    } while (++tries < kMostNamings && std::ranges::any_of(alike, permute));
     return least;
   }
 
@@ -164,10 +186,19 @@ class Opener {
     return divisor;
   }
 
+  int spare_axis(Extent extent, AxisSet taken) {
+    for (int axis : members(spares_ & ~taken)) {
+      if (region_.extents[axis] == extent) return axis;
+    }
+    const int axis = region_.add_axis(extent);
+    spares_ |= bit(axis);
+    return axis;
+  }
+
   // Renames those of its summed axes that are in `taken`.
   Monomial apart(Monomial monomial, AxisSet taken) {
     for (int axis : members(monomial.summed & taken)) {
-      const int fresh = region_.add_axis(region_.extents[axis]);
+      const int fresh = spare_axis(region_.extents[axis], taken | monomial.summed);
       for (Factor& factor : monomial.factors) factor.term = rename(region_, factor.term, axis, fresh);
       monomial.summed ^= bit(axis) | bit(fresh);
     }
@@ -229,12 +260,13 @@ class Opener {
       if (!added) all[place->second].coefficient = all[place->second].coefficient + term.coefficient;
     }
     std::erase_if(all, [](const Term& term) { return term.coefficient.numerator == 0; });
-    if (all.size() > kMostTerms) throw Infeasible{};
+    if (all.size() > (distribution_ == Distribution::all ? kMostTermsInFull : kMostTerms)) throw Infeasible{};
     return all;
   }
 
   Region& region_;
   const Distribution distribution_;
+  AxisSet spares_ = 0;  // axes that only monomials sum, so no factor binds them
   Hasher hasher_{region_};
   std::map<std::pair<int, bool>, Polynomial> known_;
 };

@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+
+from search.proposing import count, half, launches, rewrites, single, start, unit_rows, verified
+
+SQUARE = half(512, 512)
+
+
+def test_a_norm_is_applied_after_the_product():
+    plan = verified(lambda x, w: unit_rows(x) @ w, half(16, 8192), half(8192, 1024))
+    assert "apply a factor after the sum" in rewrites(plan)
+    assert len(launches(plan)) == 1
+
+
+@pytest.mark.parametrize(
+    ("function", "examples", "rewrite", "flops"),
+    [
+        (lambda a, b, c: a @ b @ c, [half(1024, 1024)] * 2 + [half(1024, 8)], "reorder the contractions", 2**25),
+        (lambda x, y, w: x @ w - y @ w, [SQUARE] * 3, "factor out a common operand", 2**28),
+        (lambda x, w, v: x @ w + x @ v, [half(4096, 256)] + [half(256, 256)] * 2, "factor out a common operand", 2**29),
+        (
+            lambda x, w, a, b: x @ (w + a @ b),
+            [half(8, 2048), half(2048, 2048), half(2048, 16), half(16, 2048)],
+            "expand a product over a sum",
+            2**26,
+        ),
+    ],
+)
+def test_sums_are_rearranged_for_less_work(function, examples, rewrite, flops):
+    plan = verified(function, *examples)
+    assert rewrite in rewrites(plan)
+    assert count(plan, "tensor_flops") <= 1.6 * flops
+
+
+def test_a_sum_is_taken_before_the_product():
+    plan = verified(lambda x, w: (x @ w).sum(1), half(2048, 128), half(128, 2048))
+    assert count(plan, "tensor_flops") == 0
+
+
+def test_every_spelling_reaches_the_same_time():
+    spellings = [
+        lambda a, b, c: a @ (b @ c),
+        lambda a, b, c: (a @ b) @ c,
+        lambda a, b, c: (c.T @ (a @ b).T).T,
+        lambda a, b, c: np.einsum("ij,jk,kl->il", a, b, c),
+    ]
+    times = [start(each, half(2048, 2048), half(2048, 2048), half(2048, 8)).best().microseconds for each in spellings]
+    assert max(times) < 1.05 * min(times)
+
+
+def test_a_mean_is_subtracted_before_operands_are_rounded():
+    plan = verified(lambda x, w: (x - x.mean(-1, keepdims=True)) @ w, half(16, 4096), half(4096, 512))
+    assert not rewrites(plan) & {"expand a product over a sum", "distribute a sum over a finished result"}
+
+
+def test_a_variance_keeps_its_two_passes():
+    plan = verified(lambda x: x.var(), single(1 << 20))
+    assert count(plan, "footprint_bytes") >= 2 * 4 * 2**20
+
+
+def test_a_raw_exponential_is_shifted_before_it_is_rounded():
+    def smooth(x, y, v):
+        near = np.exp(x @ y.T)
+        return near / near.sum(-1, keepdims=True) @ v
+
+    plan = verified(smooth, half(4096, 32), half(2048, 32), half(2048, 32))
+    assert "subtract the maximum inside an exponential" in rewrites(plan)
+
+
+def test_float32_products_use_the_tensor_cores_only_when_allowed():
+    examples = [single(256, 256)] * 2
+    assert count(start(np.matmul, *examples).best(), "tensor_flops") == 0
+    assert count(start(np.matmul, *examples, allow_tf32=True).best(), "tensor_flops") >= 2 * 256**3

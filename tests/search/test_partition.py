@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+
+from search.proposing import half, launches, programs, single, start, unit_rows, verified, weights
+
+
+def layers(count):
+    def function(x, *ws):
+        for up, down in zip(ws[::2], ws[1::2], strict=True):
+            x = x + np.tanh(unit_rows(x) @ up) @ down
+        return x
+
+    return function, half(8, 1024), *[half(1024, 4096), half(4096, 1024)] * count
+
+
+def test_equal_layers_are_planned_once():
+    few, many = start(*layers(4)), start(*layers(200))
+    plans = few.best(), many.best()
+    assert len(launches(plans[1])) == 400
+    assert len({step.stage for step in plans[1].steps}) <= 6
+    assert many.schedules <= 1.2 * few.schedules
+
+
+def test_effort_does_not_grow_with_the_extents():
+    searches = [start(lambda q, k: weights(q @ k.T) @ k, half(n, 64), half(n, 64)) for n in (8192, 81920)]
+    assert all(len(launches(search.best())) == 1 for search in searches)
+    assert searches[1].schedules <= 1.2 * searches[0].schedules
+
+
+def test_products_of_one_input_share_a_launch():
+    plan = verified(lambda x, a, b: (unit_rows(x) @ a, unit_rows(x) @ b), half(8, 1024), half(1024, 2048), half(1024, 512))
+    assert (len(launches(plan)), len(programs(plan))) == (1, 2)
+
+
+def test_computed_operands_do_not_hide_a_long_fusion():
+    def function(q, k, v, turn):
+        def turned(x):
+            return x * turn + np.roll(x, 32, -1) * np.cos(turn)
+
+        return weights(turned(q) @ turned(k).swapaxes(1, 2)) @ v
+
+    plan = start(function, *[half(8, 1024, 64)] * 3, half(1024, 64)).best()
+    assert max(np.prod(slot.buffer.shape) for slot in plan.slots) == 8 * 1024 * 64
+
+
+@pytest.mark.parametrize(
+    ("function", "examples"),
+    [
+        (lambda x, w: unit_rows(x) @ w, [half(16, 512), half(512, 512)]),
+        (lambda x, a, b: np.tanh(x @ a) @ b, [half(64, 256), half(256, 1024), half(1024, 256)]),
+        (lambda x: (x - x.mean(0)).max(1), [single(1000, 300)]),
+        (lambda q, k: weights(q @ k.T) @ k, [half(16, 64), half(4096, 64)]),
+    ],
+)
+def test_pruning_loses_nothing(function, examples):
+    pruned, exhaustive = (start(function, *examples, prune=prune) for prune in (True, False))
+    assert pruned.best().microseconds <= 1.02 * exhaustive.best().microseconds
+    assert pruned.schedules <= exhaustive.schedules
+
+
+def test_the_unfused_program_has_a_launch_for_each_reduction():
+    search = start(lambda x, w: weights(x @ w), half(512, 64), half(64, 128))
+    assert len(launches(search.unfused())) >= 3
+    assert search.best().microseconds < search.unfused().microseconds
