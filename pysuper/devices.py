@@ -1,7 +1,7 @@
 """GPUs as data.
 
-Sizes and rates are NVIDIA's published ones; rates are dense, with float32 accumulation. The last four fields are
-fitted to published timings (docs/cost-model.md).
+Sizes and rates are NVIDIA's published ones; rates are dense, with float32 accumulation. The last four fields
+are fitted to published timings (docs/cost-model.md).
 """
 
 from dataclasses import dataclass

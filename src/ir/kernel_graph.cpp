@@ -63,6 +63,12 @@ std::size_t hash_of(const Node& node) {
   for (int arg : node.args) hash_into(seed, arg);
   for (const Index& index : node.index) hash_into(seed, index.hash());
   hash_into(seed, std::bit_cast<std::uint64_t>(node.scalar.real) + node.scalar.integer);
+  for (int dim : node.dims) hash_into(seed, dim);
+  for (Extent stride : node.strides) hash_into(seed, stride);
+  for (const std::vector<int>& labels : node.labels) {
+    for (int label : labels) hash_into(seed, label);
+  }
+  hash_into(seed, node.alignment);
   if (node.data) hash_into(seed, std::hash<std::string>{}(*node.data));
   return seed;
 }

@@ -8,14 +8,15 @@ namespace pysuper {
 namespace {
 
 constexpr double kSectorBytes = 32;
-constexpr double kL2OverMemory = 2.5;         // the whole L2's bandwidth, at least
-constexpr double kL2BytesPerSmClock = 36;     // and where memory is slow
-constexpr double kLoneSmBytesPerClock = 52;   // what one SM can draw
-constexpr double kInterference = 0.015;       // the share of each resource's time that never hides
-constexpr double kSideShare = 0.5;            // and of the time outside the main loop
-constexpr double kSchedulers = 4;             // in an SM
-constexpr double kSpecialPerClock = 0.5;      // warp instructions, in an SM
-constexpr double kHopperMmaShare = 0.63;      // of the tensor cores' rate, without wgmma
+constexpr double kL2OverMemory = 2.5;                   // the whole L2's bandwidth, at least
+constexpr double kL2BytesPerSmClock = 36;               // and where memory is slow
+constexpr double kLoneSmBytesPerClock = 52;             // what one SM can draw
+constexpr double kInterference = 0.015;                 // the share of each resource's time that never hides
+constexpr double kSideShare = 0.5;                      // and of the time outside the main loop
+constexpr double kLaunchToll = 0.5, kMemoryToll = 0.5;  // as shares of their times
+constexpr double kSchedulers = 4;                       // in an SM
+constexpr double kSpecialPerClock = 0.5;                // warp instructions, in an SM
+constexpr double kHopperMmaShare = 0.63;                // of the tensor cores' rate, without wgmma
 constexpr double kClocksBetweenIssues = 1.5;  // from one warp, whose instructions wait for one another
 
 double resident_blocks(std::span<const Usage> programs, const Device& device) {
@@ -44,6 +45,10 @@ Work on_busiest_sm(std::span<const Usage> programs, const Device& device, double
   Work alone;
   alone.add(heaviest->work, heaviest->longest);
   return alone;
+}
+
+double toll(const Device& device, double bytes) {
+  return kLaunchToll * device.launch_microseconds + kMemoryToll * bytes / device.memory_rate();
 }
 
 double issue_rate(double warps) { return std::min(kSchedulers, warps / kClocksBetweenIssues); }
@@ -109,14 +114,15 @@ Cost cost_of(std::span<const Usage> programs, const Device& device) {
       work.special_instructions / kSpecialPerClock / clock / busy,
       std::ceil(per_sm / resident) * round_trips * device.round_trip_microseconds,
   };
-  return {pipes,
-          device.launch_microseconds + aside * (resident > 1 ? 1 : per_sm) +
-              overlapped(pipes, trips * (resident > 1 ? per_sm : 1)),
+  const double microseconds = device.launch_microseconds + aside * (resident > 1 ? 1 : per_sm) +
+                              overlapped(pipes, trips * (resident > 1 ? per_sm : 1));
+  return {pipes, microseconds, microseconds + toll(device, footprint),
           std::min(resident, blocks / device.sms) * programs[0].warps};
 }
 
-double roofline(double bytes, const Device& device) {
-  return device.launch_microseconds + bytes / device.memory_rate();
+double least_score(const Device& device, double bytes, double bytes_of_a_block) {
+  return device.launch_microseconds + toll(device, bytes) +
+         std::max(bytes / device.memory_rate(), bytes_of_a_block / kLoneSmBytesPerClock / device.clock_mhz);
 }
 
 }  // namespace pysuper

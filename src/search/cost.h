@@ -1,5 +1,8 @@
 // The modelled time of a launch: a fixed overhead, plus a smooth maximum of what each resource would take
 // alone on the busiest SM, with the waits on memory that the work does not hide.
+//
+// Its score adds a toll on each launch and each byte of device memory. Those cost the caller host time,
+// workspace and L2, so a plan that has more of them must be clearly faster.
 #pragma once
 
 #include <array>
@@ -44,12 +47,13 @@ using Pipes = std::array<double, kPipeNames.size()>;  // microseconds
 struct Cost {
   Pipes pipes;
   double microseconds;
+  double score;         // what the search minimises
   double warps_per_sm;  // resident, on average
 };
 
 Cost cost_of(std::span<const Usage> programs, const Device& device);
 
-// No launch that moves this many bytes takes less.
-double roofline(double bytes, const Device& device);
+// No launch scores less that moves so many bytes, and so many of them through one block.
+double least_score(const Device& device, double bytes = 0, double bytes_of_a_block = 0);
 
 }  // namespace pysuper

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <bit>
+#include <map>
 #include <memory>
 #include <numeric>
 
 #include "search/algebra.h"
+#include "search/bounds.h"
 #include "search/cuts.h"
 #include "search/repair.h"
 
@@ -80,15 +82,15 @@ class Planner {
     if (region.stores.empty()) return Candidate{region.buffers};
     std::optional<Candidate> best;
     const auto keep = [&](std::optional<Candidate> candidate) {
-      if (!candidate || candidate->microseconds() >= cutoff) return;
-      cutoff = candidate->microseconds();
+      if (!candidate || candidate->score() >= cutoff) return;
+      cutoff = candidate->score();
       best = std::move(candidate);
     };
     for (int term : cuts > 0 ? repeated_sums(region) : std::vector<int>{})
       keep(with_cut(region, term, cutoff, cuts));
     const std::vector<Draft> drafts = drafts_of(region, may_split, cutoff);
     for (size_t rank = 0; rank < drafts.size(); ++rank) {
-      const bool hopeless = rank >= kMostRefined || drafts[rank].sized.microseconds > kRoughMargin * cutoff;
+      const bool hopeless = rank >= kMostRefined || drafts[rank].sized.score > kRoughMargin * cutoff;
       if ((constraints_.prune && hopeless) || (best && effort_.spent())) break;
       keep(finished(drafts[rank], cutoff));
     }
@@ -98,10 +100,10 @@ class Planner {
  private:
   std::optional<Candidate> with_cut(const Region& region, int term, double cutoff, int cuts) {
     auto [producer, consumer] = cut_at(region, term);
-    auto first = best(producer, cutoff - device_.launch_microseconds, 0, true);
+    auto first = best(producer, cutoff - least_score(device_), 0, true);
     if (!first) return {};
     consumer.buffers = first->buffers;
-    auto second = best(consumer, cutoff - first->microseconds(), cuts - 1, true);
+    auto second = best(consumer, cutoff - first->score(), cuts - 1, true);
     if (!second) return {};
     append(*first, std::move(*second));
     note(first->rewrites, kCut);
@@ -115,14 +117,14 @@ class Planner {
     if (groups.size() == 1) {
       drafts = single_programs(region, constraints_.limits, may_split, cutoff);
     } else {
-      add_shared_launch(region, groups, drafts);
+      if (least(region) < cutoff) add_shared_launch(region, groups, drafts);
     }
-    if (region.stores.size() > groups.size() && !region.reductions().empty()) {
+    if (region.stores.size() > groups.size() && !region.reductions().empty() && least(region) < cutoff) {
       std::vector<std::vector<Store>> apart;
       for (const Store& store : region.stores) apart.push_back({store});
       add_shared_launch(region, apart, drafts);
     }
-    std::ranges::stable_sort(drafts, {}, [](const Draft& draft) { return draft.sized.microseconds; });
+    std::ranges::stable_sort(drafts, {}, [](const Draft& draft) { return draft.sized.score; });
     return drafts;
   }
 
@@ -145,42 +147,49 @@ class Planner {
       const std::vector<Draft> own = single_programs(pieces[at], limits, false, INFINITY);
       if (own.empty()) return;
       const Draft& best =
-          *std::ranges::min_element(own, {}, [](const Draft& draft) { return draft.sized.microseconds; });
+          *std::ranges::min_element(own, {}, [](const Draft& draft) { return draft.sized.score; });
       joint.profiles.push_back(best.profiles[0]);
       joint.repaired |= best.repaired;
       hash_into(joint.signature, best.signature);
     }
     if (constraints_.banned.contains(joint.signature)) return;
     joint.sized = size_roughly(joint.programs(), constraints_.limits);
-    if (std::isfinite(joint.sized.microseconds)) drafts.push_back(std::move(joint));
+    if (std::isfinite(joint.sized.score)) drafts.push_back(std::move(joint));
+  }
+
+  double least(const Region& region, AxisSet split = 0) const {
+    return constraints_.prune ? least_score(device_, 0, least_bytes_of_a_block(region, split)) : 0;
   }
 
   std::vector<Draft> single_programs(const Region& region, const Limits& limits, bool may_split,
                                      double cutoff) {
     std::vector<Draft> drafts;
     const auto add = [&](const Region& form, const Roles& roles, Draft draft) {
-      if (effort_.spent() && !drafts.empty()) return;
-      if (sketch(form, roles, limits, draft)) drafts.push_back(std::move(draft));
+      if ((effort_.spent() && !drafts.empty()) || !sketch(form, roles, limits, draft)) return;
+      if (constraints_.prune) cutoff = std::min(cutoff, draft.sized.score);
+      drafts.push_back(std::move(draft));
     };
-    // Only a grid with few blocks for its work gains from a second launch.
-    const auto may_gain = [&] {
-      double least = cutoff;
-      for (const Draft& draft : drafts) least = std::min(least, draft.sized.microseconds);
-      return !constraints_.prune || least > 2 * device_.launch_microseconds + device_.round_trip_microseconds;
-    };
+    const double unsplit = least(region);
+    std::map<AxisSet, double> least_of_split;
     for (bool scalar : {false, true}) {
       for (AxisSet looped : loop_choices(region)) {
+        std::set<AxisSet> splits = may_split ? loops_of(region, looped) : std::set<AxisSet>{};
+        std::erase_if(splits, [&](AxisSet axes) { return least_of_split[axes] >= cutoff; });
+        if (unsplit >= cutoff && splits.empty()) continue;
         const std::optional<Region> mended =
             constraints_.as_written ? std::nullopt : repaired(region, looped);
         for (const Region* form : {mended ? &*mended : nullptr, &region}) {
           if (!form) continue;
-          for (Roles roles : role_choices(*form, looped)) {
+          for (Roles roles : unsplit < cutoff ? role_choices(*form, looped) : std::vector<Roles>{}) {
             roles.scalar = scalar;
             add(*form, roles, {.repaired = form != &region});
           }
-          for (AxisSet axes : may_split&& may_gain() ? loops_of(*form, looped) : std::set<AxisSet>{}) {
+          for (AxisSet axes : splits) {
             auto found = Split::of(*form, axes, looped);
             if (!found) continue;
+            double& bound = least_of_split[axes];
+            if (bound == 0) bound = least(found->partial(), axes) + least(found->combine(2));
+            if (bound >= cutoff) continue;
             const auto split = std::make_shared<const Split>(std::move(*found));
             add(split->partial(), {.looped = looped, .split = axes, .part = split->part(), .scalar = scalar},
                 {.split = split, .repaired = form != &region});
@@ -212,7 +221,7 @@ class Planner {
       return false;
     }
     draft.sized = size_roughly(draft.programs(), limits);
-    return std::isfinite(draft.sized.microseconds);
+    return std::isfinite(draft.sized.score);
   }
 
   std::optional<Candidate> finished(const Draft& draft, double cutoff) {
@@ -225,8 +234,7 @@ class Planner {
     }
     if (!draft.split) return candidate;
     note(candidate.rewrites, kSplit);
-    auto combine =
-        best(draft.split->combine(sized.sizes[0].parts), cutoff - candidate.microseconds(), 0, false);
+    auto combine = best(draft.split->combine(sized.sizes[0].parts), cutoff - candidate.score(), 0, false);
     if (!combine) return {};
     append(candidate, std::move(*combine));
     return candidate;
@@ -247,6 +255,7 @@ class Planner {
     const Cost cost = cost_of(usages, device_);
     launch.pipes = cost.pipes;
     launch.microseconds = cost.microseconds;
+    launch.score = cost.score;
     return launch;
   }
 
@@ -257,9 +266,9 @@ class Planner {
 
 }  // namespace
 
-double Candidate::microseconds() const {
+double Candidate::score() const {
   double total = 0;
-  for (const Launch& launch : launches) total += launch.microseconds;
+  for (const Launch& launch : launches) total += launch.score;
   return total;
 }
 
@@ -283,7 +292,7 @@ std::optional<Candidate> plan_region(const Region& region, const Constraints& co
     }
     best->algebra = algebra;
     best->rewrites.insert(best->rewrites.begin(), variant.rewrites.begin(), variant.rewrites.end());
-    cutoff = best->microseconds();
+    cutoff = best->score();
   }
   if (!best) return {};
   for (Launch& launch : best->launches) {

@@ -12,6 +12,7 @@ namespace pysuper {
 struct Launch {
   std::vector<TBGraph> programs;
   double microseconds = 0;
+  double score = 0;
   Pipes pipes{};
   Work work;  // of all its blocks
   double round_trips = 0;
@@ -27,7 +28,7 @@ struct Candidate {
   std::vector<std::string> rewrites;
   std::size_t algebra = 0;
 
-  double microseconds() const;
+  double score() const;
 };
 
 struct Constraints {
@@ -37,7 +38,7 @@ struct Constraints {
   bool prune = true;
 };
 
-// Nothing, if no candidate was found that takes less than `cutoff`.
+// Nothing, if no candidate was found that scores less than `cutoff`.
 std::optional<Candidate> plan_region(const Region& region, const Constraints& constraints, double cutoff,
                                      Effort& effort);
 

@@ -50,6 +50,12 @@ Points::Points(const KNGraph& graph, int most_inlined) : graph_(graph) {
   mark_operands();
   limit_inlining(most_inlined);
   order();
+  for (int point = 0; point < size(); ++point) {
+    Piece alone = piece(point, point + 1);
+    points_[point].sources = std::move(alone.sources);
+    for (const Node& node : alone.graph.nodes()) hash_into(points_[point].hash, hash_of(node));
+    for (int output : alone.graph.outputs()) hash_into(points_[point].hash, output);
+  }
 }
 
 // The last node that every use of the anchor passes through, by maps and reshapes that need no later anchor.
@@ -158,6 +164,23 @@ void Points::order() {
   for (size_t output = 0; output < graph_.outputs().size(); ++output) {
     points_[point_of_[graph_.outputs()[output]]].outputs.push_back(output);
   }
+}
+
+std::size_t Points::key(int begin, int end) const {
+  std::size_t seed = 0;
+  std::vector<int> seen;
+  for (int point = begin; point < end; ++point) {
+    const Point& own = points_[point];
+    hash_into(seed, own.hash);
+    hash_into(seed, own.outputs.size() * 4 + own.shared * 2 + (own.last_user >= end));
+    seen.push_back(own.node);
+    for (int source : own.sources) {
+      const size_t place = std::ranges::find(seen, source) - seen.begin();
+      if (place == seen.size()) seen.push_back(source);
+      hash_into(seed, place);
+    }
+  }
+  return seed;
 }
 
 Piece Points::piece(int begin, int end) const {

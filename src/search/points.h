@@ -18,6 +18,8 @@ struct Point {
   bool optional = false;       // an operand, which the unfused program does not store for its own sake
   std::vector<int> outputs;    // the graph's outputs that it is
   int last_user = -1;          // a point
+  std::vector<int> sources;    // the nodes that it reads when it is a piece by itself
+  std::size_t hash = 0;        // of that piece
 };
 
 // A run of points, as a graph of its own.
@@ -40,6 +42,7 @@ class Points {
   int size() const { return points_.size(); }
   const Point& operator[](int point) const { return points_[point]; }
   Piece piece(int begin, int end) const;
+  std::size_t key(int begin, int end) const;  // equal for equal pieces, and far cheaper to find than they are
 
  private:
   void mark_tails();

@@ -13,7 +13,7 @@ namespace pysuper {
 namespace {
 
 constexpr size_t kMostTerms = 16, kMostTermsInFull = 1024, kMostFactors = 32;
-constexpr int kMostNamings = 720;  // past this, like terms may go unnoticed
+constexpr int kMostNamings = 720;               // past this, like terms may go unnoticed
 constexpr std::int64_t kLargestPart = 1 << 24;  // of a coefficient, so that float32 holds it exactly
 
 Rational ratio(std::int64_t numerator, std::int64_t denominator) {

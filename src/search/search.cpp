@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/error.h"
+#include "search/bounds.h"
 #include "search/lower.h"
 
 namespace pysuper {
@@ -25,27 +26,6 @@ bool same_graph(const KNGraph& a, const KNGraph& b) {
   return a.outputs() == b.outputs() && std::ranges::equal(a.nodes(), b.nodes(), same_node);
 }
 
-// The bytes that any kernel must move. An input that is sliced or gathered may go mostly unread.
-double least_bytes(const KNGraph& graph) {
-  const std::vector<Node>& nodes = graph.nodes();
-  std::vector<double> read(nodes.size());
-  double bytes = 0;
-  for (int id : graph.outputs()) {
-    bytes += (read[id] = element_count(nodes[id].shape)) * size_of(nodes[id].dtype);
-  }
-  for (int id = nodes.size() - 1; id >= 0; --id) {
-    const Node& node = nodes[id];
-    if (node.kind == NodeKind::input) bytes += read[id] * size_of(node.dtype);
-    const double count = element_count(node.shape), share = count > 0 ? read[id] / count : 0;
-    for (int arg : node.args) {
-      const double all = element_count(nodes[arg].shape);
-      const bool picks = node.kind == NodeKind::view || node.kind == NodeKind::gather;
-      read[arg] = std::max(read[arg], share * (picks ? std::min(all, count) : all));
-    }
-  }
-  return bytes;
-}
-
 }  // namespace
 
 Search::Search(KNGraph graph, const Device& device, Options options)
@@ -55,7 +35,7 @@ Search::Search(KNGraph graph, const Device& device, Options options)
 }
 
 Search::Problem& Search::problem(int begin, int end) {
-  Problem*& known = by_points_[{begin, end}];
+  Problem*& known = by_key_[points_->key(begin, end)];
   if (known) return *known;
   KNGraph graph = points_->piece(begin, end).graph;
   const std::size_t hash = hash_of(graph);
@@ -67,7 +47,7 @@ Search::Problem& Search::problem(int begin, int end) {
   known->graph = std::move(graph);
   known->constraints.limits.device = device_;
   known->constraints.prune = options_.prune;
-  known->least = known->roofline = bytes > 0 && options_.prune ? roofline(bytes, device_) : 0;
+  known->least = known->roofline = bytes > 0 && options_.prune ? least_score(device_, bytes) : 0;
   by_hash_.emplace(hash, known);
   return *known;
 }
@@ -86,12 +66,12 @@ int Search::plan(Problem& problem, const Constraints& constraints, double cutoff
 }
 
 // Exact if it is under the cutoff, and otherwise a lower bound that is not.
-double Search::microseconds(Problem& problem, double cutoff) {
+double Search::score(Problem& problem, double cutoff) {
   if (problem.stage < 0 && problem.least < cutoff) {
     problem.stage = plan(problem, problem.constraints, cutoff);
     if (problem.stage < 0) problem.least = cutoff;
   }
-  return problem.stage < 0 ? problem.least : stages_[problem.stage].candidate.microseconds();
+  return problem.stage < 0 ? problem.least : stages_[problem.stage].candidate.score();
 }
 
 Search::Cuts Search::unfused_cuts() const {
@@ -110,10 +90,10 @@ std::optional<Search::Cuts> Search::partition() {
   best[0] = 0;
   // A small graph often runs best as one stage, and then its time rules out most of the other pieces.
   const bool small = count <= kWindow && options_.prune && !effort_.spent();
-  const double whole = best[count] = small ? microseconds(problem(0, count), INFINITY) : INFINITY;
+  const double whole = best[count] = small ? score(problem(0, count), INFINITY) : INFINITY;
   if (count == 0) return Cuts{};
   for (int end = 1; end <= count; ++end) {
-    const double allowed = end < count ? whole - device_.launch_microseconds : whole;
+    const double allowed = end < count ? whole - least_score(device_) : whole;
     for (int begin = end - 1, misses = 0; begin >= std::max(0, end - kWindow) && misses < kMostMisses;
          --begin) {
       if (!(best[begin] < allowed)) continue;
@@ -121,8 +101,8 @@ std::optional<Search::Cuts> Search::partition() {
       const bool hurried = effort_.spent() && std::isfinite(std::min(best[end], whole));
       if (hurried && piece.stage < 0) continue;
       const double rival = best[end] - best[begin];
-      const double far = options_.prune ? kFarWorse * std::max(rival, device_.launch_microseconds) : INFINITY;
-      const double cutoff = std::min(far, allowed - best[begin]), own = microseconds(piece, cutoff);
+      const double far = options_.prune ? kFarWorse * std::max(rival, least_score(device_)) : INFINITY;
+      const double cutoff = std::min(far, allowed - best[begin]), own = score(piece, cutoff);
       // A piece that loses by its traffic alone may yet win once it also holds the producer of its inputs.
       if (own < far) misses = 0;
       misses += own >= far && kFarWorse * piece.roofline < far && std::isfinite(far);
@@ -152,7 +132,7 @@ bool Search::inline_less() {
   if (most_inlined_ == 0) return false;
   most_inlined_ /= 8;
   points_ = std::make_unique<Points>(graph_, most_inlined_);
-  by_points_.clear();
+  by_key_.clear();
   return true;
 }
 

@@ -5,7 +5,6 @@
 #pragma once
 
 #include <deque>
-#include <map>
 #include <memory>
 
 #include "search/plan.h"
@@ -36,8 +35,8 @@ class Search {
   struct Problem {
     KNGraph graph;
     Constraints constraints;
-    double roofline = 0;  // microseconds
-    double least = 0;     // nothing is faster
+    double roofline = 0;  // the score of its traffic alone
+    double least = 0;     // nothing scores less
     int stage = -1;       // the best, once it is found
     int written = -1;     // the stage of the unfused program
   };
@@ -45,7 +44,7 @@ class Search {
 
   Problem& problem(int begin, int end);
   int plan(Problem& problem, const Constraints& constraints, double cutoff);
-  double microseconds(Problem& problem, double cutoff);
+  double score(Problem& problem, double cutoff);
   Cuts unfused_cuts() const;
   std::optional<Cuts> partition();
   Plan plan_of(const Cuts& cuts, int Problem::* stage);
@@ -59,7 +58,7 @@ class Search {
   std::unique_ptr<Points> points_;
   std::deque<Problem> problems_;
   std::unordered_multimap<std::size_t, Problem*> by_hash_;
-  std::map<std::pair<int, int>, Problem*> by_points_;
+  std::unordered_map<std::size_t, Problem*> by_key_;
   std::deque<Stage> stages_;
   std::vector<Problem*> owners_;  // of each stage
 };

@@ -10,7 +10,7 @@ namespace {
 constexpr int kLargestTile = 1 << 17;
 constexpr int kMostTensorWarps = 8, kMostWarps = 32, kMostStages = 6, kMostParts = 512;
 constexpr double kMostCode = 3000;  // instructions; more compiles slowly and misses the instruction cache
-constexpr double kUnfit = 1e12;     // added to the time of sizes that exceed a limit, times the excess
+constexpr double kUnfit = 1e12;     // added to the score of sizes that exceed a limit, times the excess
 constexpr double kRegisterDoubt = 0.03, kCodeDoubt = 0.03, kSharedDoubt = 0.02, kRaggedDoubt = 0.05;
 constexpr double kIdleDoubt = 0.05, kAmpleWarps = 8;
 constexpr int kUsualWarps = 4;
@@ -216,21 +216,21 @@ class Descent {
 
   Sized descend(Sized best, bool fine) {
     usages_.resize(programs_.size());
-    best.microseconds = time(best.sizes);
+    best.score = score_of(best.sizes);
     for (bool moved = true; moved;) {
       moved = false;
       for (size_t program = 0; program < programs_.size(); ++program) moved |= step(best, program, fine);
       if (programs_.size() > 1) moved |= step_together(best);
     }
-    if (best.microseconds >= kUnfit) best.microseconds = INFINITY;
+    if (best.score >= kUnfit) best.score = INFINITY;
     return best;
   }
 
  private:
-  static bool keep_if_better(Sized& best, const std::vector<Sizes>& sizes, double microseconds) {
-    if (!(microseconds < best.microseconds * (1 - 1e-4))) return false;
+  static bool keep_if_better(Sized& best, const std::vector<Sizes>& sizes, double score) {
+    if (!(score < best.score * (1 - 1e-4))) return false;
     best.sizes = sizes;
-    best.microseconds = microseconds;
+    best.score = score;
     return true;
   }
 
@@ -239,7 +239,7 @@ class Descent {
     bool moved = false;
     moves_[program].each(Sizes(trial[program]), fine, [&](const Sizes& sizes) {
       trial[program] = sizes;
-      moved |= keep_if_better(best, trial, time(trial));
+      moved |= keep_if_better(best, trial, score_of(trial));
     });
     return moved;
   }
@@ -257,7 +257,7 @@ class Descent {
           if (own == sizes) trial[program] = sizes;
         });
       }
-      moved |= keep_if_better(best, trial, time(trial));
+      moved |= keep_if_better(best, trial, score_of(trial));
     });
     return moved;
   }
@@ -270,7 +270,7 @@ class Descent {
            over(usage.blocks, 1 << 30);
   }
 
-  double time(const std::vector<Sizes>& sizes) {
+  double score_of(const std::vector<Sizes>& sizes) {
     const int warps = std::ranges::max(sizes, {}, &Sizes::block_warps).block_warps;
     double unfit = 0;
     for (size_t program = 0; program < sizes.size(); ++program) {
@@ -283,7 +283,7 @@ class Descent {
     if (unfit > 0) return kUnfit * unfit;
     const Cost cost = cost_of(usages_, limits_.device);
     const double own = cost.microseconds - limits_.device.launch_microseconds;
-    return cost.microseconds + own * doubt(sizes, cost) + combining(*programs_[0], sizes[0].parts);
+    return cost.score + own * doubt(sizes, cost) + combining(*programs_[0], sizes[0].parts);
   }
 
   // The model's error is a few per cent, so unusual sizes must gain more than that to be chosen.
@@ -309,7 +309,7 @@ class Descent {
 
   double combining(const Profile& profile, int parts) const {
     if (profile.skeleton.part < 0) return 0;
-    return roofline(profile.part_footprint * parts, limits_.device) +
+    return least_score(limits_.device, profile.part_footprint * parts) +
            limits_.device.round_trip_microseconds * (0.5 + parts / 256.0);
   }
 
@@ -330,7 +330,7 @@ Sized size_finely(const Programs& programs, const Limits& limits, Sized rough) {
   Sized best = descent.descend(std::move(rough), true);
   for (const auto& [row_bytes, side] : {std::pair{128, 64}, {512, 8}}) {
     Sized other = descent.from(row_bytes, side, true);
-    if (other.microseconds < best.microseconds) best = std::move(other);
+    if (other.score < best.score) best = std::move(other);
   }
   const int warps = std::ranges::max(best.sizes, {}, &Sizes::block_warps).block_warps;
   for (Sizes& sizes : best.sizes) sizes.block_warps = warps;

@@ -1,4 +1,4 @@
-// Chooses tiles, warps, pipeline depth and the number of parts, by descent on the modelled time.
+// Chooses tiles, warps, pipeline depth and the number of parts, by descent on the score.
 #pragma once
 
 #include <cmath>
@@ -15,12 +15,12 @@ struct Limits {
 
 struct Sized {
   std::vector<Sizes> sizes;  // of each program
-  double microseconds = INFINITY;
+  double score = INFINITY;
 };
 
 using Programs = std::vector<const Profile*>;
 
-// A first answer, quickly: one start, and powers of two. The time of a split includes a guess at its combine
+// A first answer, quickly: one start, and powers of two. The score of a split includes a guess at its combine
 // step. It is infinite if nothing was found that fits.
 Sized size_roughly(const Programs& programs, const Limits& limits);
 

@@ -27,7 +27,10 @@ class Tally {
       : profile_(profile),
         graph_(profile.skeleton.graph),
         sizes_(sizes),
-        threads_(kLanes * sizes.block_warps) {}
+        threads_(kLanes * sizes.block_warps) {
+    for (size_t axis = 0; axis < graph_.axes.size(); ++axis)
+      tiles_[axis] = (extent(axis) - 1) / sizes.tile[axis] + 1;
+  }
 
   Usage run() {
     usage_.warps = sizes_.block_warps;
@@ -62,7 +65,7 @@ class Tally {
   Extent extent(int axis) const {
     return axis == profile_.skeleton.part ? sizes_.parts : graph_.axes[axis].extent;
   }
-  double tiles(int axis) const { return std::ceil(double(extent(axis)) / sizes_.tile[axis]); }
+  double tiles(int axis) const { return tiles_[axis]; }
   double filled(int axis) const { return extent(axis) / tiles(axis); }
   double elements(AxisSet axes) const {
     return product_over(axes, [&](int axis) { return sizes_.tile[axis]; });
@@ -246,10 +249,12 @@ class Tally {
   // What comes before or after the main loop cannot hide behind it.
   void count_side_passes() {
     struct Pass {
-      double sectors = 0, instructions = 0, round_trips = 0;
+      double sectors, instructions, round_trips;
     };
-    std::array<Pass, kMostAxes + 1> passes{};
     const size_t count = graph_.loops.size();
+    if (count == 0) return;
+    std::array<Pass, kMostAxes> passes;
+    std::fill_n(passes.begin(), count, Pass{});
     for (int loop = 0; loop < int(count); ++loop) {
       int outermost = loop;
       while (profile_.parent[outermost] >= 0) outermost = profile_.parent[outermost];
@@ -257,7 +262,6 @@ class Tally {
       passes[outermost].instructions += scope(loop).work.instructions * scope(loop).runs;
       passes[outermost].round_trips += round_trips_of(loop);
     }
-    if (count == 0) return;
     const Pass& main = *std::ranges::max_element(std::span(passes).first(count), {}, [](const Pass& pass) {
       return pass.sectors + pass.instructions;
     });
@@ -275,6 +279,7 @@ class Tally {
   const TBGraph& graph_;
   const Sizes& sizes_;
   const double threads_;
+  std::array<double, kMostAxes> tiles_;
   std::array<Scope, kMostAxes + 1> scopes_;
   double exchange_bytes_ = 0;
   Usage usage_;

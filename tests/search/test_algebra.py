@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
-
 from search.proposing import count, half, launches, rewrites, single, start, unit_rows, verified
 
-SQUARE = half(512, 512)
+import pysuper
+
+SQUARE, BRAIN = half(512, 512), pysuper.spec((1024, 1024), "bfloat16")
 
 
 def test_a_norm_is_applied_after_the_product():
@@ -15,9 +16,19 @@ def test_a_norm_is_applied_after_the_product():
 @pytest.mark.parametrize(
     ("function", "examples", "rewrite", "flops"),
     [
-        (lambda a, b, c: a @ b @ c, [half(1024, 1024)] * 2 + [half(1024, 8)], "reorder the contractions", 2**25),
+        (
+            lambda a, b, c: a @ b @ c,
+            [BRAIN, BRAIN, pysuper.spec((1024, 8), "bfloat16")],
+            "reorder the contractions",
+            2**25,
+        ),
         (lambda x, y, w: x @ w - y @ w, [SQUARE] * 3, "factor out a common operand", 2**28),
-        (lambda x, w, v: x @ w + x @ v, [half(4096, 256)] + [half(256, 256)] * 2, "factor out a common operand", 2**29),
+        (
+            lambda x, w, v: x @ w + x @ v,
+            [half(4096, 256)] + [half(256, 256)] * 2,
+            "factor out a common operand",
+            2**29,
+        ),
         (
             lambda x, w, a, b: x @ (w + a @ b),
             [half(8, 2048), half(2048, 2048), half(2048, 16), half(16, 2048)],
@@ -44,7 +55,10 @@ def test_every_spelling_reaches_the_same_time():
         lambda a, b, c: (c.T @ (a @ b).T).T,
         lambda a, b, c: np.einsum("ij,jk,kl->il", a, b, c),
     ]
-    times = [start(each, half(2048, 2048), half(2048, 2048), half(2048, 8)).best().microseconds for each in spellings]
+    times = [
+        start(each, half(2048, 2048), half(2048, 2048), half(2048, 8)).best().microseconds
+        for each in spellings
+    ]
     assert max(times) < 1.05 * min(times)
 
 

@@ -4,9 +4,9 @@ import signal
 
 import numpy as np
 import pytest
+from search.proposing import half, launches, programs, start, unit_rows, weights
 
 import pysuper
-from search.proposing import half, launches, programs, start, unit_rows, weights
 
 
 def layer(x, wq, k, up, down):
@@ -53,7 +53,9 @@ def test_a_signal_unwinds_the_search_and_it_can_then_answer():
 def test_a_rejected_stage_does_not_come_back(what):
     search = start(lambda x, w: unit_rows(x) @ w, half(256, 4096), half(4096, 4096))
     first = search.best()
-    search.reject(max((step.stage for step in first.steps), key=lambda stage: stage.launches[0].microseconds), what)
+    search.reject(
+        max((step.stage for step in first.steps), key=lambda stage: stage.launches[0].microseconds), what
+    )
     second = search.best()
     assert (listings(second), programs(second)[-1].stages) != (listings(first), programs(first)[-1].stages)
 

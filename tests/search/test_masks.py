@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-
 from search.proposing import count, half, programs, rewrites, verified, weights
 
 LENGTH, DEPTH, HEADS = 2048, 32, 8

@@ -36,7 +36,9 @@ INPUTS = [
     Expression(name, (), np.random.default_rng(seed).integers(1, PRIME, SHAPE), frozenset())
     for seed, name in enumerate("xy")
 ]
-INVERSES = {each.value.tobytes(): np.vectorize(lambda v: pow(int(v), -1, PRIME))(each.value) for each in INPUTS}
+INVERSES = {
+    each.value.tobytes(): np.vectorize(lambda v: pow(int(v), -1, PRIME))(each.value) for each in INPUTS
+}
 
 
 def apply(op, *args):
@@ -61,7 +63,11 @@ def with_one_more_operator(levels):
 
 
 def operators_of(expression):
-    return [expression, *(each for arg in expression.args for each in operators_of(arg))] if expression.args else []
+    return (
+        [expression, *(each for arg in expression.args for each in operators_of(arg))]
+        if expression.args
+        else []
+    )
 
 
 def add_to(graph, expression):
@@ -87,7 +93,9 @@ def normal_form(expression):
 
 
 def spelled(expression):
-    return f"{expression.op}({', '.join(map(spelled, expression.args))})" if expression.args else expression.op
+    return (
+        f"{expression.op}({', '.join(map(spelled, expression.args))})" if expression.args else expression.op
+    )
 
 
 def test_each_field_value_has_one_normal_form():

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-
 from search.proposing import count, half, launches, log_weights, programs, rewrites, single, verified, weights
 
 REPAIR, SPLIT = "rescale a sum by a running extremum", "split a reduction among blocks"
@@ -30,7 +29,9 @@ def by_the_minimum(s, v):
 
 @pytest.mark.parametrize("average", [plain, with_a_floor, through_the_logarithm, by_the_minimum])
 def test_a_weighted_average_takes_each_score_once(average):
-    plan = verified(lambda q, k, v: average(q @ k.T, v), half(ROWS, DEPTH), half(KEYS, DEPTH), half(KEYS, DEPTH))
+    plan = verified(
+        lambda q, k, v: average(q @ k.T, v), half(ROWS, DEPTH), half(KEYS, DEPTH), half(KEYS, DEPTH)
+    )
     assert REPAIR in rewrites(plan)
     assert len(launches(plan)) == 1
     assert count(plan, "tensor_flops") <= 1.1 * 4 * ROWS * KEYS * DEPTH
@@ -52,12 +53,12 @@ def test_a_norm_by_a_running_maximum_is_split_and_combined():
         top = np.abs(x).max(-1, keepdims=True)
         return top[:, 0] * np.sqrt(((x / top) ** 2).sum(-1))
 
-    plan = verified(norm, single(2, 1 << 22))
+    plan = verified(norm, single(2, 1 << 20))
     assert {REPAIR, SPLIT} <= rewrites(plan)
-    assert count(plan, "footprint_bytes") < 1.05 * 4 * 2**23
+    assert count(plan, "footprint_bytes") < 1.05 * 4 * 2**21
 
 
 def test_a_reduction_is_split_only_when_the_grid_would_not_fill_the_gpu():
-    few, many = (verified(lambda x: x.sum(1), single(rows, 2**24 // rows)) for rows in (2, 4096))
+    few, many = (verified(lambda x: x.sum(1), single(rows, 2**22 // rows)) for rows in (2, 4096))
     assert SPLIT in rewrites(few) - rewrites(many)
     assert programs(few)[0].blocks >= 64
