@@ -22,14 +22,15 @@ from pysuper.verify.roles import Role
 from pysuper.verify.sampling import Pair, Source
 
 SLACK = 4  # times the baseline's error, and ulps of the output
-LARGEST_INPUT = 65504 / 16
+HEADROOM = 16  # below the largest value of a dtype
+LARGEST_INPUT = 65504 / HEADROOM
 LARGE_MEAN = 1000
 EXP_SCALES = (16, 4, 64, 256)
 DRAWS = 5
 EASING, MOST_EASINGS = 8, 3  # a stress that the baseline does not survive is divided by this, so many times
 WORK = 1e9  # for all the trials of a stage, in the units of `Probe.work`
 FEWEST_TRIALS = 4
-WINDOWS = ((32, 128), (16, 64), (8, 32), (4, 16))
+WINDOWS = ((32, 128), (16, 64), (8, 32), (4, 16), (1, 16))
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ class Errors:
 
     candidate: float
     baseline: float
-    overflows: bool  # the baseline does
+    strained: bool  # the baseline overflows, or nearly does
 
 
 class AccuracyTest:
@@ -87,6 +88,10 @@ class AccuracyTest:
         self.pair, self.roles = pair, roles
         self.dtypes = [graph.node(id).dtype for id in graph.outputs]
         self.floors = [SLACK * _ulp(graph, id) for id in graph.outputs]
+        self.ceilings = [
+            float(ml_dtypes.finfo(each).max) / HEADROOM if is_float(each) else math.inf
+            for each in self.dtypes
+        ]
         self.seeds = itertools.count()
 
     def choose_trials(self, examples: Sequence[np.ndarray | None]) -> list[Trial]:
@@ -99,21 +104,29 @@ class AccuracyTest:
                 break
         return trials[: max(FEWEST_TRIALS, int(WORK / max(work, 1)))]
 
-    def find_fault(self, trial: Trial) -> str | None:
-        errors = self._measure(trial)
-        for _ in range(MOST_EASINGS):
-            if trial.stressed is not None and any(each.overflows for each in errors):
-                trial = trial.eased()
-                errors = self._measure(trial)
-        if not any(map(self._fails, range(len(errors)), errors)):
-            return None
-        repeats = [errors, *(self._measure(trial) for _ in range(DRAWS - 1))]
+    def find_fault(self, trial: Trial, easings: int = MOST_EASINGS) -> str | None:
+        repeats = [self._measure(trial)]
+        while (
+            self._is_suspect(repeats[0])
+            and not self._eases(trial, repeats[-1], easings)
+            and len(repeats) < DRAWS
+        ):
+            repeats.append(self._measure(trial))
+        if self._eases(trial, repeats[-1], easings):
+            return self.find_fault(trial.eased(), easings - 1)
         for output, seen in enumerate(zip(*repeats, strict=True)):
             usual = statistics.median(each.candidate for each in seen)
             worst = Errors(usual, max(each.baseline for each in seen), False)
             if self._fails(output, worst):
                 return f"{trial.describe(self.roles)}, output {output} {_complaint(worst)}"
         return None
+
+    @staticmethod
+    def _eases(trial: Trial, errors: Sequence[Errors], easings: int) -> bool:
+        return trial.stressed is not None and easings > 0 and any(each.strained for each in errors)
+
+    def _is_suspect(self, errors: Sequence[Errors]) -> bool:
+        return any(map(self._fails, range(len(errors)), errors))
 
     def _fails(self, output: int, errors: Errors) -> bool:
         return errors.candidate > max(SLACK * errors.baseline, self.floors[output])
@@ -126,11 +139,13 @@ class AccuracyTest:
         exact = self._values(original.run(sources, seed))
         got = self._values(candidate.run(sources, seed, "all"))
         # The baseline can only excuse an error, so it is not run for a candidate that needs no excuse.
-        errors = [_errors(a, b, a, trial.masked) for a, b in zip(exact, got, strict=True)]
-        if not any(map(self._fails, range(len(errors)), errors)):
+        errors = [_errors(a, b, a, math.inf, trial.masked) for a, b in zip(exact, got, strict=True)]
+        if not self._is_suspect(errors):
             return errors
         baseline = self._values(original.run(sources, seed, "all"))
-        return [_errors(*each, trial.masked) for each in zip(exact, got, baseline, strict=True)]
+        return [
+            _errors(*each, trial.masked) for each in zip(exact, got, baseline, self.ceilings, strict=True)
+        ]
 
     def _values(self, outputs: list[bytes]) -> list[np.ndarray]:
         return [each.astype(np.float64) for each in map(sampling.plain_values, outputs, self.dtypes)]
@@ -162,12 +177,14 @@ def _ulp(graph: CyKNGraph, id: int) -> float:
     )
 
 
-def _errors(exact: np.ndarray, got: np.ndarray, baseline: np.ndarray, keeps_nan: bool) -> Errors:
+def _errors(
+    exact: np.ndarray, got: np.ndarray, baseline: np.ndarray, ceiling: float, keeps_nan: bool
+) -> Errors:
     usable = np.isfinite(exact) & np.isfinite(baseline)
-    overflows = bool(np.any(np.isfinite(exact) & ~usable))
+    strained = bool(np.any(np.isfinite(exact) & ~(np.abs(baseline) <= ceiling)))
     hides_nan = keeps_nan and np.any(np.isnan(exact) & np.isnan(baseline) & ~np.isnan(got))
     candidate = math.inf if hides_nan else _relative_error(got[usable], exact[usable])
-    return Errors(candidate, _relative_error(baseline[usable], exact[usable]), overflows)
+    return Errors(candidate, _relative_error(baseline[usable], exact[usable]), strained)
 
 
 def _relative_error(got: np.ndarray, exact: np.ndarray) -> float:

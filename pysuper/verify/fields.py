@@ -58,7 +58,7 @@ def affordable_samples(pair: Pair, domain: Domain, work: float = WORK) -> list[S
     for choices in _wish_list(pair.shapes):
         for sample in choices:
             cost = pair.work(sample, domain)
-            if cost <= work / 2 or not chosen:
+            if cost <= work / 2 or (not chosen and sample is choices[-1]):
                 chosen.append(sample)
                 work -= cost
                 break
@@ -84,7 +84,7 @@ def _wish_list(shapes: Sequence[sampling.Shape]) -> Iterator[list[Sample]]:
     rank, rng = sampling.rank_of(shapes), np.random.default_rng(0)
     places = (list(rng.random(rank)) for _ in itertools.count())
     for place in [1.0] * rank, [0.0] * rank, next(places):
-        yield [sampling.window(shapes, place)]
+        yield [sampling.window(shapes, place), sampling.window(shapes, place, rows=1)]
     for dim, place in zip(reversed(range(rank)), places, strict=False):
         yield [sampling.line(shapes, place, dim, count) for count in LINE_LENGTHS]
     for place in itertools.islice(places, RANDOM_WINDOWS):

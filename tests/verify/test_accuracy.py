@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from verify.proposals import mutants, stage_of
+from verify.proposals import mutants, planned, stage_of
 
 import pysuper
 from pysuper import spec
@@ -46,6 +46,12 @@ def test_a_less_accurate_form_cannot_replace_a_more_accurate_one(worse, better, 
         check_stage(offered(worse, better, example))
     assert caught.value.what == "algebra"
     assert check_stage(offered(better, worse, example)).trials
+
+
+def test_a_stress_that_nearly_overflows_the_program_itself_is_eased():
+    examples = [spec(shape, "float16") for shape in [(1024, 1024), (1024, 1024), (1024, 8)]]
+    for step in planned(lambda a, b, c: a @ b @ c, *examples)[1].steps:
+        assert check_stage(step.stage).trials
 
 
 def test_a_program_is_held_only_to_its_own_accuracy():
