@@ -65,7 +65,7 @@ def _of_operands(value: Value, own: Precision, values: Sequence[Value]) -> Preci
         return _OF_FORMAT.get(value.unit, Precision.FAST)
     if value.op == "exp" and own is not Precision.EXACT:
         return Precision.ABSOLUTE
-    is_scaling = value.op in ("mul", "div") and values[value.args[1]].kind == "constant"
+    is_scaling = value.op in ("mul", "div") and values[value.args[-1]].kind == "constant"
     is_scaling |= value.op == "mul" and values[value.args[0]].kind == "constant"
     if own is Precision.ABSOLUTE and value.op not in _KEEP_ABSOLUTE_ERROR and not is_scaling:
         return Precision.FAST

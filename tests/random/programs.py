@@ -171,24 +171,23 @@ class Builder:
         return Program(tuple(self.inputs), tuple(self.statements), ()).returning(*outputs[-3:])
 
     def attempt(self, step):
-        known = len(self.values)
+        values, statements = len(self.values), len(self.statements)
         try:
-            statement = Statement(f"v{len(self.statements)}", step(self), step in EXACT)
-            with np.errstate(all="ignore"), warnings.catch_warnings(action="error"):
-                arrays = {each.name: each.array for each in self.values}
-                array = np.asarray(eval(statement.expression, WIDE_NAMES | arrays))
-            finite = np.isfinite(array)
-            too_large = (
-                array.dtype.kind == "f" and np.abs(array[~np.isnan(array)]).max(initial=0) > LARGEST_VALUE
-            )
-            if too_large or array.size > MOST_ELEMENTS or array.ndim > 6:
-                raise ValueError
+            self.let(step(self), step in EXACT)
         except (ValueError, TypeError, IndexError, OverflowError, RuntimeWarning):
-            del self.values[known:]
-            return
-        self.statements.append(statement)
-        if finite.all():  # over the reals, nothing says what becomes of NaN
-            self.values.append(Value(statement.name, array))
+            del self.values[values:], self.statements[statements:]
+
+    def let(self, expression, exact=False):
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="error"):
+            array = np.asarray(eval(expression, WIDE_NAMES | {each.name: each.array for each in self.values}))
+        too_large = array.dtype.kind == "f" and (np.abs(array) > LARGEST_VALUE).any()
+        if too_large or array.size > MOST_ELEMENTS or array.ndim > 6:
+            raise ValueError
+        value = Value(f"v{len(self.statements)}", array)
+        self.statements.append(Statement(value.name, expression, exact))
+        if not np.isnan(array).any():  # over the reals, nothing says what becomes of NaN
+            self.values.append(value)
+        return value
 
     def between(self, low, high):
         return self.random.randint(low, high)

@@ -188,7 +188,8 @@ def quantized_matmul(p):
     x = p.operand("f", rank=1) if p.chance(0.5) else p.input(p.shape(2), p.choice(["int8", "uint8"]))
     w = p.input((p.extent(), x.shape[-1]), "int8")
     if x.kind == "f":
-        return f"{x} @ ({w}.astype({x}.dtype) * {p.shaped((w.shape[0], 1), x)} / 256).T"
+        weight = p.let(f"{w}.astype({x}.dtype) * {p.shaped((w.shape[0], 1), x)} / 256")
+        return f"{x} @ {weight}.T"
     return f"{x}.astype(int32) @ {w}.astype(int32).T"
 
 
