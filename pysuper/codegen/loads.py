@@ -71,7 +71,7 @@ class Loads:
         context, patch = self.context, self.program.patches[id]
         with context.inside(context.frame_of(id)) as frame:
             if id not in self._staged:
-                self._staged[id] = self._stage(id, frame, layout)
+                self._staged[id] = self._stage(id, frame, layout, pairs)
             shared = self._staged[id].through(patch.run)
             tiles = (patch.access if patch.windows else self.program.loads[id]).tiles
             axis = pairs if pairs is not None else layout.by_run[0]
@@ -124,14 +124,14 @@ class Loads:
         is_known_early = all(not program.values[each].args for each in inner)
         return self.context.frame_of(id).ring if is_known_early else None
 
-    def _stage(self, id: int, frame: Frame, reader: Layout) -> SharedTile:
+    def _stage(self, id: int, frame: Frame, reader: Layout, pairs: int | None) -> SharedTile:
         context, patch, ring = self.context, self.program.patches[id], self._ring_for(id)
         access, layout = patch.access, patch.access.own_layout(self.program.threads)
         name, dtype = context.name(id, "tile"), access.buffer.dtype
         if patch.is_folded:
             shared = SharedTile.padded(context, name, dtype, access.tiles)
         else:
-            shared = SharedTile.dense(context, name, dtype, access.tiles, reader, writer=layout)
+            shared = SharedTile.dense(context, name, dtype, access.tiles, reader, layout, pairs)
         if ring:
             return self._join(id, frame, ring, layout, shared)
         transfer = self._transfer(id, access, layout)

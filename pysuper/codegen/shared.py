@@ -39,14 +39,20 @@ class SharedTile:
 
     @staticmethod
     def dense(
-        context: Context, name: str, dtype: str, tiles: Mapping[int, int], reader: Layout, writer: Layout
+        context: Context,
+        name: str,
+        dtype: str,
+        tiles: Mapping[int, int],
+        reader: Layout,
+        writer: Layout,
+        pairs: int | None = None,
     ) -> SharedTile:
         """`tiles` lists the axes fastest first. Its swizzle is the one that costs these layouts the least."""
         plain = SharedTile._strided(context, name, dtype, tiles)
         strides = list(accumulate(tiles.values(), mul, initial=size_of(dtype)))
         rows = (stride * times for times in (1, 2, 4, 8, 16) for stride in [*strides[1:-1], BANK_BYTES])
         pitches = [row for row in dict.fromkeys(rows) if row % (2 * VECTOR_BYTES) == 0 and row < strides[-1]]
-        patterns = [plain._pattern(reader, reads=True), plain._pattern(writer, reads=False)]
+        patterns = [plain._pattern(reader, True, pairs), plain._pattern(writer, False)]
         pitch = min([0, *pitches], key=lambda pitch: sum(each.passes(pitch) for each in patterns))
         return replace(plain, pitch=pitch)
 
@@ -154,10 +160,10 @@ class SharedTile:
         """Through the banks, for a warp to read or write its part of a layout."""
         return self._pattern(layout, reads).passes(self.pitch)
 
-    def _pattern(self, layout: Layout, reads: bool) -> Pattern:
+    def _pattern(self, layout: Layout, reads: bool, pairs: int | None = None) -> Pattern:
         region = Region(layout, self.context.program.threads, self.context.counters)
         size, first = size_of(self.dtype), dict.fromkeys(region.layout.axes, Expr())
-        if reads and (found := self._matrices(region, None)):
+        if reads and (found := self._matrices(region, pairs)):
             rows = self._row_offset(region, first, *found).replace(_GIVER, LANE % 8) * size
             return Pattern.of(rows, VECTOR_BYTES, region.layout.registers // found[0].width, lanes=8)
         width = self.vectors(region).width

@@ -54,7 +54,9 @@ class Values:
         if (id, dtype) not in self._shared:
             with context.inside(context.frame_of(id)):
                 tiles = {axis: self.program.axes[axis].tile for axis in source.by_run}
-                shared = SharedTile.dense(context, context.name(id, "tile"), dtype, tiles, reader, source)
+                shared = SharedTile.dense(
+                    context, context.name(id, "tile"), dtype, tiles, reader, source, pairs
+                )
                 shared.write(context.code, self.packed(id, source, shared.vectors(context.region(source))))
                 self._shared[id, dtype] = shared
         return self._shared[id, dtype].read(context.code, context.name(id), context.region(reader), pairs)
