@@ -30,7 +30,8 @@ DRAWS = 5
 EASING, MOST_EASINGS = 8, 3  # a stress that the baseline does not survive is divided by this, so many times
 WORK = 1e9  # for all the trials of a stage, in the units of `Probe.work`
 FEWEST_TRIALS = 4
-WINDOWS = ((32, 128), (16, 64), (8, 32), (4, 16), (1, 16))
+FEW_ELEMENTS = 64  # errors over fewer are noisy, so trials are given up first
+WINDOWS = ((32, 128), (16, 64), (8, 32), (4, 16), (1, 16), (1, 4), (1, 2))
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,8 @@ class AccuracyTest:
         middle = [0.5] * sampling.rank_of(self.pair.shapes)
         for self.window in WINDOWS:
             work = self.pair.work(sampling.window(self.pair.shapes, middle, *self.window), "plain")
-            if work * len(trials) <= WORK / 4:
+            is_tiny = math.prod(self.window) <= FEW_ELEMENTS
+            if work * len(trials) <= WORK / 4 or (is_tiny and work * FEWEST_TRIALS <= WORK):
                 break
         return trials[: max(FEWEST_TRIALS, int(WORK / max(work, 1)))]
 

@@ -14,6 +14,8 @@ from pysuper.verify.roles import Role
 from pysuper.verify.sampling import Domain, Pair, Sample, Source
 
 WORK = 4e8  # for all the samples of one comparison, in the units of `Probe.work`
+CORNERS = ((4, 16), (1, 16), (1, 2))  # rows and columns
+OVERDRAFT = 3  # times the work, for the first sample
 RANDOM_WINDOWS = 12
 LINE_LENGTHS = (1 << 62, 256, 32, 6)
 MOST_WORDS = 2**25  # held at once, where splitting the outputs helps
@@ -58,7 +60,7 @@ def affordable_samples(pair: Pair, domain: Domain, work: float = WORK) -> list[S
     for choices in _wish_list(pair.shapes):
         for sample in choices:
             cost = pair.work(sample, domain)
-            if cost <= work / 2 or (not chosen and sample is choices[-1]):
+            if (cost <= work / 2) if chosen else (cost <= OVERDRAFT * work or sample is choices[-1]):
                 chosen.append(sample)
                 work -= cost
                 break
@@ -84,7 +86,7 @@ def _wish_list(shapes: Sequence[sampling.Shape]) -> Iterator[list[Sample]]:
     rank, rng = sampling.rank_of(shapes), np.random.default_rng(0)
     places = (list(rng.random(rank)) for _ in itertools.count())
     for place in [1.0] * rank, [0.0] * rank, next(places):
-        yield [sampling.window(shapes, place), sampling.window(shapes, place, rows=1)]
+        yield [sampling.window(shapes, place, *size) for size in CORNERS]
     for dim, place in zip(reversed(range(rank)), places, strict=False):
         yield [sampling.line(shapes, place, dim, count) for count in LINE_LENGTHS]
     for place in itertools.islice(places, RANDOM_WINDOWS):
