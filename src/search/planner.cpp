@@ -226,7 +226,9 @@ class Planner {
 
   std::optional<Candidate> finished(const Draft& draft, double cutoff) {
     const Sized sized = size_finely(draft.programs(), constraints_.limits, draft.sized);
-    Candidate candidate{draft.profiles[0]->skeleton.graph.buffers, {launch_of(draft, sized)}};
+    Candidate candidate{draft.profiles[0]->skeleton.graph.buffers,
+                        {launch_of(draft.programs(), sized.sizes, device_)}};
+    candidate.launches[0].schedule = draft.signature;
     if (draft.repaired) note(candidate.rewrites, kRepair);
     if (draft.profiles.size() > 1) note(candidate.rewrites, kShare);
     for (const auto& profile : draft.profiles) {
@@ -240,31 +242,31 @@ class Planner {
     return candidate;
   }
 
-  Launch launch_of(const Draft& draft, const Sized& sized) const {
-    Launch launch{.schedule = draft.signature};
-    std::vector<Usage> usages;
-    for (size_t at = 0; at < draft.profiles.size(); ++at) {
-      launch.programs.push_back(sized_graph(*draft.profiles[at], sized.sizes[at]));
-      const Usage& usage = usages.emplace_back(usage_of(*draft.profiles[at], sized.sizes[at]));
-      launch.work.add(usage.work, usage.blocks);
-      launch.footprint += usage.footprint;
-      launch.round_trips = std::max(launch.round_trips, usage.round_trips);
-      launch.registers = std::max(launch.registers, usage.registers);
-      launch.shared_bytes = std::max(launch.shared_bytes, usage.shared_bytes);
-    }
-    const Cost cost = cost_of(usages, device_);
-    launch.pipes = cost.pipes;
-    launch.microseconds = cost.microseconds;
-    launch.score = cost.score;
-    return launch;
-  }
-
   const Constraints& constraints_;
   const Device& device_;
   Effort& effort_;
 };
 
 }  // namespace
+
+Launch launch_of(const Programs& programs, const std::vector<Sizes>& sizes, const Device& device) {
+  Launch launch;
+  std::vector<Usage> usages;
+  for (size_t at = 0; at < programs.size(); ++at) {
+    launch.programs.push_back(sized_graph(*programs[at], sizes[at]));
+    const Usage& usage = usages.emplace_back(usage_of(*programs[at], sizes[at]));
+    launch.work.add(usage.work, usage.blocks);
+    launch.footprint += usage.footprint;
+    launch.round_trips = std::max(launch.round_trips, usage.round_trips);
+    launch.registers = std::max(launch.registers, usage.registers);
+    launch.shared_bytes = std::max(launch.shared_bytes, usage.shared_bytes);
+  }
+  const Cost cost = cost_of(usages, device);
+  launch.pipes = cost.pipes;
+  launch.microseconds = cost.microseconds;
+  launch.score = cost.score;
+  return launch;
+}
 
 double Candidate::score() const {
   double total = 0;

@@ -22,6 +22,9 @@ struct Launch {
   std::size_t schedule = 0;  // tells it from the others of its region
 };
 
+// The programs at these sizes, with their modelled cost.
+Launch launch_of(const Programs& programs, const std::vector<Sizes>& sizes, const Device& device);
+
 struct Candidate {
   std::vector<Buffer> buffers;
   std::vector<Launch> launches;

@@ -17,13 +17,6 @@ constexpr int kUsualWarps = 4;
 
 bool is_tile(Extent tile) { return tile > 0 && tile >> std::countr_zero(std::uint64_t(tile)) <= 7; }
 
-// The smallest tile that is at least `least` and a multiple of `multiple`, which is a power of two.
-int tile_covering(Extent least, Extent multiple = 1) {
-  least = std::min<Extent>(least, kLargestTile);
-  const Extent step = std::max<Extent>(multiple, std::bit_floor(std::uint64_t(least)) / 4);
-  return ceil_div(least, step) * step;
-}
-
 int halved(int tile) {
   return std::has_single_bit(unsigned(tile)) ? tile / 2 : std::bit_floor(unsigned(tile));
 }
@@ -320,6 +313,12 @@ class Descent {
 };
 
 }  // namespace
+
+int tile_covering(Extent least, Extent multiple) {
+  least = std::min<Extent>(least, kLargestTile);
+  const Extent step = std::max<Extent>(multiple, std::bit_floor(std::uint64_t(least)) / 4);
+  return ceil_div(least, step) * step;
+}
 
 Sized size_roughly(const Programs& programs, const Limits& limits) {
   return Descent(programs, limits).from(64, 16, false);

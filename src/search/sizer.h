@@ -20,6 +20,9 @@ struct Sized {
 
 using Programs = std::vector<const Profile*>;
 
+// The smallest tile that is at least `least` and a multiple of `multiple`, which is a power of two.
+int tile_covering(Extent least, Extent multiple = 1);
+
 // A first answer, quickly: one start, and powers of two. The score of a split includes a guess at its combine
 // step. It is infinite if nothing was found that fits.
 Sized size_roughly(const Programs& programs, const Limits& limits);
