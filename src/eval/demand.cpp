@@ -11,14 +11,6 @@ namespace {
 constexpr double kLargestTile = 1 << 14;  // elements, where the interpreter chooses
 constexpr double kElementWork = 8, kProductWork = 1.5, kTileWork = 600;
 
-// Whether an operator gives, from doubles, the exact real result.
-bool never_rounds(Op op) {
-  for (const char* name : {"max", "min", "abs", "floor", "ceil", "trunc", "rint", "floordiv", "mod"}) {
-    if (op == op_named(name)) return true;
-  }
-  return false;
-}
-
 // What is known of something of this dtype that depends on an input.
 Knowledge of_data(DType dtype, Domain domain) {
   const bool plain = domain == Domain::plain || (domain == Domain::mixed && !is_float(dtype));
@@ -38,7 +30,7 @@ void find_knowledge(const Pipeline& pipeline, Domain domain, Demand& demand) {
       if (!fixed) depend(own, value.dtype);
       const bool exact = !is_float(value.dtype) || value.kind == ValueKind::constant ||
                          value.kind == ValueKind::position ||
-                         (value.kind == ValueKind::map && never_rounds(value.op));
+                         (value.kind == ValueKind::map && is_exact_on_reals(operation_of(program, value)));
       own.embedded = own.known() && exact;
     }
     for (const Store& store : program.stores) {
@@ -180,7 +172,8 @@ int operand_plane(const ProgramDemand& demand, int id, int plane) {
 bool reads_plain(const ProgramDemand& demand, int id, int operand) {
   const Value& value = demand.program.values[id];
   if (value.kind != ValueKind::map || !demand.values[operand].known()) return false;
-  return value.op == Op::mul || value.op == Op::div || value.op == Op::cast;
+  return value.op == Op::mul || value.op == Op::div || value.op == Op::cast ||
+         is_exact_on_reals(operation_of(demand.program, value));
 }
 
 Demand demand_of(const Pipeline& pipeline, const std::vector<Region>& outputs, Domain domain) {

@@ -137,7 +137,7 @@ class Interpreter {
     for (size_t i = 0; i < value.args.size(); ++i) {
       const int arg = value.args[i];
       operands[i].words = operand(arg, source, {axes(id)}, spares_[i]).data();
-      if (plane == kPlain || !reads_plain(demand_, id, arg)) continue;
+      if (source == kPlain || !reads_plain(demand_, id, arg)) continue;
       operands[i].plain = operand(arg, kPlain, {axes(id)}, plain_spares_[i]).data();
     }
     Words tile(window_.size(axes(id)));

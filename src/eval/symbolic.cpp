@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <optional>
+#include <string_view>
 
 #include "eval/plain.h"
 
@@ -50,7 +51,22 @@ std::optional<bool> settled(const Operation& operation, Word a, Word b) {
   return apply_plain(operation, {first.value_or(0), second.value_or(0)});
 }
 
+// A program in which terms cancel to 0 must agree with one that has the constant 0, and so is computed
+// exactly.
+std::optional<Word> beside_constant(const Operation& operation, const Operands& operands, size_t i) {
+  const bool first = operands[0].plain;
+  if (first == bool(operands[1].plain) || operands[first].words[i] != 0) return std::nullopt;
+  const Word constant = operands[!first].plain[i];
+  return apply_plain(operation, {first ? constant : 0, first ? 0 : constant});
+}
+
 }  // namespace
+
+bool is_exact_on_reals(const Operation& operation) {
+  const auto is_op = [&](const char* name) { return op_info(operation.op).name == std::string_view(name); };
+  const auto names = {"max", "min", "abs", "floor", "ceil", "trunc", "rint", "floordiv", "mod"};
+  return is_float(operation.from) && (op_info(operation.op).predicate || std::ranges::any_of(names, is_op));
+}
 
 int operand_level(const Operation& operation, int level) {
   if (operation.op == Op::exp) return (level + 1) % kLevels;
@@ -154,7 +170,11 @@ void SymbolicArithmetic::map(const Operation& operation, const Operands& operand
   }
   const int arity = op_info(op).arity;
   const Word *a = operands[0].words, *b = operands[arity > 1].words, *c = operands[arity - 1].words;
-  for (size_t i = 0; i < out.size(); ++i) out[i] = apply(operation, a[i], b[i], c[i]);
+  const bool may_be_plain = arity == 2 && is_exact_on_reals(operation);
+  for (size_t i = 0; i < out.size(); ++i) {
+    const auto plain = may_be_plain ? beside_constant(operation, operands, i) : std::nullopt;
+    out[i] = plain ? embedded(*plain, to) : apply(operation, a[i], b[i], c[i]);
+  }
 }
 
 Word SymbolicArithmetic::fold(Op op, DType dtype, Word total, std::span<const Word> terms) const {
@@ -188,7 +208,9 @@ void SymbolicArithmetic::decide(const Operation& operation, const Operands& oper
       continue;
     }
     const Word b = operands[1].words[i], gap = top_.sub(a, b);
-    if (const auto result = settled(operation, a, b)) {
+    if (const auto plain = beside_constant(operation, operands, i)) {
+      out[i] = *plain;
+    } else if (const auto result = settled(operation, a, b)) {
       out[i] = *result;
     } else if (op == Op::lt || op == Op::le) {
       out[i] = coin(gap, Op::lt) ^ (gap < top_.neg(gap));

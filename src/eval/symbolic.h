@@ -12,6 +12,9 @@ namespace pysuper {
 // The level on which an operation reads its operands to give a result on `level`.
 int operand_level(const Operation& operation, int level);
 
+// Whether it takes floats, and gives from doubles the exact real result.
+bool is_exact_on_reals(const Operation& operation);
+
 class SymbolicArithmetic final : public Arithmetic {
  public:
   SymbolicArithmetic(int level, Word seed);

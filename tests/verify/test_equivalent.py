@@ -119,6 +119,10 @@ EQUAL = {
     "under erf": (lambda x: erf(x / 4), lambda x: erf(0.25 * x)),
     "views": (lambda x: x.reshape(6, 4, 5).T.reshape(5, 24)[2], lambda x: x[:, 2::5].T.ravel()),
     "padding": (lambda x: np.pad(x, ((0, 0), (2, 3))).sum(-1), lambda x: x.sum(-1)),
+    "what cancels, beside a constant": (
+        lambda x: np.where(x - x < 0.5, np.maximum(x - x, 0.1), 7) + (x - x) // 0.75,
+        lambda x: x * 0 + 0.1,
+    ),
     "nothing": (lambda x: x[:, :0].sum(-1), lambda x: x[:, 0] * 0),
 }
 
