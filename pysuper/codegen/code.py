@@ -81,7 +81,7 @@ class Block:
             return [f"{self.header} {inner[0]}", *inner[1:]]
         if self.kind != "loop" and len(inner) == 1 and len(self.header + inner[0]) < 100:
             return [f"{self.header} {inner[0]}".lstrip()]
-        opening = ["#pragma unroll 1"] if self.header.startswith("for") else []
+        opening = ["#pragma unroll 1"] if self.header.startswith(("for", "while")) else []
         return [*opening, f"{self.header} {{".lstrip(), *(f"  {text}" if text else "" for text in inner), "}"]
 
 

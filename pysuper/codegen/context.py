@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from pysuper._core import Index
 from pysuper.codegen.code import Allocation, Block
-from pysuper.codegen.expr import Expr
+from pysuper.codegen.expr import Expr, at_positions, variable
 from pysuper.codegen.layout import Layout
 from pysuper.codegen.program import TOP, Program
 from pysuper.codegen.registers import Packing, Point, Region, Span, Tile
@@ -35,6 +36,22 @@ class Ring:
     needs_data: bool = False  # an address depends on a loaded value
 
 
+@dataclass
+class Interior:
+    """The trips of a loop that no mask or edge touches. They run in a copy of the body that has no tests."""
+
+    trip: Expr
+    is_edge: str  # a constant in each copy
+    margins: list[Expr] = field(default_factory=list)  # of the trip: none is negative in the interior
+
+    def assume(self, margins: Sequence[Expr]) -> bool:
+        """Narrows the interior to where these hold, if they are known before the trip and change with it."""
+        is_useful = bool(margins) and not any(each.independent_of(self.trip) for each in margins)
+        if is_useful:
+            self.margins += margins
+        return is_useful
+
+
 class Frame:
     """An open scope: the program's top, a loop's body, or one step through a product's registers."""
 
@@ -45,6 +62,7 @@ class Frame:
         self.code = Block()
         self.head = self.code.nest()  # before everything else
         self.early = self.head  # before everything since the last loop
+        self.interior: Interior | None = None
         self.is_ahead = False  # it computes addresses for a later trip, and may not use shared memory
         self.hoisted_words = 0  # of the loads that were moved above a loop
         self.tiles: dict[tuple[int, Layout, Packing | None], Tile] = {}
@@ -101,6 +119,17 @@ class Context:
             self._invariants[text] = self.names.fresh(wish)
             self.frames[0].code.add(f"const int {self._invariants[text]} = ps::keep({text});")
         return self._invariants[text]
+
+    @property
+    def interior(self) -> Interior | None:
+        """That of the loop whose body is being written."""
+        return next(frame for frame in reversed(self.frames) if not frame.window).interior
+
+    def least_over_tile(self, index: Index) -> Expr:
+        """A lower bound on an index over the current tile, the same in every thread."""
+        inside = {axis: variable(f"@{axis}", self.program.axes[axis].tile) for axis in index.axes}
+        everywhere = at_positions(index, self.positions_of(inside))
+        return everywhere.least(frozenset().union(*(each.variables for each in inside.values())))
 
     def region(self, layout: Layout) -> Region:
         window = {axis: span for axis, span in self.frame.window.items() if axis in layout.axes}

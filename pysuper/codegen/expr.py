@@ -135,6 +135,14 @@ class Expr:
     def independent_of(self, other: Expr) -> bool:
         return not self.variables & other.variables
 
+    def falls_with(self, other: Expr) -> bool:
+        """Whether it surely never grows with the variable `other`."""
+        return all(
+            isinstance(atom, Var) and factor < 0
+            for atom, factor in self.terms
+            if atom.variables & other.variables
+        )
+
     def substitute(self, replace: Callable[[Var], Expr]) -> Expr:
         result = Expr(self.constant)
         for atom, factor in self.terms:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import ceil
 
 from pysuper.codegen import sync
 from pysuper.codegen.code import Block, Line
@@ -15,6 +16,11 @@ from pysuper.codegen.spelling import Names, c_type
 from pysuper.devices import Device
 from pysuper.kernel import Kernel
 from pysuper.plan import Launch
+
+REGISTERS_PER_SM = 65536
+MOST_REGISTERS = 255  # of a thread
+MOST_RESIDENT_BLOCKS = 16  # on every device
+REGISTER_MARGIN = 1.5  # over the search's estimate
 
 
 def generate(
@@ -42,7 +48,7 @@ def generate(
     ]
 
     body, first, shared_bytes = Block(), 0, 0
-    body.add("const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;")
+    body.add(f"const int lane = threadIdx.x % 32, warp = threadIdx.x / 32 % {launch.programs[0].warps};")
     for program, graph in zip(programs, launch.programs, strict=True):
         code, needed = _fitted(program, graph.blocks, graph.stages, spelled, device)
         branch = body.when([f"blockIdx.x < {first + graph.blocks}"] if len(programs) > 1 else [])
@@ -53,11 +59,28 @@ def generate(
         first, shared_bytes = first + graph.blocks, max(shared_bytes, needed)
 
     threads = programs[0].threads
-    signature = f'extern "C" __global__ void __launch_bounds__({threads}, 1) {entry}(\n    ' + ",\n    ".join(
+    bounds = f"{threads}, {_resident_blocks(launch, blocks, threads, shared_bytes, device)}"
+    signature = f'extern "C" __global__ void __launch_bounds__({bounds}) {entry}(\n    ' + ",\n    ".join(
         parameters
     )
     source = "\n".join([f"{signature}) {{", *(f"  {line}" for line in body.render()), "}", ""])
     return Kernel(entry, source, device.arch, blocks, threads, shared_bytes, tuple(used))
+
+
+def _resident_blocks(launch: Launch, blocks: int, threads: int, shared_bytes: int, device: Device) -> int:
+    """How many blocks the compiler is told to leave room for in an SM: as many as can be there.
+
+    Told nothing, it spills a few registers to fit one more block. Told 1, it takes far more than it needs.
+    """
+    registers = launch.counts.get("registers", MOST_REGISTERS) * REGISTER_MARGIN + 16
+    limits = (
+        MOST_RESIDENT_BLOCKS,
+        -(-blocks // device.sms),
+        device.threads_per_sm // threads,
+        device.shared_per_sm // (shared_bytes + device.shared_per_sm - device.shared_per_block),
+        REGISTERS_PER_SM // (threads * 8 * ceil(registers / 8)),
+    )
+    return max(min(limits), 1)
 
 
 def _fitted(

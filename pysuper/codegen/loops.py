@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import prod
 
 from pysuper.codegen.code import Block, Line
-from pysuper.codegen.context import Context, Frame, Origins, Ring
+from pysuper.codegen.context import Context, Frame, Interior, Origins, Ring
 from pysuper.codegen.errors import Unsupported
-from pysuper.codegen.expr import INT_MAX, Expr, at_positions, variable
+from pysuper.codegen.expr import INT_MAX, Expr, at_positions, conditions, variable
+
+LEAST_TRIPS = 4  # of a loop whose interior gets a copy of the body
 
 
 def name_tiles(
@@ -45,12 +48,18 @@ class LoopWriter:
         self._around = around
         self._may_run_on = self._is_fixed and list(program.parent.values()).count(program.parent[id]) == 1
         slots = context.stages if around and self._may_run_on else min(context.stages, program.trips(id))
-        has_ring = context.stages > 1 and id not in program.parent.values()
-        ring = Ring(slots, variable(context.names.fresh("slot"), slots)) if has_ring else None
+        is_innermost = id not in program.parent.values()
+        ring = (
+            Ring(slots, variable(context.names.fresh("slot"), slots))
+            if is_innermost and context.stages > 1
+            else None
+        )
         self.frame = Frame(id, ring=ring)
         trip = variable(self.trip, self.count)
         context.origins.update(name_tiles(context, self.frame.head, self.loop.axes, trip, "tile"))
         self._refill = self.frame.code.nest()
+        if is_innermost and len(self.loop.axes) == 1 and program.trips(id) >= LEAST_TRIPS:
+            self.frame.interior = Interior(trip, context.names.fresh("at_edge"))
 
     def _bounds(self, block: Block) -> tuple[str, str]:
         context, loop = self.context, self.loop
@@ -74,8 +83,7 @@ class LoopWriter:
         return first, end
 
     def close(self) -> None:
-        ring, start, advance = self.frame.ring, f"{self.trip} = {self.first}", f"++{self.trip}"
-        loop = Block("loop", items=[self.frame.code])
+        ring, advance, commits = self.frame.ring, f"++{self.trip}", 0
         if ring and (ring.copies or ring.fetches):
             # The last trips can already fetch for the next trip of the loop around this one.
             leader = self._around if self._around and self._may_run_on and not ring.needs_data else self
@@ -86,10 +94,23 @@ class LoopWriter:
                 self._keep_full(ring, leader)
             if ring.copies and ring.slots > 1:
                 advance += f", {ring.slot} = {ring.slot} == {ring.slots - 1} ? 0 : {ring.slot} + 1"
-            loop.commits = self.count if ring.copies and self._is_fixed else 0
-        loop.header = f"for (int {start}; {self.trip} < {self.end}; {advance})"
-        self.outer.code.items.append(loop)
+            commits = self.count if ring.copies and self._is_fixed else 0
+        self.outer.code.items.append(replace(self._loop(advance), commits=commits))
         self.outer.early = self.outer.code.nest()
+
+    def _loop(self, advance: str) -> Block:
+        interior, more = self.frame.interior, f"{self.trip} < {self.end}"
+        if not interior or not interior.margins:
+            return Block(
+                "loop", f"for (int {self.trip} = {self.first}; {more}; {advance})", [self.frame.code]
+            )
+        self.outer.code.add(f"int {self.trip} = {self.first};")
+        inside = " && ".join(conditions(interior.margins)) or "true"
+        only_ends = all(each.falls_with(interior.trip) for each in interior.margins)
+        stays = f"({interior.is_edge} || ({inside}))" if only_ends else f"{interior.is_edge} != ({inside})"
+        trips = Block("loop", f"for (; {more} && {stays}; {advance})", [self.frame.code])
+        copies = Block("loop", f"PS_UNROLL({interior.is_edge}, 2)", [trips])
+        return copies if only_ends else Block("loop", f"while ({more})", [copies])
 
     @property
     def _is_fixed(self) -> bool:

@@ -3,11 +3,12 @@
 from typing import NamedTuple
 
 from pysuper.codegen.context import Context
-from pysuper.codegen.expr import at_positions, not_negative, variable
+from pysuper.codegen.expr import Expr, not_negative
 from pysuper.codegen.layout import Layout
 from pysuper.codegen.program import Program
 
 LEAST_REGISTERS = 8  # of a tile for which a branch costs less than the mask
+MOST_WAYS = 4
 _LOGIC = ("and", "or", "not")
 
 
@@ -18,7 +19,9 @@ class Mask(NamedTuple):
     kept: int
     other: int
     keeps_if: bool
-    untouched: str  # holds only if the whole tile keeps its value
+    untouched: list[
+        list[Expr]
+    ]  # the whole tile keeps its value if, in one of these lists, nothing is negative
 
 
 def is_positional(program: Program, id: int) -> bool:
@@ -41,19 +44,21 @@ def skippable(context: Context, id: int, layout: Layout) -> Mask | None:
     return Mask(condition, kept, other, keeps_if, untouched) if untouched else None
 
 
-def _everywhere(context: Context, id: int, wanted: bool) -> str | None:
-    """A condition under which a positional value is `wanted` all over the tile, unless it never is."""
+def touches(context: Context, mask: Mask) -> list[str]:
+    """The conditions under which the mask has to be applied to the current tile."""
+    if context.interior and context.interior.assume(mask.untouched[0]):
+        return [context.interior.is_edge]
+    return [f"!({' && '.join(map(not_negative, margins))})" for margins in mask.untouched]
+
+
+def _everywhere(context: Context, id: int, wanted: bool) -> list[list[Expr]]:
+    """The ways in which a positional value can be `wanted` all over the tile."""
     value = context.program.values[id]
     if value.kind == "test":
-        inside = {axis: variable(f"@{axis}", context.program.axes[axis].tile) for axis in value.index[0].axes}
-        index = at_positions(value.index[0], context.positions_of(inside))
-        margin = (index if wanted else index * -1 - 1).least(
-            frozenset().union(*(v.variables for v in inside.values()))
-        )
-        return not_negative(margin) if margin.span[1] >= 0 else None
+        margin = context.least_over_tile(value.index[0] if wanted else -value.index[0] - 1)
+        return [[margin]] if margin.span[1] >= 0 else []
     if value.op == "not":
         return _everywhere(context, value.args[0], not wanted)
-    found = [each for arg in value.args if (each := _everywhere(context, arg, wanted))]
-    if (value.op == "and") == wanted:
-        return " && ".join(found) if len(found) == len(value.args) else None
-    return f"({' || '.join(f'({each})' for each in found)})" if found else None
+    first, second = (_everywhere(context, arg, wanted) for arg in value.args)
+    ways = [a + b for a in first for b in second] if (value.op == "and") == wanted else first + second
+    return ways[:MOST_WAYS]

@@ -109,8 +109,12 @@ class Reductions:
             )
             return
         formulas = {arg: self.values.formula(arg, work.terms) for arg in value.args}
-        body, point = context.region(work.over).visit(context.code)
-        body, kept = sums.region.visit(body)
+        if any(spread.end for _, spread in sums.layout.spreads):  # one test then covers all of a sum's terms
+            body, kept = sums.region.visit(context.code)
+            body, point = context.region(work.over).visit(body)
+        else:
+            body, point = context.region(work.over).visit(context.code)
+            body, kept = sums.region.visit(body)
         texts = {arg: formula(body, {**point, **kept}) for arg, formula in formulas.items()}
         terms = [texts[arg] for arg in value.args]
         if value.kind == "reduce":

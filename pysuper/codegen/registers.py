@@ -56,13 +56,13 @@ class Region:
     def visit(self, block: Block, strides: Mapping[int, int] | None = None) -> tuple[Block, dict[int, Expr]]:
         """The body of loops over the region, and the point that it is at."""
         point = {}
-        for axis in self.layout.axes:
+        for axis in sorted(self.layout.axes, key=lambda axis: not self.layout[axis].end):
             first, size = self.span(axis)
             stride = (strides or {}).get(axis, 1)
             block, counter = block.unrolled(self.counters[axis], size // stride)
             point[axis] = first + counter * stride
-        margins = (spread.margin(point[axis], self.threads) for axis, spread in self.layout.spreads)
-        return block.when(conditions(margins)), point
+            block = block.when(conditions([self.layout[axis].margin(point[axis], self.threads)]))
+        return block, point
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pysuper._core import Index
 from pysuper.codegen.access import Access
 from pysuper.codegen.code import Block, Line
 from pysuper.codegen.context import Context, Origins
@@ -45,12 +46,23 @@ class Transfer:
         text = f"ps::copy{suffix}<{self.packing.width}>({target}, {arguments});"
         body.items.append(Line(text, claims=[shared.allocation]))
 
+    def _only_at_edge(self, margin: Index) -> str | None:
+        """The name of the flag without which a margin always holds."""
+        interior = None if self.access.folded else self.context.interior
+        return (
+            interior.is_edge if interior and interior.assume([self.context.least_over_tile(margin)]) else None
+        )
+
     def _arguments(self, body: Block, point: Point, origins: Origins | None = None) -> tuple[str, str]:
         """A vector's pointer and guard. One that an edge can cut has the suffix `_part`, and a count."""
         access, positions = self.access, self.context.positions(self.layout, point, origins)
         margins = [at_positions(margin, positions) for margin in access.margins]
         cuts = [margins[number] + 1 for number in access.cuts(self.packing.width)]
-        guards = conditions(margin for margin in margins if margin + 1 not in cuts)
+        guards = []
+        for index, margin in zip(access.margins, margins, strict=True):
+            for guard in conditions([margin] if margin + 1 not in cuts else []):
+                edge = None if origins else self._only_at_edge(index)
+                guards.append(f"(!{edge} || {guard})" if edge else guard)
         varying, known = access.offset_at(positions).split()
         pointer = [self.context.buffers[access.number]]
         for (dim, index), tile in zip(access.gathered, self.indices, strict=True):

@@ -153,7 +153,7 @@ class Values:
                 passes(block, point), *(branches if mask.keeps_if else branches[::-1])
             )
 
-        return tile.assign(self.context.code.when([f"!({mask.untouched})"]), choose)
+        return tile.assign(self.context.code.when(masks.touches(self.context, mask)), choose)
 
     def _pack(self, id: int, layout: Layout, packing: Packing) -> Tile:
         if tile := halves.in_pairs(self, id, layout, packing):

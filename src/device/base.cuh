@@ -74,6 +74,12 @@ PS_DEVICE T exchange(T x, int bit) {
     return __shfl_xor_sync(~0u, x, bit);
 }
 
+PS_DEVICE float exchange(float x, int bit) {
+  float other;
+  asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=f"(other) : "f"(x), "r"(bit));
+  return other;
+}
+
 // Cuts the trips [first, end) into `parts` runs, and keeps the one numbered `part`.
 PS_DEVICE void take_part(int& first, int& end, int part, int parts) {
   const int length = (max(end - first, 0) + parts - 1) / parts;

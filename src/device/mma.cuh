@@ -28,8 +28,9 @@ PS_DEVICE void mma(Sum& c0, Sum& c1, Sum& c2, Sum& c3, unsigned a0, unsigned a1,
 
 // Of an 8 x 8 matrix of 16-bit elements, which a warp holds as one word a lane.
 PS_DEVICE unsigned transpose(unsigned word) {
-  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(word));
-  return word;
+  unsigned result;
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(result) : "r"(word));
+  return result;
 }
 
 }  // namespace ps
