@@ -11,25 +11,28 @@ if not _find_spec("pysuper._core"):
 from pysuper import sim
 from pysuper.arrays import spec
 from pysuper.devices import Device
-from pysuper.driver import estimate, superoptimize
+from pysuper.driver import Tuner, estimate, finalists, superoptimize
 from pysuper.errors import Error
 from pysuper.frontend import trace
 from pysuper.graph import Graph
 from pysuper.loading import load
 from pysuper.report import Report
-from pysuper.result import Result
+from pysuper.result import Finalists, Result
 from pysuper.verify import equivalent
 from pysuper.version import __version__
 
 __all__ = [
     "Device",
     "Error",
+    "Finalists",
     "Graph",
     "Report",
     "Result",
+    "Tuner",
     "__version__",
     "equivalent",
     "estimate",
+    "finalists",
     "load",
     "sim",
     "spec",

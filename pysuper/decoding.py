@@ -1,19 +1,63 @@
-"""Rebuilds dataclasses from parsed JSON, guided by their annotations: the inverse of `dataclasses.asdict`."""
+"""Reads JSON that people wrote, and rebuilds dataclasses from JSON that pysuper wrote."""
 
 import dataclasses
+import difflib
 import functools
+import json
+import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any, Literal
+
+from pysuper.errors import Error
+
+MOST_BYTES = 2**24  # of a file written by hand or by a script
 
 _hints = functools.cache(typing.get_type_hints)
 
 
+def read_json(path: Path, what: str, version: int) -> dict[str, Any]:
+    """The object in a file of any Unicode encoding, without its "format", which is `version` if absent."""
+    try:
+        with path.open("rb") as file:
+            contents = file.read(MOST_BYTES + 1)
+        if len(contents) > MOST_BYTES:
+            raise Error(f"{path} is over {MOST_BYTES // 2**20} MiB, the limit for a {what}")
+        fields = json.loads(contents, object_pairs_hook=_without_repeats)
+    except OSError as error:
+        raise Error(f"cannot read the {what} {path}: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        raise Error(f"{path} is not JSON: {error}") from error
+    if not isinstance(fields, dict):
+        raise Error(f"{path} must hold a JSON object")
+    if (found := fields.pop("format", version)) != version:
+        raise Error(f"{path} has {what} format {found!r}, and this pysuper reads format {version}")
+    return fields
+
+
+def suggestion(word: object, choices: Iterable[str]) -> str:
+    """The start of an error's advice, if `word` is near one of the choices."""
+    near = difflib.get_close_matches(str(word).lower(), list(choices), n=1)
+    return f"did you mean {near[0]}? " if near else ""
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in fields:
+            raise ValueError(f"the key {key!r} is given twice")
+        fields[key] = value
+    return fields
+
+
 def decode(kind: Any, value: Any) -> Any:
-    """`value` as a `kind`. Raises TypeError if it has another form."""
+    """`value` as a `kind`: the inverse of `dataclasses.asdict`. Raises TypeError if it has another form."""
     origin, parameters = typing.get_origin(kind), typing.get_args(kind)
     if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
         return kind(**{name: decode(_hints(kind).get(name), each) for name, each in value.items()})
+    if origin in (types.UnionType, typing.Union):  # of one kind and None
+        return None if value is None else decode(parameters[0], value)
     if origin in (list, tuple) and isinstance(value, list):
         return origin(decode(parameters[0], each) for each in value)
     if origin in (dict, Mapping) and isinstance(value, dict):

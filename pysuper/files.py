@@ -1,10 +1,21 @@
 """Writes files so that a full disk or a kill leaves the old ones whole."""
 
+import contextlib
+import os
+import re
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
 
 from pysuper.errors import Error
+
+DRAFT = re.compile(r"\.[0-9a-f]{32}\.draft")  # the name of a file that is being written
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("PYSUPER_CACHE"):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "pysuper"
 
 
 def write_files(files: Mapping[Path, bytes]) -> None:
@@ -12,13 +23,19 @@ def write_files(files: Mapping[Path, bytes]) -> None:
     drafts: dict[Path, Path] = {}
     try:
         for path, contents in files.items():
+            if path.is_dir():
+                raise Error(f"cannot write {path}: it is a folder")
             path.parent.mkdir(parents=True, exist_ok=True)
             drafts[path] = path.with_name(f".{uuid.uuid4().hex}.draft")
-            drafts[path].write_bytes(contents)
+            with drafts[path].open("wb") as file:
+                file.write(contents)
+                file.flush()
+                os.fsync(file.fileno())  # some disks say only now that they are full
         for path, draft in drafts.items():
             draft.replace(path)
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror}") from error
     finally:
         for draft in drafts.values():
-            draft.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                draft.unlink()

@@ -51,6 +51,15 @@ class Graph:
         """The text of the graph's file. Equal traces give equal text."""
         return graph_json.dumps(self.kn, self.name, self.returns_tuple)
 
+    @classmethod
+    def from_json(cls, contents: bytes) -> Graph:
+        kn, name, returns_tuple = graph_json.loads(contents)
+        return cls(pruned(kn), name, returns_tuple)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Lets a graph travel to a worker."""
+        return Graph.from_json, (self.to_json().encode(),)
+
     def save(self, path: str | PathLike[str]) -> None:
         write_files({Path(path): self.to_json().encode()})
 

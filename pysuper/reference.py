@@ -124,13 +124,13 @@ class _Evaluation:
             case "iota":
                 return np.arange(window[0].start, window[0].stop).astype(node.dtype)
             case "map":
-                operands = [_widened(_unbroadcast(self.read(arg, window, memo))) for arg in node.args]
-                return np.asarray(_function(node.op)(*operands)).astype(_wide(node.dtype), copy=False)
+                operands = [_widened(unbroadcast(self.read(arg, window, memo))) for arg in node.args]
+                return np.asarray(function_of(node.op)(*operands)).astype(_wide(node.dtype), copy=False)
             case "view":
                 return self.view(node, window, memo)
             case "gather":
                 table = self.read(node.args[0], _all_of(self.nodes[node.args[0]].shape), memo)
-                return _gather(table, [_unbroadcast(self.read(arg, window, memo)) for arg in node.args[1:]])
+                return _gather(table, [unbroadcast(self.read(arg, window, memo)) for arg in node.args[1:]])
         labels = node.einsum_labels
         spans = {
             label: range(extent)
@@ -155,7 +155,7 @@ class _Evaluation:
         if list(inside) == box and not any(each.divided_axes for each in index):
             return _strided(values, index, shape)
         axes = np.ogrid[tuple(map(slice, shape))] if shape else ()
-        return _lookup(values, [np.asarray(_positions(each, axes)) for each in index])
+        return _lookup(values, [np.asarray(positions_of(each, axes)) for each in index])
 
     def fold(
         self, node: Node, labels: Sequence[tuple[int, ...]], spans: dict[int, range], memo: Memo
@@ -169,7 +169,7 @@ class _Evaluation:
         ]
         if not large:
             operands = [_widened(self.read(*each, memo)) for each in zip(node.args, windows, strict=True)]
-            return _contract(operands, labels) if node.kind == "contract" else _reduce(node, operands[0])
+            return contract(operands, labels, _matmul) if node.kind == "contract" else _reduce(node, operands[0])
 
         costliest = max(large, key=lambda side: self.effort[node.args[side]])
         label = max(
@@ -187,7 +187,7 @@ class _Evaluation:
         ]
         if label in labels[-1]:
             return np.concatenate(halves, axis=labels[-1].index(label))
-        return _function(node.op if node.kind == "reduce" else "add")(*halves)
+        return function_of(node.op if node.kind == "reduce" else "add")(*halves)
 
 
 def live_nodes(kn: CyKNGraph) -> dict[int, Node]:
@@ -200,7 +200,7 @@ def live_nodes(kn: CyKNGraph) -> dict[int, Node]:
     return dict(reversed(found.items()))
 
 
-def _function(op: str) -> Any:
+def function_of(op: str) -> Any:
     return FUNCTIONS.get(op) or getattr(np, op)
 
 
@@ -224,7 +224,7 @@ def _slices(window: Window) -> tuple[Any, ...]:
     return (*(slice(span.start, span.stop) for span in window), ...)
 
 
-def _unbroadcast(array: np.ndarray) -> np.ndarray:
+def unbroadcast(array: np.ndarray) -> np.ndarray:
     return array[
         _slices(
             tuple(range(n if step else min(n, 1)) for n, step in zip(array.shape, array.strides, strict=True))
@@ -242,10 +242,10 @@ def _strided(values: np.ndarray, index: Sequence[Index], shape: tuple[int, ...])
     return as_strided(first.view(f"u{values.itemsize}"), shape, strides, writeable=False).view(values.dtype)
 
 
-def _positions(index: Index, axes: Sequence[np.ndarray]) -> Any:
+def positions_of(index: Index, axes: Sequence[np.ndarray]) -> Any:
     total: Any = index.constant
     for coefficient, kind, operand, divisor in index.terms:
-        term = axes[operand] if kind == "axis" else _positions(operand, axes)
+        term = axes[operand] if kind == "axis" else positions_of(operand, axes)
         total = total + coefficient * (term % divisor if kind == "%" else term // divisor)
     return total
 
@@ -272,10 +272,10 @@ def _gather(table: np.ndarray, indices: Sequence[np.ndarray]) -> np.ndarray:
 
 def _reduce(node: Node, source: np.ndarray) -> np.ndarray:
     initial = source.dtype.type(identity(node.op, node.dtype))
-    return _function(node.op).reduce(source, node.dims, source.dtype, initial=initial)
+    return function_of(node.op).reduce(source, node.dims, source.dtype, initial=initial)
 
 
-def _contract(operands: Sequence[np.ndarray], labels: Sequence[tuple[int, ...]]) -> np.ndarray:
+def contract(operands: Sequence[np.ndarray], labels: Sequence[tuple[int, ...]], matmul: Callable[..., Any]) -> np.ndarray:
     a, b = operands
     left, right, result = labels
     extents = dict(zip(left + right, a.shape + b.shape, strict=True))
@@ -288,7 +288,7 @@ def _contract(operands: Sequence[np.ndarray], labels: Sequence[tuple[int, ...]])
         ordered = np.einsum(array, own, [label for group in groups for label in group])
         return ordered.reshape([math.prod(extents[label] for label in group) for group in groups])
 
-    product = _matmul(matrices(a, left, batch, rows, summed), matrices(b, right, batch, summed, columns))
+    product = matmul(matrices(a, left, batch, rows, summed), matrices(b, right, batch, summed, columns))
     order = batch + rows + columns
     return product.reshape([extents[label] for label in order]).transpose([order.index(n) for n in result])
 

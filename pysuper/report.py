@@ -27,6 +27,7 @@ class LaunchReport:
     local_bytes: int
     modelled_microseconds: float
     bound_by: str  # the resource that the model finds busiest
+    shape: str  # its blocks, warps, tiles and depth, in words
     steps: tuple[str, ...]  # the named decisions behind its stage
     programs: tuple[str, ...]  # a listing of each block program
 
@@ -57,6 +58,16 @@ class Rejection:
 
 
 @dataclass(frozen=True)
+class Measurement:
+    gpu: str
+    samples: int
+    spread_microseconds: float  # from the first quartile to the third
+    candidates: int  # how many were timed
+    cupy_microseconds: float | None  # of the plain program, an operator at a time
+    cupy_failure: str = ""  # why that is missing
+
+
+@dataclass(frozen=True)
 class Report:
     name: str
     signature: str
@@ -77,6 +88,7 @@ class Report:
     schedules: int  # how many were costed
     stopped_early: bool  # by the budget, or by Ctrl-C
     seconds: Mapping[str, float]  # of the whole call, by phase
+    measurement: Measurement | None = None
     cached: bool = False
 
     def to_json(self) -> str:
@@ -84,7 +96,7 @@ class Report:
 
     @classmethod
     def from_json(cls, text: str) -> "Report":
-        return decode(cls, {key: value for key, value in json.loads(text).items() if key != "format"})
+        return decode(cls, {key: value for key, value in dict(json.loads(text)).items() if key != "format"})
 
     def headline(self) -> str:
         launches = counted(len(self.launches), "launch", "launches")
@@ -116,7 +128,7 @@ class Report:
             self.headline(),
             "",
             *_section("Program", [self.signature], most),
-            *_section("Time", self._times(), None),
+            *_section("Time", self._times(), most and MOST_ITEMS),
             *_section("Steps", self.steps or ["the program as written"], most),
             *_section("Verified", self.verification, most),
             *_section("Runners-up", losers, most),
@@ -139,6 +151,21 @@ class Report:
             f"{_time(self.microseconds, self.timing)}, {self.microseconds / limit.microseconds:.2f} times "
             f"the hardware's limit of {limit.microseconds:.1f} us (one launch, and {work})",
             f"{_time(unfused, self.unfused_timing)} unfused, in {launches}{speedup}",
+            *(self._measured(self.measurement) if self.measurement else ()),
+        ]
+
+    def _measured(self, measurement: Measurement) -> list[str]:
+        cupy = measurement.cupy_microseconds
+        if cupy is None:
+            plain = f"the plain CuPy program could not be timed: {measurement.cupy_failure}"
+        elif cupy < self.microseconds:
+            plain = f"THE PLAIN CUPY PROGRAM IS FASTER: {_time(cupy, 'measured')}"
+        else:
+            plain = f"{_time(cupy, 'measured')} as a plain CuPy program"
+        return [
+            plain,
+            f"on {measurement.gpu}: the median of {measurement.samples} samples, with a spread of "
+            f"{measurement.spread_microseconds:.2f} us; the fastest of {measurement.candidates} timed",
         ]
 
     def _effort(self) -> str:

@@ -1,15 +1,18 @@
-"""What `superoptimize` returns."""
+"""What a search gives, and its files."""
 
 import functools
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pysuper import export, sim
 from pysuper.arrays import to_host
+from pysuper.decoding import decode
 from pysuper.errors import Error
 from pysuper.files import write_files
+from pysuper.graph import Graph
 from pysuper.report import Report
 from pysuper.runtime import archive, hardware, kinds
 from pysuper.runtime.arguments import check_arguments
@@ -28,6 +31,10 @@ class Result:
         self.report = report
         self.returns_tuple = returns_tuple
         self._inputs = [executable.slots[slot].buffer for slot in executable.inputs]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What is loaded on a GPU stays in this process."""
+        return {name: value for name, value in vars(self).items() if name != "_dispatcher"}
 
     def __repr__(self) -> str:
         return f"<pysuper.Result {self.report.headline()}>"
@@ -52,18 +59,10 @@ class Result:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one file, from which `pysuper.load` gives this result back without a search."""
-        notes = {"report": self.report.to_json(), "returns_tuple": self.returns_tuple}
-        write_files({Path(path): archive.pack(self.executable, notes)})
+        _save(path, [self], {})
 
-    @classmethod
-    def load(cls, path: Path) -> "Result":
-        try:
-            executable, notes = archive.unpack(path)
-            return cls(executable, Report.from_json(notes["report"]), returns_tuple=notes["returns_tuple"])
-        except OSError as error:
-            raise Error(f"cannot read {path}: {error.strerror}") from error
-        except archive.DAMAGE as error:
-            raise Error(f"{path} is a damaged result: {error}") from error
+    def with_report(self, report: Report) -> "Result":
+        return Result(self.executable, report, returns_tuple=self.returns_tuple)
 
     def prepare(self) -> None:
         """Loads the kernels on the current GPU now. Otherwise the first call there does."""
@@ -84,3 +83,48 @@ class Result:
 
     def _as_returned(self, outputs: Sequence[Any]) -> Any:
         return tuple(outputs) if self.returns_tuple else outputs[0]
+
+
+@dataclass(frozen=True)
+class Finalists(Sequence[Result]):
+    """The candidates that a GPU might choose, verified and compiled. The model's favourite is the first."""
+
+    graph: Graph
+    results: tuple[Result, ...]
+    unfused: Result | None = None  # which of them is the program as written
+    allow_tf32: bool = False
+
+    def __len__(self) -> int:
+        return len(self.results)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.results[index]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes one file, for `pysuper tune` or `pysuper.load` on a machine with a GPU."""
+        unfused = self.results.index(self.unfused) if self.unfused else None
+        _save(path, self.results, {"graph": self.graph.to_json(), "unfused": unfused, "allow_tf32": self.allow_tf32})
+
+
+def open_saved(path: Path) -> Result | Finalists:
+    try:
+        executables, notes = archive.unpack(path)
+        results = tuple(
+            Result(each, Report.from_json(report), returns_tuple=decode(bool, notes["returns_tuple"]))
+            for each, report in zip(executables, notes["reports"], strict=True)
+        )
+        first = results[0]
+        if "graph" not in notes:
+            return first
+        unfused = None if notes["unfused"] is None else results[notes["unfused"]]
+        graph = Graph.from_json(decode(str, notes["graph"]).encode())
+        return Finalists(graph, results, unfused, decode(bool, notes["allow_tf32"]))
+    except OSError as error:
+        raise Error(f"cannot read {path}: {error.strerror or error}") from error
+    except archive.DAMAGE as error:
+        raise Error(f"{path} is a damaged result: {error}") from error
+
+
+def _save(path: str | os.PathLike[str], results: Sequence[Result], notes: dict[str, Any]) -> None:
+    own = {"reports": [each.report.to_json() for each in results], "returns_tuple": results[0].returns_tuple}
+    write_files({Path(path): archive.pack([each.executable for each in results], own | notes)})

@@ -1,27 +1,31 @@
 """Turns what a user passes as `target` into a Device."""
 
 import dataclasses
-import difflib
 import json
 import math
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from pysuper.decoding import read_json, suggestion
 from pysuper.devices import DEVICES, Device
 from pysuper.errors import Error
+from pysuper.files import cache_folder, write_files
+from pysuper.identifiers import identifier
 from pysuper.runtime.hardware import OLDEST_CAPABILITY, present_gpu
 
 Target = str | Device | Mapping[str, Any] | os.PathLike[str] | None
 
+FORMAT = 1  # of a device description
 DEFAULT = DEVICES["a100"]
 
 
 def resolve_target(target: Target) -> Device:
     """A target is a GPU's name or architecture, a Device, a Device's fields, or a JSON file of them."""
     if target is None:
-        return present_gpu() or DEFAULT
+        return calibrated(present_gpu() or DEFAULT)
     if isinstance(target, Device):
         return _described(dataclasses.asdict(target), "the device")
     if isinstance(target, Mapping):
@@ -29,38 +33,51 @@ def resolve_target(target: Target) -> Device:
     if not isinstance(target, str | os.PathLike):
         raise Error(f"target must be a GPU's name or a device description, not {type(target).__name__}")
     if isinstance(target, os.PathLike) or target.lower().endswith(".json"):
-        return _described(_read(Path(target)), str(target))
-    return _named(target)
+        return _described(read_json(Path(target), "device description", FORMAT), str(target))
+    return calibrated(_named(target))
+
+
+def same_hardware(a: Device, b: Device) -> bool:
+    return (a.name, a.capability, a.sms) == (b.name, b.capability, b.sms)
+
+
+def calibrated(device: Device) -> Device:
+    """With the constants that `pysuper calibrate` has stored for it, if any."""
+    if not os.path.isfile(path := _calibration_file(device)):
+        return device
+    try:
+        stored = resolve_target(path)
+    except Error as error:
+        raise Error(f"{error}. Delete that file, or run `pysuper calibrate` again") from None
+    return stored if same_hardware(stored, device) else device
+
+
+def store_calibration(device: Device) -> Path:
+    path = _calibration_file(device)
+    write_files({path: (json.dumps({"format": FORMAT, **dataclasses.asdict(device)}, indent=1) + "\n").encode()})
+    return path
+
+
+def _calibration_file(device: Device) -> Path:
+    return cache_folder() / "devices" / f"{identifier(device.name)}.json"
 
 
 def _named(name: str) -> Device:
-    spelling = name.lower().replace(" ", "").replace("-", "")
-    for device in DEVICES.values():
-        if spelling in (device.name, device.arch):
+    spelling = re.sub(r"nvidia|geforce|[\s_-]", "", name.lower())
+    for device in DEVICES.values():  # the first of an architecture stands for it
+        if spelling in (device.name, f"sm{device.capability}", f"sm{device.capability}a"):
             return device
-    near = difflib.get_close_matches(spelling, DEVICES, n=1)
-    hint = f"did you mean {near[0]}? " if near else ""
+    hint = suggestion(spelling, DEVICES)
     raise Error(
-        f"unknown target {name!r}; {hint}The targets are {', '.join(DEVICES)}, or a device description"
+        f"unknown target {name!r}; {hint}the targets are {', '.join(DEVICES)}, or a device description"
     )
 
 
-def _read(path: Path) -> Any:
-    try:
-        return json.loads(path.read_bytes())
-    except OSError as error:
-        raise Error(f"cannot read the device description {path}: {error.strerror}") from error
-    except ValueError as error:
-        raise Error(f"{path} is not JSON: {error}") from error
-
-
-def _described(fields: Any, origin: str) -> Device:
-    if not isinstance(fields, Mapping):
-        raise Error(f"{origin} must hold a JSON object")
+def _described(fields: Mapping[str, Any], origin: str) -> Device:
     types = {field.name: field.type for field in dataclasses.fields(Device)}
     for key, value in fields.items():
         if key not in types:
-            raise Error(f"{origin} has the unknown key {key!r}; the keys are {', '.join(types)}")
+            raise Error(f"{origin} has the unknown key {key!r}; {suggestion(key, types)}the keys are {', '.join(types)}")
         if types[key] is str:
             valid, wanted = isinstance(value, str), "text"
         elif types[key] is int:

@@ -1,18 +1,20 @@
 """Calls the stages in order: search, verify, generate, compile, check and measure."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from pysuper.driver import cache as disk
+from pysuper.driver import samples
 from pysuper.driver.options import Options
 from pysuper.driver.progress import Progress
 from pysuper.driver.run import Run, start_search
+from pysuper.driver.tuner import Tuner
 from pysuper.frontend import as_graph
 from pysuper.graph import Graph
-from pysuper.result import Result
+from pysuper.result import Finalists, Result
 from pysuper.targets import Target
 
-__all__ = ["Options", "Progress", "Run", "estimate", "finalists", "optimize", "superoptimize"]
+__all__ = ["Options", "Progress", "Run", "Tuner", "estimate", "finalists", "optimize", "superoptimize"]
 
 Program = Graph | Callable[..., Any]
 
@@ -36,22 +38,23 @@ def superoptimize(
             or else "a100".
         measure: Whether the best few are timed on the GPU. Left out, they are if the target is present.
         cache: Whether results are kept on disk and found there again.
-        budget: Seconds after which the search answers with its best so far.
-        ref_input: An array for each argument, to check and time the kernels on in place of the examples.
+        budget: Seconds after which the search, and then the tuning on a GPU, answer with the best so far.
+        ref_input: An array for each argument, to check and time the kernels on. Left out, they are random.
         allow_tf32: Lets float32 products round their operands to TF32, and so use the tensor cores.
     """
     options = Options.from_user(target, measure, cache, budget, ref_input, allow_tf32)
-    return optimize(as_graph(function_or_graph, examples), examples, options)
+    result = optimize(as_graph(function_or_graph, examples), examples, options)
+    if options.measure:
+        result.prepare()  # so that even the first call can be captured in a CUDA graph
+    return result
 
 
 def optimize(
     graph: Graph, examples: Sequence[Any], options: Options, progress: Progress | None = None
 ) -> Result:
     """`superoptimize`, for a caller that wants to watch or interrupt it."""
-    result = disk.remembered(graph, options, lambda: Run(graph, examples, options, progress).best())
-    if options.measure:
-        result.prepare()  # so that even the first call can be captured in a CUDA graph
-    return result
+    samples.check_ref_input(graph, options.ref_input)
+    return disk.remembered(graph, options, lambda: Run(graph, examples, options, progress).best())
 
 
 def estimate(
@@ -64,8 +67,12 @@ def estimate(
 
 
 def finalists(
-    function_or_graph: Program, *examples: Any, target: Target = None, allow_tf32: bool = False
-) -> Iterator[Result]:
-    """Every candidate that a GPU might choose, the model's favourite first. None is measured."""
-    options = Options.from_user(target, measure=False, allow_tf32=allow_tf32)
+    function_or_graph: Program,
+    *examples: Any,
+    target: Target = None,
+    budget: float | None = None,
+    allow_tf32: bool = False,
+) -> Finalists:
+    """Searches here, so that a `Tuner` can measure elsewhere. It needs no GPU."""
+    options = Options.from_user(target, measure=False, budget=budget, allow_tf32=allow_tf32)
     return Run(as_graph(function_or_graph, examples), examples, options).finalists()

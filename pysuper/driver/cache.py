@@ -1,4 +1,7 @@
-"""Keeps results on disk, under a hash of all that can change them."""
+"""Keeps results on disk, under a hash of all that can change them, and the checkpoints of unfinished tuning.
+
+Every file is written whole and then renamed, so processes share the folder without locks.
+"""
 
 import contextlib
 import dataclasses
@@ -6,63 +9,93 @@ import functools
 import hashlib
 import json
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
-import pysuper
+from pysuper.arrays import to_host
+from pysuper.devices import Device
 from pysuper.driver.options import Options
 from pysuper.errors import Error
+from pysuper.files import DRAFT, cache_folder
 from pysuper.graph import Graph
-from pysuper.result import Result
-from pysuper.runtime import archive, nvrtc
+from pysuper.result import Result, open_saved
+from pysuper.runtime import nvrtc
 
 MOST_BYTES = 2**30  # then the entries used longest ago go
-
-
-def folder() -> Path:
-    if chosen := os.environ.get("PYSUPER_CACHE"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "pysuper"
+RESULT, CHECKPOINT = ".pysuper", ".checkpoint"
+_OURS = re.compile(rf"[0-9a-f]{{64}}(\{RESULT}|\{CHECKPOINT})|{DRAFT.pattern}")
 
 
 def remembered(graph: Graph, options: Options, search: Callable[[], Result]) -> Result:
     """What `search` gives. A cache that is damaged or cannot be written costs time and nothing else."""
-    if not options.cache or options.ref_input is not None:
+    if not options.cache:
         return search()
-    path = folder() / f"{_key(graph, options)}{archive.SUFFIX}"
+    path = cache_folder() / f"{_result_key(graph, options)}{RESULT}"
     with contextlib.suppress(Error):
-        result = Result.load(path)
-        result.report = dataclasses.replace(result.report, cached=True)
-        with contextlib.suppress(OSError):
-            path.touch()
-        return result
+        if isinstance(found := open_saved(path), Result):
+            with contextlib.suppress(OSError):
+                os.utime(path)
+            return found.with_report(dataclasses.replace(found.report, cached=True))
     result = search()
-    if not result.report.stopped_early:
-        with contextlib.suppress(Error, OSError):
+    constants = sum(each.nbytes for each in result.executable.constants.values())
+    if not result.report.stopped_early and constants < MOST_BYTES:  # or it would only push the others out
+        with contextlib.suppress(Error):
             result.save(path)
-            _trim()
+        trim(MOST_BYTES)
     return result
 
 
-def _key(graph: Graph, options: Options) -> str:
-    """The budget is no part of it: only a search that ran to its end is kept."""
-    device = dataclasses.asdict(options.device)
-    facts = json.dumps([_product(), nvrtc.version(), device, options.measure, options.allow_tf32])
-    return hashlib.sha256((facts + graph.to_json()).encode()).hexdigest()
+def checkpoint(graph: Graph, options: Options, gpu: Device) -> Path:
+    """Where the findings about this graph's candidates, on these inputs and this GPU, are kept."""
+    facts = [gpu.name, options.allow_tf32, options.timeout]
+    return cache_folder() / f"{_key(graph, facts, options.ref_input)}{CHECKPOINT}"
+
+
+def entries() -> dict[Path, os.stat_result]:
+    """The cache's own files, the latest used first. Others in its folder are never touched."""
+    found = {}
+    with contextlib.suppress(OSError):
+        for path in cache_folder().iterdir():
+            with contextlib.suppress(OSError):  # another process may be trimming
+                if _OURS.fullmatch(path.name):
+                    found[path] = path.stat()
+    return dict(sorted(found.items(), key=lambda item: item[1].st_mtime_ns, reverse=True))
+
+
+def trim(most_bytes: int) -> None:
+    total = 0
+    for path, status in entries().items():
+        total += status.st_size
+        if total >= most_bytes:
+            with contextlib.suppress(OSError):
+                path.unlink()
+
+
+def _result_key(graph: Graph, options: Options) -> str:
+    """A search that the budget cut short is not kept, so the budget and the inputs matter only to tuning."""
+    facts = [nvrtc.version(), dataclasses.asdict(options.device), options.allow_tf32]
+    if not options.measure:
+        return _key(graph, facts, None)
+    return _key(graph, [*facts, options.budget, options.timeout], options.ref_input)
+
+
+def _key(graph: Graph, facts: Sequence[Any], arrays: Sequence[Any] | None) -> str:
+    digest = hashlib.sha256(json.dumps([_build(), facts, arrays is None]).encode())
+    digest.update(graph.to_json().encode())
+    for array in arrays or ():
+        digest.update(to_host(array).tobytes())
+    return digest.hexdigest()
 
 
 @functools.cache
-def _product() -> list[tuple[str, int, int]]:
+def _build() -> list[tuple[str, int, int]]:
     """Identifies this very build, since a checkout changes while its version number stays."""
-    root = Path(pysuper.__file__).parent
-    files = sorted(path for path in root.rglob("*") if path.is_file() and path.suffix != ".pyc")
-    return [(str(path.relative_to(root)), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
-
-
-def _trim() -> None:
-    entries = {path: path.stat() for path in folder().glob(f"{'[0-9a-f]' * 64}{archive.SUFFIX}")}
-    total = 0
-    for path in sorted(entries, key=lambda each: entries[each].st_mtime_ns, reverse=True):
-        total += entries[path].st_size
-        if total > MOST_BYTES:
-            path.unlink(missing_ok=True)
+    root, files = str(Path(__file__).parents[1]), []
+    for folder, children, names in os.walk(root, followlinks=True):
+        children[:] = [each for each in children if each != "__pycache__"]
+        for path in (os.path.join(folder, name) for name in names):
+            status = os.stat(path)
+            files.append((path.removeprefix(root), status.st_size, status.st_mtime_ns))
+    return sorted(files)

@@ -1,4 +1,4 @@
-"""Runs the code that ships and compares its results, on a GPU or in the executor.
+"""Runs the code that ships and compares its results, in the PTX executor.
 
 Where that is cheap, the whole program is compared with the function in float64. Otherwise a sample of each
 kernel's blocks is compared with its block program, which the verifier has shown equal to the function.
@@ -14,26 +14,27 @@ from pysuper import reference, verify
 from pysuper._core import CyKNGraph, CyTBGraph
 from pysuper.driver import samples
 from pysuper.driver.closeness import disagreement, tolerance_of
-from pysuper.driver.describe import launches_of, product_flops
+from pysuper.driver.describe import launches_of
+from pysuper.driver.expectation import reference_work
 from pysuper.driver.lowering import Candidate, Refused, costliest_stage, first_steps
 from pysuper.errors import Error
 from pysuper.plan import Launch, Stage, Step
-from pysuper.runtime import memory
+from pysuper.runtime import memory, simulator
 from pysuper.runtime.executable import Binary
-from pysuper.runtime.runner import Runner
 
-FLOPS_PER_ELEMENT = 100  # that BLAS does in the time that NumPy takes to map one element
+MOST_INSTRUCTIONS = 4e6  # of warps, in a program that is run whole
+MOST_REFERENCE_WORK = 2e8
 SAMPLED_BLOCKS = 4  # of each block program
 
 
 class Checker:
-    def __init__(self, graph: CyKNGraph, inputs: Sequence[np.ndarray], runner: Runner) -> None:
-        self._graph, self._inputs, self._runner = graph, inputs, runner
+    def __init__(self, graph: CyKNGraph, inputs: Sequence[np.ndarray], *, sample_only: bool = False) -> None:
+        self._graph, self._inputs, self._sample_only = graph, inputs, sample_only
 
     def check(self, candidate: Candidate) -> str:
         """Says what was shown, or raises Refused."""
-        ran = f"the compiled kernels ran {self._runner.place}"
-        if not self._is_cheap(candidate):
+        ran = "the compiled kernels ran in the PTX executor"
+        if self._sample_only or not self._is_cheap(candidate):
             blocks = sum(self._check_sample(candidate, step) for step in first_steps(candidate.plan))
             total = sum(binary.kernel.blocks for binary in candidate.executable.binaries)
             return (
@@ -41,9 +42,9 @@ class Checker:
             )
         try:
             mismatch = self._compare_with_function(candidate)
-        except self._runner.failure as error:
+        except Error as error:  # a Fault, or an instruction that the executor does not know
             self._check_every_block(candidate)  # to find the stage
-            raise self._refusal(costliest_stage(candidate.plan), error) from error
+            raise _refusal(costliest_stage(candidate.plan), error) from error
         if mismatch is None:
             return f"{ran}, and every output matches the function in float64"
         self._check_every_block(candidate)
@@ -54,17 +55,14 @@ class Checker:
 
     def _is_cheap(self, candidate: Candidate) -> bool:
         instructions = sum(each.counts.get("warp_instructions", 0) for each in launches_of(candidate.plan))
-        nodes = map(self._graph.node, range(len(self._graph)))
-        elements = sum(math.prod(node.shape) for node in nodes if node.kind not in ("view", "scalar"))
-        work = elements + product_flops(self._graph) / FLOPS_PER_ELEMENT
-        return instructions <= self._runner.most_instructions and work <= self._runner.most_elements
+        return instructions <= MOST_INSTRUCTIONS and reference_work(self._graph) <= MOST_REFERENCE_WORK
 
     @functools.cached_property
     def _expected(self) -> Sequence[np.ndarray]:
         return reference.evaluate(self._graph, self._inputs)
 
     def _compare_with_function(self, candidate: Candidate) -> str | None:
-        outputs = self._runner.run(candidate.executable, self._inputs)
+        outputs = simulator.simulate(candidate.executable, self._inputs)[0]
         evaluate = functools.partial(reference.evaluate, self._graph)
         tolerance = max(map(_tolerance, candidate.stages), default=0)
         found = disagreement(outputs, self._expected, tolerance, evaluate, self._inputs)
@@ -131,14 +129,15 @@ class Checker:
             return results(buffers)
 
         try:
-            self._runner.run_blocks(binary, stage.buffers, arrays, blocks)
-        except self._runner.failure as error:
-            raise self._refusal(stage, error) from error
+            simulator.run_blocks(binary, arrays, blocks)
+        except Error as error:
+            raise _refusal(stage, error) from error
         if found := disagreement(results(arrays), interpret(arrays), _tolerance(stage), interpret, arrays):
-            raise self._refusal(stage, f"in {stage.buffers[written[found[0]]].name}, {found[1]}")
+            raise _refusal(stage, f"in {stage.buffers[written[found[0]]].name}, {found[1]}")
 
-    def _refusal(self, stage: Stage, reason: str | Error) -> Refused:
-        return Refused(stage, "schedule", f"check {self._runner.place}", reason)
+
+def _refusal(stage: Stage, reason: str | Error) -> Refused:
+    return Refused(stage, "schedule", "check in the PTX executor", reason)
 
 
 def _written(launch: Launch) -> list[int]:

@@ -30,10 +30,17 @@ def disagreement(
     tolerance: float,
     evaluate: Evaluate,
     inputs: Sequence[np.ndarray],
+    slack: Sequence[float] = (),
 ) -> tuple[int, str] | None:
-    """The first wrong result's number, and what is wrong with it. `expected` is `evaluate(inputs)`."""
+    """The first wrong result's number, and what is wrong with it. `expected` is `evaluate(inputs)`.
+
+    `slack` has an absolute error to allow in each result as well.
+    """
     with np.errstate(all="ignore"):
         wrong = [_far(mine, theirs, tolerance) for mine, theirs in zip(got, expected, strict=True)]
+        for number, allowed in enumerate(slack):
+            if allowed and wrong[number].any():
+                wrong[number] &= ~(np.abs(got[number].astype(np.float64) - expected[number]) <= allowed)
         for trial in range(2 * NUDGES):
             if not any(each.any() for each in wrong):
                 break

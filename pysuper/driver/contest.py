@@ -1,7 +1,10 @@
 """Asks the search for plans until one passes every test, and then for its rivals."""
 
+import contextlib
+import functools
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -40,7 +43,7 @@ class Contest:
         """The best candidate that passes. Failing that, one that spills, and then the program as written."""
         if candidate := self._next_candidate():
             return candidate
-        for plan in [*self._spilling[:1], self.unfused()]:
+        for plan in [*self._spilling[:1], self.unfused]:
             if candidate := self.attempt(plan, may_spill=True):
                 return candidate
         reasons = dict.fromkeys(f"\n  the {each.by}: {each.reason}" for each in self.rejections)
@@ -56,6 +59,7 @@ class Contest:
             if rival := self._next_plan():
                 yield (plan := rival)
 
+    @functools.cached_property
     def unfused(self) -> Plan:
         with self._progress.phase("search", "costing the unfused program"):
             return self._search.unfused()
@@ -77,6 +81,25 @@ class Contest:
             self.rejections.append(Rejection(describe.stage(refusal.stage), refusal.by, refusal.reason))
             self._search.reject(refusal.stage, refusal.scope)
             return None
+
+    def attempt_all(self, plans: Sequence[Plan]) -> list[Candidate]:
+        """Those that pass. They compile side by side."""
+        for plan in plans:
+            with contextlib.suppress(Refused):  # `attempt` reports it
+                if not self._progress.interrupted:
+                    self._lowering.start(plan)
+        attempts = (self.attempt(plan) for plan in plans if not self._progress.interrupted)
+        return [each for each in attempts if each]
+
+    def neighbour_plans(self, plan: Plan) -> list[Plan]:
+        """Plans that differ from it by one step in a stage's tiles, warps or depth, best first."""
+        with self._progress.phase("search", "finding neighbours"):
+            plans = [
+                Plan(plan.slots, tuple(replace(step, stage=new) if step.stage is old else step for step in plan.steps))
+                for old in dict.fromkeys(step.stage for step in plan.steps)
+                for new in self._search.neighbours(old)
+            ]
+        return sorted(plans, key=lambda each: each.microseconds)
 
     def _next_candidate(self) -> Candidate | None:
         while plan := self._next_plan():

@@ -4,13 +4,14 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from pysuper._core import CyKNGraph
 from pysuper.devices import Device
-from pysuper.driver.lowering import Candidate, costliest_stage, entry_name
+from pysuper.driver.lowering import Candidate, costliest_stage, entry_name, first_steps
 from pysuper.graph import Graph
 from pysuper.plan import Launch, Plan, Stage, Step
-from pysuper.report import LaunchReport, Limit, RunnerUp, counted
+from pysuper.report import LaunchReport, Limit, Report, RunnerUp, counted
 from pysuper.runtime import memory
 
 PIPES = {
@@ -38,11 +39,20 @@ def steps(plan: Plan) -> list[str]:
     return list(dict.fromkeys(rewrite for step in plan.steps for rewrite in step.stage.rewrites))
 
 
+def sizes(plan: Plan) -> tuple[tuple[str, int, int], ...]:
+    """Equal for two plans only if they have the same block programs."""
+    launches = [launch for step in first_steps(plan) for launch in step.stage.launches]
+    return tuple((str(each), each.warps, each.stages) for launch in launches for each in launch.programs)
+
+
 def stage(stage: Stage) -> str:
-    """The shape of its costliest launch: "128 blocks of 2 warps, tile m16 n32 k64, 3 deep"."""
-    if not stage.launches:
-        return "an empty stage"
-    programs = max(stage.launches, key=lambda launch: launch.microseconds).programs
+    launches = sorted(stage.launches, key=lambda launch: launch.microseconds)
+    return _shape(launches[-1]) if launches else "an empty stage"
+
+
+def _shape(launch: Launch) -> str:
+    """Such as "128 blocks of 2 warps, tile m16 n32 k64, 3 deep"."""
+    programs = launch.programs
     first = programs[0]
     parts = [
         f"{counted(sum(each.blocks for each in programs), 'block')} of {counted(first.warps, 'warp')}",
@@ -66,6 +76,7 @@ def launch_reports(candidate: Candidate, name: str) -> list[LaunchReport]:
             local_bytes=call.binary.resources.local_bytes,
             modelled_microseconds=launch.microseconds,
             bound_by=max(launch.pipes, key=launch.pipes.__getitem__, default=""),
+            shape=_shape(launch),
             steps=step.stage.rewrites,
             programs=_listings(launch, step, plan),
         )
@@ -91,19 +102,32 @@ def verification(candidate: Candidate, name: str) -> list[str]:
 def runners_up(rivals: Sequence[Plan], winner: Plan) -> list[RunnerUp]:
     """By the model, best first."""
     found = [
-        RunnerUp(difference(rival, winner), rival.microseconds, "modelled", _modelled_cause(rival, winner))
+        RunnerUp(_outline(rival).against(_outline(winner)), rival.microseconds, "modelled", _modelled_cause(rival, winner))
         for rival in sorted(rivals, key=lambda each: each.microseconds)
     ]
     return list({each.difference: each for each in reversed(found)}.values())[::-1]
 
 
-def difference(rival: Plan, winner: Plan) -> str:
-    mine, theirs = steps(rival), steps(winner)
-    changes = [f"with '{step}'" for step in mine if step not in theirs][:1]
-    changes += [f"without '{step}'" for step in theirs if step not in mine][:1]
-    shared = {step.stage for step in winner.steps}
-    own = tuple(step for step in rival.steps if step.stage not in shared) or rival.steps
-    return ", ".join([*changes, stage(costliest_stage(Plan(rival.slots, own)))])
+@dataclass(frozen=True)
+class Outline:
+    """What tells a candidate from its rivals."""
+
+    steps: Sequence[str]
+    shapes: dict[str, float]  # of its launches, with their modelled microseconds
+
+    @classmethod
+    def of(cls, report: Report) -> "Outline":
+        return cls(report.steps, {each.shape: each.modelled_microseconds for each in report.launches})
+
+    def against(self, other: "Outline") -> str:
+        changes = [f"with '{step}'" for step in self.steps if step not in other.steps][:1]
+        changes += [f"without '{step}'" for step in other.steps if step not in self.steps][:1]
+        own = [shape for shape in self.shapes if shape not in other.shapes] or list(self.shapes)
+        return ", ".join(changes + sorted(own, key=self.shapes.__getitem__)[-1:])
+
+
+def _outline(plan: Plan) -> Outline:
+    return Outline(steps(plan), {_shape(each): each.microseconds for each in launches_of(plan)})
 
 
 def _modelled_cause(rival: Plan, winner: Plan) -> str:

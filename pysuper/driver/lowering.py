@@ -52,30 +52,31 @@ class Lowering:
         self._graph, self._examples, self._device, self._progress = graph, examples, device, progress
         self._exact = codegen.needs_exact_intermediates(graph.kn)
         self._pending: dict[Stage, tuple[str, list[Future[Binary]]]] = {}
+        self._compilers = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+
+    def start(self, plan: Plan) -> None:
+        """Verifies and generates each new stage, and leaves it compiling. Raises Refused."""
+        steps, first_kernel = first_steps(plan), 0
+        known = dict(enumerate(self._examples)) | _constants(self._graph.kn, plan)
+        for number, step in enumerate(steps, 1):
+            if step.stage not in self._pending:
+                which = f"stage {number} of {len(steps)}"
+                evidence = self._verify(step, known, which)
+                kernels = self._generate(step, plan, first_kernel, which)
+                self._pending[step.stage] = evidence, [self._compilers.submit(_compile, each) for each in kernels]
+            first_kernel += len(step.stage.launches)
 
     def lower(self, plan: Plan) -> Candidate:
-        """Raises Refused for the first stage that fails. A stage compiles while the next is verified."""
-        steps = first_steps(plan)
+        """Raises Refused for the first stage that fails."""
         with self._progress.phase("verify", "verifying the plan"):
             try:
                 verify.check_plan(self._graph.kn, plan)
             except verify.Rejected as error:
                 raise Refused(costliest_stage(plan), error.what, "verifier", error) from error
-        constants = _constants(self._graph.kn, plan)
-        known = dict(enumerate(self._examples)) | constants
-        with ThreadPoolExecutor(os.cpu_count()) as compilers:
-            first_kernel = 0
-            for number, step in enumerate(steps, 1):
-                if step.stage not in self._pending:
-                    which = f"stage {number} of {len(steps)}"
-                    evidence = self._verify(step, known, which)
-                    kernels = self._generate(step, plan, first_kernel, which)
-                    binaries = [compilers.submit(_compile, each) for each in kernels]
-                    self._pending[step.stage] = evidence, binaries
-                first_kernel += len(step.stage.launches)
-            with self._progress.phase("compile", "compiling"):
-                stages = {step.stage: self._compiled(step.stage) for step in steps}
-        return Candidate(plan, stages, self._link(plan, stages, constants))
+        self.start(plan)
+        with self._progress.phase("compile", "compiling"):
+            stages = {step.stage: self._compiled(step.stage) for step in first_steps(plan)}
+        return Candidate(plan, stages, self._link(plan, stages, _constants(self._graph.kn, plan)))
 
     def _verify(self, step: Step, known: dict[int, np.ndarray | None], which: str) -> str:
         examples = [known.get(slot) for slot in step.bindings[: len(step.stage.graph.inputs)]]

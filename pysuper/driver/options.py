@@ -9,7 +9,10 @@ from typing import Any
 from pysuper.devices import Device
 from pysuper.errors import Error
 from pysuper.runtime import hardware
-from pysuper.targets import Target, resolve_target
+from pysuper.targets import Target, resolve_target, same_hardware
+
+TIMEOUT = 20  # seconds for one run of a candidate on the GPU
+LONGEST_TIMEOUT = 86_400
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,7 @@ class Options:
     budget: float | None = None
     ref_input: Sequence[Any] | None = None
     allow_tf32: bool = False
+    timeout: float = TIMEOUT
 
     @classmethod
     def from_user(
@@ -30,7 +34,10 @@ class Options:
         budget: float | None = None,
         ref_input: Sequence[Any] | None = None,
         allow_tf32: bool = False,
+        timeout: float = TIMEOUT,
     ) -> "Options":
+        if not (isinstance(timeout, Real) and 0 < timeout <= LONGEST_TIMEOUT):
+            raise Error(f"timeout must be a number of seconds, over 0 and up to {LONGEST_TIMEOUT}, not {timeout!r}")
         if budget is not None and not (isinstance(budget, Real) and 0 <= budget <= math.inf):
             raise Error(f"budget must be a number of seconds, zero or more, not {budget!r}")
         if ref_input is not None and not isinstance(ref_input, list | tuple):
@@ -39,7 +46,8 @@ class Options:
             )
         device = resolve_target(target)
         seconds = None if budget in (None, math.inf) else float(budget or 0)
-        return cls(device, _will_measure(measure, device), bool(cache), seconds, ref_input, bool(allow_tf32))
+        measuring = _will_measure(measure, device)
+        return cls(device, measuring, bool(cache), seconds, ref_input, bool(allow_tf32), float(timeout))
 
 
 def _will_measure(measure: bool | None, device: Device) -> bool:
@@ -47,7 +55,7 @@ def _will_measure(measure: bool | None, device: Device) -> bool:
         return False
     try:
         gpu = hardware.require_gpu()
-        if gpu != device:
+        if not same_hardware(gpu, device):
             raise hardware.NoGpuError(f"the target is {device.name}, but the GPU here is {gpu.name}")
     except hardware.NoGpuError as error:
         if measure:

@@ -1,26 +1,26 @@
 """One search, from a graph to results."""
 
+import math
+import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pysuper._search import Search
-from pysuper.arrays import to_host
 from pysuper.driver import describe, samples
 from pysuper.driver.checking import Checker
 from pysuper.driver.contest import Contest
 from pysuper.driver.lowering import Candidate
 from pysuper.driver.options import Options
 from pysuper.driver.progress import Progress
+from pysuper.driver.race import racing
 from pysuper.graph import Graph
 from pysuper.plan import Plan
-from pysuper.records import Buffer
-from pysuper.report import Report, RunnerUp, Timing
-from pysuper.result import Result
-from pysuper.runtime.arguments import check_values
-from pysuper.runtime.runner import Runner
-from pysuper.runtime.simulator import Simulator
+from pysuper.report import Report, RunnerUp
+from pysuper.result import Finalists, Result
 
 SCHEDULES_TO_EXPLAIN = 500  # runners-up that will not be measured are not worth a longer search
+NEIGHBOURS_AT_ONCE = 4
+NEIGHBOURS_WITHOUT_BUDGET = 16
 
 
 class Run:
@@ -28,84 +28,81 @@ class Run:
         self, graph: Graph, examples: Sequence[Any], options: Options, progress: Progress | None = None
     ) -> None:
         self._graph, self._options, self._progress = graph, options, progress or Progress()
-        buffers = _input_buffers(graph)
-        values = samples.values_of(examples, len(buffers))
-        if options.ref_input is not None:
-            check_values(f"ref_input of {graph.name}", buffers, options.ref_input)
-        given = values if options.ref_input is None else [to_host(each) for each in options.ref_input]
-        self._inputs = samples.filled(buffers, given)
+        self._deadline = time.monotonic() + (math.inf if options.budget is None else options.budget)
+        values = samples.values_of(examples, len(graph.inputs))
         self._search = start_search(graph, options)
         self._progress.on_interrupt(self._search.stop)
-        checker = Checker(graph.kn, self._inputs, _runner(options))
+        checker = Checker(graph.kn, samples.filled(graph, values), sample_only=options.measure)
         self._contest = Contest(graph, values, options.device, self._search, checker, self._progress)
-        self._measured: dict[Plan, float] = {}
+        self._plans: dict[str, Plan] = {}  # of each result, by fingerprint
 
     def best(self) -> Result:
-        """The model's choice, or with a GPU the fastest of the best few."""
-        contest = self._contest
-        winner, unfused = contest.winner(), contest.unfused()
-        if not self._options.measure:
-            rivals = list(contest.rival_plans(winner.plan, SCHEDULES_TO_EXPLAIN))
-            return self._result(winner, unfused, describe.runners_up(rivals, winner.plan))
-        finalists = [
-            winner,
-            *filter(None, map(contest.attempt, [*contest.rival_plans(winner.plan), unfused])),
-        ]
-        winner, *losers = sorted(finalists, key=self._measure)
-        runners_up = [
-            RunnerUp(
-                describe.difference(each.plan, winner.plan),
-                *self._time(each.plan),
-                "it was slower on the GPU",
-            )
-            for each in losers
-        ]
-        return self._result(winner, unfused, runners_up)
+        """The model's choice, or with a GPU the fastest of the best few and of their neighbours."""
+        if self._options.measure:
+            return self._fastest()
+        winner = self._contest.winner()
+        rivals = list(self._contest.rival_plans(winner.plan, SCHEDULES_TO_EXPLAIN))
+        return self._result(winner, describe.runners_up(rivals, winner.plan))
 
-    def finalists(self) -> Iterator[Result]:
-        """The model's choice, then each rival that passes: all that a GPU might choose."""
+    def finalists(self, neighbours: int = NEIGHBOURS_AT_ONCE) -> Finalists:
+        """The model's choice, its rivals, its nearest neighbours and the unfused program, where they pass."""
         contest = self._contest
-        winner, unfused = contest.winner(), contest.unfused()
-        yield self._result(winner, unfused, [])
-        for plan in [*contest.rival_plans(winner.plan), unfused]:
-            if candidate := contest.attempt(plan):
-                yield self._result(candidate, unfused, [])
+        winner, unfused = contest.winner(), contest.unfused
+        rivals = list(contest.rival_plans(winner.plan))
+        others = contest.attempt_all([*rivals, *contest.neighbour_plans(winner.plan)[:neighbours], unfused])
+        results = [self._result(winner, describe.runners_up(rivals, winner.plan)), *map(self._result, others)]
+        distinct: dict[str, Result] = {}
+        for result in results:
+            distinct.setdefault(result.executable.fingerprint, result)
+        written = next((each.executable.fingerprint for each in (winner, *others) if each.plan is unfused), "")
+        return Finalists(self._graph, tuple(distinct.values()), distinct.get(written), self._options.allow_tf32)
 
     def build(self, plan: Plan) -> Result:
         """A result from any plan for this graph. It is verified and checked like any other."""
-        return self._result(self._contest.admit(plan, may_spill=True), self._contest.unfused(), [])
+        return self._result(self._contest.admit(plan, may_spill=True))
 
-    def _measure(self, candidate: Candidate) -> float:
-        from pysuper.runtime.timing import measure
+    def _fastest(self) -> Result:
+        finalists = self.finalists(neighbours=0)
+        with racing(self._graph, self._options, self._progress) as race:
+            leader = race.heat(finalists.results)
+            tried = {describe.sizes(plan) for plan in self._plans.values()}
+            for _ in self._rounds():
+                if leader is None:
+                    break
+                nearby = self._contest.neighbour_plans(self._plans[leader.executable.fingerprint])
+                untried = [plan for plan in nearby if describe.sizes(plan) not in tried][:NEIGHBOURS_AT_ONCE]
+                if not untried:
+                    break
+                tried.update(map(describe.sizes, untried))
+                leader = race.heat([self._result(each) for each in self._contest.attempt_all(untried)])
+            return race.finish(finalists.unfused, self._contest.rejections)
 
-        with self._progress.phase("measure", "timing on the GPU"):
-            self._measured[candidate.plan] = measure(candidate.executable, self._inputs)
-        return self._measured[candidate.plan]
+    def _rounds(self) -> Iterator[int]:
+        """Of trying neighbours: until the budget is spent or, without one, a few."""
+        most = NEIGHBOURS_WITHOUT_BUDGET // NEIGHBOURS_AT_ONCE if self._options.budget is None else 2**62
+        for number in range(most):
+            if self._progress.interrupted or time.monotonic() >= self._deadline:
+                return
+            yield number
 
-    def _time(self, plan: Plan) -> tuple[float, Timing]:
-        return (
-            (self._measured[plan], "measured") if plan in self._measured else (plan.microseconds, "modelled")
-        )
-
-    def _result(self, candidate: Candidate, unfused: Plan, runners_up: list[RunnerUp]) -> Result:
+    def _result(self, candidate: Candidate, runners_up: Sequence[RunnerUp] = ()) -> Result:
         graph, device, budget, plan = self._graph, self._options.device, self._options.budget, candidate.plan
-        microseconds, timing = self._time(plan)
-        unfused_microseconds, unfused_timing = self._time(unfused)
+        unfused = self._contest.unfused
         report = Report(
             name=graph.name,
             signature=describe.signature(graph),
             target=device.name,
             arch=device.arch,
-            timing=timing,
-            microseconds=microseconds,
-            unfused_microseconds=unfused_microseconds,
-            unfused_timing=unfused_timing,
+            timing="modelled",
+            microseconds=plan.microseconds,
+            unfused_microseconds=unfused.microseconds,
+            unfused_timing="modelled",
             unfused_launches=len(describe.launches_of(unfused)),
             limit=describe.limit(graph.kn, plan, device),
             steps=describe.steps(plan),
             verification=[self._contest.checks[plan], *describe.verification(candidate, graph.name)],
             launches=describe.launch_reports(candidate, graph.name),
-            runners_up=runners_up,
+            runners_up=list(runners_up),
             rejections=list(self._contest.rejections),
             search_seconds=self._search.seconds,
             schedules=self._search.schedules,
@@ -113,23 +110,9 @@ class Run:
             or (budget is not None and self._search.seconds >= budget),
             seconds=dict(self._progress.seconds),
         )
+        self._plans[candidate.executable.fingerprint] = plan
         return Result(candidate.executable, report, returns_tuple=graph.returns_tuple)
 
 
 def start_search(graph: Graph, options: Options) -> Search:
     return Search(graph.kn, options.device, allow_tf32=options.allow_tf32, budget=options.budget)
-
-
-def _input_buffers(graph: Graph) -> list[Buffer]:
-    return [
-        Buffer(name, each.dtype, each.shape, each.strides, each.alignment)
-        for name, each in graph.inputs.items()
-    ]
-
-
-def _runner(options: Options) -> Runner:
-    if not options.measure:
-        return Simulator()
-    from pysuper.runtime.gpu import GpuRunner
-
-    return GpuRunner()

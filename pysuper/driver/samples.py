@@ -6,9 +6,13 @@ from typing import Any
 import numpy as np
 
 from pysuper.arrays import Spec, is_float, numpy_dtype, to_host
+from pysuper.graph import Graph
 from pysuper.records import Buffer
 from pysuper.runtime import memory
+from pysuper.runtime.arguments import check_values
+from pysuper.verify.roles import roles_of
 
+TYPICAL_INTEGER = 100
 POOL = 262_139  # distinct values in a drawn array; a prime, so that no tile sees them repeat in step
 
 
@@ -24,21 +28,43 @@ def _varies(array: np.ndarray) -> bool:
     return array.size <= 1 or bool(np.any(spread != spread[0]))
 
 
-def filled(buffers: Sequence[Buffer], values: Sequence[np.ndarray | None]) -> list[np.ndarray]:
-    """An array for each buffer: its values where they are given, and random ones elsewhere."""
+def input_buffers(graph: Graph) -> list[Buffer]:
     return [
-        draw(buffer, seed) if given is None else memory.placed(buffer, given)
-        for seed, (buffer, given) in enumerate(zip(buffers, values, strict=True))
+        Buffer(name, each.dtype, each.shape, each.strides, each.alignment)
+        for name, each in graph.inputs.items()
     ]
 
 
-def draw(buffer: Buffer, seed: int, *, positive: bool = False) -> np.ndarray:
+def filled(graph: Graph, values: Sequence[np.ndarray | None]) -> list[np.ndarray]:
+    """An array for each input: its values where they are given, and random ones elsewhere."""
+    inputs = zip(input_buffers(graph), roles_of(graph.kn), values, strict=True)
+    return [
+        draw(buffer, seed, limit=role.limit) if given is None else memory.placed(buffer, given)
+        for seed, (buffer, role, given) in enumerate(inputs)
+    ]
+
+
+def to_measure_on(graph: Graph, ref_input: Sequence[Any] | None) -> list[np.ndarray]:
+    if ref_input is None:
+        return filled(graph, [None] * len(graph.inputs))
+    return filled(graph, [to_host(each) for each in ref_input])
+
+
+def check_ref_input(graph: Graph, ref_input: Sequence[Any] | None) -> None:
+    if ref_input is not None:
+        check_values(f"ref_input of {graph.name}", input_buffers(graph), ref_input)
+
+
+def draw(buffer: Buffer, seed: int, *, positive: bool = False, limit: int | None = None) -> np.ndarray:
+    """`limit` is that of an index: its values then cover the range below it."""
     rng, dtype = np.random.default_rng(seed), numpy_dtype(buffer.dtype)
     before, nbytes = memory.extent(buffer)
     count = min(POOL, nbytes // dtype.itemsize)
     pool: np.ndarray
-    if not is_float(buffer.dtype):
-        pool = rng.integers(0, 2 if dtype.kind == "b" else 100, count)
+    if dtype.kind == "b":
+        pool = rng.integers(0, 2, count)
+    elif not is_float(buffer.dtype):
+        pool = rng.integers(0, min(limit or TYPICAL_INTEGER, np.iinfo(dtype).max + 1), count)
     elif positive:
         pool = rng.uniform(0.5, 1.5, count)
     else:

@@ -8,7 +8,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from pysuper import graph_json
 from pysuper.errors import Error
 from pysuper.frontend.tracing import example_spec, trace
 from pysuper.graph import Graph, pruned
@@ -21,12 +20,11 @@ def load(path: str | PathLike[str]) -> Graph:
     if not isinstance(path, str | PathLike):
         raise Error(f"expected the path of a graph file, not {type(path).__name__}")
     try:
-        kn, name, returns_tuple = graph_json.loads(Path(path).read_bytes())
+        return Graph.from_json(Path(path).read_bytes())
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror}") from None
     except Error as error:
         raise Error(f"{path}: {error}") from None
-    return Graph(pruned(kn), name, returns_tuple)
 
 
 def as_graph(program: Callable[..., Any] | Graph, examples: Sequence[Any] = ()) -> Graph:

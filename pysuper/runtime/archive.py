@@ -1,17 +1,18 @@
-"""Stores an Executable in a zip file: a JSON index, and the code and constants that it names. No pickle."""
+"""Stores Executables of one graph in a zip file: a JSON index, and the code and constants that it names."""
 
 import dataclasses
+import functools
 import io
 import json
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pysuper.arrays import numpy_dtype
+from pysuper.arrays import numpy_dtype, spec
 from pysuper.decoding import decode
 from pysuper.errors import Error
 from pysuper.kernel import Kernel
@@ -21,9 +22,10 @@ from pysuper.runtime.executable import Binary, Call, Executable
 from pysuper.runtime.nvrtc import Compiled, Resources
 
 FORMAT = 1
-SUFFIX = ".pysuper"
+SUFFIXES = (".pysuper", ".finalists")
 INDEX = "pysuper-result.json"
 DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, RuntimeError)
+MOST_INFLATION = 200  # `pack` compresses nothing, but the file may have been zipped again
 
 
 def is_archive(path: Path) -> bool:
@@ -31,17 +33,15 @@ def is_archive(path: Path) -> bool:
         with zipfile.ZipFile(path) as archive:
             return INDEX in archive.namelist()
     except (OSError, *DAMAGE):
-        return path.suffix == SUFFIX
+        return path.suffix.lower() in SUFFIXES
 
 
-def pack(executable: Executable, notes: Mapping[str, Any]) -> bytes:
-    """`notes` is any JSON that should come back with it."""
-    numbers = {binary: number for number, binary in enumerate(executable.binaries)}
+def pack(executables: Sequence[Executable], notes: Mapping[str, Any]) -> bytes:
+    """`notes` is any JSON that should come back with them. They share their constants, and equal kernels."""
+    binaries = dict.fromkeys(binary for each in executables for binary in each.binaries)
+    numbers = {binary: number for number, binary in enumerate(binaries)}
     index = {
         "format": FORMAT,
-        "arch": executable.arch,
-        "prelude": executable.prelude,
-        "slots": [dataclasses.asdict(slot) for slot in executable.slots],
         "kernels": [
             {
                 "kernel": dataclasses.asdict(binary.kernel),
@@ -50,46 +50,67 @@ def pack(executable: Executable, notes: Mapping[str, Any]) -> bytes:
             }
             for binary in numbers
         ],
-        "calls": [{"kernel": numbers[call.binary], "slots": call.slots} for call in executable.calls],
+        "programs": [
+            {
+                "arch": each.arch,
+                "prelude": each.prelude,
+                "slots": [dataclasses.asdict(slot) for slot in each.slots],
+                "calls": [{"kernel": numbers[call.binary], "slots": call.slots} for call in each.calls],
+            }
+            for each in executables
+        ],
         "notes": notes,
     }
     members = {INDEX: json.dumps(index).encode()}
     for binary, number in numbers.items():
         members[f"kernels/{number}.ptx"] = binary.compiled.ptx.encode()
         members[f"kernels/{number}.cubin"] = binary.compiled.cubin
-    members |= {f"constants/{slot}": array.tobytes() for slot, array in executable.constants.items()}
+    constants = {each.slots[slot].node: array for each in executables for slot, array in each.constants.items()}
+    members |= {f"constants/{node}": array.tobytes() for node, array in constants.items()}
     file = io.BytesIO()
     with zipfile.ZipFile(file, "w") as archive:
-        for name, contents in members.items():
-            archive.writestr(
-                zipfile.ZipInfo(name), contents
-            )  # undated, so that equal results are equal files
+        for name, contents in members.items():  # undated, so that equal results are equal files
+            archive.writestr(zipfile.ZipInfo(name), contents)
     return file.getvalue()
 
 
-def unpack(path: Path) -> tuple[Executable, Any]:
+def unpack(path: Path) -> tuple[list[Executable], Any]:
     """What `pack` was given. Raises one of DAMAGE if the file is not as `pack` left it."""
     with zipfile.ZipFile(path) as archive:
+        if sum(each.file_size for each in archive.infolist()) > MOST_INFLATION * path.stat().st_size:
+            raise ValueError(f"it would unpack to over {MOST_INFLATION} times its size")
         index = json.loads(archive.read(INDEX))
         if index["format"] != FORMAT:
-            raise Error(f"{path} has result format {index['format']}, and this pysuper reads format {FORMAT}")
-        slots = decode(tuple[Slot, ...], index["slots"])
-        binaries = [_binary(archive, number, each) for number, each in enumerate(index["kernels"])]
-        constants = {
-            number: _array(archive.read(f"constants/{number}"), slot.buffer)
-            for number, slot in enumerate(slots)
-            if slot.role == "constant"
-        }
-    calls = tuple(Call(binaries[each["kernel"]], tuple(each["slots"])) for each in index["calls"])
-    return Executable(index["arch"], index["prelude"], slots, constants, calls), index["notes"]
+            raise Error(
+                f"{path} has result format {index['format']}, and this pysuper reads format {FORMAT}; "
+                "upgrade pysuper, or search again"
+            )
+        read = functools.cache(archive.read)
+        binaries = [_binary(read, number, each) for number, each in enumerate(index["kernels"])]
+        return [_executable(read, binaries, each) for each in index["programs"]], index["notes"]
+
+
+def _binary(read: Callable[[str], bytes], number: int, fields: Mapping[str, Any]) -> Binary:
+    kernel = decode(Kernel, fields["kernel"])
+    ptx, cubin = (read(f"kernels/{number}.{kind}") for kind in ("ptx", "cubin"))
+    resources = {kernel.entry: decode(Resources, fields["resources"])}
+    return Binary(kernel, decode(str, fields["prelude"]), Compiled(ptx.decode(), cubin, resources))
+
+
+def _executable(read: Callable[[str], bytes], binaries: Sequence[Binary], fields: Mapping[str, Any]) -> Executable:
+    slots = decode(tuple[Slot, ...], fields["slots"])
+    for buffer in (slot.buffer for slot in slots):
+        spec(buffer.shape, buffer.dtype, buffer.strides)  # for its checks
+    constants = {
+        number: _array(read(f"constants/{slot.node}"), slot.buffer)
+        for number, slot in enumerate(slots)
+        if slot.role == "constant"
+    }
+    calls = tuple(Call(binaries[each["kernel"]], decode(tuple[int, ...], each["slots"])) for each in fields["calls"])
+    if not all(0 <= slot < len(slots) for call in calls for slot in call.slots):
+        raise ValueError("a launch names a buffer that is not there")
+    return Executable(decode(str, fields["arch"]), decode(str, fields["prelude"]), slots, constants, calls)
 
 
 def _array(contents: bytes, buffer: Buffer) -> np.ndarray:
     return np.frombuffer(contents, numpy_dtype(buffer.dtype)).reshape(buffer.shape)
-
-
-def _binary(archive: zipfile.ZipFile, number: int, fields: Mapping[str, Any]) -> Binary:
-    kernel = decode(Kernel, fields["kernel"])
-    ptx, cubin = (archive.read(f"kernels/{number}.{kind}") for kind in ("ptx", "cubin"))
-    resources = {kernel.entry: decode(Resources, fields["resources"])}
-    return Binary(kernel, fields["prelude"], Compiled(ptx.decode(), cubin, resources))

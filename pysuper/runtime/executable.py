@@ -1,6 +1,7 @@
 """A compiled program as plain data: all that running, exporting or saving it takes."""
 
 import functools
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -54,6 +55,14 @@ class Executable:
     def binaries(self) -> Sequence[Binary]:
         """Each kernel once, in the order of first use."""
         return list(dict.fromkeys(call.binary for call in self.calls))
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Tells it from other programs for the same graph."""
+        numbers = {binary: number for number, binary in enumerate(self.binaries)}
+        kernels = [(binary.kernel, binary.compiled.ptx) for binary in numbers]
+        calls = [(numbers[call.binary], call.slots) for call in self.calls]
+        return hashlib.sha256(repr((kernels, calls, self.slots)).encode()).hexdigest()
 
     @functools.cached_property
     def workspace(self) -> Workspace:

@@ -4,8 +4,7 @@ Only CuPy's memory, streams and modules are used, never its own kernels, so a ca
 """
 
 import contextlib
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,9 +57,14 @@ class Allocation:
         return allocation
 
     @classmethod
-    def poisoned(cls, buffer: Buffer) -> "Allocation":
+    def filled(cls, buffer: Buffer, byte: int) -> "Allocation":
         allocation = cls.empty(buffer)
-        allocation.lowest.memset_async(memory.POISON, memory.extent(buffer)[1])
+        allocation.lowest.memset_async(byte, memory.extent(buffer)[1])
+        return allocation
+
+    def copy(self) -> "Allocation":
+        allocation = self.empty(self.buffer)
+        allocation.lowest.copy_from_device_async(self.lowest, memory.extent(self.buffer)[1])
         return allocation
 
     @property
@@ -99,6 +103,27 @@ class LoadedKernel:
         self._function((kernel.blocks,), (kernel.threads,), addresses, kernel.shared_bytes, stream)
 
 
+@dataclass(frozen=True)
+class Operands:
+    """All the memory of one call."""
+
+    executable: Executable
+    allocations: Mapping[int, Allocation]  # of the inputs, constants and outputs, by slot
+    workspace: Allocation
+
+    @property
+    def addresses(self) -> dict[int, int]:
+        own = {slot: each.address for slot, each in self.allocations.items()}
+        return own | self.executable.workspace.addresses(self.workspace.address)
+
+    def copy(self) -> "Operands":
+        copies = {slot: each.copy() for slot, each in self.allocations.items()}
+        return Operands(self.executable, copies, self.workspace.copy())
+
+    def download_outputs(self) -> list[np.ndarray]:
+        return [self.allocations[slot].download() for slot in self.executable.outputs]
+
+
 class LoadedProgram:
     """An Executable's kernels and constants, on the current GPU."""
 
@@ -118,55 +143,26 @@ class LoadedProgram:
             **dict(zip(executable.inputs, inputs, strict=True)),
             **dict(zip(executable.outputs, outputs, strict=True)),
             **self._constant_addresses,
-            **{slot: workspace + offset for slot, offset in executable.workspace.offsets.items()},
+            **executable.workspace.addresses(workspace),
         }
-        for call in executable.calls:
+        self.launch(addresses, stream)
+
+    def launch(self, addresses: Mapping[int, int], stream: Any) -> None:
+        """As `enqueue`, given the address of every slot."""
+        for call in self.executable.calls:
             self._kernels[call.binary].launch([addresses[slot] for slot in call.slots], stream)
 
-    def run_on_host_arrays(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        operands = Operands(self.executable, inputs)
-        self.enqueue(*operands.addresses, cupy.cuda.get_current_stream())
-        return [output.download() for output in operands.outputs]
-
-
-class Operands:
-    """Copies of host inputs on the GPU, with poisoned outputs and workspace."""
-
-    def __init__(self, executable: Executable, inputs: Sequence[np.ndarray]) -> None:
+    def operands(self, inputs: Sequence[np.ndarray], poison: int = memory.POISON) -> Operands:
+        """Copies of host inputs, with outputs and workspace whose every byte is `poison`."""
+        executable = self.executable
         buffers = [slot.buffer for slot in executable.slots]
         given = zip(executable.inputs, inputs, strict=True)
-        self.inputs = [Allocation.holding(buffers[slot], array) for slot, array in given]
-        self.outputs = [Allocation.poisoned(buffers[slot]) for slot in executable.outputs]
-        self.workspace = Allocation.poisoned(
-            Buffer("workspace", "uint8", (executable.workspace.nbytes,), (1,))
-        )
+        allocations = {slot: Allocation.holding(buffers[slot], array) for slot, array in given}
+        allocations |= {slot: Allocation.filled(buffers[slot], poison) for slot in executable.outputs}
+        workspace = Buffer("workspace", "uint8", (executable.workspace.nbytes,), (1,))
+        return Operands(executable, allocations | self._constants, Allocation.filled(workspace, poison))
 
-    @property
-    def addresses(self) -> tuple[list[int], list[int], int]:
-        inputs, outputs = ([each.address for each in group] for group in (self.inputs, self.outputs))
-        return inputs, outputs, self.workspace.address
-
-
-class GpuRunner:
-    """The current GPU as a Runner."""
-
-    place = "on the GPU"
-    most_instructions = math.inf
-    most_elements = 2e9
-    failure: type[Error] = GpuError
-
-    def run(self, executable: Executable, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        with cuda_errors():
-            return LoadedProgram(executable).run_on_host_arrays(inputs)
-
-    def run_blocks(
-        self, binary: Binary, buffers: Sequence[Buffer], arrays: Sequence[np.ndarray], blocks: Sequence[int]
-    ) -> None:
-        with cuda_errors():
-            copies = {each: Allocation.holding(buffers[each], arrays[each]) for each in binary.kernel.buffers}
-            addresses = [copies[each].address for each in binary.kernel.buffers]
-            LoadedKernel(binary).launch(addresses, cupy.cuda.get_current_stream())
-            for number, copy in copies.items():
-                after = copy.download()
-                if after.tobytes() != arrays[number].tobytes():  # inputs may be read-only
-                    arrays[number][...] = after
+    def run_on_host_arrays(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        operands = self.operands(inputs)
+        self.launch(operands.addresses, cupy.cuda.get_current_stream())
+        return operands.download_outputs()

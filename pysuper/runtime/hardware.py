@@ -1,8 +1,14 @@
 """Finds the GPU that is present, through the CUDA driver alone: importing CuPy takes seconds."""
 
+import contextlib
 import dataclasses
+import fcntl
+import functools
 import importlib.util
+import os
 import re
+import tempfile
+from collections.abc import Iterator
 
 from cuda.bindings import driver
 
@@ -39,14 +45,8 @@ def present_gpu() -> Device | None:
 def describe_gpu(ordinal: int | None = None) -> Device:
     """The GPU with this number; left out, it is the calling thread's current one."""
     _start_driver()
-    if ordinal is None:
-        status, current = driver.cuCtxGetDevice()
-        ordinal = 0 if status else int(current)
-
-    def attribute(name: str) -> int:
-        which = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-        return driver.cuDeviceGetAttribute(which, ordinal)[1] or 0
-
+    ordinal = current_ordinal() if ordinal is None else ordinal
+    attribute = functools.partial(_attribute, ordinal)
     name = driver.cuDeviceGetName(256, ordinal)[1].partition(b"\0")[0].decode()
     capability = 10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR")
     if capability < OLDEST_CAPABILITY:
@@ -76,6 +76,25 @@ def describe_gpu(ordinal: int | None = None) -> Device:
     )
 
 
+def current_ordinal() -> int:
+    _start_driver()
+    status, current = driver.cuCtxGetDevice()
+    return 0 if status else int(current)
+
+
+@contextlib.contextmanager
+def turn_on_gpu(ordinal: int, *, alone: bool = True) -> Iterator[None]:
+    """Waits until no other pysuper process is timing on this GPU, nor, if `alone`, using it in a turn."""
+    place = "-".join(str(_attribute(ordinal, f"PCI_{part}_ID")) for part in ("DOMAIN", "BUS", "DEVICE"))
+    path = os.path.join(tempfile.gettempdir(), f"pysuper-gpu-{place}.lock")
+    with contextlib.ExitStack() as cleanup:
+        with contextlib.suppress(OSError):  # without the lock, times may be noisier but nothing is wrong
+            descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o644)
+            cleanup.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+        yield
+
+
 def driver_version() -> tuple[int, int]:
     """The newest CUDA that the driver supports."""
     _start_driver()
@@ -90,6 +109,11 @@ def _start_driver() -> None:
         raise NoGpuError("no NVIDIA driver is installed") from error
     if status:
         raise NoGpuError(f"the NVIDIA driver found no usable GPU ({status.name})")
+
+
+def _attribute(ordinal: int, name: str) -> int:
+    which = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return driver.cuDeviceGetAttribute(which, ordinal)[1] or 0
 
 
 def _words(name: str) -> list[str]:

@@ -26,21 +26,9 @@ def simulate(
     return [arrays[slot] for slot in executable.outputs], counters
 
 
-class Simulator:
-    """The executor as a Runner."""
-
-    place = "in the PTX executor"
-    most_instructions = 4e6
-    most_elements = 2e8
-    failure: type[Error] = Error  # a Fault, or an instruction that it does not know
-
-    def run(self, executable: Executable, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return simulate(executable, inputs)[0]
-
-    def run_blocks(
-        self, binary: Binary, buffers: Sequence[Buffer], arrays: Sequence[np.ndarray], blocks: Sequence[int]
-    ) -> None:
-        _launch(binary, [arrays[number] for number in binary.kernel.buffers], blocks)
+def run_blocks(binary: Binary, arrays: Sequence[np.ndarray], blocks: Sequence[int]) -> None:
+    """Runs these blocks of one kernel, in place. `arrays` has one for each buffer of its stage."""
+    _launch(binary, [arrays[number] for number in binary.kernel.buffers], blocks)
 
 
 def _launch(binary: Binary, args: list[np.ndarray], blocks: Sequence[int] | None = None) -> sim.Counters:

@@ -14,6 +14,9 @@ class Workspace:
     offsets: Mapping[int, int]  # in bytes, by slot
     nbytes: int
 
+    def addresses(self, base: int) -> dict[int, int]:
+        return {slot: base + offset for slot, offset in self.offsets.items()}
+
 
 def plan_workspace(buffers: Mapping[int, Buffer], launches: Sequence[Sequence[int]]) -> Workspace:
     """`launches` lists the slots that each one touches. A buffer lives from its first launch to its last."""

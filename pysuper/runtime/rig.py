@@ -1,0 +1,79 @@
+"""Runs and times candidates on the GPU, each on new copies of the inputs. A Rig lives in a worker."""
+
+import hashlib
+from collections.abc import Sequence
+
+import cupy
+import numpy as np
+
+from pysuper.errors import Error
+from pysuper.graph import Graph
+from pysuper.runtime import memory, timing
+from pysuper.runtime.executable import Executable
+from pysuper.runtime.gpu import LoadedProgram, Operands, cuda_errors
+from pysuper.runtime.plain import PlainProgram
+
+OTHER_POISON = 0x5A  # an element that is never written differs between the checked run and the timed ones
+
+
+class Rig:
+    def __init__(self, ordinal: int, inputs: Sequence[np.ndarray]) -> None:
+        self._inputs = inputs
+        with cuda_errors():
+            cupy.cuda.Device(ordinal).use()
+            self._stream = cupy.cuda.Stream(non_blocking=True)
+            self._stream.use()
+
+    def run(self, executable: Executable) -> tuple[list[np.ndarray], str]:
+        """The outputs of one call on poisoned memory, and their digest."""
+        with cuda_errors():
+            program = LoadedProgram(executable)
+            operands = program.operands(self._inputs, memory.POISON)
+            program.launch(operands.addresses, self._stream)
+            return self._outcome(operands)
+
+    def time(self, executable: Executable, count: int) -> tuple[list[float], str]:
+        """Samples of one call's microseconds, and the digest of the outputs that the timed calls left."""
+        with cuda_errors():
+            program = LoadedProgram(executable)
+            first = program.operands(self._inputs, OTHER_POISON)
+            read = sum(each.nbytes for each in (*self._inputs, *executable.constants.values()))
+            sets = [first, *(first.copy() for _ in range(timing.copies_to_rotate(read) - 1))]
+            turns = timing.rotation(len(sets))
+
+            def enqueue() -> None:
+                for turn in turns:
+                    program.launch(sets[turn].addresses, self._stream)
+
+            samples = [0.0] * count
+            if executable.calls:
+                samples = timing.samples_of(timing.captured(enqueue, self._stream), len(turns), count, self._stream)
+            return samples, self._outcome(sets[-1])[1]
+
+    def time_plain(self, graph: Graph, count: int) -> list[float]:
+        """As `time`, for the program as CuPy runs it."""
+        program = PlainProgram(graph.kn, cupy)
+        copies = timing.copies_to_rotate(sum(each.nbytes for each in self._inputs))
+        sets = [program.inputs_from(self._inputs) for _ in range(copies)]
+        turns = timing.rotation(copies)
+
+        def enqueue() -> None:
+            for turn in turns:
+                program(sets[turn])
+
+        enqueue()  # compiles its kernels, and fills the memory pool
+        try:
+            replay = timing.captured(enqueue, self._stream)
+        except (RuntimeError, NotImplementedError):  # a library call that a graph cannot hold
+            replay = enqueue
+        return timing.samples_of(replay, len(turns), count, self._stream)
+
+    def _outcome(self, operands: Operands) -> tuple[list[np.ndarray], str]:
+        for slot, before in zip(operands.executable.inputs, self._inputs, strict=True):
+            allocation = operands.allocations[slot]
+            if allocation.download().tobytes() != before.tobytes():
+                raise Error(f"it overwrote the input {allocation.buffer.name}")
+        outputs, digest = operands.download_outputs(), hashlib.sha256()
+        for output in outputs:
+            digest.update(output.tobytes())
+        return outputs, digest.hexdigest()
