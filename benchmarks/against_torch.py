@@ -5,11 +5,10 @@ they warm up, and each has it alone while it is timed.
 """
 
 import contextlib
-import fcntl
 import signal
+import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,11 +18,13 @@ import torch_baselines
 import pysuper
 from pysuper.arrays import to_host
 from pysuper.bench.figures import checked_error
-from pysuper.bench.isolation import Failure, failure_of
 from pysuper.bench.programs import BENCHMARKS, as_tuple
+from pysuper.runtime import hardware
 from pysuper.runtime.kinds import to_torch
+from pysuper.workers import JobFailed, explain
 
 TURN_SECONDS = 150  # then the process is ended, so that a hang does not keep the GPU from the others
+SAMPLES = 31
 BASELINE_SLACK = 4  # PyTorch rounds every intermediate to 16 bits
 
 
@@ -35,12 +36,10 @@ class Comparison:
     timing: str
     microseconds: float
     limit_microseconds: float
-    baselines: dict[
-        str, float | Failure | None
-    ]  # microseconds; None if it ran on the CPU, and so was not timed
+    baselines: dict[str, float | JobFailed | None]  # microseconds; None if it ran on the CPU
 
 
-def compare(name: str, small: bool, lock: Path) -> Comparison:
+def compare(name: str, small: bool, budget: float) -> Comparison:
     benchmark, on_gpu = BENCHMARKS[name], torch.cuda.is_available()
     inputs = benchmark.draw(small, seed=0)
     expected = benchmark.expected(inputs)
@@ -48,12 +47,12 @@ def compare(name: str, small: bool, lock: Path) -> Comparison:
     compiled = torch.compile(eager, dynamic=False, backend="inductor" if on_gpu else "eager")
     baselines = {"eager": eager, "torch.compile": compiled}
 
-    with _turn(lock, fcntl.LOCK_SH), torch.no_grad():
+    with _turn(on_gpu, alone=False), torch.no_grad():
         tensors = [to_torch(each).cuda() if on_gpu else to_torch(each) for each in inputs]
         failures = {label: _guarded(_check, each, tensors, expected) for label, each in baselines.items()}
-    with _turn(lock, fcntl.LOCK_EX), torch.no_grad():
-        best = pysuper.superoptimize(benchmark.function, *inputs, cache=False)
-        report = best.report
+    best = pysuper.superoptimize(benchmark.function, *inputs, cache=False, budget=budget, ref_input=inputs)
+    report = best.report
+    with _turn(on_gpu, alone=True), torch.no_grad():
         outputs = best(*tensors) if report.timing == "measured" else best.simulate(*tensors)[0]
         error = checked_error([to_host(each) for each in as_tuple(outputs)], expected)
         times = {
@@ -68,6 +67,8 @@ def compare(name: str, small: bool, lock: Path) -> Comparison:
 
 def replayed_microseconds(function: Callable[..., Any], tensors: Sequence[torch.Tensor]) -> float:
     """By the method that pysuper times its own candidates with."""
+    import cupy
+
     from pysuper.runtime import timing
 
     copies = timing.copies_to_rotate(sum(each.nbytes for each in tensors))
@@ -78,17 +79,8 @@ def replayed_microseconds(function: Callable[..., Any], tensors: Sequence[torch.
         function(*tensors)  # libraries set up once for each stream, which a capture forbids
     with torch.cuda.graph(graph, stream=stream):
         outputs = [function(*operands[turn]) for turn in turns]  # kept, so that they rotate too
-    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-
-    def replay_milliseconds() -> float:
-        graph.replay()
-        start.record()
-        graph.replay()
-        end.record()
-        end.synchronize()
-        return start.elapsed_time(end)
-
-    return timing.median_microseconds(replay_milliseconds, len(outputs))
+    on_default = cupy.cuda.Stream.null  # where torch replays it
+    return statistics.median(timing.samples_of(graph.replay, len(outputs), SAMPLES, on_default))
 
 
 def _check(
@@ -102,13 +94,12 @@ def _guarded(job: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return job(*arguments)
     except Exception as error:
-        return failure_of(error)
+        return JobFailed(explain(error))
 
 
 @contextlib.contextmanager
-def _turn(lock: Path, kind: int) -> Iterator[None]:
-    with lock.open("a") as file:
-        fcntl.flock(file, kind)
+def _turn(on_gpu: bool, alone: bool) -> Iterator[None]:
+    with hardware.turn_on_gpu(0, alone=alone) if on_gpu else contextlib.nullcontext():
         signal.alarm(TURN_SECONDS)
         try:
             yield

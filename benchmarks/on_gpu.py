@@ -14,13 +14,14 @@ from pathlib import Path
 
 from against_torch import Comparison, compare
 
-from pysuper.bench.isolation import Failure, isolated
 from pysuper.bench.programs import select
 from pysuper.runtime.hardware import present_gpu
+from pysuper.workers import JobFailed, isolated
 
 ROOT = Path(__file__).resolve().parent.parent
 SECONDS = 460  # from the start of the build
-MOST_TEST_SECONDS = 150
+MOST_TEST_SECONDS = 180
+TUNING_SECONDS = 45  # for each program, side by side
 HEADINGS = "Program", "Launches", "Error", "pysuper", "Limit", "PyTorch eager", "torch.compile", "Speed-up"
 
 
@@ -32,34 +33,37 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--only", nargs="+", metavar="NAME", help="some of the benchmarks")
     parser.add_argument("--small", action="store_true", help="shrink the programs")
+    parser.add_argument("--tests", default="tests/gpu", metavar="PATH", help="which GPU tests to run first")
     return parser.parse_args()
 
 
-def run_gpu_tests(seconds: float) -> str:
-    command = [sys.executable, "-m", "pytest", "--quiet", "tests/gpu"]
+def run_gpu_tests(tests: str, seconds: float) -> str:
+    command = [sys.executable, "-m", "pytest", "--quiet", tests]
     try:
         return "failed" if subprocess.run(command, cwd=ROOT, timeout=seconds).returncode else "passed"
     except subprocess.TimeoutExpired:
         return "did not finish"
 
 
-def compare_all(names: list[str], small: bool, out: Path, deadline: float) -> dict[str, Comparison | Failure]:
-    def one(name: str) -> Comparison | Failure:
-        outcome = isolated(compare, name, small, out / "gpu.lock", seconds=deadline - time.time())
+def compare_all(
+    names: list[str], small: bool, out: Path, deadline: float
+) -> dict[str, Comparison | JobFailed]:
+    def one(name: str) -> Comparison | JobFailed:
+        outcome = isolated(
+            compare, name, small, 1 if small else TUNING_SECONDS, seconds=deadline - time.time()
+        )
         if isinstance(outcome, Comparison):
             (out / f"{name}.txt").write_text(outcome.report + "\n")
-        print(f"{name}: {'failed' if isinstance(outcome, Failure) else 'done'}", flush=True)
+        print(f"{name}: {'failed' if isinstance(outcome, JobFailed) else 'done'}", flush=True)
         return outcome
 
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")  # the programs already run side by side
     with ThreadPoolExecutor(max(1, (os.cpu_count() or 1) * 2 // 3)) as workers:
-        outcomes = dict(zip(names, workers.map(one, names), strict=True))
-    (out / "gpu.lock").unlink(missing_ok=True)
-    return outcomes
+        return dict(zip(names, workers.map(one, names), strict=True))
 
 
-def cells(outcome: Comparison | Failure) -> list[str]:
-    if isinstance(outcome, Failure):
+def cells(outcome: Comparison | JobFailed) -> list[str]:
+    if isinstance(outcome, JobFailed):
         return ["", "", "failed", "", "", "", ""]
     baselines = outcome.baselines.values()
     timed = [each for each in baselines if isinstance(each, float)]
@@ -76,12 +80,14 @@ def cells(outcome: Comparison | Failure) -> list[str]:
     ]
 
 
-def failures(outcomes: dict[str, Comparison | Failure]) -> list[str]:
+def failures(outcomes: dict[str, Comparison | JobFailed]) -> list[str]:
     lines = []
     for name, outcome in outcomes.items():
-        parts = {"pysuper": outcome} if isinstance(outcome, Failure) else outcome.baselines
+        parts = {"pysuper": outcome} if isinstance(outcome, JobFailed) else outcome.baselines
         lines += [
-            f"- {name}, {part}: {each.failure}" for part, each in parts.items() if isinstance(each, Failure)
+            f"- {name}, {part}: {' '.join(str(each).split())[:300]}"
+            for part, each in parts.items()
+            if isinstance(each, JobFailed)
         ]
     return lines
 
@@ -90,7 +96,11 @@ def main() -> int:
     arguments, gpu = parse_arguments(), present_gpu()
     deadline, small = arguments.started + SECONDS, arguments.small or gpu is None
     arguments.out.mkdir(parents=True, exist_ok=True)
-    tests = run_gpu_tests(min(MOST_TEST_SECONDS, deadline - time.time())) if gpu else "were not run"
+    tests = (
+        run_gpu_tests(arguments.tests, min(MOST_TEST_SECONDS, deadline - time.time()))
+        if gpu
+        else "were not run"
+    )
     outcomes = compare_all(select(arguments.only), small, arguments.out, deadline)
 
     rows = [HEADINGS, ["---"] * len(HEADINGS), *([name, *cells(each)] for name, each in outcomes.items())]

@@ -23,6 +23,8 @@ class Search:
         """The cheapest plan that has nothing rejected. Once the budget is spent, it is the best so far."""
     def reject(self, stage: Stage, what: Literal["algebra", "schedule", "sizes"]) -> None:
         """Rules out all that shares the stage's algebra, or its schedule, or that needs as many registers."""
+    def neighbours(self, stage: Stage) -> list[Stage]:
+        """Stages with the same buffers, in which one launch differs by one step in tiles, warps or depth."""
     def stop(self) -> None:
         """Ends the budget now. After Ctrl-C has interrupted `best`, this lets it answer at once."""
     def unfused(self) -> Plan:

@@ -71,6 +71,7 @@ cdef extern from "search/search.h" namespace "pysuper" nogil:
         optional[CPlan] best() except +raise_python_error
         CPlan unfused() except +raise_python_error
         void reject(int, string) except +raise_python_error
+        vector[int] neighbours(int) except +raise_python_error
         CStage stage(int)
         Effort& effort()
 
@@ -166,6 +167,9 @@ cdef class Search:
 
     def reject(self, stage, str what):
         self.search.get().reject(stage.id, what)
+
+    def neighbours(self, stage):
+        return [self.stage(id) for id in self.search.get().neighbours(stage.id)]
 
     def stop(self):
         self.search.get().effort().stop()

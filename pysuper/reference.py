@@ -169,7 +169,9 @@ class _Evaluation:
         ]
         if not large:
             operands = [_widened(self.read(*each, memo)) for each in zip(node.args, windows, strict=True)]
-            return contract(operands, labels, _matmul) if node.kind == "contract" else _reduce(node, operands[0])
+            return (
+                contract(operands, labels, _matmul) if node.kind == "contract" else _reduce(node, operands[0])
+            )
 
         costliest = max(large, key=lambda side: self.effort[node.args[side]])
         label = max(
@@ -275,7 +277,9 @@ def _reduce(node: Node, source: np.ndarray) -> np.ndarray:
     return function_of(node.op).reduce(source, node.dims, source.dtype, initial=initial)
 
 
-def contract(operands: Sequence[np.ndarray], labels: Sequence[tuple[int, ...]], matmul: Callable[..., Any]) -> np.ndarray:
+def contract(
+    operands: Sequence[np.ndarray], labels: Sequence[tuple[int, ...]], matmul: Callable[..., Any]
+) -> np.ndarray:
     a, b = operands
     left, right, result = labels
     extents = dict(zip(left + right, a.shape + b.shape, strict=True))

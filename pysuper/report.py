@@ -141,9 +141,7 @@ class Report:
     def _times(self) -> list[str]:
         limit, unfused = self.limit, self.unfused_microseconds
         work = (
-            f"{_size(limit.bytes)} to move"
-            if limit.bound_by == "memory"
-            else f"{limit.flops / 1e9:.3g} GFLOP"
+            f"{size(limit.bytes)} to move" if limit.bound_by == "memory" else f"{limit.flops / 1e9:.3g} GFLOP"
         )
         launches = counted(self.unfused_launches, "launch", "launches")
         speedup = f"; {unfused / self.microseconds:.2f} times as long" if self.microseconds else ""
@@ -181,7 +179,7 @@ class Report:
                 str(each.grid[0]),
                 str(each.block[0]),
                 f"{each.registers} + {each.local_bytes} B local" if each.local_bytes else str(each.registers),
-                _size(each.shared_bytes),
+                size(each.shared_bytes),
                 f"{each.modelled_microseconds:.1f} us",
                 each.bound_by,
             )
@@ -239,7 +237,7 @@ def _time(microseconds: float, timing: Timing) -> str:
     return f"{microseconds:.1f} us {timing}"
 
 
-def _size(count: int) -> str:
+def size(count: int) -> str:
     if count >= 2**20:
         return f"{count / 2**20:.1f} MiB"
     return f"{count / 2**10:.1f} KiB" if count >= 2**10 else f"{count} B"

@@ -103,7 +103,11 @@ class Finalists(Sequence[Result]):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one file, for `pysuper tune` or `pysuper.load` on a machine with a GPU."""
         unfused = self.results.index(self.unfused) if self.unfused else None
-        _save(path, self.results, {"graph": self.graph.to_json(), "unfused": unfused, "allow_tf32": self.allow_tf32})
+        _save(
+            path,
+            self.results,
+            {"graph": self.graph.to_json(), "unfused": unfused, "allow_tf32": self.allow_tf32},
+        )
 
 
 def open_saved(path: Path) -> Result | Finalists:

@@ -54,7 +54,9 @@ def calibrated(device: Device) -> Device:
 
 def store_calibration(device: Device) -> Path:
     path = _calibration_file(device)
-    write_files({path: (json.dumps({"format": FORMAT, **dataclasses.asdict(device)}, indent=1) + "\n").encode()})
+    write_files(
+        {path: (json.dumps({"format": FORMAT, **dataclasses.asdict(device)}, indent=1) + "\n").encode()}
+    )
     return path
 
 
@@ -77,7 +79,9 @@ def _described(fields: Mapping[str, Any], origin: str) -> Device:
     types = {field.name: field.type for field in dataclasses.fields(Device)}
     for key, value in fields.items():
         if key not in types:
-            raise Error(f"{origin} has the unknown key {key!r}; {suggestion(key, types)}the keys are {', '.join(types)}")
+            raise Error(
+                f"{origin} has the unknown key {key!r}; {suggestion(key, types)}the keys are {', '.join(types)}"
+            )
         if types[key] is str:
             valid, wanted = isinstance(value, str), "text"
         elif types[key] is int:

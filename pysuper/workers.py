@@ -92,7 +92,7 @@ class Worker:
         try:
             channel.send(request)
             if not channel.poll(seconds):
-                raise JobFailed(f"no answer in {seconds:g} s")
+                raise JobFailed(f"no answer in {seconds:.3g} s")
             answer, failure = channel.recv()
         except (EOFError, OSError):
             status = process.wait()
@@ -105,6 +105,15 @@ class Worker:
         if failure is not None:
             raise JobFailed(failure)
         return answer
+
+
+def isolated(job: Callable[..., Answer], *arguments: Any, seconds: float) -> Answer | JobFailed:
+    """Runs one job in a worker of its own, and returns its failure rather than raising it."""
+    try:
+        with Worker() as worker:
+            return worker.call(job, *arguments, seconds=max(seconds, 0))
+    except JobFailed as failure:
+        return failure
 
 
 def explain(error: BaseException) -> str:

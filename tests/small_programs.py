@@ -1,6 +1,8 @@
 """Small programs, and their results, that the tests of the driver, the export and the GPU path share."""
 
+import dataclasses
 import functools
+import re
 
 import numpy as np
 
@@ -29,6 +31,16 @@ def draw(function, seed=0):
 @functools.cache
 def best(function, target="a100"):
     return pysuper.superoptimize(function, *draw(function), target=target, measure=False, cache=False)
+
+
+def beginning_with(statement):
+    """A function that puts the statement at the start of a kernel."""
+
+    def fault(kernel):
+        source = re.sub(r"\)\s*\{\n", lambda found: f"{found[0]}{statement}\n", kernel.source, count=1)
+        return dataclasses.replace(kernel, source=source)
+
+    return fault
 
 
 def assert_computes(function, outputs, inputs):

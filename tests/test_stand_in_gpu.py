@@ -9,18 +9,28 @@ import pytest
 from stand_ins import driver
 
 ROOT = Path(__file__).parent.parent
+CALLS = "test_calls.py"
 
 
 @pytest.fixture(scope="module")
 def environment(tmp_path_factory):
-    pytest.importorskip("torch")
     paths = [ROOT, ROOT / "tests", ROOT / "tests" / "stand_ins" / "site"]
     library = driver.build(tmp_path_factory.mktemp("driver"))
     return os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths)), "STAND_IN_LIBCUDA": str(library)}
 
 
-def test_the_gpu_tests_pass_and_the_comparison_with_torch_is_written(environment, tmp_path):
+@pytest.mark.parametrize("file", sorted({each.name for each in ROOT.glob("tests/gpu/test_*.py")} - {CALLS}))
+def test_the_gpu_tests_pass(environment, file):
+    command = [sys.executable, "-m", "pytest", "--quiet", f"tests/gpu/{file}"]
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "skipped" not in done.stdout
+
+
+def test_the_work_of_make_gpu_runs_tests_and_writes_the_comparison_with_torch(environment, tmp_path):
+    pytest.importorskip("torch")
     command = [sys.executable, ROOT / "benchmarks" / "on_gpu.py", "--out", tmp_path, "--small"]
+    command += ["--tests", f"tests/gpu/{CALLS}"]
     done = subprocess.run(
         [*command, "--only", "norm_projection"], env=environment, capture_output=True, text=True
     )

@@ -1,13 +1,19 @@
-"""How the search's time grows with a program's extents and with its length."""
+"""How the search's time grows with a program's extents and with its length, and what a second worker gains."""
 
+import json
+import os
+import tempfile
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from pathlib import Path
 
 from pysuper.arrays import Spec, spec
+from pysuper.batch import Choices, Job, LocalPool, run_jobs
 from pysuper.bench.programs import BENCHMARKS, Function, decoder
 from pysuper.devices import Device
 from pysuper.driver import estimate
+from pysuper.errors import Error
 from pysuper.frontend import trace
 
 REPEATS = 3
@@ -21,7 +27,7 @@ class Growth:
 
     def __str__(self) -> str:
         before, after = self.seconds_before, self.seconds_after
-        return f"Search, {self.change}: {after:.2f} s against {before:.2f} s, {after / before:.2f} times"
+        return f"{self.change}: {after:.2f} s against {before:.2f} s, {after / before:.2f} times"
 
 
 def growths(device: Device, small: bool) -> list[Growth]:
@@ -38,9 +44,31 @@ def growths(device: Device, small: bool) -> list[Growth]:
     lengths = [seconds(attention.function, attention.specs(small, n=n)) for n in (1024, 10240)]
     depths = [seconds(decoder, _decoder_inputs(count)) for count in (1, layers)]
     return [
-        Growth("ten times the sequence length", *lengths),
-        Growth(f"{layers} decoder layers for one", *depths),
+        Growth("Search, ten times the sequence length", *lengths),
+        Growth(f"Search, {layers} decoder layers for one", *depths),
     ]
+
+
+def second_worker(device: Device, small: bool) -> Growth:
+    """The wall time of a manifest of the benchmark programs, with each worker held to one core."""
+    cores = [[core] for core in sorted(os.sched_getaffinity(0))[:2]]
+    with tempfile.TemporaryDirectory() as folder:
+        jobs, target = [], Path(folder, "device.json")
+        target.write_text(json.dumps(asdict(device)))
+        for name, benchmark in list(BENCHMARKS.items())[: 2 if small else None]:
+            trace(benchmark.function, *benchmark.specs(small)).save(path := Path(folder, f"{name}.json"))
+            jobs.append(Job(name, str(path), target=str(target)))
+
+        def seconds(workers: int) -> float:
+            started = time.perf_counter()
+            for outcome in list(
+                run_jobs(jobs, LocalPool(cores[:workers]), Choices(measure=False, cache=False))
+            ):
+                if outcome.failure:
+                    raise Error(f"{outcome.job.name} failed: {outcome.failure}")
+            return time.perf_counter() - started
+
+        return Growth(f"A manifest of {len(jobs)} programs, on one worker for two", seconds(2), seconds(1))
 
 
 def _decoder_inputs(layers: int) -> list[Spec]:

@@ -4,11 +4,19 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from pysuper.cli import bench, doctor, search, verify
+from pysuper.cli import bench, cache, calibrate, doctor, search, tune, verify
 from pysuper.errors import Error
 from pysuper.version import __version__
 
-COMMANDS = {"search": search, "verify": verify, "bench": bench, "doctor": doctor}
+COMMANDS = {
+    "search": search,
+    "tune": tune,
+    "verify": verify,
+    "cache": cache,
+    "calibrate": calibrate,
+    "bench": bench,
+    "doctor": doctor,
+}
 BAD_INPUT = 2
 INTERRUPTED = 130
 

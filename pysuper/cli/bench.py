@@ -3,13 +3,14 @@
 import argparse
 import dataclasses
 import json
+import os
 import statistics
 
 from pysuper.bench import scaling
 from pysuper.bench.figures import Figures, figures_of
-from pysuper.bench.isolation import Failure, isolated
 from pysuper.bench.programs import BENCHMARKS, select
 from pysuper.targets import resolve_target
+from pysuper.workers import JobFailed, isolated
 
 SECONDS_EACH = 300
 ROW = "{:24} {:>8} {:>8} {:>7} {:>6} {:>8} {:>7} {:>7} {:>9} {:>10} {:>7}"
@@ -31,7 +32,7 @@ HEADINGS = (
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--target", help="default: the GPU present, else a100")
     parser.add_argument(
-        "--only", nargs="+", metavar="NAME", help=f"some of: {', '.join(BENCHMARKS)}, scaling"
+        "--only", nargs="+", metavar="NAME", help=f"some of: {', '.join(BENCHMARKS)}, scaling, workers"
     )
     parser.add_argument(
         "--small", action="store_true", help="shrink the programs, to try the benchmark itself"
@@ -41,10 +42,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     device, only = resolve_target(arguments.target), arguments.only
-    names = select(only and [name for name in only if name != "scaling"])
+    names = select(only and [name for name in only if name not in ("scaling", "workers")])
     say = (lambda line: None) if arguments.json else (lambda line: print(line, flush=True))
 
-    outcomes: dict[str, Figures | Failure] = {}
+    outcomes: dict[str, Figures | JobFailed] = {}
     if names:
         say(ROW.format(*HEADINGS))
     for name in names:
@@ -56,10 +57,15 @@ def run(arguments: argparse.Namespace) -> int:
         say(f"Times are {passed[0].timing} for {device.name}: {mean:.2f} times the limit (geometric mean).\n")
 
     growths = scaling.growths(device, arguments.small) if only is None or "scaling" in only else []
+    if (only is None or "workers" in only) and len(os.sched_getaffinity(0)) > 1:
+        growths.append(scaling.second_worker(device, arguments.small))
     for growth in growths:
         say(str(growth))
     if arguments.json:
-        programs = {name: dataclasses.asdict(each) for name, each in outcomes.items()}
+        programs = {
+            name: {"failure": str(each)} if isinstance(each, JobFailed) else dataclasses.asdict(each)
+            for name, each in outcomes.items()
+        }
         figures = {
             "target": device.name,
             "programs": programs,
@@ -69,9 +75,9 @@ def run(arguments: argparse.Namespace) -> int:
     return int(len(passed) < len(outcomes))
 
 
-def _row(name: str, figures: Figures | Failure) -> str:
-    if isinstance(figures, Failure):
-        return f"{name:24} failed: {figures.failure}"
+def _row(name: str, figures: Figures | JobFailed) -> str:
+    if isinstance(figures, JobFailed):
+        return f"{name:24} failed: {figures}"
     return ROW.format(
         name,
         figures.launches,

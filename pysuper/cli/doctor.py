@@ -8,8 +8,9 @@ from importlib import metadata
 
 import numpy as np
 
-from pysuper.driver import cache, superoptimize
+from pysuper.driver import superoptimize
 from pysuper.errors import Error
+from pysuper.files import cache_folder
 from pysuper.report import table
 from pysuper.runtime import hardware, nvrtc
 from pysuper.version import __version__
@@ -26,12 +27,19 @@ def run(arguments: argparse.Namespace) -> int:
         "CUDA headers": nvrtc.include_directory,
         "A small search": lambda: _search(measure=False),
     }
-    optional = {"GPU": _gpu, "CuPy": _cupy, "A run on the GPU": _run, "nvcc": _nvcc, "PyTorch": _torch}
+    optional = {
+        "GPU": _gpu,
+        "CuPy": _cupy,
+        "A run on the GPU": _run,
+        "nvcc": _nvcc,
+        "PyTorch": _torch,
+        "Dask": _dask,
+    }
     rows = [_examine(name, examine, "FAILS") for name, examine in needed.items()]
     rows += [_examine(name, examine, "absent") for name, examine in optional.items()]
     print(f"pysuper {__version__}, Python {platform.python_version()}, NumPy {np.__version__}\n")
     print("\n".join(table(rows, left=(0, 1, 2))))
-    print(f"\nResults are cached in {cache.folder()}; PYSUPER_CACHE moves them.")
+    print(f"\nResults are cached in {cache_folder()}; PYSUPER_CACHE moves them.")
     return int(any(status == "FAILS" for status, _, _ in rows))
 
 
@@ -93,6 +101,12 @@ def _torch() -> str:
     if version := _version("torch"):
         return version
     raise Error("needed only for the comparison in `make gpu`; pip install torch")
+
+
+def _dask() -> str:
+    if version := _version("distributed"):
+        return version
+    raise Error("needed only for `search --scheduler`; install pysuper with the extra dask")
 
 
 def _version(package: str) -> str | None:

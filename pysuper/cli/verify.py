@@ -2,15 +2,16 @@
 
 import argparse
 
-from pysuper.cli import programs
+from pysuper import programs
+from pysuper.cli import shared
 from pysuper.graph import Graph
 from pysuper.verify import equivalent
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("a", help=programs.PROGRAM_HELP)
+    parser.add_argument("a", help=shared.PROGRAM_HELP)
     parser.add_argument("b", help="another")
-    programs.add_input_argument(parser)
+    shared.add_input_argument(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:

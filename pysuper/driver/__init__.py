@@ -7,7 +7,7 @@ from pysuper.driver import cache as disk
 from pysuper.driver import samples
 from pysuper.driver.options import Options
 from pysuper.driver.progress import Progress
-from pysuper.driver.run import Run, start_search
+from pysuper.driver.run import Run, modelled_microseconds
 from pysuper.driver.tuner import Tuner
 from pysuper.frontend import as_graph
 from pysuper.graph import Graph
@@ -62,8 +62,7 @@ def estimate(
 ) -> float:
     """The modelled microseconds of the best program, without verifying or compiling it."""
     options = Options.from_user(target, measure=False, allow_tf32=allow_tf32)
-    search = start_search(as_graph(function_or_graph, examples), options)
-    return (search.best() or search.unfused()).microseconds
+    return modelled_microseconds(as_graph(function_or_graph, examples), options)
 
 
 def finalists(

@@ -5,7 +5,6 @@ kernel's blocks is compared with its block program, which the verifier has shown
 """
 
 import functools
-import math
 from collections.abc import Sequence
 
 import numpy as np

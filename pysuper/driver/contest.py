@@ -95,7 +95,10 @@ class Contest:
         """Plans that differ from it by one step in a stage's tiles, warps or depth, best first."""
         with self._progress.phase("search", "finding neighbours"):
             plans = [
-                Plan(plan.slots, tuple(replace(step, stage=new) if step.stage is old else step for step in plan.steps))
+                Plan(
+                    plan.slots,
+                    tuple(replace(step, stage=new) if step.stage is old else step for step in plan.steps),
+                )
                 for old in dict.fromkeys(step.stage for step in plan.steps)
                 for new in self._search.neighbours(old)
             ]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from pysuper._core import CyKNGraph
 from pysuper.devices import Device
-from pysuper.driver.lowering import Candidate, costliest_stage, entry_name, first_steps
+from pysuper.driver.lowering import Candidate, entry_name, first_steps
 from pysuper.graph import Graph
 from pysuper.plan import Launch, Plan, Stage, Step
 from pysuper.report import LaunchReport, Limit, Report, RunnerUp, counted
@@ -102,7 +102,12 @@ def verification(candidate: Candidate, name: str) -> list[str]:
 def runners_up(rivals: Sequence[Plan], winner: Plan) -> list[RunnerUp]:
     """By the model, best first."""
     found = [
-        RunnerUp(_outline(rival).against(_outline(winner)), rival.microseconds, "modelled", _modelled_cause(rival, winner))
+        RunnerUp(
+            _outline(rival).against(_outline(winner)),
+            rival.microseconds,
+            "modelled",
+            _modelled_cause(rival, winner),
+        )
         for rival in sorted(rivals, key=lambda each: each.microseconds)
     ]
     return list({each.difference: each for each in reversed(found)}.values())[::-1]

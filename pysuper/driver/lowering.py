@@ -63,7 +63,10 @@ class Lowering:
                 which = f"stage {number} of {len(steps)}"
                 evidence = self._verify(step, known, which)
                 kernels = self._generate(step, plan, first_kernel, which)
-                self._pending[step.stage] = evidence, [self._compilers.submit(_compile, each) for each in kernels]
+                self._pending[step.stage] = (
+                    evidence,
+                    [self._compilers.submit(_compile, each) for each in kernels],
+                )
             first_kernel += len(step.stage.launches)
 
     def lower(self, plan: Plan) -> Candidate:

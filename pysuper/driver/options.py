@@ -37,7 +37,9 @@ class Options:
         timeout: float = TIMEOUT,
     ) -> "Options":
         if not (isinstance(timeout, Real) and 0 < timeout <= LONGEST_TIMEOUT):
-            raise Error(f"timeout must be a number of seconds, over 0 and up to {LONGEST_TIMEOUT}, not {timeout!r}")
+            raise Error(
+                f"timeout must be a number of seconds, over 0 and up to {LONGEST_TIMEOUT}, not {timeout!r}"
+            )
         if budget is not None and not (isinstance(budget, Real) and 0 <= budget <= math.inf):
             raise Error(f"budget must be a number of seconds, zero or more, not {budget!r}")
         if ref_input is not None and not isinstance(ref_input, list | tuple):

@@ -54,7 +54,9 @@ class Race:
         winner, times = self._entrants[first], self._records[first].samples
         report, outline = winner.report, Outline.of(winner.report)
         if unfused and (key := unfused.executable.fingerprint) in (first, *others):
-            report = dataclasses.replace(report, unfused_microseconds=self._median(key), unfused_timing="measured")
+            report = dataclasses.replace(
+                report, unfused_microseconds=self._median(key), unfused_timing="measured"
+            )
         report = dataclasses.replace(
             report,
             timing="measured",
@@ -83,7 +85,9 @@ class Race:
 
     def _is_due(self, key: str, count: int, microseconds: float) -> bool:
         record = self._records.get(key)
-        return not record or (not record.refusal and len(record.samples) < count and min(record.samples) <= microseconds)
+        return not record or (
+            not record.refusal and len(record.samples) < count and min(record.samples) <= microseconds
+        )
 
     def _standings(self) -> list[str]:
         return sorted((key for key, record in self._records.items() if not record.refusal), key=self._median)
@@ -103,11 +107,15 @@ class Race:
     def _runner_up(self, key: str, winner: Outline, most_samples: int) -> RunnerUp:
         count = len(self._records[key].samples)
         cause = "it was slower on the GPU" + f", and dropped after {count} samples" * (count < most_samples)
-        return RunnerUp(Outline.of(self._entrants[key].report).against(winner), self._median(key), "measured", cause)
+        return RunnerUp(
+            Outline.of(self._entrants[key].report).against(winner), self._median(key), "measured", cause
+        )
 
     def _rejections(self, winner: Outline) -> list[Rejection]:
         return [
-            Rejection(Outline.of(self._entrants[key].report).against(winner), "check on the GPU", record.refusal)
+            Rejection(
+                Outline.of(self._entrants[key].report).against(winner), "check on the GPU", record.refusal
+            )
             for key, record in self._records.items()
             if record.refusal
         ]

@@ -47,7 +47,12 @@ class Referee:
     ) -> None:
         from pysuper.runtime.rig import Rig
 
-        self._graph, self._expectation, self._timeout, self._checkpoint = graph, expectation, timeout, checkpoint
+        self._graph, self._expectation, self._timeout, self._checkpoint = (
+            graph,
+            expectation,
+            timeout,
+            checkpoint,
+        )
         self._rig, self._ordinal = Rig, hardware.current_ordinal()
         self._worker = Worker(functools.partial(Rig, self._ordinal, inputs))
         self._records = read_checkpoint(checkpoint) if checkpoint else {}
@@ -73,7 +78,9 @@ class Referee:
             missing = samples - len(record.samples)
             times, digest = self._on_gpu(self._rig.time, executable, missing, seconds=self._timeout * missing)
             if digest != record.digest:
-                raise JobFailed("its outputs changed when it was timed: it leaves some unwritten, or has a race")
+                raise JobFailed(
+                    "its outputs changed when it was timed: it leaves some unwritten, or has a race"
+                )
             record.samples += times
 
         return self._completed(executable.fingerprint, samples, examine)
@@ -96,13 +103,16 @@ class Referee:
             examine(record)
         except JobFailed as error:
             record.refusal = " ".join(str(error).split())
-            self._worker.close()  # its context, or its memory, may be ruined
         self._save()
         return record
 
     def _on_gpu(self, method: Callable[..., Answer], *arguments: Any, seconds: float) -> Answer:
         with hardware.turn_on_gpu(self._ordinal):
-            return self._worker.call(method, *arguments, seconds=seconds)
+            try:
+                return self._worker.call(method, *arguments, seconds=seconds)
+            except JobFailed:
+                self._worker.close()  # an illegal access ruins its context for good
+                raise
 
     def _save(self) -> None:
         if self._checkpoint:

@@ -1,8 +1,7 @@
 """One search, from a graph to results."""
 
-import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from pysuper._search import Search
@@ -20,7 +19,7 @@ from pysuper.result import Finalists, Result
 
 SCHEDULES_TO_EXPLAIN = 500  # runners-up that will not be measured are not worth a longer search
 NEIGHBOURS_AT_ONCE = 4
-NEIGHBOURS_WITHOUT_BUDGET = 16
+TUNING_SECONDS = 10  # without a budget, no neighbour is started later than this into the call
 
 
 class Run:
@@ -28,7 +27,7 @@ class Run:
         self, graph: Graph, examples: Sequence[Any], options: Options, progress: Progress | None = None
     ) -> None:
         self._graph, self._options, self._progress = graph, options, progress or Progress()
-        self._deadline = time.monotonic() + (math.inf if options.budget is None else options.budget)
+        self._deadline = time.monotonic() + (TUNING_SECONDS if options.budget is None else options.budget)
         values = samples.values_of(examples, len(graph.inputs))
         self._search = start_search(graph, options)
         self._progress.on_interrupt(self._search.stop)
@@ -54,8 +53,12 @@ class Run:
         distinct: dict[str, Result] = {}
         for result in results:
             distinct.setdefault(result.executable.fingerprint, result)
-        written = next((each.executable.fingerprint for each in (winner, *others) if each.plan is unfused), "")
-        return Finalists(self._graph, tuple(distinct.values()), distinct.get(written), self._options.allow_tf32)
+        written = next(
+            (each.executable.fingerprint for each in (winner, *others) if each.plan is unfused), ""
+        )
+        return Finalists(
+            self._graph, tuple(distinct.values()), distinct.get(written), self._options.allow_tf32
+        )
 
     def build(self, plan: Plan) -> Result:
         """A result from any plan for this graph. It is verified and checked like any other."""
@@ -66,9 +69,7 @@ class Run:
         with racing(self._graph, self._options, self._progress) as race:
             leader = race.heat(finalists.results)
             tried = {describe.sizes(plan) for plan in self._plans.values()}
-            for _ in self._rounds():
-                if leader is None:
-                    break
+            while leader and not self._progress.interrupted and time.monotonic() < self._deadline:
                 nearby = self._contest.neighbour_plans(self._plans[leader.executable.fingerprint])
                 untried = [plan for plan in nearby if describe.sizes(plan) not in tried][:NEIGHBOURS_AT_ONCE]
                 if not untried:
@@ -76,14 +77,6 @@ class Run:
                 tried.update(map(describe.sizes, untried))
                 leader = race.heat([self._result(each) for each in self._contest.attempt_all(untried)])
             return race.finish(finalists.unfused, self._contest.rejections)
-
-    def _rounds(self) -> Iterator[int]:
-        """Of trying neighbours: until the budget is spent or, without one, a few."""
-        most = NEIGHBOURS_WITHOUT_BUDGET // NEIGHBOURS_AT_ONCE if self._options.budget is None else 2**62
-        for number in range(most):
-            if self._progress.interrupted or time.monotonic() >= self._deadline:
-                return
-            yield number
 
     def _result(self, candidate: Candidate, runners_up: Sequence[RunnerUp] = ()) -> Result:
         graph, device, budget, plan = self._graph, self._options.device, self._options.budget, candidate.plan
@@ -116,3 +109,8 @@ class Run:
 
 def start_search(graph: Graph, options: Options) -> Search:
     return Search(graph.kn, options.device, allow_tf32=options.allow_tf32, budget=options.budget)
+
+
+def modelled_microseconds(graph: Graph, options: Options) -> float:
+    search = start_search(graph, options)
+    return (search.best() or search.unfused()).microseconds

@@ -41,7 +41,7 @@ class Tuner:
     ) -> None:
         self._finalists = program if isinstance(program, Finalists) else None
         if isinstance(program, Finalists):
-            program, allow_tf32 = program.graph, allow_tf32 or program.allow_tf32
+            allow_tf32, program = allow_tf32 or program.allow_tf32, program.graph
         self.graph, self.ref_input, self._examples = as_graph(program, examples), ref_input, examples
         self._options = Options.from_user(None, False, cache, budget, ref_input, allow_tf32, timeout)
         samples.check_ref_input(self.graph, ref_input)
@@ -51,13 +51,17 @@ class Tuner:
         if self._finalists is not None:
             return self._race(self._finalists.results, self._finalists.unfused, progress)
         options = self._measuring()
-        return disk.remembered(self.graph, options, lambda: Run(self.graph, self._examples, options, progress).best())
+        return disk.remembered(
+            self.graph, options, lambda: Run(self.graph, self._examples, options, progress).best()
+        )
 
     def pick(self, candidates: Iterable[Result]) -> Result:
         """The fastest of these results that computes the program. Its report lists those that do not."""
         return self._race(list(candidates), None, None)
 
-    def _race(self, candidates: Sequence[Result], unfused: Result | None, progress: Progress | None) -> Result:
+    def _race(
+        self, candidates: Sequence[Result], unfused: Result | None, progress: Progress | None
+    ) -> Result:
         if not candidates:
             raise Error("there are no candidates to pick from")
         for number, candidate in enumerate(candidates):
@@ -70,7 +74,9 @@ class Tuner:
         try:
             hardware.require_gpu()
         except hardware.NoGpuError as error:
-            raise Error(f"cannot tune {self.graph.name}: {error}. Take its finalists to a machine with a GPU") from None
+            raise Error(
+                f"cannot tune {self.graph.name}: {error}. Take its finalists to a machine with a GPU"
+            ) from None
         return replace(self._options, measure=True)
 
     def _check_fit(self, number: int, candidate: Result) -> None:

@@ -65,7 +65,9 @@ def pack(executables: Sequence[Executable], notes: Mapping[str, Any]) -> bytes:
     for binary, number in numbers.items():
         members[f"kernels/{number}.ptx"] = binary.compiled.ptx.encode()
         members[f"kernels/{number}.cubin"] = binary.compiled.cubin
-    constants = {each.slots[slot].node: array for each in executables for slot, array in each.constants.items()}
+    constants = {
+        each.slots[slot].node: array for each in executables for slot, array in each.constants.items()
+    }
     members |= {f"constants/{node}": array.tobytes() for node, array in constants.items()}
     file = io.BytesIO()
     with zipfile.ZipFile(file, "w") as archive:
@@ -97,7 +99,9 @@ def _binary(read: Callable[[str], bytes], number: int, fields: Mapping[str, Any]
     return Binary(kernel, decode(str, fields["prelude"]), Compiled(ptx.decode(), cubin, resources))
 
 
-def _executable(read: Callable[[str], bytes], binaries: Sequence[Binary], fields: Mapping[str, Any]) -> Executable:
+def _executable(
+    read: Callable[[str], bytes], binaries: Sequence[Binary], fields: Mapping[str, Any]
+) -> Executable:
     slots = decode(tuple[Slot, ...], fields["slots"])
     for buffer in (slot.buffer for slot in slots):
         spec(buffer.shape, buffer.dtype, buffer.strides)  # for its checks
@@ -106,7 +110,9 @@ def _executable(read: Callable[[str], bytes], binaries: Sequence[Binary], fields
         for number, slot in enumerate(slots)
         if slot.role == "constant"
     }
-    calls = tuple(Call(binaries[each["kernel"]], decode(tuple[int, ...], each["slots"])) for each in fields["calls"])
+    calls = tuple(
+        Call(binaries[each["kernel"]], decode(tuple[int, ...], each["slots"])) for each in fields["calls"]
+    )
     if not all(0 <= slot < len(slots) for call in calls for slot in call.slots):
         raise ValueError("a launch names a buffer that is not there")
     return Executable(decode(str, fields["arch"]), decode(str, fields["prelude"]), slots, constants, calls)

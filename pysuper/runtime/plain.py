@@ -33,7 +33,9 @@ class PlainProgram:
         for id, node in self._nodes.items():
             if id not in values:
                 value = self._library.asarray(self._compute(id, node, [values[arg] for arg in node.args]))
-                values[id] = self._library.broadcast_to(value.astype(numpy_dtype(node.dtype), copy=False), node.shape)
+                values[id] = self._library.broadcast_to(
+                    value.astype(numpy_dtype(node.dtype), copy=False), node.shape
+                )
             for arg in {each for each in node.args if self._last_user[each] == id and each not in outputs}:
                 del values[arg]
         return [self._library.ascontiguousarray(values[id]).reshape(values[id].shape) for id in outputs]
@@ -58,7 +60,7 @@ class PlainProgram:
 
     def _view(self, id: int, node: Node, source: Any) -> Any:
         ranges = [each.range(node.shape) for each in node.index]
-        inside = all(0 <= low and high < n for (low, high), n in zip(ranges, source.shape, strict=True))
+        inside = all(low >= 0 and high < n for (low, high), n in zip(ranges, source.shape, strict=True))
         offset = _offset(node, source.strides)
         if inside and not offset.divided_axes:
             at_origin = [each.substitute([0] * len(node.shape)).constant for each in node.index]

@@ -47,7 +47,9 @@ class Rig:
 
             samples = [0.0] * count
             if executable.calls:
-                samples = timing.samples_of(timing.captured(enqueue, self._stream), len(turns), count, self._stream)
+                samples = timing.samples_of(
+                    timing.captured(enqueue, self._stream), len(turns), count, self._stream
+                )
             return samples, self._outcome(sets[-1])[1]
 
     def time_plain(self, graph: Graph, count: int) -> list[float]:

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from pysuper import sim
-from pysuper.errors import Error
-from pysuper.records import Buffer
 from pysuper.runtime import memory
 from pysuper.runtime.executable import Binary, Executable
 

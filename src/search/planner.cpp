@@ -227,8 +227,7 @@ class Planner {
   std::optional<Candidate> finished(const Draft& draft, double cutoff) {
     const Sized sized = size_finely(draft.programs(), constraints_.limits, draft.sized);
     Candidate candidate{draft.profiles[0]->skeleton.graph.buffers,
-                        {launch_of(draft.programs(), sized.sizes, device_)}};
-    candidate.launches[0].schedule = draft.signature;
+                        {drafted_launch(draft, sized, constraints_.limits)}};
     if (draft.repaired) note(candidate.rewrites, kRepair);
     if (draft.profiles.size() > 1) note(candidate.rewrites, kShare);
     for (const auto& profile : draft.profiles) {
@@ -240,6 +239,18 @@ class Planner {
     if (!combine) return {};
     append(candidate, std::move(*combine));
     return candidate;
+  }
+
+  static Launch drafted_launch(const Draft& draft, const Sized& sized, const Limits& limits) {
+    Launch launch = launch_of(draft.programs(), sized.sizes, limits.device);
+    launch.schedule = draft.signature;
+    launch.neighbours = [=] {
+      std::vector<Launch> launches;
+      for (const Sized& near : sizes_near(draft.programs(), limits, sized))
+        launches.push_back(drafted_launch(draft, near, limits));
+      return launches;
+    };
+    return launch;
   }
 
   const Constraints& constraints_;

@@ -1,6 +1,7 @@
 // Finds the best launches for one region: over its variants, then their schedules, then their sizes.
 #pragma once
 
+#include <functional>
 #include <set>
 #include <string>
 
@@ -19,7 +20,8 @@ struct Launch {
   double footprint = 0;
   double registers = 0;
   double shared_bytes = 0;
-  std::size_t schedule = 0;  // tells it from the others of its region
+  std::size_t schedule = 0;                         // tells it from the others of its region
+  std::function<std::vector<Launch>()> neighbours;  // the same schedule, with sizes one step away
 };
 
 // The programs at these sizes, with their modelled cost.

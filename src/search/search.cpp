@@ -159,6 +159,22 @@ Plan Search::unfused() {
   fail("an operator of this program fits no kernel: it has over ", kMostAxes, " axes or too many blocks");
 }
 
+std::vector<int> Search::neighbours(int id) {
+  require(id >= 0 && id < int(stages_.size()), "there is no stage ", id);
+  const Effort::Running running(effort_);
+  std::vector<int> found;
+  for (size_t at = 0; at < stages_[id].candidate.launches.size(); ++at) {
+    for (Launch& launch : stages_[id].candidate.launches[at].neighbours()) {
+      found.push_back(stages_.size());
+      owners_.push_back(owners_[id]);
+      Candidate& candidate = stages_.emplace_back(stages_[id]).candidate;
+      for (TBGraph& program : launch.programs) program.buffers = candidate.buffers;
+      candidate.launches[at] = std::move(launch);
+    }
+  }
+  return found;
+}
+
 void Search::reject(int id, const std::string& what) {
   require(id >= 0 && id < int(stages_.size()), "there is no stage ", id);
   require(what == "algebra" || what == "schedule" || what == "sizes", "cannot reject '", what, "'");

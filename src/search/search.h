@@ -27,6 +27,9 @@ class Search {
   // `what` is "algebra", "schedule" or "sizes".
   void reject(int stage, const std::string& what);
 
+  // New stages, with the same buffers, in which one launch has its sizes changed by one step.
+  std::vector<int> neighbours(int stage);
+
   const Stage& stage(int id) const { return stages_.at(id); }
   Effort& effort() { return effort_; }
 

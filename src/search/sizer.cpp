@@ -21,6 +21,12 @@ int halved(int tile) {
   return std::has_single_bit(unsigned(tile)) ? tile / 2 : std::bit_floor(unsigned(tile));
 }
 
+// The programs of a launch have equal blocks.
+void share_warps(std::vector<Sizes>& programs) {
+  const int warps = std::ranges::max(programs, {}, &Sizes::block_warps).block_warps;
+  for (Sizes& sizes : programs) sizes.block_warps = warps;
+}
+
 // Changes to one program's sizes.
 class Moves {
  public:
@@ -219,6 +225,25 @@ class Descent {
     return best;
   }
 
+  // Programs of equal sizes move together.
+  std::vector<Sized> near(const std::vector<Sizes>& from) {
+    usages_.resize(programs_.size());
+    std::vector<Sized> found;
+    for (size_t program = 0; program < from.size(); ++program) {
+      moves_[program].each(from[program], false, [&](const Sizes& sizes) {
+        if (sizes.parts != from[program].parts) return;
+        Sized next{moved_together(from, program, sizes)};
+        share_warps(next.sizes);
+        next.score = score_of(next.sizes);
+        if (next.score < kUnfit && next.sizes != from &&
+            !std::ranges::count(found, next.sizes, &Sized::sizes))
+          found.push_back(std::move(next));
+      });
+    }
+    std::ranges::stable_sort(found, {}, &Sized::score);
+    return found;
+  }
+
  private:
   static bool keep_if_better(Sized& best, const std::vector<Sizes>& sizes, double score) {
     if (!(score < best.score * (1 - 1e-4))) return false;
@@ -242,17 +267,23 @@ class Descent {
     const std::vector<Sizes> from = best.sizes;
     bool moved = false;
     moves_[0].each(from[0], false, [&](const Sizes& sizes) {
-      std::vector<Sizes> trial = from;
-      trial[0] = sizes;
-      for (size_t program = 1; program < from.size(); ++program) {
-        if (from[program] != from[0]) continue;
-        moves_[program].each(from[0], false, [&](const Sizes& own) {
-          if (own == sizes) trial[program] = sizes;
-        });
-      }
+      const std::vector<Sizes> trial = moved_together(from, 0, sizes);
       moved |= keep_if_better(best, trial, score_of(trial));
     });
     return moved;
+  }
+
+  // Gives `sizes` to the leader, and to each program of the leader's sizes that can make that move.
+  std::vector<Sizes> moved_together(const std::vector<Sizes>& from, size_t leader, const Sizes& sizes) const {
+    std::vector<Sizes> trial = from;
+    trial[leader] = sizes;
+    for (size_t program = 0; program < from.size(); ++program) {
+      if (program == leader || from[program] != from[leader]) continue;
+      moves_[program].each(from[leader], false, [&](const Sizes& own) {
+        if (own == sizes) trial[program] = sizes;
+      });
+    }
+    return trial;
   }
 
   double excess(const Usage& usage) const {
@@ -331,9 +362,12 @@ Sized size_finely(const Programs& programs, const Limits& limits, Sized rough) {
     Sized other = descent.from(row_bytes, side, true);
     if (other.score < best.score) best = std::move(other);
   }
-  const int warps = std::ranges::max(best.sizes, {}, &Sizes::block_warps).block_warps;
-  for (Sizes& sizes : best.sizes) sizes.block_warps = warps;
+  share_warps(best.sizes);
   return best;
+}
+
+std::vector<Sized> sizes_near(const Programs& programs, const Limits& limits, const Sized& sized) {
+  return Descent(programs, limits).near(sized.sizes);
 }
 
 TBGraph sized_graph(const Profile& profile, const Sizes& sizes) {

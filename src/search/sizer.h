@@ -30,6 +30,9 @@ Sized size_roughly(const Programs& programs, const Limits& limits);
 // Tries more starts and finer tiles.
 Sized size_finely(const Programs& programs, const Limits& limits, Sized rough);
 
+// Those one step away in tiles, warps or depth that fit, best first. They keep the number of parts.
+std::vector<Sized> sizes_near(const Programs& programs, const Limits& limits, const Sized& sized);
+
 TBGraph sized_graph(const Profile& profile, const Sizes& sizes);
 
 }  // namespace pysuper

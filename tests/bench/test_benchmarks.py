@@ -1,5 +1,3 @@
-import operator
-import os
 import runpy
 import time
 from pathlib import Path
@@ -9,7 +7,6 @@ import pytest
 
 import pysuper
 from pysuper.bench.figures import checked_error
-from pysuper.bench.isolation import isolated
 from pysuper.bench.programs import BENCHMARKS, as_tuple
 
 FOLDER = Path(__file__).parents[2] / "benchmarks"
@@ -31,18 +28,6 @@ def test_each_torch_baseline_computes_the_same(name):
     baseline = runpy.run_path(FOLDER / "torch_baselines.py")[name]
     got = baseline(*[torch.from_numpy(each.astype(np.float64)) for each in inputs])
     np.testing.assert_allclose(got, *BENCHMARKS[name].expected(inputs), atol=1e-9)
-
-
-@pytest.mark.parametrize(
-    ("job", "seconds", "failure"),
-    [
-        ((operator.truediv, 1, 0), 60, "ZeroDivisionError"),
-        ((os._exit, 3), 60, "died with exit code 3"),
-        ((time.sleep, 60), 0.1, "no answer"),
-    ],
-)
-def test_a_job_that_fails_costs_only_itself(job, seconds, failure):
-    assert failure in isolated(*job, seconds=seconds).failure
 
 
 def test_a_failed_program_leaves_the_rest_of_the_table(monkeypatch, tmp_path):

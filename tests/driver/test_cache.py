@@ -1,8 +1,13 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
 import pysuper
-from pysuper.driver import cache
+from pysuper.cli import main
+from pysuper.devices import DEVICES
+from pysuper.driver import Options, cache, run
+from pysuper.runtime import nvrtc
 
 X = np.linspace(1, 2, 32, dtype=np.float32).reshape(4, 8)
 
@@ -29,7 +34,7 @@ def test_whatever_can_change_the_result_is_in_the_key():
     assert not any(search(**change).report.cached for change in changes)
 
 
-@pytest.mark.parametrize("options", [{"cache": False}, {"budget": 0}, {"ref_input": [X]}])
+@pytest.mark.parametrize("options", [{"cache": False}, {"budget": 0}])
 def test_some_results_are_not_kept(folder, options):
     search(**options)
     assert not folder.exists()
@@ -53,3 +58,46 @@ def test_the_oldest_entry_goes_and_other_files_stay(folder, monkeypatch):
     search(scale=3.0)
     assert [search(scale=scale).report.cached for scale in (3.0, 2.0)] == [True, False]
     assert (folder / "mine.pysuper").exists()
+
+
+def test_a_hit_neither_searches_nor_compiles(monkeypatch):
+    search()
+    monkeypatch.setattr(run, "Search", None)
+    monkeypatch.setattr(nvrtc, "compile_cuda", None)
+    assert search().report.cached
+
+
+def test_the_wiring_is_in_the_key():
+    for function in (lambda a, b: a - b, lambda a, b: b - a):
+        best = pysuper.superoptimize(function, X, X, target="a100", measure=False)
+        np.testing.assert_array_equal(best.simulate(X, 2 * X)[0], function(X, 2 * X))
+
+
+def test_a_measured_result_is_kept_apart_for_each_budget_and_ref_input():
+    graph, found = pysuper.trace(np.exp, X), search(cache=False)
+    changes = [{"measure": False}, {}, {"budget": 60}, {"ref_input": [X]}, {"ref_input": [X + 1]}]
+    options = [
+        Options(**{"device": DEVICES["a100"], "measure": True, "cache": True} | each) for each in changes
+    ]
+    hits = [cache.remembered(graph, each, lambda: found).report.cached for each in options * 2]
+    assert hits == [False] * 5 + [True] * 5
+
+
+def test_threads_may_search_at_once_and_share_the_cache(folder):
+    scales = [2.0, 3.0] * 4
+    with ThreadPoolExecutor(len(scales)) as threads:
+        outputs = list(threads.map(lambda scale: search(scale=scale).simulate(X)[0], scales))
+    np.testing.assert_array_equal(outputs, [X * scale for scale in scales])
+    assert len(list(folder.iterdir())) == 2
+
+
+def test_the_command_lists_and_clears_only_its_own_files(folder, capsys):
+    search().save(folder / "mine.pysuper")
+    (folder / f"{'0' * 64}.pysuper").write_text("damaged")
+    assert main(["cache"]) == 0
+    listing = capsys.readouterr().out
+    assert all(
+        each in listing for each in ("for a100: 1 launch", "x=float32[4,8]", "nothing that", "2 entries")
+    )
+    assert main(["cache", "clear"]) == 0
+    assert [each.name for each in folder.iterdir()] == ["mine.pysuper"]

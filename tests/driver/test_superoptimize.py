@@ -2,16 +2,15 @@
 
 import dataclasses
 import itertools
-import re
 
 import numpy as np
 import pytest
-from small_programs import assert_computes, best, draw, gated, with_workspace
+from small_programs import assert_computes, beginning_with, best, draw, gated, with_workspace
 
 import pysuper
-from pysuper import codegen, driver, verify
+from pysuper import codegen, verify
+from pysuper.driver import checking
 from pysuper.runtime import nvrtc
-from pysuper.runtime.simulator import Simulator
 
 
 def search(function=gated, **options):
@@ -34,14 +33,6 @@ def spoil(monkeypatch, module, name, fault, times=1):
 def raising(error):
     def fault(_):
         raise error
-
-    return fault
-
-
-def beginning_with(statement):
-    def fault(kernel):
-        source = re.sub(r"\)\s*\{\n", lambda found: f"{found[0]}{statement}\n", kernel.source, count=1)
-        return dataclasses.replace(kernel, source=source)
 
     return fault
 
@@ -76,7 +67,7 @@ def test_a_bad_candidate_is_reported_and_the_next_is_taken(monkeypatch, module, 
 
 
 def test_a_sample_of_blocks_finds_a_bad_kernel_too(monkeypatch):
-    monkeypatch.setattr(Simulator, "most_instructions", 0)
+    monkeypatch.setattr(checking, "MOST_INSTRUCTIONS", 0)
     spoil(monkeypatch, codegen, "generate", SKIP_LAST_BLOCK)
     report = search(with_workspace).report
     assert ["elements are wrong" in each.reason for each in report.rejections] == [True]
@@ -116,7 +107,7 @@ def test_equal_layers_are_compiled_once():
 
 def test_every_finalist_computes_the_function():
     inputs = draw(gated, seed=1)
-    finalists = list(driver.finalists(gated, *draw(gated)))
+    finalists = list(pysuper.finalists(gated, *draw(gated)))
     assert len(finalists) > 2
     for each in finalists:
         assert_computes(gated, each.simulate(*inputs)[0], inputs)

@@ -151,6 +151,7 @@ def install(library):
         ptx_of_cubin[self.cubin] = self.ptx
 
     nvrtc.Compiled.__init__ = remember
+    nvrtc.Compiled.__setstate__ = lambda self, fields: remember(self, **fields)  # as it arrives in a worker
 
 
 def _install_driver(library):

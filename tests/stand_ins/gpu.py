@@ -2,6 +2,7 @@
 
 import ctypes
 import itertools
+import os
 import re
 from dataclasses import dataclass, field
 
@@ -14,6 +15,9 @@ DEFAULT_SHARED_BYTES = 48 * 1024
 ATTRIBUTES = {  # by their number in both CUDA APIs
     13: 1_410_000,  # clock, kHz
     16: 8,  # multiprocessors
+    33: 200,  # PCI bus
+    34: 0,  # device
+    50: os.getpid(),  # and domain, so that no two stand-ins wait for each other
     36: 1_215_000,  # memory clock, kHz
     37: 384,  # memory bus, bits
     38: 64 * 1024,  # L2, bytes

@@ -1,4 +1,4 @@
-"""Makes a CPU build of torch look as if it had the stand-in GPU: tensors, streams, events and graphs."""
+"""Makes a CPU build of torch look as if it had the stand-in GPU: tensors, streams and graphs."""
 
 import contextlib
 from types import SimpleNamespace
@@ -40,20 +40,6 @@ def _using(stream):
         streams.pop()
 
 
-class Event:
-    def __init__(self, enable_timing):
-        assert enable_timing
-
-    def record(self):
-        self.milliseconds = gpu.milliseconds
-
-    def synchronize(self):
-        assert not gpu.capturing
-
-    def elapsed_time(self, end):
-        return end.milliseconds - self.milliseconds
-
-
 class Graph:
     def replay(self):
         gpu.replay(self.handle)
@@ -79,7 +65,6 @@ def install():
         current_stream=lambda device=None: streams[-1],
         Stream=lambda: SimpleNamespace(cuda_stream=gpu.keep()),
         stream=_using,
-        Event=Event,
         CUDAGraph=Graph,
         graph=_capturing,
     )

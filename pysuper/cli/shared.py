@@ -1,0 +1,84 @@
+"""Arguments and output that several commands have."""
+
+import argparse
+import contextlib
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from types import FrameType
+
+from rich.console import Console
+from rich.progress import Progress as Display
+from rich.progress import SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from pysuper.driver import Progress
+from pysuper.driver.options import TIMEOUT
+from pysuper.report import Report
+
+PROGRAM_HELP = "model.py:function, or a saved graph"
+
+
+def add_input_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--input",
+        action="append",
+        default=[],
+        metavar="NAME=DTYPE[SHAPE]",
+        help="an argument of the function, such as x=float16[16,4096]; give one for each",
+    )
+
+
+def add_measuring_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--ref-input", type=Path, metavar="FILE.npz", help="the arrays to measure on (default: random ones)"
+    )
+    parser.add_argument(
+        "--timeout",
+        type=float,
+        default=TIMEOUT,
+        metavar="SECONDS",
+        help="after which a candidate is taken to hang on the GPU (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--no-cache", action="store_true", help="neither read nor write results and checkpoints"
+    )
+
+
+def add_output_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--out", type=Path, metavar="FOLDER", help="write the CUDA, its header and its plan here"
+    )
+    parser.add_argument("--name", help="of those files and of the launcher (default: the program's)")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument(
+        "--explain", action="store_true", help="print the whole report, with the block programs"
+    )
+    form.add_argument("--json", action="store_true", help="print only the report, as JSON")
+
+
+def show(report: Report, files: Sequence[Path], arguments: argparse.Namespace) -> None:
+    print(report.to_json() if arguments.json else report.explain() if arguments.explain else report)
+    if files and not arguments.json:
+        print(f"\nWrote {', '.join(map(str, files))}")
+
+
+@contextlib.contextmanager
+def watching(name: str) -> Iterator[Progress]:
+    """Shows progress on a terminal. The first Ctrl-C ends the search, and the second the command."""
+    columns = SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+    console = Console(stderr=True)
+    with Display(*columns, console=console, transient=True, disable=not console.is_terminal) as display:
+        task = display.add_task(name, total=None)
+        progress = Progress(lambda activity: display.update(task, description=f"{name}: {activity}"))
+
+        def interrupt(number: int, frame: FrameType | None) -> None:
+            signal.signal(signal.SIGINT, previous)
+            progress.interrupt()
+            print("Finishing with the best so far; Ctrl-C again to quit.", file=sys.stderr)
+
+        previous = signal.signal(signal.SIGINT, interrupt)
+        try:
+            yield progress
+        finally:
+            signal.signal(signal.SIGINT, previous)

@@ -1,0 +1,187 @@
+"""Opens the programs, shapes and arrays that a command line or a manifest names."""
+
+import contextlib
+import inspect
+import re
+import runpy
+import sys
+import traceback
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pysuper.arrays import DTYPES, Spec, numpy_dtype, spec
+from pysuper.decoding import suggestion
+from pysuper.errors import Error
+from pysuper.frontend import trace
+from pysuper.graph import Graph
+from pysuper.loading import load
+
+DTYPE_SPELLINGS = {
+    **dict.fromkeys(["f16", "fp16", "half"], "float16"),
+    **dict.fromkeys(["f32", "fp32", "single"], "float32"),
+    **dict.fromkeys(["f64", "fp64", "double", "float64"], "float64"),
+    "bf16": "bfloat16",
+    **{f"{kind[0]}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
+    **{name: name for name in DTYPES},
+}
+AMBIGUOUS = {"float": "float32 or float16", "int": "int32 or int64", "long": "int64 or int32"}
+INPUT = re.compile(
+    r"(?P<name>\w+)\s*=\s*(?:(?:np|numpy|torch)\.)?(?P<dtype>\w+)\s*(?P<shape>[\[(: ].*)", re.S
+)
+EXTENT = re.compile("[0-9]{1,18}")
+
+
+def parse_inputs(texts: Sequence[str]) -> dict[str, Spec]:
+    specs = {}
+    for text in texts:
+        found = INPUT.fullmatch(text.strip())
+        try:
+            if not found:
+                raise Error("it is not of the form x=float16[16,4096]")
+            if found["name"] in specs:
+                raise Error(f"{found['name']} is given twice")
+            specs[found["name"]] = spec(_shape(found["shape"]), _dtype(found["dtype"].lower()))
+        except Error as error:
+            raise Error(f"--input {text[:200]}: {error}") from error
+    return specs
+
+
+def _dtype(spelling: str) -> str:
+    if spelling in AMBIGUOUS:
+        raise Error(f"NumPy, torch and C disagree on what {spelling} is; write {AMBIGUOUS[spelling]}")
+    if spelling not in DTYPE_SPELLINGS:
+        raise Error(
+            f"{spelling[:40]} is not a dtype; {suggestion(spelling[:40], DTYPE_SPELLINGS)}use one of {', '.join(DTYPES)}"
+        )
+    return DTYPE_SPELLINGS[spelling]
+
+
+def _shape(text: str) -> tuple[int, ...]:
+    """Takes [16, 4096], (16, 4096) and 16x4096."""
+    inner = text.removeprefix(":").strip()
+    if inner[:1] + inner[-1:] in ("[]", "()"):
+        inner = inner[1:-1].strip()
+        if not inner:
+            return ()
+    extents = [each.strip() for each in re.split("[,xX*\N{MULTIPLICATION SIGN}]", inner.removesuffix(","))]
+    if not all(map(EXTENT.fullmatch, extents)):
+        raise Error("its shape is not of the form [16,4096] or 16x4096")
+    if any(len(each) > 1 and each.startswith("0") for each in extents):  # as 4,096 would give
+        raise Error("an extent starts with 0; write it without a thousands separator")
+    return tuple(map(int, extents))
+
+
+def parts_of(program: str) -> tuple[Path, str | None]:
+    """Its file, and the function's name if it gives one."""
+    file, _, name = program.rpartition(":")
+    return (Path(file), name.strip() or None) if file.lower().endswith(".py") else (Path(program), None)
+
+
+def is_function(program: str) -> bool:
+    return parts_of(program)[0].suffix.lower() == ".py"
+
+
+def read_arrays(path: Path, graph: Graph) -> list[np.ndarray]:
+    """The graph's inputs from an .npz file, in which they have their names or lie in order."""
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as saved:
+            in_order = [f"arr_{number}" for number in range(len(graph.inputs))]
+            keys = in_order if set(saved) == set(in_order) != set(graph.inputs) else list(graph.inputs)
+            if set(saved) != set(keys):
+                raise Error(
+                    f"{path} holds {', '.join(saved) or 'nothing'}, but {graph.name} takes {', '.join(keys)}"
+                )
+            arrays = [np.asarray(saved[key]) for key in keys]
+    except OSError as error:
+        raise Error(f"cannot read {path}: {error.strerror or error}") from error
+    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        raise Error(f"{path} is not a file of arrays from np.savez: {error}") from error
+    return [  # NumPy's files have no name for bfloat16
+        array.view(numpy_dtype("bfloat16"))
+        if wanted.dtype == "bfloat16" and array.dtype in ("V2", "u2")
+        else array
+        for array, wanted in zip(arrays, graph.inputs.values(), strict=True)
+    ]
+
+
+def open_alone(program: str, inputs: Sequence[str]) -> Graph:
+    if inputs and not is_function(program):
+        raise Error(f"--input is for model.py:function; a saved graph such as {program} has its shapes")
+    return open_program(program, parse_inputs(inputs))
+
+
+def open_program(program: str, inputs: dict[str, Spec], like: Graph | None = None) -> Graph:
+    """A function is traced with `inputs`, or with those of the graph `like` if `inputs` names none."""
+    if not is_function(program):
+        graph = load(program)
+        if not isinstance(graph, Graph):
+            raise Error(f"{program} is the result of a search, not a program")
+        return graph
+    path, name = parts_of(program)
+    if not path.is_file():
+        raise Error(f"there is no file {path}")
+    with _running_users_code(path):
+        function = _choose(runpy.run_path(str(path), run_name=path.stem), name, path)
+        if like is not None and not inputs.keys() & inspect.signature(function).parameters.keys():
+            return trace(function, *like.inputs.values())
+        return trace(function, *_in_order(function, inputs, program))
+
+
+@contextlib.contextmanager
+def _running_users_code(path: Path) -> Iterator[None]:
+    """It may import its neighbours and print. Its failures become an Error that names its line."""
+    folder, loaded = str(path.resolve().parent), set(sys.modules)
+    sys.path.insert(0, folder)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    except Error:
+        raise
+    except (Exception, SystemExit) as error:
+        lines = [
+            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
+        ]
+        where = f"{path}:{lines[-1]}" if lines else path
+        raise Error(f"{where}: {type(error).__name__}: {error}") from error
+    finally:
+        sys.path.remove(folder)
+        for name in set(sys.modules) - loaded:  # the next program may have neighbours of the same names
+            package, file = name.partition(".")[0], str(getattr(sys.modules[name], "__file__", ""))
+            if package not in loaded and file.startswith(f"{folder}/{package}"):
+                del sys.modules[name]
+
+
+def _choose(names: dict[str, Any], name: str | None, path: Path) -> Callable[..., Any]:
+    own = [key for key, value in names.items() if inspect.isfunction(value) and value.__module__ == path.stem]
+    if name is None and len(own) == 1:
+        return names[own[0]]
+    if name is not None and callable(names.get(name)):
+        return names[name]
+    problem = (
+        f"say which function to take, as in {path}:NAME" if name is None else f"{path} has no function {name}"
+    )
+    raise Error(f"{problem}; {suggestion(name, own) if name else ''}it defines {', '.join(own) or 'none'}")
+
+
+def _in_order(function: Callable[..., Any], inputs: dict[str, Spec], program: str) -> list[Spec]:
+    """The inputs in the order of the function's parameters. `*args` takes those that name none."""
+    parameters = inspect.signature(function).parameters.values()
+    named = [each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+    names = [each.name for each in named]
+    extra = [name for name in inputs if name not in names]
+    if extra and not any(each.kind == each.VAR_POSITIONAL for each in parameters):
+        raise Error(
+            f"{program} has no argument {extra[0]}; {suggestion(extra[0], names)}it takes {', '.join(names) or 'none'}"
+        )
+    while named and not extra and named[-1].name not in inputs and named[-1].default is not named[-1].empty:
+        named.pop()
+    if missing := [each.name for each in named if each.name not in inputs]:
+        raise Error(
+            f"{program} needs an --input for {', '.join(missing)}, such as {missing[0]}=float16[16,4096]"
+        )
+    return [inputs[name] for name in [*(each.name for each in named), *extra]]
