@@ -6,7 +6,7 @@ import functools
 import json
 import types
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -38,8 +38,14 @@ def read_json(path: Path, what: str, version: int) -> dict[str, Any]:
 
 def suggestion(word: object, choices: Iterable[str]) -> str:
     """The start of an error's advice, if `word` is near one of the choices."""
-    near = difflib.get_close_matches(str(word).lower(), list(choices), n=1)
+    near = difflib.get_close_matches(str(word)[:100].lower(), list(choices), n=1)
     return f"did you mean {near[0]}? " if near else ""
+
+
+def unknown_key(where: str, key: object, keys: Collection[str]) -> Error:
+    return Error(
+        f"{where} has the unknown key {key!r}; {suggestion(key, keys)}the keys are {', '.join(keys)}"
+    )
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

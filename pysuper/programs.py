@@ -55,9 +55,8 @@ def _dtype(spelling: str) -> str:
     if spelling in AMBIGUOUS:
         raise Error(f"NumPy, torch and C disagree on what {spelling} is; write {AMBIGUOUS[spelling]}")
     if spelling not in DTYPE_SPELLINGS:
-        raise Error(
-            f"{spelling[:40]} is not a dtype; {suggestion(spelling[:40], DTYPE_SPELLINGS)}use one of {', '.join(DTYPES)}"
-        )
+        hint = suggestion(spelling, DTYPE_SPELLINGS)
+        raise Error(f"that is not a dtype; {hint}use one of {', '.join(DTYPES)}")
     return DTYPE_SPELLINGS[spelling]
 
 
@@ -175,9 +174,8 @@ def _in_order(function: Callable[..., Any], inputs: dict[str, Spec], program: st
     names = [each.name for each in named]
     extra = [name for name in inputs if name not in names]
     if extra and not any(each.kind == each.VAR_POSITIONAL for each in parameters):
-        raise Error(
-            f"{program} has no argument {extra[0]}; {suggestion(extra[0], names)}it takes {', '.join(names) or 'none'}"
-        )
+        hint = suggestion(extra[0], names)
+        raise Error(f"{program} has no argument {extra[0]}; {hint}it takes {', '.join(names) or 'none'}")
     while named and not extra and named[-1].name not in inputs and named[-1].default is not named[-1].empty:
         named.pop()
     if missing := [each.name for each in named if each.name not in inputs]:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pysuper.decoding import read_json, suggestion
+from pysuper.decoding import read_json, suggestion, unknown_key
 from pysuper.devices import DEVICES, Device
 from pysuper.errors import Error
 from pysuper.files import cache_folder, write_files
@@ -79,9 +79,7 @@ def _described(fields: Mapping[str, Any], origin: str) -> Device:
     types = {field.name: field.type for field in dataclasses.fields(Device)}
     for key, value in fields.items():
         if key not in types:
-            raise Error(
-                f"{origin} has the unknown key {key!r}; {suggestion(key, types)}the keys are {', '.join(types)}"
-            )
+            raise unknown_key(origin, key, types)
         if types[key] is str:
             valid, wanted = isinstance(value, str), "text"
         elif types[key] is int:

@@ -1,4 +1,4 @@
-"""A process that can be thrown away: a crash, a hang or an illegal access on a GPU costs only the job in hand.
+"""A process that can be thrown away: a crash, a hang or an illegal access on a GPU costs only one job.
 
 It is a plain subprocess, so it imports none of the caller's scripts, and a daemon process may start it. It
 ends when its parent does, however that happens.

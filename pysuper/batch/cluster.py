@@ -89,7 +89,7 @@ class ClusterPool:
 
     def _why_not(self, device: Device) -> str:
         if any(same_hardware(gpu, device) for gpu in self._gpus):
-            return f'the cluster has several kinds of GPU, so start workers with --resources "GPU=1 {device.name}=1"'
+            return f'its GPUs differ, so start those workers with --resources "GPU=1 {device.name}=1"'
         return f"no worker that was started with --resources GPU=1 has a {device.name}"
 
 

@@ -1,4 +1,4 @@
-"""Reads a manifest: a JSON list of programs, each with its shapes and targets. docs/tuning.md has the format."""
+"""Reads a manifest: programs, each with its shapes and targets. docs/many-programs.md has the format."""
 
 import json
 import os
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pysuper import programs
-from pysuper.decoding import MOST_BYTES, read_json, suggestion
+from pysuper.decoding import MOST_BYTES, read_json, unknown_key
 from pysuper.errors import Error
 from pysuper.export.names import default_name
 
@@ -70,9 +70,7 @@ def _checked(fields: Any, keys: Mapping[str, Sequence[type]], where: str) -> dic
         raise Error(f"{where} must be an object")
     for key, value in fields.items():
         if key not in keys:
-            raise Error(
-                f"{where} has the unknown key {key!r}; {suggestion(key, keys)}the keys are {', '.join(keys)}"
-            )
+            raise unknown_key(where, key, keys)
         if type(value) not in keys[key]:
             raise Error(
                 f"{where}: {key} must be {' or '.join(WORDS[each] for each in keys[key])}, not {value!r:.60}"

@@ -1,4 +1,4 @@
-"""How the search's time grows with a program's extents and with its length, and what a second worker gains."""
+"""How the search's time grows with a program's extents and length, and what a second worker gains."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""What a GPU's outputs are held against: the function in float64, whole or, where that is slow, in patches."""
+"""What a GPU's outputs are held against: the function in float64, whole or, if that is slow, in patches."""
 
 import functools
 import math

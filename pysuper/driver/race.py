@@ -106,7 +106,9 @@ class Race:
 
     def _runner_up(self, key: str, winner: Outline, most_samples: int) -> RunnerUp:
         count = len(self._records[key].samples)
-        cause = "it was slower on the GPU" + f", and dropped after {count} samples" * (count < most_samples)
+        cause = (
+            f"dropped as slow after {count} samples" if count < most_samples else "it lost the final round"
+        )
         return RunnerUp(
             Outline.of(self._entrants[key].report).against(winner), self._median(key), "measured", cause
         )
@@ -123,7 +125,7 @@ class Race:
 
 @contextlib.contextmanager
 def racing(graph: Graph, options: Options, progress: Progress) -> Iterator[Race]:
-    """A race on the current GPU. One that was cut short, with the same graph and inputs, is taken up again."""
+    """A race on the current GPU. One that was cut short, with the same graph and inputs, is resumed."""
     gpu, inputs = hardware.require_gpu(), samples.to_measure_on(graph, options.ref_input)
     expectation = Expectation(graph.kn, inputs, allow_tf32=options.allow_tf32)
     checkpoint = cache.checkpoint(graph, options, gpu) if options.cache else None

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import json
+import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -102,7 +103,7 @@ class Referee:
         try:
             examine(record)
         except JobFailed as error:
-            record.refusal = " ".join(str(error).split())
+            record.refusal = textwrap.shorten(str(error).partition("\n")[0], 200)
         self._save()
         return record
 

@@ -35,7 +35,6 @@ def test_the_fastest_of_the_finalists_and_their_neighbours_wins(gpu):
     assert 0 < report.microseconds <= min(each.microseconds for each in report.runners_up)
     assert report.measurement.candidates >= len(finalists)
     assert f"the median of {report.measurement.samples} samples, with a spread" in report.explain()
-    assert "plain CuPy program" in report.explain().replace("PLAIN CUPY PROGRAM", "plain CuPy program")
     assert_computes(gated, result(*draw(gated, seed=1)), draw(gated, seed=1))
 
 
@@ -58,8 +57,9 @@ def test_every_cheat_is_rejected_and_the_fastest_right_candidate_is_picked():
     assert best.executable is fast.executable
     for rejection, reason in zip(best.report.rejections, cheats, strict=True):
         assert (rejection.by, reason in rejection.reason) == ("check on the GPU", True), rejection
+    assert best.report.measurement.cupy_microseconds > 0
     (loser,) = best.report.runners_up
-    assert "dropped after 3 samples" in loser.lost_because
+    assert "dropped as slow after 3 samples" in loser.lost_because
 
 
 def test_ref_input_is_what_runs_and_poison_that_looks_right_does_not_pass():

@@ -5,6 +5,7 @@ and asks the driver for private tables, so the entries through which CuPy calls 
 """
 
 import ctypes
+import os
 import subprocess
 import sys
 import traceback
@@ -38,9 +39,9 @@ def _get_proc_address(name, found, *_):
 def _load_module(module, image, *_):
     header = ctypes.string_at(image, ELF_HEADER_BYTES)
     alike = (cubin for cubin in ptx_of_cubin if cubin.startswith(header))
-    cubin = next(cubin for cubin in alike if ctypes.string_at(image, len(cubin)) == cubin)
-    assert ".target sm_80" in ptx_of_cubin[cubin], "the cubin is for another GPU"
-    _put(module, gpu.keep(ptx_of_cubin[cubin]), c_void_p)
+    ptx = next((ptx_of_cubin[cubin] for cubin in alike if ctypes.string_at(image, len(cubin)) == cubin), None)
+    assert ptx is None or ".target sm_80" in ptx, "the cubin is for another GPU"
+    _put(module, gpu.keep(ptx), c_void_p)
 
 
 def _get_function(function, module, name, *_):
@@ -142,6 +143,7 @@ def build(folder):
 
 
 def install(library):
+    os.environ.update(CUPY_ACCELERATORS="", CUPY_CACHE_IN_MEMORY="1")  # CUB would bypass the driver
     _install_driver(ctypes.CDLL(library, ctypes.RTLD_GLOBAL))
     _install_runtime()
     initialize = nvrtc.Compiled.__init__

@@ -4,6 +4,7 @@ import ctypes
 import itertools
 import os
 import re
+import threading
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,6 +13,7 @@ from pysuper import sim
 from pysuper.runtime import memory
 
 DEFAULT_SHARED_BYTES = 48 * 1024
+LAUNCH_MILLISECONDS = 2e-3
 ATTRIBUTES = {  # by their number in both CUDA APIs
     13: 1_410_000,  # clock, kHz
     16: 8,  # multiprocessors
@@ -30,12 +32,14 @@ ATTRIBUTES = {  # by their number in both CUDA APIs
 
 @dataclass
 class Function:
-    ptx: str
+    ptx: str | None  # CuPy's own kernels come without; they take a launch's time, and do nothing
     entry: str
     most_shared_bytes: int = DEFAULT_SHARED_BYTES
 
     @property
     def arity(self):
+        if self.ptx is None:
+            return 0
         return re.search(rf"\.entry\s+{self.entry}\s*\(([^)]*)\)", self.ptx)[1].count(".param")
 
 
@@ -103,10 +107,17 @@ class Gpu:
 
     def _run(self, launch):
         function, arrays = self.objects[launch.function], list(map(self._bytes_from, launch.addresses))
-        counters = sim.launch(
-            function.ptx, function.entry, launch.grid, launch.block, arrays, launch.shared_bytes
-        )
-        return 2e-3 + 1e-6 * counters.warp_instructions
+        if function.ptx is None:
+            return LAUNCH_MILLISECONDS
+        try:
+            counters = sim.launch(
+                function.ptx, function.entry, launch.grid, launch.block, arrays, launch.shared_bytes
+            )
+        except sim.Fault as fault:
+            if fault.kind == "deadlock":
+                threading.Event().wait()  # a GPU does not notice
+            raise
+        return LAUNCH_MILLISECONDS + 1e-6 * counters.warp_instructions
 
     def _bytes_from(self, address):
         for start, storage in self.allocations.items():
