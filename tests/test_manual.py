@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from pysuper.cli import main
+
 ROOT = Path(__file__).parent.parent
 PRINTS = {
     "rmsnorm_matmul.py": r"1 launch.*Relative error: \d\.\de-04",
@@ -26,8 +28,15 @@ def test_an_example_prints_what_it_promises(example, capsys):
     assert re.search(PRINTS[example.name], capsys.readouterr().out, re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/usage.md", "docs/verification.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/usage.md", "docs/tuning.md", "docs/verification.md"])
 def test_the_python_on_a_page_runs(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert blocks
     exec(compile("\n".join(blocks), page, "exec"), {})
+
+
+def test_the_manifest_on_its_page_is_the_example_and_runs(tmp_path):
+    manifest = ROOT / "examples" / "manifest.json"
+    assert manifest.read_text() in (ROOT / "docs" / "many-programs.md").read_text()
+    assert main(["search", str(manifest), "--out", "kernels"]) == 0
+    assert (tmp_path / "kernels" / "h100" / "rmsnorm_matmul_1.cu").exists()

@@ -142,6 +142,10 @@ def _modelled_cause(rival: Plan, winner: Plan) -> str:
     if extra > 0:
         return f"it takes {counted(extra, 'more launch', 'more launches')}"
     mine, theirs = _pipes(rival), _pipes(winner)
+    if rival.microseconds < winner.microseconds:
+        if mine["memory"] > 1.02 * theirs["memory"]:
+            return f"it gains too little for {mine['memory'] / theirs['memory']:.2f} times the memory traffic"
+        return "it gains less than the model's error"
     worse = [pipe for pipe in mine if mine[pipe] > 1.02 * theirs.get(pipe, 0)]
     if not worse:
         return "it is no better on any count"

@@ -27,12 +27,14 @@ def test_the_limit_counts_each_input_and_output_once():
     assert report.limit.microseconds <= report.microseconds <= report.unfused_microseconds
 
 
-def test_runners_up_are_slower_and_say_why():
+def test_runners_up_are_in_order_and_say_why_they_lost():
     report = best(with_workspace).report
-    times = [each.microseconds for each in (report, *report.runners_up)]
+    times = [each.microseconds for each in report.runners_up]
     assert times == sorted(times)
     assert len({each.difference for each in report.runners_up}) == len(report.runners_up) > 0
-    assert all(re.match("it (needs|takes|is no better)", each.lost_because) for each in report.runners_up)
+    for each in report.runners_up:
+        causes = "needs|takes|is no better" if each.microseconds >= report.microseconds else "takes|gains"
+        assert re.match(f"it ({causes})", each.lost_because)
 
 
 def test_it_names_the_steps_and_lists_each_kernel_under_its_exported_name(tmp_path):
