@@ -52,10 +52,15 @@ class Result:
         outputs, counters = simulate(self.executable, [to_host(each) for each in arrays])
         return self._as_returned(kinds.in_kind(outputs, arrays)), counters
 
-    def export(self, directory: str | os.PathLike[str], name: str | None = None) -> list[Path]:
-        """Writes `name`.cu, .h and .json, and a .npy for each constant. Returns their paths."""
+    def export(
+        self, directory: str | os.PathLike[str], name: str | None = None, *, python: str | Sequence[str] = ()
+    ) -> list[Path]:
+        """Writes `name`.cu, .h and .json, and a .npy for each constant. Returns their paths.
+
+        `python` asks for modules too: "cupy" for `name`_cupy.py, "torch" for `name`_torch.py, or both.
+        """
         name = export.default_name(self.report.name) if name is None else name
-        return export.write(self.executable, Path(directory), name)
+        return export.write(self.executable, _path(directory), name, python, returns_tuple=self.returns_tuple)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one file, from which `pysuper.load` gives this result back without a search."""
@@ -129,6 +134,12 @@ def open_saved(path: Path) -> Result | Finalists:
         raise Error(f"{path} is a damaged result: {error}") from error
 
 
+def _path(given: str | os.PathLike[str]) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise Error(f"expected a path, not {type(given).__name__}")
+    return Path(given)
+
+
 def _save(path: str | os.PathLike[str], results: Sequence[Result], notes: dict[str, Any]) -> None:
     own = {"reports": [each.report.to_json() for each in results], "returns_tuple": results[0].returns_tuple}
-    write_files({Path(path): archive.pack([each.executable for each in results], own | notes)})
+    write_files({_path(path): archive.pack([each.executable for each in results], own | notes)})

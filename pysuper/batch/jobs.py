@@ -37,6 +37,7 @@ class Choices:
     cache: bool = True
     finalists: bool = False  # whether they are saved beside each export
     timeout: float = TIMEOUT
+    python: Sequence[str] = ()  # the libraries that each export gets a module for
 
 
 def run_jobs(jobs: Sequence[Job], pool: Pool, choices: Choices) -> Generator[Outcome, None, None]:
@@ -81,7 +82,7 @@ def _search(job: Job, graph: Graph, pool: Pool, choices: Choices) -> Report:
     else:
         result = cache.remembered(graph, options, lambda: pool.best(graph, options))
     if folder:
-        result.export(folder, job.name)
+        result.export(folder, job.name, python=choices.python)
     return result.report
 
 

@@ -39,7 +39,12 @@ def run(arguments: argparse.Namespace) -> int:
         else batch.LocalPool(shares_of_cores(arguments.workers))
     )
     choices = batch.Choices(
-        arguments.out, arguments.measure, not arguments.no_cache, arguments.finalists, arguments.timeout
+        arguments.out,
+        arguments.measure,
+        not arguments.no_cache,
+        arguments.finalists,
+        arguments.timeout,
+        arguments.python,
     )
 
     outcomes: dict[batch.Job, batch.Outcome] = {}

@@ -36,9 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    shared.check_output_arguments(arguments, "python", "finalists")
     if arguments.finalists:
-        if not arguments.out:
-            raise Error("--finalists needs --out, the folder to save them in")
         arguments.measure = False
     if batch.is_manifest(arguments.program):
         return many.run(arguments)
@@ -66,6 +65,6 @@ def run(arguments: argparse.Namespace) -> int:
         else:
             best = optimize(graph, (), options, progress)
     if arguments.out:
-        files[:0] = best.export(arguments.out, arguments.name)
+        files[:0] = best.export(arguments.out, arguments.name, python=arguments.python)
     shared.show(best.report, files, arguments)
     return 0

@@ -14,6 +14,8 @@ from rich.progress import SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from pysuper.driver import Progress
 from pysuper.driver.options import TIMEOUT
+from pysuper.errors import Error
+from pysuper.export.python import LIBRARIES
 from pysuper.report import Report
 
 PROGRAM_HELP = "model.py:function, or a saved graph"
@@ -50,11 +52,24 @@ def add_output_arguments(parser: argparse.ArgumentParser) -> None:
         "--out", type=Path, metavar="FOLDER", help="write the CUDA, its header and its plan here"
     )
     parser.add_argument("--name", help="of those files and of the launcher (default: the program's)")
+    parser.add_argument(
+        "--python",
+        action="append",
+        default=[],
+        choices=LIBRARIES,
+        help="also write a module that needs only this library",
+    )
     form = parser.add_mutually_exclusive_group()
     form.add_argument(
         "--explain", action="store_true", help="print the whole report, with the block programs"
     )
     form.add_argument("--json", action="store_true", help="print only the report, as JSON")
+
+
+def check_output_arguments(arguments: argparse.Namespace, *options: str) -> None:
+    for option in options:
+        if getattr(arguments, option) and not arguments.out:
+            raise Error(f"--{option} needs --out, the folder to write to")
 
 
 def show(report: Report, files: Sequence[Path], arguments: argparse.Namespace) -> None:

@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     """The winner is saved beside the finalists, or with its export."""
+    shared.check_output_arguments(arguments, "python")
     path = arguments.finalists
     check_name(name := default_name(path.stem) if arguments.name is None else arguments.name)
     finalists = load(path)
@@ -31,5 +32,6 @@ def run(arguments: argparse.Namespace) -> int:
         best = tuner.tune(progress)
     saved = (arguments.out or path.parent) / f"{name}.pysuper"
     best.save(saved)
-    shared.show(best.report, [*(best.export(arguments.out, name) if arguments.out else ()), saved], arguments)
+    files = best.export(arguments.out, name, python=arguments.python) if arguments.out else []
+    shared.show(best.report, [*files, saved], arguments)
     return 0

@@ -2,11 +2,12 @@
 
 import io
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from pysuper.export import launcher, plan
+from pysuper.export import launcher, plan, python
 from pysuper.export.names import Names, default_name
 from pysuper.files import write_files
 from pysuper.runtime.executable import Executable
@@ -14,13 +15,21 @@ from pysuper.runtime.executable import Executable
 __all__ = ["default_name", "write"]
 
 
-def write(executable: Executable, directory: Path, name: str) -> list[Path]:
+def write(
+    executable: Executable, directory: Path, name: str, libraries: str | Sequence[str], *, returns_tuple: bool
+) -> list[Path]:
     names = Names.choose(executable, name)
+    described = plan.describe(executable, names)
+    for_python = {"name": name, "returns_tuple": returns_tuple, **described}
     contents = {
         f"{name}.cu": launcher.source(executable, names).encode(),
         f"{name}.h": launcher.header(executable, names).encode(),
-        f"{name}.json": (json.dumps(plan.describe(executable, names), indent=1) + "\n").encode(),
+        f"{name}.json": (json.dumps(described, indent=1) + "\n").encode(),
         **{names.constant_file(slot): _npy(array) for slot, array in executable.constants.items()},
+        **{
+            f"{name}_{library}.py": python.module(library, executable, names, for_python).encode()
+            for library in python.libraries_of(libraries)
+        },
     }
     files = {directory / file: data for file, data in contents.items()}
     write_files(files)

@@ -28,8 +28,8 @@ size_t {name}_workspace_bytes(void);
  *
 {arguments}
  *
- * These are pointers to device memory. Arrays are row-major unless strides, in elements, are given. An output
- * must overlap nothing else. */
+ * These are pointers to device memory. Arrays are row-major unless strides, in elements, are given. If one is
+ * null or misaligned, or an output or the workspace overlaps another, it returns cudaErrorInvalidValue. */
 {signature};
 
 #ifdef __cplusplus
@@ -54,11 +54,10 @@ struct Address {{
   const void *base;
   size_t offset = 0;
 
-  bool is_aligned(size_t bytes) const {{ return base && reinterpret_cast<size_t>(base) % bytes == 0; }}
   template <class T>
   operator T *() const {{ return reinterpret_cast<T *>(reinterpret_cast<size_t>(base) + offset); }}
 }};
-
+{checks}
 }}  // namespace
 
 extern "C" size_t {name}_workspace_bytes(void) {{ return {workspace_bytes}; }}
@@ -67,6 +66,34 @@ extern "C" {signature} {{
 {body}
   return cudaSuccess;
 }}
+"""
+
+
+CHECKS = """
+// The memory of an argument. With negative strides, some of it lies before the pointer.
+struct Argument {
+  const void *pointer;
+  size_t alignment, bytes_before, bytes;
+  bool is_written;
+
+  size_t address() const { return reinterpret_cast<size_t>(pointer); }
+  size_t begin() const { return address() - bytes_before; }
+  bool overlaps(const Argument &other) const {
+    return begin() < other.begin() + other.bytes && other.begin() < begin() + bytes;
+  }
+};
+
+template <size_t count>
+bool are_valid(const Argument (&arguments)[count]) {
+  for (const Argument &argument : arguments) {
+    if (!argument.pointer || argument.address() % argument.alignment) return false;
+    if (!argument.is_written) continue;
+    for (const Argument &other : arguments) {
+      if (&other != &argument && argument.overlaps(other)) return false;
+    }
+  }
+  return true;
+}
 """
 
 
@@ -84,7 +111,8 @@ def header(executable: Executable, names: Names) -> str:
 
 
 def source(executable: Executable, names: Names) -> str:
-    body = _alignment_checks(executable, names)
+    checks = _checks(executable, names)
+    body = list(checks)
     for binary in executable.binaries:
         body += _shared_memory_request(binary, names)
     for call in executable.calls:
@@ -94,6 +122,7 @@ def source(executable: Executable, names: Names) -> str:
         arch=executable.arch,
         prelude=executable.prelude.strip(),
         kernels="\n\n".join(_renamed(binary, names).strip() for binary in executable.binaries),
+        checks=CHECKS if checks else "",
         workspace_bytes=executable.workspace.nbytes,
         signature=_signature(executable, names),
         body="\n".join(f"  {line}" for line in body),
@@ -132,14 +161,25 @@ def _renamed(binary: Binary, names: Names) -> str:
     return re.sub(rf"\b{binary.kernel.entry}\b", names.entries[binary], binary.kernel.source)
 
 
-def _alignment_checks(executable: Executable, names: Names) -> list[str]:
-    buffers = {names.buffers[slot]: executable.slots[slot].buffer for slot in _parameters(executable)}
-    needed = {name: buffer.alignment for name, buffer in buffers.items() if 0 not in buffer.shape}
-    if executable.workspace.nbytes:
-        needed["workspace"] = FULL_ALIGNMENT
+def _checks(executable: Executable, names: Names) -> list[str]:
+    spans = [
+        (names.buffers[slot], buffer.alignment, *memory.extent(buffer), slot in executable.outputs)
+        for slot in _parameters(executable)
+        for buffer in [executable.slots[slot].buffer]
+    ]
+    spans.append(("workspace", FULL_ALIGNMENT, 0, executable.workspace.nbytes, True))
+    rows = [
+        f"    {{{name}, {alignment}, {before}, {count}, {str(written).lower()}}},"
+        for name, alignment, before, count, written in spans
+        if count
+    ]
+    if not rows:
+        return []
     return [
-        f"if (!Address{{{name}}}.is_aligned({alignment})) return cudaErrorInvalidValue;"
-        for name, alignment in needed.items()
+        "const Argument arguments[] = {",
+        *rows,
+        "};",
+        "if (!are_valid(arguments)) return cudaErrorInvalidValue;",
     ]
 
 

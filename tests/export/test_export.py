@@ -97,7 +97,8 @@ def test_the_launcher_runs_the_program_on_the_callers_stream(folder, linked):
     assert_computes(with_workspace, with_roles(plan, arrays, "output"), with_roles(plan, arrays, "input"))
     assert gpu.streams_used == [STREAM] * len(plan["launches"])
 
-    for wrong in ([addresses[0] + 2, *addresses[1:]], [*addresses[:-2], None, STREAM]):
+    misaligned, overlapping = [addresses[0] + 2, *addresses[1:]], [*addresses[:-2], addresses[0] + 16, STREAM]
+    for wrong in (misaligned, overlapping, [*addresses[:-2], None, STREAM]):
         assert library.first(*map(ctypes.c_void_p, wrong)) == INVALID_VALUE
     assert len(gpu.streams_used) == len(plan["launches"])
 
@@ -106,7 +107,7 @@ def test_the_launcher_runs_the_program_on_the_callers_stream(folder, linked):
 def test_the_launcher_asks_for_large_shared_memory(folder, linked, monkeypatch):
     library, gpu = linked
     monkeypatch.setattr(gpu, "capturing", {STREAM: []})  # too large to run, so it is only recorded
-    assert library.large_tiles(*map(ctypes.c_void_p, [256, 512, 768, 1024, STREAM])) == 0
+    assert library.large_tiles(*map(ctypes.c_void_p, [1 << 30, 1 << 30, 2 << 30, 3 << 30, STREAM])) == 0
     assert gpu.capturing[STREAM][0].shared_bytes > 48 * 1024
 
 
@@ -120,7 +121,10 @@ def test_the_headers_are_c(folder):
 
 def test_searching_again_exports_the_same_files(tmp_path):
     again = pysuper.superoptimize(gated, *draw(gated, seed=5), target="a100", measure=False, cache=False)
-    for old, new in zip(best(gated).export(tmp_path / "old"), again.export(tmp_path / "new"), strict=True):
+    for old, new in zip(
+        *(each.export(tmp_path / str(id(each)), python=["cupy", "torch"]) for each in (best(gated), again)),
+        strict=True,
+    ):
         assert old.read_bytes() == new.read_bytes()
 
 

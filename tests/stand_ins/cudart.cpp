@@ -35,6 +35,49 @@ extern "C" {
 int (*on_launch)(const char* ptx, const char* entry, const dim3* grid, const dim3* block, size_t shared_bytes,
                  void** arguments, void* stream);
 
+// Calls that method of the stand-in GPU.
+size_t (*on_call)(const char* method, size_t, size_t, size_t);
+
+cudaError_t cudaMalloc(void** pointer, size_t bytes) {
+  *pointer = reinterpret_cast<void*>(on_call("allocate", bytes, 0, 0));
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind) {
+  return cudaError_t(on_call("copy", size_t(to), size_t(from), bytes));
+}
+
+cudaError_t cudaMemset(void* to, int value, size_t bytes) {
+  return cudaError_t(on_call("fill", size_t(to), value, bytes));
+}
+
+cudaError_t cudaStreamCreate(cudaStream_t* stream) {
+  *stream = cudaStream_t(on_call("keep", 0, 0, 0));
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode) {
+  return cudaError_t(on_call("begin_capture", size_t(stream), 0, 0));
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
+  *graph = cudaGraph_t(on_call("end_capture", size_t(stream), 0, 0));
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t* replay, cudaGraph_t graph, unsigned long long) {
+  *replay = cudaGraphExec_t(graph);
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t replay, cudaStream_t) {
+  return cudaError_t(on_call("replay", size_t(replay), 0, 0));
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }
+cudaError_t cudaFree(void*) { return cudaSuccess; }
+const char* cudaGetErrorString(cudaError_t) { return "a failure of the stand-in GPU"; }
+
 // The handle is the PTX, which an uncompressed fat binary holds as text.
 void** __cudaRegisterFatBinary(void* wrapper) {
   const char* image = static_cast<const char**>(wrapper)[1];

@@ -38,10 +38,12 @@ def _get_proc_address(name, found, *_):
 
 def _load_module(module, image, *_):
     header = ctypes.string_at(image, ELF_HEADER_BYTES)
+    if not header.startswith(b"\x7fELF"):  # PTX, which a driver compiles for any later GPU
+        return _put(module, gpu.keep(ctypes.string_at(image).decode()), c_void_p)
     alike = (cubin for cubin in ptx_of_cubin if cubin.startswith(header))
     ptx = next((ptx_of_cubin[cubin] for cubin in alike if ctypes.string_at(image, len(cubin)) == cubin), None)
     assert ptx is None or ".target sm_80" in ptx, "the cubin is for another GPU"
-    _put(module, gpu.keep(ptx), c_void_p)
+    return _put(module, gpu.keep(ptx), c_void_p)
 
 
 def _get_function(function, module, name, *_):
@@ -71,6 +73,9 @@ DRIVER = {
     "cuGetErrorString": lambda _, text, *__: _put(text, ctypes.addressof(_ERROR_TEXT), c_void_p),
     "cuDriverGetVersion": lambda version, *_: _put(version, 13000),
     "cuCtxGetDevice": lambda device, *_: _put(device, 0),
+    "cuDevicePrimaryCtxRetain": lambda context, *_: _put(context, gpu.keep(), c_void_p),
+    "cuCtxPushCurrent_v2": lambda *_: None,
+    "cuCtxPopCurrent_v2": lambda *_: None,
     "cuDeviceGetName": _get_name,
     "cuDeviceGetAttribute": lambda value, attribute, *_: _put(value, ATTRIBUTES[_int(attribute)]),
     "cuModuleLoadData": _load_module,
@@ -80,11 +85,6 @@ DRIVER = {
     "cuLaunchKernel": _launch,
 }
 _hooks = {}
-
-
-def _begin_capture(stream):
-    assert stream, "the default stream cannot be captured"
-    gpu.capturing[stream] = []
 
 
 def _synchronize(*_):
@@ -113,8 +113,8 @@ RUNTIME = {
     "streamDestroy": (py_object, [], lambda: None),
     "streamSynchronize": (py_object, [], _synchronize),
     "streamIsCapturing": (c_int, [c_ssize_t], lambda stream: stream in gpu.capturing),
-    "streamBeginCapture": (py_object, [c_ssize_t], _begin_capture),
-    "streamEndCapture": (c_ssize_t, [c_ssize_t], lambda stream: gpu.keep(gpu.capturing.pop(stream))),
+    "streamBeginCapture": (py_object, [c_ssize_t], gpu.begin_capture),
+    "streamEndCapture": (c_ssize_t, [c_ssize_t], gpu.end_capture),
     "graphInstantiate": (c_ssize_t, [c_ssize_t], lambda graph: graph),
     "graphLaunch": (py_object, [c_ssize_t], gpu.replay),
     "graphDestroy": (py_object, [], lambda: None),

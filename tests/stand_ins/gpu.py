@@ -98,6 +98,13 @@ class Gpu:
             assert not self.capturing, "a launch went to another stream during a capture"
             self.milliseconds += self._run(launch)
 
+    def begin_capture(self, stream):
+        assert stream, "the default stream cannot be captured"
+        self.capturing[stream] = []
+
+    def end_capture(self, stream):
+        return self.keep(self.capturing.pop(stream))
+
     def replay(self, graph):
         """Timing replays a graph many times, so a launch runs again only after memory has been set."""
         for launch in self.objects[graph]:

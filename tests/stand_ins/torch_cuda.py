@@ -19,11 +19,14 @@ class CudaTensor(torch.Tensor):
     def new_empty(self, *arguments, **keywords):
         return _to_gpu(torch.empty(*arguments, **keywords))
 
+    def new_empty_strided(self, *arguments, **keywords):
+        return _to_gpu(torch.empty_strided(*arguments, **keywords))
+
     def cpu(self):
         return self.as_subclass(torch.Tensor).clone()
 
 
-def _to_gpu(tensor):
+def _to_gpu(tensor, device=0):
     if not tensor.numel():
         return tensor.as_subclass(CudaTensor)
     storage = gpu.allocations[gpu.allocate(tensor.nbytes)]
@@ -48,12 +51,12 @@ class Graph:
 
 @contextlib.contextmanager
 def _capturing(graph, stream):
-    gpu.capturing[stream.cuda_stream] = []
+    gpu.begin_capture(stream.cuda_stream)
     try:
         with _using(stream):
             yield
     finally:
-        graph.handle = gpu.keep(gpu.capturing.pop(stream.cuda_stream))
+        graph.handle = gpu.end_capture(stream.cuda_stream)
 
 
 def install():
@@ -61,6 +64,7 @@ def install():
     torch.compile = lambda function, **options: function  # Inductor would need a real GPU
     vars(torch.cuda).update(
         is_available=lambda: True,
+        current_device=lambda: 0,
         synchronize=lambda: None,
         current_stream=lambda device=None: streams[-1],
         Stream=lambda: SimpleNamespace(cuda_stream=gpu.keep()),

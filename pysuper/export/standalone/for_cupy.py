@@ -1,0 +1,62 @@
+"""Call `run` with CuPy arrays. It launches on CuPy's current stream, and does not wait."""
+
+import functools
+from typing import Any
+
+import cupy
+import numpy
+
+from pysuper.export.standalone.launching import (
+    PLAN,
+    _buffers,
+    _check,
+    _check_count,
+    _constant_file,
+    _functions,
+    _launch,
+    _loading,
+)
+
+
+def _dtype(buffer: dict[str, Any]) -> numpy.dtype:
+    if buffer["dtype"] not in numpy.sctypeDict:
+        import ml_dtypes  # CuPy's own bfloat16 comes from there
+
+        return numpy.dtype(getattr(ml_dtypes, buffer["dtype"]))
+    return numpy.dtype(buffer["dtype"])
+
+
+@functools.cache
+def _constants(gpu: int) -> list[Any]:
+    with cupy.cuda.Device(gpu):
+        arrays = [cupy.asarray(numpy.load(_constant_file(each))) for each in _buffers("constant")]
+        cupy.cuda.get_current_stream().synchronize()  # any stream may read them
+    return arrays
+
+
+def prepare(gpu: int | None = None) -> None:
+    """Loads the kernels and constants, as the first call does otherwise. Do it before capturing a graph."""
+    gpu = cupy.cuda.Device(gpu).id
+    with _loading:
+        _functions(gpu)
+        _constants(gpu)
+
+
+def run(*arrays: Any) -> Any:
+    _check_count(arrays)
+    for buffer, array in zip(_buffers("input"), arrays, strict=True):
+        if not isinstance(array, cupy.ndarray) or array.device != arrays[0].device:
+            raise TypeError(f"{buffer['name']} must be a CuPy array, on the same GPU as the others")
+        strides = [each // array.itemsize for each in array.strides]
+        _check(buffer, array.dtype.name, array.shape, strides, array.data.ptr)
+    with arrays[0].device if arrays else cupy.cuda.Device() as gpu:
+        prepare(gpu.id)
+        outputs = [_empty(each) for each in _buffers("output")]
+        workspace = cupy.cuda.alloc(PLAN["workspace_bytes"])
+        pointers = [each.data.ptr for each in (*arrays, *_constants(gpu.id), *outputs)]
+        _launch(gpu.id, cupy.cuda.get_current_stream().ptr, pointers, workspace.ptr)
+    return tuple(outputs) if PLAN["returns_tuple"] else outputs[0]
+
+
+def _empty(buffer: dict[str, Any]) -> Any:
+    return cupy.empty(buffer["shape"], _dtype(buffer))
