@@ -20,6 +20,7 @@ constexpr const char* kFactor = "factor out a common operand";
 constexpr const char* kCollect = "collect like terms";
 constexpr const char* kSplitExponential = "take a finished sum out of an exponential";
 constexpr const char* kDistribute = "distribute a sum over a finished result";
+constexpr const char* kWiden = "keep new sums in the range of float32";
 constexpr const char* kShift = "subtract the maximum inside an exponential";
 
 struct Policy {
@@ -173,6 +174,21 @@ class Decider {
 };
 
 }  // namespace
+
+Variant widened(Variant variant) {
+  Region& region = variant.region;
+  Rewriter rewriter(region, [&](int id) -> std::optional<int> {
+    if (!region.is_matrix_product(id) || region[id].unit != Unit::f16) return {};
+    Value product = region[rewriter.rebuilt(id)];
+    const auto is_product = [&](int inner) { return region.is_matrix_product(inner); };
+    if (std::ranges::any_of(region.reachable(product.args), is_product)) product.unit = Unit::tf32;
+    return region.add(std::move(product));
+  });
+  rewriter.rewrite_stores();
+  region = extract(region, region.stores);
+  variant.rewrites.push_back(kWiden);
+  return variant;
+}
 
 std::vector<Variant> variants_of(const Region& region) {
   std::vector<Variant> variants;

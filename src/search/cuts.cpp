@@ -100,7 +100,9 @@ Region Split::combine(Extent parts) const {
     const int partial = partial_of[id];
     const int corrected =
         value.rescale < 0 ? partial : region.map(Op::mul, {partial, combined(value.rescale)});
-    return region.reduce(value.op, corrected, bit(part));
+    const int carried =
+        value.args.size() < 2 ? corrected : region.map(Op::add, {corrected, combined(value.args[1])});
+    return region.reduce(value.op, carried, bit(part));
   });
   combined.rewrite_stores();
   return extract(region, region.stores);

@@ -36,9 +36,11 @@ class Separator {
   }
 
  private:
+  // A repair can deal with an extremum, and `x - max` must stay one factor.
   bool is_late(int id, AxisSet axes) const {
-    return needs(region_, id, axes, [](Op) { return true; });
+    return needs(region_, id, axes, [](Op op) { return op == Op::add; });
   }
+
   bool is_addition(int id) const { return region_.is_map(id, Op::add) || region_.is_map(id, Op::sub); }
 
   // Opens only the additions that hold a late result.
@@ -66,8 +68,8 @@ class Separator {
     std::vector<Addend> all, inside, outside;
     collect({region_[factor.term].args[0], false}, monomial.summed, kDeepest, all);
     for (const Addend& addend : all) {
-      const bool leaves = !(region_.axes(addend.term) & monomial.summed) &&
-                          needs(region_, addend.term, monomial.summed, [](Op op) { return op == Op::add; });
+      const bool leaves =
+          !(region_.axes(addend.term) & monomial.summed) && is_late(addend.term, monomial.summed);
       (leaves ? outside : inside).push_back(addend);
     }
     if (outside.empty() || !needs_extremum(region_, total(inside), monomial.summed)) return false;

@@ -287,11 +287,13 @@ double Candidate::score() const {
 
 std::optional<Candidate> plan_region(const Region& region, const Constraints& constraints, double cutoff,
                                      Effort& effort) {
-  const std::vector<Variant> variants =
+  std::vector<Variant> variants =
       constraints.as_written ? std::vector<Variant>{{region}} : variants_of(region);
   std::optional<Candidate> best;
-  for (const Variant& variant : variants) {
+  for (Variant& variant : variants) {
     if (best && effort.spent()) break;
+    if (variant.has_new_sums && constraints.banned.contains(hash_of(variant.region)))
+      variant = widened(std::move(variant));
     const std::size_t algebra = hash_of(variant.region);
     if (variant.risky || constraints.banned.contains(algebra)) continue;
     try {

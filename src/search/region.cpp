@@ -152,7 +152,8 @@ bool Region::is_real(int id, double number) const {
 }
 
 bool Region::is_matrix_product(int id) const {
-  if (!is_reduce(id, Op::add) || !is_map(values_[id].args[0], Op::mul)) return false;
+  if (!is_reduce(id, Op::add) || values_[id].args.size() > 1 || !is_map(values_[id].args[0], Op::mul))
+    return false;
   const std::vector<int>& operands = values_[values_[id].args[0]].args;
   const AxisSet a = axes_[operands[0]], b = axes_[operands[1]];
   return (a & ~b) && (b & ~a) && !(values_[id].over & (a ^ b)) && values_[id].dtype != DType::boolean;

@@ -3,7 +3,7 @@
 // Terms are the values of a threadblock graph, hash-consed, with three differences. A sum of products is a
 // `reduce` of a `mul`, and its `unit` says how far the operands may be rounded. A reduction binds its axes,
 // so an axis may be both bound and free, as k is in `x[k] / sum over k of x[k]`. And a running value has the
-// axes that its reduction binds.
+// axes that its reduction binds. A repaired sum may have a second argument, which is added once on each trip.
 #pragma once
 
 #include <deque>

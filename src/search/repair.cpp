@@ -1,7 +1,10 @@
 #include "search/repair.h"
 
 #include <algorithm>
+#include <bit>
 #include <set>
+
+#include "search/monomial.h"
 
 namespace pysuper {
 namespace {
@@ -18,26 +21,24 @@ enum class Step {
 
 class Repair {
  public:
-  Repair(Region& region, int sum) : region_(region), sum_(region[sum]), free_(region.axes(sum)) {
-    for (int id : region.reachable(sum_.args)) {
-      const Value& value = region[id];
-      const bool needs = std::ranges::any_of(value.args, [&](int arg) { return dependent_.contains(arg); });
-      if (value.kind == ValueKind::reduce && value.over == sum_.over) {
-        const bool runs = (value.op == Op::max || value.op == Op::min) && is_float(value.dtype);
-        if (!runs || needs || region.axes(id) & ~free_) throw Unrepairable{};
-        extrema_.insert(id);
-      }
-      if (widens_extremum(id)) extrema_.insert(id);
-      if (needs || extrema_.contains(id)) dependent_.insert(id);
-    }
+  Repair(Region& region, int sum) : region_(region), id_(sum), sum_(region[sum]), free_(region.axes(sum)) {
+    mark_dependents(sum_.args[0]);
     if (extrema_.empty()) throw Unrepairable{};
   }
 
   int term() {
+    const auto [weight, linear] = weight_and_linear_factor();
     Value sum = sum_;
-    sum.rescale = correction(sum_.args[0], Step::trip);
-    sum.args = {summand(sum_.args[0])};
-    const int last = correction(sum_.args[0], Step::finish);
+    sum.rescale = correction(weight, Step::trip);
+    sum.args = {summand(weight)};
+    if (linear != kNone) {
+      const int weights = region_.add({.kind = ValueKind::previous, .args = {region_.add(sum)}});
+      const Change moved = change(linear, Step::trip, 0);
+      const int gain = region_.map(Op::mul, {region_.map(Op::mul, {weights, sum.rescale}), moved.size});
+      sum.args = {region_.map(Op::mul, {sum.args[0], shifted(linear)}),
+                  moved.falls ? region_.map(Op::neg, {gain}) : gain};
+    }
+    const int last = correction(weight, Step::finish);
     const int total = region_.add(std::move(sum));
     // The last correction is one unless the extremum is its identity. It then makes the NaN that the program
     // does.
@@ -45,8 +46,49 @@ class Repair {
   }
 
  private:
+  void mark_dependents(int root) {
+    for (int id : region_.reachable({root})) {
+      const Value& value = region_[id];
+      const bool needs = std::ranges::any_of(value.args, [&](int arg) { return dependent_.contains(arg); });
+      if (value.kind == ValueKind::reduce && value.over == sum_.over) {
+        const bool runs = (value.op == Op::max || value.op == Op::min) && is_float(value.dtype);
+        if (!runs || needs || region_.axes(id) & ~free_) throw Unrepairable{};
+        extrema_.insert(id);
+      }
+      if (widens_extremum(id)) extrema_.insert(id);
+      if (needs || extrema_.contains(id)) dependent_.insert(id);
+    }
+  }
+
   bool invariant(int id) const { return !dependent_.contains(id) && !(region_.axes(id) & ~free_); }
   bool is_scale(int id) const { return dependent_.contains(id) && !(region_.axes(id) & sum_.over); }
+
+  std::pair<int, int> weight_and_linear_factor() {
+    std::vector<Factor> factors = factors_of(region_, sum_.args[0]);
+    const auto is_linear = [&](Factor factor) {
+      const bool adds = region_.is_map(factor.term, Op::add) || region_.is_map(factor.term, Op::sub);
+      return adds && !factor.divides && dependent_.contains(factor.term) && !is_scale(factor.term) &&
+             !has_exponential(factor.term);
+    };
+    const auto found = std::ranges::find_if(factors, is_linear);
+    if (found == factors.end()) return {sum_.args[0], kNone};
+    const int linear = found->term;
+    factors.erase(found);
+    const bool depends =
+        std::ranges::any_of(factors, [&](Factor factor) { return dependent_.contains(factor.term); });
+    const int weight = product_of(region_, factors);
+    if (!depends || !std::has_single_bit(sum_.over) || !(region_.axes(weight) & sum_.over) ||
+        region_.is_matrix_product(id_))
+      throw Unrepairable{};
+    mark_dependents(weight);
+    return {weight, linear};
+  }
+
+  bool has_exponential(int id) const {
+    return std::ranges::any_of(region_.reachable({id}), [&](int inner) {
+      return dependent_.contains(inner) && region_.is_map(inner, Op::exp);
+    });
+  }
 
   // max(m, floor) runs as m does.
   bool widens_extremum(int id) const {
@@ -90,15 +132,18 @@ class Repair {
     return region_.map(Op::select, {unusable, region_.real(1), value});
   }
 
-  int summand(int id) {
-    Rewriter exponent(region_, [&](int inner) -> std::optional<int> {
+  int shifted(int id) {
+    return Rewriter(region_, [&](int inner) -> std::optional<int> {
       if (!dependent_.contains(inner)) return inner;
       return extrema_.contains(inner) ? std::optional(running_shift(inner)) : std::nullopt;
-    });
+    })(id);
+  }
+
+  int summand(int id) {
     Rewriter factor(region_, [&](int inner) -> std::optional<int> {
       if (!dependent_.contains(inner)) return inner;
       if (is_scale(inner)) return scale_at(inner, ValueKind::running);
-      return region_.is_map(inner, Op::exp) ? std::optional(exponent(inner)) : std::nullopt;
+      return region_.is_map(inner, Op::exp) ? std::optional(shifted(inner)) : std::nullopt;
     });
     return factor(id);
   }
@@ -185,6 +230,7 @@ class Repair {
   }
 
   Region& region_;
+  const int id_;
   const Value& sum_;
   const AxisSet free_;
   std::set<int> extrema_, dependent_;

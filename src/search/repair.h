@@ -4,6 +4,9 @@
 // its accumulator by c on each trip. For exp(x - r), c is exp(r - r'); for x / r it is r / r'. Products,
 // quotients and sums of such summands follow. While r is still its reduction's identity, or is a zero
 // divisor, a neutral value stands in for it.
+//
+// One more factor may be linear in r. The sum of g (y - r) then also gains c (r - r') times the sum of g so
+// far.
 #pragma once
 
 #include "search/region.h"

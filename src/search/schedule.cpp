@@ -33,7 +33,7 @@ class Instantiation {
     name_axes();
     std::vector<Mask> masks = find_masks(graph_);
     order_longest_first(graph_, masks);
-    return {std::move(graph_), std::move(masks), part_};
+    return {std::move(graph_), std::move(masks), part_, std::move(tile_tests_)};
   }
 
  private:
@@ -146,9 +146,24 @@ class Instantiation {
       choose_unit(id, made);
       for (int& arg : made.args) arg = value(arg, scope | over);
       if (made.rescale >= 0) made.rescale = value(made.rescale, scope | over);
+      if (made.kind == ValueKind::reduce && made.args.size() > 1) made.args = {with_carry(made)};
     }
     graph_.values.push_back(std::move(made));
     return made_[{id, scope, over}] = graph_.values.size() - 1;
+  }
+
+  // The carry joins the first term of each tile.
+  int with_carry(const Value& sum) {
+    const auto add = [&](Value value) {
+      graph_.values.push_back(std::move(value));
+      return int(graph_.values.size() - 1);
+    };
+    const Index position = Index::axis(std::countr_zero(sum.over));
+    const int is_first = add({.kind = ValueKind::test, .dtype = DType::boolean, .index = {position * -1}});
+    const int carry =
+        add({.kind = ValueKind::map, .args = {is_first, sum.args[1], add({})}, .op = Op::select});
+    tile_tests_.push_back(is_first);
+    return add({.kind = ValueKind::map, .args = {sum.args[0], carry}, .op = Op::add});
   }
 
   void choose_unit(int id, Value& made) const {
@@ -183,6 +198,7 @@ class Instantiation {
   std::vector<int> whole_;
   AxisSet in_loops_ = 0;
   int part_ = -1;
+  std::vector<int> tile_tests_;
   std::map<std::tuple<AxisSet, int, AxisSet>, AxisSet> loops_;
   std::map<std::tuple<int, AxisSet, AxisSet>, int> made_;
 };

@@ -26,6 +26,7 @@ struct Skeleton {
   TBGraph graph;  // every tile is still 1
   std::vector<Mask> masks;
   int part = -1;
+  std::vector<int> tile_tests;  // values that test a position within its tile
 };
 
 // The sets of reduced axes that are worth walking in loops.

@@ -379,6 +379,11 @@ TBGraph sized_graph(const Profile& profile, const Sizes& sizes) {
   if (profile.skeleton.part >= 0) graph.axes[profile.skeleton.part].extent = sizes.parts;
   graph.warps = sizes.block_warps;
   graph.stages = sizes.stages;
+  for (int id : profile.skeleton.tile_tests) {
+    Index& index = graph.values[id].index[0];
+    const IndexTerm term = index.terms()[0];
+    index = Index::axis(term.axis).remainder(sizes.tile[term.axis]) * term.coefficient;
+  }
   bound_loops(graph, profile.skeleton.masks);
   return graph;
 }
