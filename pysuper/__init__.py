@@ -8,7 +8,7 @@ if not _find_spec("pysuper._core"):
         "pysuper: run Python from another folder, or build it in place with `make build`"
     )
 
-from pysuper import sim
+from pysuper import ops, sim
 from pysuper.arrays import spec
 from pysuper.devices import Device
 from pysuper.driver import Tuner, estimate, finalists, superoptimize
@@ -34,6 +34,7 @@ __all__ = [
     "estimate",
     "finalists",
     "load",
+    "ops",
     "sim",
     "spec",
     "superoptimize",

@@ -14,6 +14,7 @@ from pysuper._core import CyKNGraph
 from pysuper.arrays import Spec, is_float, row_major, to_host
 from pysuper.errors import Error
 from pysuper.files import write_files
+from pysuper.records import Operation
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -23,6 +24,7 @@ class Graph:
     kn: CyKNGraph
     name: str = "program"
     returns_tuple: bool = False
+    operations: tuple[Operation, ...] = ()
 
     @property
     def inputs(self) -> dict[str, Spec]:
@@ -49,12 +51,11 @@ class Graph:
 
     def to_json(self) -> str:
         """The text of the graph's file. Equal traces give equal text."""
-        return graph_json.dumps(self.kn, self.name, self.returns_tuple)
+        return graph_json.dumps(self.kn, self.name, self.returns_tuple, self.operations)
 
     @classmethod
     def from_json(cls, contents: bytes) -> Graph:
-        kn, name, returns_tuple = graph_json.loads(contents)
-        return cls(pruned(kn), name, returns_tuple)
+        return cls(*graph_json.loads(contents)).pruned()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Lets a graph travel to a worker."""
@@ -62,6 +63,21 @@ class Graph:
 
     def save(self, path: str | PathLike[str]) -> None:
         write_files({Path(path): self.to_json().encode()})
+
+    def pruned(self, inputs: list[Spec] | None = None) -> Graph:
+        """A copy without the nodes that no output needs. `inputs` gives the inputs another layout."""
+        layouts = dict(zip(self.kn.inputs, inputs or [], strict=False))
+        copy, ids = CyKNGraph(), dict[int, int]()
+        for id, node in reference.live_nodes(self.kn).items():
+            if id in layouts:
+                node = replace(node, strides=layouts[id].strides, alignment=layouts[id].alignment)
+            ids[id] = copy.add(replace(node, args=tuple(ids[arg] for arg in node.args)))
+        for id in self.kn.outputs:
+            copy.mark_output(ids[id])
+        operations = [
+            replace(each, nodes=tuple(ids[id] for id in each.nodes if id in ids)) for each in self.operations
+        ]
+        return replace(self, kn=copy, operations=tuple(each for each in operations if each.nodes))
 
     def check_count(self, arguments: int) -> None:
         if arguments != len(self.kn.inputs):
@@ -72,16 +88,3 @@ class Graph:
     def __repr__(self) -> str:
         inputs = ", ".join(f"{name}: {each}" for name, each in self.inputs.items())
         return f"<Graph {self.name}({inputs}) -> {', '.join(map(str, self.outputs))}>"
-
-
-def pruned(kn: CyKNGraph, inputs: list[Spec] | None = None) -> CyKNGraph:
-    """A copy without the nodes that no output needs. `inputs` gives the inputs another layout."""
-    layouts = dict(zip(kn.inputs, inputs or [], strict=False))
-    copy, ids = CyKNGraph(), dict[int, int]()
-    for id, node in reference.live_nodes(kn).items():
-        if id in layouts:
-            node = replace(node, strides=layouts[id].strides, alignment=layouts[id].alignment)
-        ids[id] = copy.add(replace(node, args=tuple(ids[arg] for arg in node.args)))
-    for id in kn.outputs:
-        copy.mark_output(ids[id])
-    return copy

@@ -7,14 +7,14 @@ import base64
 import difflib
 import json
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from pysuper._core import CyKNGraph, Index, operators
 from pysuper.arrays import INTEGERS, is_float, numpy_dtype, row_major, spec, supported_dtype
 from pysuper.errors import Error
-from pysuper.records import Node
+from pysuper.records import Node, Operation
 
 FORMAT = 1
 LARGEST = 2**62  # of an extent, stride or index coefficient
@@ -33,12 +33,18 @@ REQUIRED = {
 }
 
 
-def dumps(kn: CyKNGraph, name: str, returns_tuple: bool) -> str:
+def dumps(kn: CyKNGraph, name: str, returns_tuple: bool, operations: Sequence[Operation]) -> str:
     """The file's text, with one node on each line."""
-    nodes = ",\n".join(f"    {json.dumps(_node_object(id, kn.node(id)))}" for id in range(len(kn)))
     values = {"format": FORMAT, "name": name, "returns_tuple": returns_tuple, "outputs": kn.outputs}
-    header = "".join(f'  "{key}": {json.dumps(value)},\n' for key, value in values.items())
-    return f'{{\n{header}  "nodes": [\n{nodes}\n  ]\n}}\n'
+    entries = [f'  "{key}": {json.dumps(value)}' for key, value in values.items()]
+    entries.append(_lines("nodes", [_node_object(id, kn.node(id)) for id in range(len(kn))]))
+    if operations:
+        entries.append(_lines("operations", [vars(each) for each in operations]))
+    return "{\n" + ",\n".join(entries) + "\n}\n"
+
+
+def _lines(key: str, objects: list[dict[str, Any]]) -> str:
+    return f'  "{key}": [\n' + ",\n".join(f"    {json.dumps(each)}" for each in objects) + "\n  ]"
 
 
 def _node_object(id: int, node: Node) -> dict[str, Any]:
@@ -53,15 +59,15 @@ def _node_object(id: int, node: Node) -> dict[str, Any]:
     return {"id": id, "kind": node.kind} | {key: values[key] for key in keys}
 
 
-def loads(text: str | bytes) -> tuple[CyKNGraph, str, bool]:
-    """The graph, its name, and whether it returns a tuple."""
+def loads(text: str | bytes) -> tuple[CyKNGraph, str, bool, tuple[Operation, ...]]:
+    """The fields of a `Graph`."""
     document = _object(_parse(text))
     if "format" not in document:
         raise Error("key 'format' is missing; is this a graph written by graph.save?")
     with _at("format"):
         if _integer(document["format"]) != FORMAT:
             raise Error(f"this version of pysuper reads format {FORMAT}, not {_shown(document['format'])}")
-    _check_keys(document, ["format", "nodes", "outputs"], ["name", "returns_tuple"])
+    _check_keys(document, ["format", "nodes", "outputs"], ["name", "returns_tuple", "operations"])
 
     kn, ids = CyKNGraph(), dict[int | str, int]()
     with _at("nodes"):
@@ -73,8 +79,10 @@ def loads(text: str | bytes) -> tuple[CyKNGraph, str, bool]:
         returns_tuple = document.get("returns_tuple", len(kn.outputs) > 1)
         _expect(isinstance(returns_tuple, bool), "true or false", returns_tuple)
         _expect(returns_tuple or len(kn.outputs) == 1, "true, as there are several outputs", returns_tuple)
+    with _at("operations"):
+        operations = _list(document.get("operations", []), lambda each: _operation(ids, _object(each)))
     with _at("name"):
-        return kn, _name(document.get("name", "program")), returns_tuple
+        return kn, _name(document.get("name", "program")), returns_tuple, operations
 
 
 class _KeyedError(Error):
@@ -133,6 +141,16 @@ def _add(kn: CyKNGraph, ids: dict[int | str, int], entry: dict[str, Any]) -> Non
                 f"{_shown(inferred)}, from the operands",
                 entry.get(key),
             )
+
+
+def _operation(ids: dict[int | str, int], entry: dict[str, Any]) -> Operation:
+    _check_keys(entry, ["name", "attributes", "nodes"], [])
+    with _at("name"):
+        name = _name(entry["name"])
+    with _at("attributes"):
+        attributes = _object(entry["attributes"])
+    with _at("nodes"):
+        return Operation(name, attributes, _list(entry["nodes"], lambda each: _reference(ids, each)))
 
 
 def _fields(entry: dict[str, Any], ids: dict[int | str, int]) -> dict[str, Any]:

@@ -5,8 +5,9 @@ They mirror the structs of `src/ir`, whose headers say what each field means. A 
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     from pysuper._core import Index
@@ -46,6 +47,15 @@ class Node:
         """Of a contraction or a reduction: the labels of each operand, then the result's."""
         dims = range(len(self.shape) + len(self.dims))
         return self.labels or (tuple(dims), tuple(dim for dim in dims if dim not in self.dims))
+
+
+@dataclass(frozen=True)
+class Operation:
+    """A call of a function of `pysuper.ops`. It labels nodes and never changes their meaning."""
+
+    name: str
+    attributes: Mapping[str, Any]  # as in JSON
+    nodes: tuple[int, ...]  # those that compute it; its views count only if it has nothing else
 
 
 @dataclass(frozen=True)

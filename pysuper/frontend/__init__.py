@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from pysuper.errors import Error
 from pysuper.frontend.tracing import example_spec, trace
-from pysuper.graph import Graph, pruned
+from pysuper.graph import Graph
 
 __all__ = ["as_graph", "load", "trace"]
 
@@ -41,4 +40,4 @@ def as_graph(program: Callable[..., Any] | Graph, examples: Sequence[Any] = ()) 
             raise Error(f"{program.name}: argument {name} must be {wanted}, not {given}")
     if specs == list(program.inputs.values()):
         return program
-    return replace(program, kn=pruned(program.kn, specs))
+    return program.pruned(specs)

@@ -10,7 +10,8 @@ import numpy as np
 from pysuper._core import Index
 from pysuper.arrays import is_float
 from pysuper.errors import Error
-from pysuper.frontend.traced import Traced, add_node, current_graph
+from pysuper.frontend.recording import current_graph
+from pysuper.frontend.traced import Traced, add_node
 from pysuper.records import Node
 
 PREDICATES = ("eq", "ne", "lt", "le")

@@ -11,8 +11,6 @@ import inspect
 import math
 import operator
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn, TypeVar
 
@@ -22,7 +20,8 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from pysuper._core import CyKNGraph
 from pysuper.arrays import is_float, numpy_dtype
 from pysuper.errors import Error
-from pysuper.frontend.frames import library_call, user_frame, user_instruction
+from pysuper.frontend.frames import library_call, user_instruction
+from pysuper.frontend.recording import current_graph, current_recording
 from pysuper.records import Node
 
 Region = tuple[range, ...]  # the elements of an array in these leading positions
@@ -34,30 +33,11 @@ RULES: dict[Any, Callable[..., Any]] = {}
 SHARES_MEMORY: set[Any] = set()  # the functions whose result NumPy may make a view of their first argument
 UNKNOWN = -1  # the id of an array that may or may not have been changed through a view
 
-_graph: ContextVar[CyKNGraph | None] = ContextVar("graph", default=None)
-
-
-@contextmanager
-def building(kn: CyKNGraph) -> Iterator[None]:
-    token = _graph.set(kn)
-    try:
-        yield
-    finally:
-        _graph.reset(token)
-
-
-def current_graph() -> CyKNGraph:
-    if (kn := _graph.get()) is None:
-        raise Error("a traced array was used outside the call that traces it")
-    return kn
-
 
 def add_node(node: Node, type: str | None = None) -> Traced:
-    kn = current_graph()
-    id = kn.add(node if node.name else replace(node, name=user_frame().f_code.co_name))
-    if node.args:
-        node = kn.node(id)
-    return Traced(kn, id, node.shape, type or node.dtype)
+    recording = current_recording()
+    id, node = recording.add(node)
+    return Traced(recording.kn, id, node.shape, type or node.dtype)
 
 
 def rule(*functions: Any, view: bool = False) -> Callable[[Function], Function]:

@@ -6,14 +6,14 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from pysuper._core import CyKNGraph
 from pysuper.arrays import Spec, is_array, spec_of
 from pysuper.errors import Error
 from pysuper.frontend import rules  # noqa: F401  (importing registers them)
 from pysuper.frontend.frames import place_of
 from pysuper.frontend.operands import as_traced
-from pysuper.frontend.traced import Traced, add_node, building
-from pysuper.graph import Graph, pruned
+from pysuper.frontend.recording import Recording
+from pysuper.frontend.traced import Traced, add_node
+from pysuper.graph import Graph
 from pysuper.records import Node
 
 
@@ -24,13 +24,12 @@ def trace(function: Callable[..., Any], *examples: Any) -> Graph:
     name = _name_of(function)
     names = _argument_names(function, name, len(examples))
     specs = [example_spec(*each) for each in zip(names, examples, strict=True)]
-    kn = CyKNGraph()
-    with building(kn):
-        result = _call(function, [_input(*each) for each in zip(names, specs, strict=True)])
+    with Recording() as recording:
+        result = _call(function, [add_input(*each) for each in zip(names, specs, strict=True)])
         returns_tuple = isinstance(result, tuple | list)
         for output in result if returns_tuple and len(result) else [result]:
-            kn.mark_output(_output(name, output).id)
-    return Graph(pruned(kn), name, returns_tuple)
+            recording.kn.mark_output(_output(name, output).id)
+    return recording.graph(name, returns_tuple)
 
 
 def example_spec(name: str, example: Any) -> Spec:
@@ -65,7 +64,7 @@ def _argument_names(function: Callable[..., Any], name: str, count: int) -> list
     return names
 
 
-def _input(name: str, spec: Spec) -> Traced:
+def add_input(name: str, spec: Spec) -> Traced:
     return add_node(
         Node("input", spec.dtype, spec.shape, strides=spec.strides, alignment=spec.alignment, name=name)
     )

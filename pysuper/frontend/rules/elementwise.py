@@ -34,7 +34,8 @@ from pysuper.frontend.primitives import (
     scalar_value,
     stored,
 )
-from pysuper.frontend.traced import Traced, current_graph, numpy, rule
+from pysuper.frontend.recording import current_graph
+from pysuper.frontend.traced import Traced, numpy, rule
 
 LARGEST_EXPANDED_POWER = 16
 ON_BOOLEANS = {"add": "or", "max": "or", "mul": "and", "min": "and"}

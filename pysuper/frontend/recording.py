@@ -1,0 +1,95 @@
+"""The graph that is being traced, and which named operation each of its nodes belongs to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pysuper._core import CyKNGraph
+from pysuper.errors import Error
+from pysuper.frontend.frames import user_frame
+from pysuper.graph import Graph
+from pysuper.records import Node, Operation
+
+_current: ContextVar[Recording | None] = ContextVar("recording", default=None)
+
+
+@dataclass(eq=False)
+class _Call:
+    name: str
+    attributes: dict[str, Any] = field(default_factory=dict)
+    computed: set[int] = field(default_factory=set)
+    views: set[int] = field(default_factory=set)
+
+
+class Recording:
+    """Traced arrays add their nodes to the recording whose `with` block is running."""
+
+    def __init__(self) -> None:
+        self.kn = CyKNGraph()
+        self.label = ""  # names new nodes, in place of the user's function
+        self._calls: list[_Call] = []
+        self._running: _Call | None = None
+        self._calls_of_view: dict[int, set[_Call]] = {}
+
+    def __enter__(self) -> Recording:
+        self._token = _current.set(self)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        _current.reset(self._token)
+
+    def add(self, node: Node) -> tuple[int, Node]:
+        """The node's id, and the node with its shape and dtype."""
+        name = node.name or (self._running.name if self._running else self.label)
+        id = self.kn.add(replace(node, name=name or user_frame().f_code.co_name))
+        if not node.args:
+            return id, node
+        added = self.kn.node(id)
+        if added.kind == node.kind and id != node.args[0]:
+            self._attribute(id, node)
+        return id, added
+
+    @contextmanager
+    def operation(self, name: str) -> Iterator[dict[str, Any]]:
+        """Collects the nodes of a call, unless it is part of another. Yields its attributes, to fill."""
+        if self._running:
+            yield {}
+            return
+        self._running = call = _Call(name)
+        try:
+            yield call.attributes
+        finally:
+            self._running = None
+        self._calls.append(call)
+
+    def graph(self, name: str, returns_tuple: bool) -> Graph:
+        operations = [
+            Operation(each.name, each.attributes, tuple(sorted(each.computed or each.views)))
+            for each in self._calls
+        ]
+        return Graph(self.kn, name, returns_tuple, tuple(operations)).pruned()
+
+    def _attribute(self, id: int, node: Node) -> None:
+        calls = {self._running} if self._running else set()
+        if node.kind != "view":
+            for call in calls:
+                call.computed.add(id)
+            return
+        calls |= self._calls_of_view.get(node.args[0], set())  # a view of a view takes its place
+        self._calls_of_view.setdefault(id, set()).update(calls)
+        for call in calls:
+            call.views.add(id)
+
+
+def current_recording() -> Recording:
+    if (recording := _current.get()) is None:
+        raise Error("a traced array was used outside the call that traces it")
+    return recording
+
+
+def current_graph() -> CyKNGraph:
+    return current_recording().kn

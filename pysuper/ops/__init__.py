@@ -1,0 +1,24 @@
+"""Common operators, written in NumPy. They take traced and plain arrays alike, and the search sees inside."""
+
+from pysuper.ops.layout import depth_to_space, space_to_depth
+from pysuper.ops.quantized import dequantize, quantize, quantized_relu
+from pysuper.ops.transformer import attention, gelu, layer_norm, rms_norm, rope, silu, softmax
+from pysuper.ops.windows import avg_pool2d, conv2d, max_pool2d
+
+__all__ = [
+    "attention",
+    "avg_pool2d",
+    "conv2d",
+    "depth_to_space",
+    "dequantize",
+    "gelu",
+    "layer_norm",
+    "max_pool2d",
+    "quantize",
+    "quantized_relu",
+    "rms_norm",
+    "rope",
+    "silu",
+    "softmax",
+    "space_to_depth",
+]
