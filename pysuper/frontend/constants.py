@@ -50,7 +50,7 @@ class Ramp:
         )
 
 
-def constant(array: np.ndarray, type: str) -> Traced:
+def constant(array: np.ndarray, type: str, name: str = "constant") -> Traced:
     """A constant array, converted to `type`."""
     if not array.size:
         return scalar(0, type, array.shape)
@@ -61,7 +61,7 @@ def constant(array: np.ndarray, type: str) -> Traced:
     for lift in (_uniform, _band, _ramp, _mask):
         if (lifted := lift(core, type)) is not None:
             return broadcast(lifted, array.shape)
-    return broadcast(_stored(core, type), array.shape)
+    return broadcast(_stored(core, type, name), array.shape)
 
 
 def ramp_of(array: np.ndarray) -> Ramp | None:
@@ -153,7 +153,7 @@ def _mask(array: np.ndarray, type: str) -> Traced | None:
     ):
         return _chosen(masks.traced(test, array.shape), values[0], hidden[0], type)
     test = masks.bounding_test(shown)
-    return test and _chosen(masks.traced(test, array.shape), _stored(array, type), hidden[0], type)
+    return test and _chosen(masks.traced(test, array.shape), _stored(array, type, "mask"), hidden[0], type)
 
 
 def _ramp(array: np.ndarray, type: str) -> Traced | None:
@@ -170,13 +170,11 @@ def _ramp(array: np.ndarray, type: str) -> Traced | None:
     return _scaled(cast(ramp.traced(), type), 1 / denominator)
 
 
-def _stored(array: np.ndarray, type: str) -> Traced:
+def _stored(array: np.ndarray, type: str, name: str) -> Traced:
     """Floats are rounded to `type` unless they would overflow it. Integers stay exact."""
     if array.dtype == np.float64:
         with np.errstate(over="ignore"):
             rounded = array.astype(numpy_dtype(stored(type)))
             overflows = np.count_nonzero(np.isinf(rounded)) > np.count_nonzero(np.isinf(array))
             array = array.astype(np.float32) if overflows else rounded
-    return cast(
-        add_node(Node("array", array.dtype.name, array.shape, data=array.tobytes(), name="constant")), type
-    )
+    return cast(add_node(Node("array", array.dtype.name, array.shape, data=array.tobytes(), name=name)), type)

@@ -1,0 +1,88 @@
+"""PyTorch modules and `.pt2` files. Importing this imports torch."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.export.graph_signature import InputKind, OutputKind
+
+from pysuper.arrays import Spec, spec
+from pysuper.errors import Error
+from pysuper.frontend.aten.interpreter import Interpreter, first_line, simplified
+from pysuper.frontend.recording import Recording
+from pysuper.frontend.tracing import add_input, example_spec
+from pysuper.graph import Graph
+
+
+def trace_module(module: torch.nn.Module, examples: Sequence[Any]) -> Graph:
+    """The module's weights become constants."""
+    name = type(module).__name__
+    specs = [example_spec(str(number), each) for number, each in enumerate(examples)]
+    device = next((each.device for each in (*module.parameters(), *module.buffers())), "cpu")
+    tensors = [torch.zeros(each.shape, dtype=getattr(torch, each.dtype), device=device) for each in specs]
+    return graph_of(export(module, tensors), name, {}).pruned(specs)
+
+
+def export(module: torch.nn.Module, tensors: Sequence[torch.Tensor]) -> torch.export.ExportedProgram:
+    try:
+        with torch.no_grad():
+            return torch.export.export(module, tuple(tensors), strict=False)
+    except Exception as error:
+        raise Error(f"torch.export cannot trace {type(module).__name__}: {first_line(error)}") from error
+
+
+def load(path: Path, sizes: Mapping[str, int | Sequence[int]]) -> Graph:
+    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+        try:
+            program = torch.export.load(file)
+        except Exception as error:
+            raise Error(f"it is not a file that torch.export.save wrote: {first_line(error)}") from error
+    return graph_of(program, path.stem, sizes)
+
+
+def graph_of(program: torch.export.ExportedProgram, name: str, sizes: Mapping[str, Any]) -> Graph:
+    """`sizes` gives dynamic inputs their shapes, by name. Otherwise they keep those of the export."""
+    program = simplified(program)
+    signature, stored = program.graph_signature, program.state_dict | program.constants
+    if unknown := sizes.keys() - set(signature.user_inputs):
+        raise Error(
+            f"there is no input {unknown.pop()}; there are {', '.join(map(str, signature.user_inputs))}"
+        )
+    for each in signature.output_specs:
+        if each.kind != OutputKind.USER_OUTPUT:
+            raise Error(
+                f"the model changes {each.target} in place. If it is training, call .eval() first; "
+                'otherwise use torch.compile(model, backend="pysuper"), which writes changes back'
+            )
+    with Recording() as recording:
+        interpreter = Interpreter()
+        for node, each in zip(program.graph.find_nodes(op="placeholder"), signature.input_specs, strict=True):
+            if each.kind != InputKind.USER_INPUT:
+                interpreter.values[node] = stored[each.target]
+            elif isinstance(example := node.meta["val"], torch.Tensor):
+                interpreter.values[node] = add_input(node.name, _spec(node.name, example, sizes))
+            else:
+                interpreter.values[node] = example
+        for node in program.graph.nodes:
+            if node.op == "call_function":
+                interpreter.run(node)
+        outputs = [each for each in program.graph.output_node().args[0] if isinstance(each, torch.fx.Node)]
+        if not outputs:
+            raise Error("the model must return at least one tensor")
+        for node in outputs:
+            recording.kn.mark_output(interpreter.traced(node).id)
+    return recording.graph(name, returns_tuple=len(outputs) > 1)
+
+
+def _spec(name: str, example: torch.Tensor, sizes: Mapping[str, Any]) -> Spec:
+    exported = [each if isinstance(each, int) else each.node.hint for each in example.shape]
+    try:
+        found = spec(sizes.get(name, exported), example.dtype)
+    except Error as error:
+        raise Error(f"input {name}: {error}") from None
+    fixed = {dim: each for dim, each in enumerate(example.shape) if isinstance(each, int)}
+    if len(found.shape) != example.ndim or any(found.shape[dim] != each for dim, each in fixed.items()):
+        raise Error(f"input {name} was exported with shape {tuple(example.shape)}, not {found.shape}")
+    return found

@@ -1,0 +1,138 @@
+"""Runs an exported graph on traced arrays. PyTorch itself computes whatever depends only on constants."""
+
+import functools
+import warnings
+from typing import Any
+
+import torch
+from torch.fx import Node
+from torch.utils import _pytree as pytree
+
+from pysuper.arrays import DTYPES, dtype_name, to_host
+from pysuper.errors import Error
+from pysuper.frontend.aten.rules import READS_CONSTANTS, rule_for
+from pysuper.frontend.constants import constant
+from pysuper.frontend.primitives import cast
+from pysuper.frontend.recording import current_recording
+from pysuper.frontend.traced import Traced
+
+aten = torch.ops.aten
+PLACEMENT = ("device", "layout", "pin_memory", "memory_format", "non_blocking", "implicit")
+
+
+class UnsupportedError(Error):
+    def __init__(self, node: Node, reason: object) -> None:
+        module = _module_of(node)
+        super().__init__(f"{node.target} ({node.name}{f', in {module}' if module else ''}): {reason}")
+        self.operator, self.reason = str(node.target), str(reason)
+
+
+def simplified(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
+    """Without changes in place, and with each operator that has no rule spelled in simpler ones."""
+    try:
+        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+            return program.run_decompositions(dict(_decompositions()))
+    except Exception as error:
+        raise Error(f"PyTorch cannot decompose the model: {first_line(error)}") from error
+
+
+def first_line(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+
+
+@functools.cache
+def _decompositions() -> dict[Any, Any]:
+    table = torch.export.default_decompositions().materialize()
+    table |= torch._decomp.get_decompositions(
+        [
+            *(aten.upsample_nearest1d, aten.upsample_nearest2d, aten.upsample_nearest3d),
+            *(aten.upsample_linear1d, aten.upsample_bilinear2d, aten.upsample_bicubic2d),
+            aten._adaptive_avg_pool2d,
+        ]
+    )
+    table[aten.full_like.default] = _full_like
+    return {op: each for op, each in table.items() if not rule_for(op)}
+
+
+def _full_like(x: torch.Tensor, value: Any, *, dtype: Any = None, device: Any = None, **_: Any) -> Any:
+    """It needs only a shape, so a mask that is made from it is constant."""
+    return torch.full(x.shape, value, dtype=dtype or x.dtype, device=device or x.device)
+
+
+class Interpreter:
+    """A value is a traced array, or a constant as PyTorch holds it, or a tuple of either."""
+
+    def __init__(self) -> None:
+        self.values: dict[Node, Any] = {}
+
+    def run(self, node: Node) -> None:
+        if "assert" in str(node.target) or "sym_constrain" in str(node.target):
+            self.values[node] = None
+        elif all(map(self.is_constant, node.all_input_nodes)) and not _is_random(node):
+            self.values[node] = self._folded(node)
+        else:
+            current_recording().label = _module_of(node) or node.name
+            self.values[node] = self._lowered(node)
+
+    def is_constant(self, node: Node) -> bool:
+        return node in self.values and not any(
+            isinstance(each, Traced) for each in pytree.tree_leaves(self.values[node])
+        )
+
+    def traced(self, node: Node) -> Traced:
+        if isinstance(value := self.values[node], Traced):
+            return value
+        array = to_host(torch.as_tensor(value))
+        return constant(array, array.dtype.name, node.name.removeprefix("p_"))
+
+    def _folded(self, node: Node) -> Any:
+        args, kwargs = torch.fx.map_arg((node.args, node.kwargs), self.values.__getitem__)
+        with torch.no_grad():
+            value = node.target(*args, **kwargs)
+        return value.zero_() if str(node.target).startswith("aten.empty") else value
+
+    def _lowered(self, node: Node) -> Any:
+        if not (rule := rule_for(node.target)):
+            raise UnsupportedError(node, "pysuper lacks this operator")
+        for each in tensors_of(node, *(arg for arg in node.all_input_nodes if not self.is_constant(arg))):
+            if dtype_name(each.dtype) not in DTYPES:
+                raise UnsupportedError(node, f"dtype {dtype_name(each.dtype)} is not supported")
+        given = (node.args, {key: value for key, value in node.kwargs.items() if key not in PLACEMENT})
+        try:
+            args, kwargs = torch.fx.map_arg(given, lambda each: self._operand(each, rule in READS_CONSTANTS))
+            result = rule(*args, **kwargs)
+        except (Error, TypeError, ValueError, IndexError) as error:
+            raise UnsupportedError(node, error) from error
+        if isinstance(result, tuple) and any(
+            result[user.args[1]] is None for user in node.users if user.users
+        ):
+            raise UnsupportedError(node, "only its first result is supported")
+        return _typed(result, node.meta["val"])
+
+    def _operand(self, node: Node, as_it_is: bool) -> Any:
+        """Constant floats are traced from here on, so that a transposed weight is not stored again."""
+        if not isinstance(value := self.values[node], torch.Tensor):
+            return value
+        return self.traced(node) if value.is_floating_point() and not as_it_is else to_host(value)
+
+
+def tensors_of(*nodes: Node) -> list[torch.Tensor]:
+    """The fake tensors that stand for the nodes' values."""
+    leaves = pytree.tree_leaves([node.meta.get("val") for node in nodes])
+    return [each for each in leaves if isinstance(each, torch.Tensor)]
+
+
+def _typed(result: Any, example: Any) -> Any:
+    """PyTorch promotes by other rules than NumPy, and has noted each result's dtype."""
+    if isinstance(result, tuple | list):
+        return tuple(_typed(*each) for each in zip(result, example, strict=True))
+    return cast(result, dtype_name(example.dtype)) if isinstance(result, Traced) else result
+
+
+def _is_random(node: Node) -> bool:
+    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+
+
+def _module_of(node: Node) -> str:
+    paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
+    return paths[-1] if paths else ""

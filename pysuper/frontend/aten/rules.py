@@ -1,0 +1,357 @@
+"""What each ATen operator means. A rule has the operator's signature, and its result's dtype is set after."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from pysuper import ops
+from pysuper.arrays import dtype_name, is_float
+from pysuper.errors import Error
+from pysuper.frontend import layers
+from pysuper.frontend.operands import as_traced
+from pysuper.frontend.primitives import replaced
+from pysuper.frontend.rules.elementwise import UFUNCS
+from pysuper.ops.operation import Array
+from pysuper.ops.windows import Window
+
+Rule = Callable[..., Any]
+Ints = Sequence[int]
+
+RULES: dict[str, Rule] = {}  # by name, or by name and overload
+
+
+def rule_for(target: Any) -> Rule | None:
+    if target is operator.getitem:
+        return target
+    namespace, _, name = str(target).partition(".")
+    return RULES.get(name) or RULES.get(name.partition(".")[0]) if namespace == "aten" else None
+
+
+def rule(*names: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+# Elementwise
+
+AS_IN_NUMPY = """
+    abs acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_not bitwise_or bitwise_xor bitwise_left_shift
+    bitwise_right_shift ceil copysign cos cosh exp exp2 expm1 floor floor_divide fmax fmin fmod hypot isinf isnan log
+    log10 log1p log2 logical_and logical_not logical_or logical_xor maximum minimum pow remainder sign signbit sin
+    sinh sqrt tan tanh trunc
+"""
+RULES |= {name: getattr(np, name) for name in AS_IN_NUMPY.split()}
+RULES |= {name: getattr(operator, name) for name in ("mul", "neg", "eq", "ne", "lt", "le", "gt", "ge")}
+RULES |= {
+    "add": lambda a, b, alpha=1: a + layers.scaled(b, alpha),
+    "sub": lambda a, b, alpha=1: a - layers.scaled(b, alpha),
+    "__lshift__": np.left_shift,
+    "__rshift__": np.right_shift,
+    "reciprocal": lambda x: 1 / x,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "round": lambda x, decimals=0: np.round(x, decimals),
+    "erf": UFUNCS["erf"],
+    "erfc": UFUNCS["erfc"],
+    "where.self": np.where,
+    "clamp": lambda x, min=None, max=None: np.clip(x, min, max),
+    "hardtanh": lambda x, min_val=-1, max_val=1: np.clip(x, min_val, max_val),
+    "relu": lambda x: np.maximum(x, 0),
+    "leaky_relu": layers.leaky_relu,
+    "elu": layers.elu,
+    "sigmoid": layers.sigmoid,
+    "silu": ops.silu,
+    "gelu": ops.gelu,
+    "_to_copy": lambda x, dtype=None: x,
+    "copy": lambda x, source, non_blocking=False: np.broadcast_to(as_traced(source), x.shape),
+    **dict.fromkeys(["clone", "alias", "detach", "lift_fresh_copy"], lambda x: x),
+}
+
+
+@rule("div")
+def divide(a: Array, b: Array, rounding_mode: str | None = None) -> Array:
+    if rounding_mode != "trunc":
+        return a // b if rounding_mode else a / b
+    return np.trunc(a / b) if is_float(np.result_type(a, b).name) else layers.quotient_toward_zero(a, b)
+
+
+@rule("native_dropout")
+def dropout(x: Array, p: float, train: bool | None) -> tuple[Array, None]:
+    if train is not False and p:
+        raise Error("dropout is random while a model trains; call .eval() first")
+    return x, None
+
+
+# Reductions
+
+
+def reduction(
+    function: Rule, x: Array, dim: Ints | int | None = None, keepdim: bool = False, dtype: Any = None
+) -> Array:
+    dims = tuple(dim) or None if isinstance(dim, Sequence) else dim
+    return function(_in_dtype(x, dtype), dims if x.ndim else None, keepdims=keepdim)
+
+
+def _in_dtype(x: Array, dtype: Any) -> Array:
+    return x if dtype is None else as_traced(x, dtype_name(dtype))
+
+
+def extreme_and_place(value: Rule, place: Rule, x: Array, dim: int, keepdim: bool = False) -> Any:
+    return reduction(value, x, dim, keepdim), reduction(place, x, dim, keepdim)
+
+
+REDUCTIONS = ("sum", "mean", "prod", "amax", "amin", "any", "all", "argmax", "argmin")
+RULES |= {name: partial(reduction, getattr(np, name)) for name in REDUCTIONS}
+RULES |= {
+    "max.default": np.max,
+    "min.default": np.min,
+    "max.dim": partial(extreme_and_place, np.max, np.argmax),
+    "min.dim": partial(extreme_and_place, np.min, np.argmin),
+    "cumsum": lambda x, dim, dtype=None: np.cumsum(_in_dtype(x, dtype), dim).reshape(x.shape),
+    "cumprod": lambda x, dim, dtype=None: np.cumprod(_in_dtype(x, dtype), dim).reshape(x.shape),
+    "topk": lambda x, k, dim=-1, largest=True, sorted=True: layers.top(x, k, dim, largest),
+    "sort": lambda x, dim=-1, descending=False, stable=None: layers.top(x, None, dim, descending),
+    "_softmax": lambda x, dim, half_to_float: ops.softmax(x, dim),
+    "_log_softmax": lambda x, dim, half_to_float: layers.log_softmax(x, dim),
+}
+
+
+@rule("var.correction")
+def variance(
+    x: Array, dim: Ints | None = None, correction: float | None = None, keepdim: bool = False
+) -> Array:
+    return reduction(partial(np.var, ddof=1 if correction is None else correction), x, dim, keepdim)
+
+
+@rule("linalg_vector_norm")
+def norm(
+    x: Array, ord: float = 2, dim: Ints | None = None, keepdim: bool = False, dtype: Any = None
+) -> Array:
+    return reduction(
+        lambda x, dims, keepdims: np.linalg.vector_norm(x, axis=dims, keepdims=keepdims, ord=ord),
+        x,
+        dim,
+        keepdim,
+    )
+
+
+# Layers
+
+
+@rule("linear")
+def linear(x: Array, weight: Array, bias: Array = None) -> Array:
+    return x @ weight.T if bias is None else x @ weight.T + bias
+
+
+@rule("addmm", "baddbmm", "addmv")
+def add_product(bias: Array, a: Array, b: Array, beta: float = 1, alpha: float = 1) -> Array:
+    product = layers.scaled(a @ b, alpha)
+    return product + layers.scaled(bias, beta) if beta else product
+
+
+RULES |= dict.fromkeys(["matmul", "mm", "bmm", "mv", "dot"], np.matmul)
+RULES |= {
+    "einsum": lambda equation, tensors, path=None: np.einsum(equation, *tensors),
+    "_int_mm": lambda a, b: a.astype(np.int32) @ b.astype(np.int32),
+}
+
+
+@rule("scaled_dot_product_attention")
+def attention(
+    q: Array,
+    k: Array,
+    v: Array,
+    attn_mask: Array = None,
+    dropout_p: float = 0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Array:
+    dropout(q, dropout_p, train=True)
+    return ops.attention(*map(as_traced, (q, k, v)), attn_mask, is_causal, scale)
+
+
+@rule("native_layer_norm")
+def layer_norm(x: Array, shape: Ints, weight: Array, bias: Array, eps: float) -> tuple[Array, None, None]:
+    return ops.layer_norm(x, weight, bias, eps, list(range(-len(shape), 0))), None, None
+
+
+@rule("rms_norm")
+def rms_norm(x: Array, shape: Ints, weight: Array = None, eps: float | None = None) -> Array:
+    eps = float(ml_dtypes.finfo(np.float32).eps) if eps is None else eps
+    return ops.rms_norm(x, weight, eps, list(range(-len(shape), 0)))
+
+
+@rule("native_group_norm")
+def group_norm(
+    x: Array, weight: Array, bias: Array, n: int, c: int, area: int, groups: int, eps: float
+) -> Any:
+    return layers.group_norm(x, weight, bias, groups, eps), None, None
+
+
+@rule("_native_batch_norm_legit_no_training")
+def batch_norm(
+    x: Array, weight: Array, bias: Array, mean: Array, var: Array, momentum: float, eps: float
+) -> Any:
+    return layers.batch_norm(as_traced(x), weight, bias, mean, var, eps), None, None
+
+
+@rule("_native_batch_norm_legit.no_stats")
+def norm_by_own_moments(
+    x: Array, weight: Array, bias: Array, training: bool, momentum: float, eps: float
+) -> Any:
+    normed = ops.layer_norm(x, eps=eps, axis=[0, *range(2, x.ndim)])
+    return layers.channel_affine(normed, weight, bias), None, None
+
+
+READS_CONSTANTS = {attention, batch_norm}  # they do better for seeing the values of constant floats
+
+
+@rule("convolution")
+def convolution(
+    x: Array,
+    weight: Array,
+    bias: Array,
+    stride: Ints,
+    padding: Ints,
+    dilation: Ints,
+    transposed: bool,
+    output_padding: Ints,
+    groups: int,
+) -> Array:
+    window = Window.over(x.shape[2:], weight.shape[2:], stride, padding, dilation)
+    if not transposed:
+        return layers.convolution(x, weight, bias, window, groups)
+    extra = np.broadcast_to(output_padding, x.ndim - 2).tolist()
+    return layers.transposed_convolution(x, weight, bias, window, groups, extra)
+
+
+def max_pool(
+    rank: int,
+    x: Array,
+    size: Ints,
+    stride: Ints = (),
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+) -> tuple[Array, None]:
+    window = Window.over(x.shape[-rank:], size, stride or size, padding, dilation)
+    return layers.max_pool(x, window, ceil_mode), None
+
+
+def average_pool(
+    rank: int,
+    x: Array,
+    size: Ints,
+    stride: Ints = (),
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Array:
+    window = Window.over(x.shape[-rank:], size, stride or size, padding, 1)
+    return layers.average_pool(x, window, ceil_mode, count_include_pad)
+
+
+def pad(mode: str, x: Array, widths: Ints, value: float = 0) -> Array:
+    """The widths start at the last dimension."""
+    return layers.pad(x, {-1 - at // 2: widths[at : at + 2] for at in range(0, len(widths), 2)}, mode, value)
+
+
+for _rank in (1, 2, 3):
+    RULES[f"max_pool{_rank}d_with_indices"] = partial(max_pool, _rank)
+    RULES[f"avg_pool{_rank}d"] = partial(average_pool, _rank)
+    RULES[f"reflection_pad{_rank}d"] = partial(pad, "reflect")
+    RULES[f"replication_pad{_rank}d"] = partial(pad, "edge")
+RULES["constant_pad_nd"] = partial(pad, "constant")
+
+
+def shuffle_pixels(move: Rule, x: Array, factor: int) -> Array:
+    moved = move(x.reshape(math.prod(x.shape[:-3]), *x.shape[-3:]), factor, mode="CRD")
+    return moved.reshape(*x.shape[:-3], *moved.shape[1:])
+
+
+RULES["pixel_shuffle"] = partial(shuffle_pixels, ops.depth_to_space)
+RULES["pixel_unshuffle"] = partial(shuffle_pixels, ops.space_to_depth)
+
+
+# Views and indices
+
+
+def _along(x: Array, dim: int, key: Any) -> tuple[Any, ...]:
+    return tuple(replaced([slice(None)] * x.ndim, dim % x.ndim, key))
+
+
+def _key(indices: Sequence[Array]) -> tuple[Any, ...]:
+    return tuple(slice(None) if each is None else each for each in indices)
+
+
+def _assigned(x: Array, key: tuple[Any, ...], value: Array) -> Array:
+    result = as_traced(x).copy()
+    result[key] = value
+    return result
+
+
+@rule("expand")
+def expand(x: Array, size: Ints) -> Array:
+    return np.broadcast_to(x, [x.shape[dim - len(size)] if n == -1 else n for dim, n in enumerate(size)])
+
+
+@rule("squeeze")
+def squeeze(x: Array, dims: Ints | int | None = None) -> Array:
+    named = range(x.ndim) if dims is None or not x.ndim else np.atleast_1d(dims).tolist()
+    return x.squeeze(tuple(dim for dim in named if x.shape[dim] == 1))
+
+
+@rule("cat")
+def concatenate(tensors: Sequence[Array], dim: int = 0) -> Array:
+    """An empty vector may join a tensor of any rank."""
+    return np.concatenate([as_traced(each) for each in tensors if each.shape != (0,)] or tensors, dim)
+
+
+@rule("index_put")
+def index_put(x: Array, indices: Sequence[Array], values: Array, accumulate: bool = False) -> Array:
+    if accumulate:
+        raise Error("accumulate=True is not supported")
+    return _assigned(x, _key(indices), values)
+
+
+@rule("scatter.src", "scatter.value")
+def scatter(x: Array, dim: int, index: Array, source: Array) -> Array:
+    values = source[tuple(map(slice, index.shape))] if np.ndim(source) else source
+    return layers.scatter_elements(as_traced(x), index, values, dim)
+
+
+RULES |= {
+    **dict.fromkeys(["view.default", "_unsafe_view"], lambda x, size: x.reshape(size)),
+    **dict.fromkeys(["index.Tensor", "_unsafe_index"], lambda x, indices: as_traced(x)[_key(indices)]),
+    "sym_size": lambda x, dim: x.shape[dim],
+    "sym_numel": lambda x: x.size,
+    "permute": np.transpose,
+    "unsqueeze": np.expand_dims,
+    "flip": np.flip,
+    "repeat": np.tile,
+    "tril": np.tril,
+    "triu": np.triu,
+    "roll": lambda x, shifts, dims=(): np.roll(x, shifts, dims or None),
+    "diagonal": lambda x, offset=0, dim1=0, dim2=1: x.diagonal(offset, dim1, dim2),
+    "unfold": lambda x, dim, size, step: np.lib.stride_tricks.sliding_window_view(x, size, dim)[
+        _along(x, dim, slice(None, None, step))
+    ],
+    "slice.Tensor": lambda x, dim=0, start=None, end=None, step=1: x[_along(x, dim, slice(start, end, step))],
+    "select.int": lambda x, dim, index: x[_along(x, dim, index)],
+    "split_with_sizes": lambda x, sizes, dim=0: np.split(x, np.cumsum(sizes)[:-1].tolist(), dim),
+    "slice_scatter": lambda x, source, dim=0, start=None, end=None, step=1: _assigned(
+        x, _along(x, dim, slice(start, end, step)), source
+    ),
+    "select_scatter": lambda x, source, dim, index: _assigned(x, _along(x, dim, index), source),
+    "embedding": lambda weight, indices, *training: weight[indices],
+    "index_select": lambda x, dim, index: np.take(as_traced(x), index.reshape(-1), dim),
+    "gather": lambda x, dim, index, sparse_grad=False: layers.gather_elements(as_traced(x), index, dim),
+}

@@ -1,0 +1,133 @@
+"""The back end. Dynamo hands it graphs whose inputs include the parameters, so none is copied."""
+
+import functools
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.export.graph_signature import InputKind, OutputKind
+
+from pysuper.driver import Options
+from pysuper.errors import Error
+from pysuper.frontend import aten
+from pysuper.frontend.aten.interpreter import simplified
+from pysuper.pytorch.partition import partition
+from pysuper.pytorch.region import Region, Values, run_in_pytorch
+
+SEARCH_OPTIONS = ("target", "measure", "cache", "budget", "allow_tf32")
+
+
+class FallbackWarning(UserWarning):
+    """Some of a compiled model runs in PyTorch."""
+
+
+def backend(
+    module: torch.fx.GraphModule,
+    examples: Sequence[Any],
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> Callable[..., Any]:
+    """What `torch.compile(model, backend="pysuper", options=...)` calls.
+
+    Args:
+        options: `superoptimize`'s keywords, and "fallback": if false, what pysuper cannot run is an error.
+        mode: Ignored; the search has no modes.
+    """
+    search = dict(options or {})
+    may_fall_back = search.pop("fallback", True)
+    if unknown := search.keys() - SEARCH_OPTIONS:
+        raise Error(f"unknown option {unknown.pop()!r}; there are fallback, {', '.join(SEARCH_OPTIONS)}")
+    return _Compiled(module, Options.from_user(**search), may_fall_back)
+
+
+class _Compiled:
+    """Dynamo checks every shape and stride, and passes those that it lets vary as integers."""
+
+    def __init__(self, module: torch.fx.GraphModule, options: Options, may_fall_back: bool) -> None:
+        self._module, self._options, self._may_fall_back = module, options, may_fall_back
+        self._programs: dict[tuple[Any, ...], Callable[..., Any]] = {}
+
+    def __call__(self, *args: Any) -> Any:
+        tensors = [each for each in args if isinstance(each, torch.Tensor)]
+        sizes = tuple(each for each in args if not isinstance(each, torch.Tensor))
+        if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
+            self._fall_back("pysuper is for inference, and this call needs gradients; use torch.no_grad()")
+            return self._module(*args)
+        if sizes not in self._programs:
+            self._programs[sizes] = self._specialized(_WithSizes(self._module, args), tensors)
+        return self._programs[sizes](*tensors)
+
+    def _specialized(self, module: torch.nn.Module, tensors: list[torch.Tensor]) -> Callable[..., Any]:
+        try:
+            exported = simplified(aten.export(module, [each.detach() for each in tensors]))
+        except Error as error:
+            self._fall_back(str(error))
+            return module
+        program = _Program(exported, self._options)
+        if program.refusals:
+            kinds = {(each.operator, each.reason): str(each) for each in reversed(program.refusals)}
+            self._fall_back(
+                "\n  ".join([f"pysuper cannot run {len(program.refusals)} operator(s):", *kinds.values()])
+            )
+        return program
+
+    def _fall_back(self, reason: str) -> None:
+        if not self._may_fall_back:
+            raise Error(f'{reason}\nLeave out options={{"fallback": False}} to run this in PyTorch.')
+        warnings.warn(f"{reason}\nThis runs in PyTorch.", FallbackWarning, stacklevel=1)
+
+
+class _WithSizes(torch.nn.Module):
+    """The module as a function of its tensors alone."""
+
+    def __init__(self, module: torch.fx.GraphModule, args: Sequence[Any]) -> None:
+        super().__init__()
+        self.module = module
+        self._sizes = {at: each for at, each in enumerate(args) if not isinstance(each, torch.Tensor)}
+
+    def forward(self, *tensors: torch.Tensor) -> Any:
+        args = list(tensors)
+        for at, size in self._sizes.items():
+            args.insert(at, size)
+        return self.module(*args)
+
+
+class _Program:
+    """Runs an exported graph: its regions, the operators between them, and its changes to its inputs."""
+
+    def __init__(self, exported: torch.export.ExportedProgram, options: Options) -> None:
+        graph, signature = exported.graph, exported.graph_signature
+        stored = exported.state_dict | exported.constants
+        given = dict(zip(graph.find_nodes(op="placeholder"), signature.input_specs, strict=True))
+        self._inputs = [node for node, each in given.items() if each.kind == InputKind.USER_INPUT]
+        constants = {node: stored[each.target] for node, each in given.items() if node not in self._inputs}
+        constants |= {
+            node: getattr(exported.graph_module, node.target) for node in graph.find_nodes(op="get_attr")
+        }
+        parts = partition(graph, constants)
+        self.refusals, self._constants = parts.refusals, parts.constants
+        self._steps: list[Callable[[Values], None]] = [
+            Region(run.nodes, parts.constants, options)
+            if run.is_ours
+            else functools.partial(run_in_pytorch, run.nodes)
+            for run in parts.runs
+        ]
+        results = list(zip(graph.output_node().args[0], signature.output_specs, strict=True))
+        self._outputs = [node for node, each in results if each.kind == OutputKind.USER_OUTPUT]
+        by_name = {node.name: node for node in self._inputs}
+        self._changes = {
+            node: by_name[each.target] for node, each in results if each.kind != OutputKind.USER_OUTPUT
+        }
+
+    def __call__(self, *tensors: torch.Tensor) -> Sequence[Any]:
+        values = self._constants | dict(zip(self._inputs, tensors, strict=True))
+        for step in self._steps:
+            step(values)
+        for node, target in self._changes.items():
+            values[node] = values[target].copy_(values[node])
+        return torch.fx.map_arg(self._outputs, lambda node: self._fresh(node, values[node]))
+
+    def _fresh(self, node: torch.fx.Node, value: Any) -> Any:
+        """The caller may change what it gets, and a constant serves the next call too."""
+        return value.clone() if node in self._constants and isinstance(value, torch.Tensor) else value
