@@ -71,14 +71,14 @@ def spec_of(array: Any) -> Spec:
 
 def to_host(array: Any) -> np.ndarray:
     """The values of an array in NumPy. Host memory is shared, not copied."""
-    if _is_instance(array, "torch", "Tensor"):
+    if is_instance(array, "torch", "Tensor"):
         tensor = array.detach()
         if tensor.is_meta:
             raise Error("a tensor on the meta device has no values")
         if dtype_name(tensor.dtype) == "bfloat16":
             return tensor.cpu().view(sys.modules["torch"].int16).numpy().view(ml_dtypes.bfloat16)
         return tensor.numpy(force=True)
-    if _is_instance(array, "cupy", "ndarray"):
+    if is_instance(array, "cupy", "ndarray"):
         return array.get()
     if isinstance(array, np.ndarray | np.generic):
         return np.asarray(array)
@@ -88,8 +88,8 @@ def to_host(array: Any) -> np.ndarray:
 def is_array(value: Any) -> bool:
     return (
         isinstance(value, np.ndarray | np.generic)
-        or _is_instance(value, "torch", "Tensor")
-        or _is_instance(value, "cupy", "ndarray")
+        or is_instance(value, "torch", "Tensor")
+        or is_instance(value, "cupy", "ndarray")
     )
 
 
@@ -99,7 +99,7 @@ def numpy_dtype(name: str) -> np.dtype:
 
 def dtype_name(dtype: Any) -> str:
     """NumPy's name for a dtype in any spelling, torch's included."""
-    if _is_instance(dtype, "torch", "dtype"):
+    if is_instance(dtype, "torch", "dtype"):
         return str(dtype).removeprefix("torch.")
     try:
         found = np.dtype(dtype)
@@ -127,7 +127,7 @@ def row_major(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(math.prod(shape[dim + 1 :]) for dim in range(len(shape)))
 
 
-def _is_instance(value: Any, module: str, name: str) -> bool:
+def is_instance(value: Any, module: str, name: str) -> bool:
     """Never imports the module: if nobody has, the value is not one of its objects."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
@@ -136,7 +136,7 @@ def _placement(array: Any) -> tuple[int, Sequence[int]]:
     """The address of the first element, and the strides in bytes."""
     if isinstance(array, np.ndarray):
         return array.ctypes.data, array.strides
-    if _is_instance(array, "cupy", "ndarray"):
+    if is_instance(array, "cupy", "ndarray"):
         return array.data.ptr, array.strides
     if array.layout != sys.modules["torch"].strided:
         raise Error(f"a tensor with layout {array.layout} is not supported; pass a dense one")

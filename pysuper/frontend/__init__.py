@@ -2,28 +2,59 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
+from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from pysuper.arrays import is_instance
 from pysuper.errors import Error
-from pysuper.frontend.tracing import example_spec, trace
+from pysuper.frontend.tracing import example_spec, trace_function
 from pysuper.graph import Graph
 
 __all__ = ["as_graph", "load", "trace"]
 
+Sizes = Mapping[str, int | Sequence[int]]
+# By suffix: the module that reads such a file, and the optional package that it needs.
+READERS = {".onnx": ("pysuper.frontend.onnx", "onnx"), ".pt2": ("pysuper.frontend.aten", "torch")}
 
-def load(path: str | PathLike[str]) -> Graph:
-    """Opens a graph that `graph.save` wrote."""
+
+def trace(function: Callable[..., Any], *examples: Any) -> Graph:
+    """The graph of a NumPy function or a torch module, for arguments like `examples`: arrays or specs."""
+    if is_instance(function, "torch.nn", "Module"):
+        return import_module("pysuper.frontend.aten").trace_module(function, examples)
+    return trace_function(function, examples)
+
+
+def load(path: str | PathLike[str], sizes: Sizes | None = None) -> Graph:
+    """Opens a graph that `graph.save` wrote, or a model.
+
+    Args:
+        sizes: For a model, the number that a symbolic dimension stands for, or an input's shape, by name.
+    """
     if not isinstance(path, str | PathLike):
         raise Error(f"expected the path of a graph file, not {type(path).__name__}")
     try:
-        return Graph.from_json(Path(path).read_bytes())
+        return _read(Path(path), sizes or {})
     except OSError as error:
-        raise Error(f"cannot read {path}: {error.strerror}") from None
+        raise Error(f"cannot read {error.filename or path}: {error.strerror}") from None
     except Error as error:
         raise Error(f"{path}: {error}") from None
+
+
+def _read(path: Path, sizes: Sizes) -> Graph:
+    if path.suffix.lower() in READERS:
+        reader, package = READERS[path.suffix.lower()]
+        if not find_spec(package):
+            raise Error(f"reading it needs {package}; run: pip install 'pysuper[{package}]'")
+        return import_module(reader).load(path, sizes)
+    graph = Graph.from_json(path.read_bytes())
+    shapes = {name: each.shape for name, each in graph.inputs.items()}
+    if differing := [name for name, shape in sizes.items() if shapes.get(name) != shape]:
+        raise Error(f"{differing[0]} cannot be set, as the graph is fixed: {graph!r}")
+    return graph
 
 
 def as_graph(program: Callable[..., Any] | Graph, examples: Sequence[Any] = ()) -> Graph:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from pysuper.arrays import Spec, is_array, spec_of
@@ -17,8 +17,7 @@ from pysuper.graph import Graph
 from pysuper.records import Node
 
 
-def trace(function: Callable[..., Any], *examples: Any) -> Graph:
-    """The graph of a NumPy function, for arguments like `examples`: arrays or `pysuper.spec`s."""
+def trace_function(function: Callable[..., Any], examples: Sequence[Any]) -> Graph:
     if not callable(function):
         raise Error(f"expected a function to trace, not {type(function).__name__}")
     name = _name_of(function)

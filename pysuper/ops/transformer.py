@@ -61,7 +61,13 @@ def layer_norm(
 
 @operation
 def attention(
-    q: Array, k: Array, v: Array, mask: Array = None, causal: bool = False, scale: float | None = None
+    q: Array,
+    k: Array,
+    v: Array,
+    mask: Array = None,
+    causal: bool = False,
+    scale: float | None = None,
+    softcap: float | None = None,
 ) -> Array:
     """`softmax(q @ k.T * scale + mask) @ v`, on arrays of (..., heads, positions, depth).
 
@@ -71,6 +77,7 @@ def attention(
             sees no key gives zeros.
         causal: Query i sees keys 0 to i.
         scale: By default, 1 / sqrt(depth).
+        softcap: Before the mask, each score s becomes `softcap * tanh(s / softcap)`.
     """
     require_floats(q, k, v)
     if min(q.ndim, k.ndim, v.ndim) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
@@ -79,11 +86,12 @@ def attention(
         )
     scale = max(q.shape[-1], 1) ** -0.5 if scale is None else scale
     scores = q @ np.swapaxes(for_each_head(k, q), -1, -2) * scale
-    seen = _positions(q, scores)[:, None] >= _positions(k, scores) if causal else None
+    if softcap:
+        scores = softcap * np.tanh(scores / softcap)
     if mask is not None:
         scores = masked(scores, mask)
-    if seen is not None:
-        scores = masked(scores, seen)
+    if causal:
+        scores = masked(scores, _positions(q, scores)[:, None] >= _positions(k, scores))
     if not scores.size or not may_hide_a_row(mask, causal):
         return softmax(scores) @ for_each_head(v, q)
     return softmax_or_zeros(scores) @ for_each_head(v, q)

@@ -78,7 +78,8 @@ class Window:
         if any(map(operator.gt, self.spans, extents)):
             raise ValueError(f"a window that spans {tuple(self.spans)} does not fit in {extents}, as padded")
         steps = [slice(None, None, step) for step in (*self.stride, *self.dilation)]
-        return sliding_window_view(padded, self.spans, self.axes)[(..., *steps)]
+        windows: Array = sliding_window_view(padded, self.spans, self.axes)
+        return windows[(..., *steps)]
 
 
 def convolve(x: Array, weight: Array, bias: Array, window: Window, groups: int) -> Array:

@@ -43,10 +43,10 @@ def rule(*names: str) -> Callable[[Rule], Rule]:
 # Elementwise
 
 AS_IN_NUMPY = """
-    abs acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_not bitwise_or bitwise_xor bitwise_left_shift
-    bitwise_right_shift ceil copysign cos cosh exp exp2 expm1 floor floor_divide fmax fmin fmod hypot isinf isnan log
-    log10 log1p log2 logical_and logical_not logical_or logical_xor maximum minimum pow remainder sign signbit sin
-    sinh sqrt tan tanh trunc
+    abs acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_not bitwise_or bitwise_xor
+    bitwise_left_shift bitwise_right_shift ceil copysign cos cosh exp exp2 expm1 floor floor_divide fmax
+    fmin fmod hypot isinf isnan log log10 log1p log2 logical_and logical_not logical_or logical_xor maximum
+    minimum pow remainder sign signbit sin sinh sqrt tan tanh trunc
 """
 RULES |= {name: getattr(np, name) for name in AS_IN_NUMPY.split()}
 RULES |= {name: getattr(operator, name) for name in ("mul", "neg", "eq", "ne", "lt", "le", "gt", "ge")}
