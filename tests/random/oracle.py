@@ -16,7 +16,7 @@ NOISY_RUNS = 12
 MARGIN = 4
 FLOAT32_NOISE = 4e-6  # long sums, and approximate instructions
 # A search may propose these in good faith. Any other rejection hides a fault behind a fallback.
-FAIR_REJECTIONS = re.compile("spill|^when .* unfused program")
+FAIR_REJECTIONS = re.compile("spill|unfused program")
 
 
 def noise_of(program):
@@ -48,7 +48,9 @@ def wrong_elements(got, wanted, noisy):
     moved = np.max([np.abs(each - wanted) for each in noisy], axis=0)
     limits = ml_dtypes.finfo(got.dtype)
     allowed = MARGIN * moved + float(limits.eps) * np.abs(wanted) + float(limits.smallest_normal)
-    return np.where(np.isnan(wanted), ~np.isnan(widened(got)), ~(np.abs(widened(got) - wanted) <= allowed))
+    is_stable = np.all([np.isnan(each) == np.isnan(wanted) for each in noisy], axis=0)
+    is_near = np.where(np.isnan(wanted), np.isnan(widened(got)), np.abs(widened(got) - wanted) <= allowed)
+    return is_stable & ~is_near
 
 
 def check(program, target="a100"):

@@ -157,10 +157,8 @@ def add_product(bias: Array, a: Array, b: Array, beta: float = 1, alpha: float =
 
 
 RULES |= dict.fromkeys(["matmul", "mm", "bmm", "mv", "dot"], np.matmul)
-RULES |= {
-    "einsum": lambda equation, tensors, path=None: np.einsum(equation, *tensors),
-    "_int_mm": lambda a, b: a.astype(np.int32) @ b.astype(np.int32),
-}
+RULES["einsum"] = lambda equation, tensors, path=None: np.einsum(equation, *tensors)
+RULES["_int_mm"] = lambda a, b: a.astype(np.int32) @ b.astype(np.int32)
 
 
 @rule("scaled_dot_product_attention")
@@ -175,7 +173,7 @@ def attention(
     enable_gqa: bool = False,
 ) -> Array:
     dropout(q, dropout_p, train=True)
-    return ops.attention(*map(as_traced, (q, k, v)), attn_mask, is_causal, scale)
+    return ops.attention(as_traced(q), as_traced(k), as_traced(v), attn_mask, is_causal, scale)
 
 
 @rule("native_layer_norm")

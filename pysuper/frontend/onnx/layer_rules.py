@@ -10,7 +10,7 @@ from pysuper import ops
 from pysuper.errors import Error
 from pysuper.frontend import layers
 from pysuper.frontend.onnx.guards import GUARDED_SOFTMAX
-from pysuper.frontend.onnx.rules import RULES, Ints, alike, dtype_of, fixed, rule
+from pysuper.frontend.onnx.rules import RULES, Ints, Rule, alike, dtype_of, fixed, rule
 from pysuper.frontend.operands import as_traced
 from pysuper.frontend.primitives import replaced
 from pysuper.ops import transformer
@@ -268,7 +268,7 @@ SOURCES = {
     "align_corners": lambda at, scale, old, new: at * (old - 1) / (old * scale - 1) if new > 1 else at,
     "asymmetric": lambda at, scale, old, new: at / scale,
 }
-NEAREST = {
+NEAREST: dict[str, Rule] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
     "floor": np.floor,

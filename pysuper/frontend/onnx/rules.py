@@ -91,7 +91,7 @@ RENAMED = {
 }
 ACTIVATIONS: dict[str, Rule] = {
     "Celu": lambda x, alpha=1.0: layers.elu(x, alpha, input_scale=1 / alpha),
-    "Clip": lambda x, low=None, high=None: x if low is high is None else np.clip(*alike(x), low, high),
+    "Clip": lambda x, low=None, high=None: x if low is high is None else np.clip(x, low, high),
     "Elu": lambda x, alpha=1.0: layers.elu(x, alpha),
     "Erf": erf,
     "Gelu": ops.gelu,
@@ -165,7 +165,7 @@ def _extreme(function: Rule, sign: int) -> Rule:
     return extreme
 
 
-def _log_sum_exp(x: Array, axis: Any, keepdims: bool) -> Array:
+def _log_sum_exp(x: Array, axis: Any, keepdims: Any) -> Array:
     return (
         np.logaddexp.reduce(x, axis, keepdims=keepdims) if x.size else np.log(x.sum(axis, keepdims=keepdims))
     )
