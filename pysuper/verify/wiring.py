@@ -59,12 +59,9 @@ def check_plan(graph: CyKNGraph, plan: Plan) -> None:
 
 
 def _fit(slots: Sequence[Slot], nodes: Sequence[Node]) -> bool:
-    def layout(shape: tuple[int, ...], dtype: str, strides: tuple[int, ...], node: Node) -> object:
-        return shape, dtype, strides if node.kind == "input" else None
-
     return len(slots) == len(nodes) and all(
-        layout(slot.buffer.shape, slot.buffer.dtype, slot.buffer.strides, node)
-        == layout(node.shape, node.dtype, node.strides, node)
+        (slot.buffer.shape, slot.buffer.dtype) == (node.shape, node.dtype)
+        and (slot.role != "input" or slot.buffer.strides == node.strides)
         for slot, node in zip(slots, nodes, strict=True)
     )
 

@@ -40,6 +40,7 @@ enum class Spread : u8 {
   masked,   // bit by bit, but a defined bit equal to `mode` decides the result: and, or
   halves,   // each 16-bit half on its own
   packed,   // the first input spoils the upper element, the second the lower
+  dot,      // as `whole`, but of the second input only the half at bit `mode` counts
 };
 
 // Where an instruction can take a pointer, for the analysis of which arrays a kernel writes.

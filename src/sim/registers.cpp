@@ -26,6 +26,7 @@ u32 spread_in_lane(const Instruction& m, std::span<const u32> undefined, std::sp
     case Spread::masked: return any & ~decided & lower;
     case Spread::halves: return spoil(any & 0xffff, 0xffff) | spoil(any >> 16, 0xffff0000);
     case Spread::packed: return spoil(undefined[0], lower << m.type.width) | spoil(undefined[1], lower);
+    case Spread::dot: return spoil(undefined[0] | (undefined[1] >> m.mode & 0xffff) | undefined[2], ~0u);
     default: return any & lower;
   }
 }

@@ -8,6 +8,7 @@ from tests.random.programs import Input, Program, Statement
 CASES = {
     "axes that split and fuse by turns": ([((8, 16, 33), "float32")], "x0.reshape(-1, 48)"),
     "a product of all elements": ([((3, 24), "bfloat16")], "np.prod(x0, 0)"),
+    "a strided input that is an output": ([((5, 3), "bool", "transposed")], "x0"),
 }
 
 

@@ -85,6 +85,8 @@ STORE = "st.global.b32 [%d0], %r1;"
         ("ld.local.b32 %r1, [scratch];" + STORE, "uninitialized"),
         ("ld.shared.b32 %r1, [slots]; selp.b32 %r1, 5, %r1, 1;" + STORE, None),
         ("mov.b32 %r1, {7, %h0}; and.b32 %r1, %r1, 65535;" + STORE, None),
+        ("mov.b32 %r1, {7, %h0}; dp2a.lo.u32.u32 %r1, %r0, %r1, 0;" + STORE, None),
+        ("mov.b32 %r1, {7, %h0}; dp2a.hi.u32.u32 %r1, %r0, %r1, 0;" + STORE, "uninitialized"),
         ("ld.global.b32 %r1, [%d5];", "uninitialized"),
         ("@%p5 exit;", "uninitialized"),
         ("again: ld.volatile.global.b32 %r1, [out]; setp.eq.u32 %p1, %r1, 0; @%p1 bra again;", "deadlock"),

@@ -215,6 +215,7 @@ void decode_dot(Decoder& d) {
   d.instruction.source_type = {d.take_type().family, 8};
   d.write(kB32);
   d.read(kB32, 3);
+  if (halves) d.instruction.spread = Spread::dot;  // compilers leave the other two bytes unwritten
   d.compute(lanewise([](Modifiers m, u32 a, u32 b, u32 sum) {
     for (u32 term = 0; term * m.type.width < 32; ++term) {
       sum += extend(a >> term * m.type.width, m.type) * extend(b >> (m.mode + 8 * term), m.source_type);
