@@ -12,7 +12,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from against_torch import Comparison, compare
+from comparison import BASELINES, Comparison, compare
 
 from pysuper.bench.programs import select
 from pysuper.runtime.hardware import present_gpu
@@ -22,7 +22,7 @@ ROOT = Path(__file__).resolve().parent.parent
 SECONDS = 460  # from the start of the build
 MOST_TEST_SECONDS = 180
 TUNING_SECONDS = 45  # for each program, side by side
-HEADINGS = "Program", "Launches", "Error", "pysuper", "Limit", "PyTorch eager", "torch.compile", "Speed-up"
+HEADINGS = "Program", "Launches", "Error", "pysuper", "Limit", *BASELINES, "Speed-up"
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -64,7 +64,7 @@ def compare_all(
 
 def cells(outcome: Comparison | JobFailed) -> list[str]:
     if isinstance(outcome, JobFailed):
-        return ["", "", "failed", "", "", "", ""]
+        return ["", "", "failed", "", *[""] * len(BASELINES), ""]
     baselines = outcome.baselines.values()
     timed = [each for each in baselines if isinstance(each, float)]
     return [
@@ -107,7 +107,7 @@ def main() -> int:
     lines = [
         f"On {gpu.name}." if gpu else "There is no GPU here, so this was a rehearsal in the PTX executor.",
         f"The GPU tests {tests}. The programs are {'small' if small else 'at full size'}.",
-        "Times are in microseconds. The speed-up is over the faster baseline.",
+        "Times are in microseconds. The speed-up is over the fastest baseline.",
         "",
         *(f"| {' | '.join(row)} |" for row in rows),
         "",

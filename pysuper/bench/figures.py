@@ -7,17 +7,30 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pysuper.bench.counted import CountedLaunch, counted_launches
+from pysuper.bench.inner_loop import Mix, inner_loop
 from pysuper.bench.programs import BENCHMARKS, as_tuple
 from pysuper.devices import Device
 from pysuper.driver import superoptimize
 from pysuper.errors import Error
+from pysuper.runtime.executable import Executable
+from pysuper.sim import Counters
 
 MOST_ERROR = {"float32": 1e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
 
 
 @dataclass(frozen=True)
+class Profile:
+    """Of one launch."""
+
+    about: str
+    registers: int
+    counted: CountedLaunch
+    mix: Mix
+
+
+@dataclass(frozen=True)
 class Figures:
-    launches: int
     error: float  # against NumPy in float64, in the L2 norm
     traffic: float  # counted by the executor, over each input read and each output written once
     local_bytes: int
@@ -28,6 +41,7 @@ class Figures:
     microseconds: float
     unfused_microseconds: float
     over_limit: float
+    launches: list[Profile]
 
 
 def figures_of(name: str, device: Device, small: bool) -> Figures:
@@ -42,7 +56,6 @@ def figures_of(name: str, device: Device, small: bool) -> Figures:
     outputs, counters = best.simulate(*inputs)
     outputs = as_tuple(best(*inputs) if report.timing == "measured" else outputs)
     return Figures(
-        launches=len(report.launches),
         error=checked_error(outputs, benchmark.expected(inputs)),
         traffic=sum(each.footprint_bytes for each in counters)
         / sum(each.nbytes for each in (*inputs, *outputs)),
@@ -54,7 +67,22 @@ def figures_of(name: str, device: Device, small: bool) -> Figures:
         microseconds=report.microseconds,
         unfused_microseconds=report.unfused_microseconds,
         over_limit=report.microseconds / report.limit.microseconds,
+        launches=profiles(best.executable, counters, device, [each.shape for each in report.launches]),
     )
+
+
+def profiles(
+    executable: Executable, counters: Sequence[Counters], device: Device, about: Sequence[str]
+) -> list[Profile]:
+    launches = zip(about, executable.calls, counted_launches(executable, counters, device), strict=True)
+    return [
+        Profile(words, call.binary.resources.registers, counted, inner_loop(call.binary.compiled.ptx))
+        for words, call, counted in launches
+    ]
+
+
+def counted_microseconds(launches: Sequence[Profile]) -> float:
+    return sum(each.counted.microseconds for each in launches)
 
 
 def checked_error(outputs: Sequence[np.ndarray], expected: Sequence[np.ndarray], slack: float = 1) -> float:

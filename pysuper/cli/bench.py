@@ -5,34 +5,38 @@ import dataclasses
 import json
 import os
 import statistics
+import textwrap
+from collections.abc import Callable, Sequence
+from importlib.util import find_spec
+from typing import Any
 
-from pysuper.bench import scaling
-from pysuper.bench.figures import Figures, figures_of
+from pysuper.bench import rivals, scaling
+from pysuper.bench.figures import Figures, Profile, counted_microseconds, figures_of
 from pysuper.bench.programs import BENCHMARKS, select
+from pysuper.devices import Device
+from pysuper.report import WIDTH, table
 from pysuper.targets import resolve_target
 from pysuper.workers import JobFailed, isolated
 
-SECONDS_EACH = 300
-ROW = "{:24} {:>8} {:>8} {:>7} {:>6} {:>8} {:>7} {:>7} {:>9} {:>10} {:>7}"
-HEADINGS = (
-    "Program",
-    "Launches",
-    "Error",
-    "Traffic",
-    "Local",
-    "Search",
-    "Call",
-    "Memory",
-    "Time",
-    "Unfused",
-    "/ limit",
-)
+SECONDS_EACH = 900
+PARTS = ("scaling", "workers")  # which --only takes beside the programs
+ROW = "{:22} {:>8} {:>8} {:>7} {:>5} {:>7} {:>6} {:>8} {:>8} {:>8} {:>7}"
+HEADINGS = "Program Launches Error Traffic Local Search Call Memory Time Unfused /limit"
+
+Say = Callable[[str], None]
+Outcomes = dict[str, Any]  # by program; any of them may be a JobFailed
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--target", help="default: the GPU present, else a100")
     parser.add_argument(
-        "--only", nargs="+", metavar="NAME", help=f"some of: {', '.join(BENCHMARKS)}, scaling, workers"
+        "--only", nargs="+", metavar="NAME", help=f"some of: {', '.join([*BENCHMARKS, *PARTS])}"
+    )
+    parser.add_argument(
+        "--profile", action="store_true", help="show what binds each launch, and its inner loop"
+    )
+    parser.add_argument(
+        "--alone", action="store_true", help="leave out Triton and PyTorch, which take minutes"
     )
     parser.add_argument(
         "--small", action="store_true", help="shrink the programs, to try the benchmark itself"
@@ -41,53 +45,125 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    device, only = resolve_target(arguments.target), arguments.only
-    names = select(only and [name for name in only if name not in ("scaling", "workers")])
-    say = (lambda line: None) if arguments.json else (lambda line: print(line, flush=True))
+    device, small = resolve_target(arguments.target), arguments.small
+    wanted = arguments.only or [*BENCHMARKS, *PARTS]
+    names = select([name for name in wanted if name not in PARTS])
+    say: Say = (lambda line: None) if arguments.json else (lambda line: print(line, flush=True))
 
-    outcomes: dict[str, Figures | JobFailed] = {}
-    if names:
-        say(ROW.format(*HEADINGS))
-    for name in names:
-        outcomes[name] = isolated(figures_of, name, device, arguments.small, seconds=SECONDS_EACH)
-        say(_row(name, outcomes[name]))
-    passed = [each for each in outcomes.values() if isinstance(each, Figures)]
-    if passed:
-        mean = statistics.geometric_mean(each.over_limit for each in passed)
-        say(f"Times are {passed[0].timing} for {device.name}: {mean:.2f} times the limit (geometric mean).\n")
+    ours = _run_ours(names, device, small, say)
+    passed = {name: each for name, each in ours.items() if isinstance(each, Figures)}
+    theirs = {} if arguments.alone or not passed else _run_rivals(passed, device, small, say)
+    for name in passed if arguments.profile else ():
+        say("\n".join(_profile(name, passed[name].launches)))
+        if isinstance(counted := theirs.get("triton", {}).get(name), rivals.TritonFigures):
+            say("\n".join(_profile(f"{name}, in Triton", counted.launches)))
 
-    growths = scaling.growths(device, arguments.small) if only is None or "scaling" in only else []
-    if (only is None or "workers" in only) and len(os.sched_getaffinity(0)) > 1:
-        growths.append(scaling.second_worker(device, arguments.small))
+    growths = scaling.growths(device, small) if "scaling" in wanted else []
+    if "workers" in wanted and len(os.sched_getaffinity(0)) > 1:
+        growths.append(scaling.second_worker(device, small))
     for growth in growths:
         say(str(growth))
     if arguments.json:
-        programs = {
-            name: {"failure": str(each)} if isinstance(each, JobFailed) else dataclasses.asdict(each)
-            for name, each in outcomes.items()
-        }
-        figures = {
-            "target": device.name,
-            "programs": programs,
-            "scaling": list(map(dataclasses.asdict, growths)),
-        }
-        print(json.dumps(figures, indent=1))
-    return int(len(passed) < len(outcomes))
+        figures = {"format": 1, "target": device.name, "programs": ours, **theirs, "scaling": growths}
+        print(json.dumps(figures, indent=1, default=_plain))
+    return int(len(passed) < len(ours))
+
+
+def _run_ours(names: Sequence[str], device: Device, small: bool, say: Say) -> Outcomes:
+    outcomes = {}
+    if names:
+        say(ROW.format(*HEADINGS.split()))
+    for name in names:
+        outcomes[name] = isolated(figures_of, name, device, small, seconds=SECONDS_EACH)
+        say(_row(name, outcomes[name]))
+    if passed := [each for each in outcomes.values() if isinstance(each, Figures)]:
+        mean = statistics.geometric_mean(each.over_limit for each in passed)
+        search = statistics.median(each.search_seconds for each in passed)
+        call = statistics.median(each.call_seconds for each in passed)
+        say(f"Times are {passed[0].timing} for {device.name}: {mean:.2f} times the limit (geometric mean).")
+        say(f"The median search takes {search:.2f} s, and the median call {call:.1f} s.\n")
+    return outcomes
+
+
+def _run_rivals(ours: dict[str, Figures], device: Device, small: bool, say: Say) -> dict[str, Outcomes]:
+    def each(job: Callable[..., Any], *arguments: Any) -> Outcomes:
+        return {name: isolated(job, name, *arguments, seconds=SECONDS_EACH) for name in ours}
+
+    theirs, on_gpu = {}, all(figures.timing == "measured" for figures in ours.values())
+    if find_spec("triton"):
+        theirs["triton"] = each(rivals.count_triton, device, small)
+        say("\n".join([*_counts(ours, theirs["triton"]), ""]))
+    else:
+        say("Triton is not installed, so nothing is compared with it.\n")
+    if on_gpu:
+        jobs = {"triton": rivals.time_triton, "torch": rivals.time_torch}
+        times = {library: each(job, small) for library, job in jobs.items() if find_spec(library)}
+        rows = [
+            (name, _time(figures.microseconds), *(_time(column[name]) for column in times.values()))
+            for name, figures in ours.items()
+        ]
+        say("\n".join([*table([("Measured", "pysuper", *times), *rows]), ""]))
+        theirs |= {f"{library}_microseconds": column for library, column in times.items()}
+    for part, outcomes in theirs.items():
+        for name in (name for name, outcome in outcomes.items() if isinstance(outcome, JobFailed)):
+            say(f"{name}, {part} failed: {outcomes[name]}")
+    return theirs
+
+
+def _counts(ours: dict[str, Figures], triton: Outcomes) -> list[str]:
+    rows = [("Counted", "pysuper", "Triton", "Ratio", "Triton's best")]
+    for name, figures in ours.items():
+        mine, theirs = counted_microseconds(figures.launches), triton[name]
+        if isinstance(theirs, rivals.TritonFigures):
+            best, about = counted_microseconds(theirs.launches), theirs.launches[0].about.partition(", ")[2]
+            rows.append(
+                (name, _time(mine), _time(best), f"{mine / best:.2f}", f"of {theirs.configurations}: {about}")
+            )
+        else:
+            rows.append((name, _time(mine), _time(theirs), "", ""))
+    return table(rows, left=(0, 4))
+
+
+def _profile(title: str, launches: Sequence[Profile]) -> list[str]:
+    lines = [f"{title}:"]
+    for each in launches:
+        floors = sorted(each.counted.floors.items(), key=lambda floor: -floor[1])
+        lines += [
+            f"  {each.about}; {each.registers} registers",
+            f"    {_time(each.counted.microseconds)} counted, bound by {each.counted.bound_by}: "
+            + ", ".join(f"{resource} {microseconds:.1f}" for resource, microseconds in floors),
+            *textwrap.wrap(str(each.mix), WIDTH, initial_indent=" " * 4, subsequent_indent=" " * 6),
+        ]
+    return [*lines, ""]
 
 
 def _row(name: str, figures: Figures | JobFailed) -> str:
     if isinstance(figures, JobFailed):
-        return f"{name:24} failed: {figures}"
+        return f"{name:22} failed: {figures}"
     return ROW.format(
         name,
-        figures.launches,
+        len(figures.launches),
         f"{figures.error:.1e}",
         f"{figures.traffic:.2f}",
         f"{figures.local_bytes} B",
         f"{figures.search_seconds:.2f} s",
         f"{figures.call_seconds:.1f} s",
         f"{figures.peak_bytes / 2**20:.0f} MiB",
-        f"{figures.microseconds:.1f} us",
-        f"{figures.unfused_microseconds:.1f} us",
+        _time(figures.microseconds),
+        _time(figures.unfused_microseconds),
         f"{figures.over_limit:.2f}",
     )
+
+
+def _time(microseconds: float | JobFailed | None) -> str:
+    return (
+        "failed"
+        if isinstance(microseconds, JobFailed)
+        else ""
+        if microseconds is None
+        else f"{microseconds:.1f} us"
+    )
+
+
+def _plain(value: Any) -> dict[str, Any]:
+    return {"failure": str(value)} if isinstance(value, JobFailed) else dataclasses.asdict(value)

@@ -51,14 +51,14 @@ def stage(stage: Stage) -> str:
 
 
 def _shape(launch: Launch) -> str:
-    """Such as "128 blocks of 2 warps (n2), tile m16 n32 k64, 3 deep"."""
+    """Such as "128 blocks of 2 warps (n=2), tile m=16 n=32 k=64, 3 deep"."""
     programs = launch.programs
     first = programs[0]
-    spread = " ".join(f"{axis.name}{axis.warps}" for axis in first.axes if axis.warps > 1)
+    spread = " ".join(f"{axis.name}={axis.warps}" for axis in first.axes if axis.warps > 1)
     parts = [
         f"{counted(sum(each.blocks for each in programs), 'block')} of {counted(first.warps, 'warp')}"
         + f" ({spread})" * bool(spread),
-        f"tile {' '.join(f'{axis.name}{axis.tile}' for axis in first.axes if axis.tile > 1) or 1}",
+        f"tile {' '.join(f'{axis.name}={axis.tile}' for axis in first.axes if axis.tile > 1) or 1}",
     ]
     return ", ".join(parts + [f"{first.stages} deep"] * (first.stages > 1))
 

@@ -23,6 +23,7 @@ class Resources:
     registers: int  # of one thread
     local_bytes: int  # spills, and arrays that did not stay in registers
     static_shared: int
+    serializes_wgmma: bool = False  # the assembler could not overlap them
 
 
 @dataclass(frozen=True)
@@ -70,23 +71,25 @@ def compile_cuda(source: str, arch: str) -> Compiled:
         return Compiled(
             ptx=_text(_fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)),
             cubin=_fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN),
-            resources=_read_resources(log),
+            resources=read_resources(log),
         )
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 
 
-def _read_resources(log: str) -> dict[str, Resources]:
+def read_resources(log: str) -> dict[str, Resources]:
     def count(pattern: str, section: str) -> int:
         found = re.search(pattern, section)
         return int(found[1]) if found else 0
 
     resources = {}
     for section in log.split("Compiling entry function '")[1:]:
-        resources[section.partition("'")[0]] = Resources(
+        entry = section.partition("'")[0]
+        resources[entry] = Resources(
             registers=count(r"(\d+) registers", section),
             local_bytes=count(r"(\d+) bytes stack frame", section),
             static_shared=count(r"(\d+) bytes smem", section),
+            serializes_wgmma=bool(re.search(f"are serialized.*'{entry}'", log)),
         )
     return resources
 

@@ -1,4 +1,4 @@
-import runpy
+import importlib
 import time
 from pathlib import Path
 
@@ -6,10 +6,16 @@ import numpy as np
 import pytest
 
 import pysuper
+from pysuper.bench.counted import counted_launches
 from pysuper.bench.figures import checked_error
+from pysuper.bench.inner_loop import inner_loop
 from pysuper.bench.programs import BENCHMARKS, as_tuple
+from pysuper.bench.rivals import count_triton
+from pysuper.devices import DEVICES
 
 FOLDER = Path(__file__).parents[2] / "benchmarks"
+WITH_TRITON = ["squared_relu_layer", "packed_swiglu", "residual_layer_norm", "log_probabilities"]
+WITH_TRITON += ["masked_self_attention", "grouped_decoding"]
 
 
 @pytest.mark.parametrize("name", BENCHMARKS)
@@ -25,7 +31,7 @@ def test_each_program_is_right_when_small(name):
 def test_each_torch_baseline_computes_the_same(name):
     torch = pytest.importorskip("torch")
     inputs = BENCHMARKS[name].draw(small=True, seed=0)
-    baseline = runpy.run_path(FOLDER / "torch_baselines.py")[name]
+    baseline = getattr(importlib.import_module("pysuper.bench.baselines.with_torch"), name)
     got = baseline(*[torch.from_numpy(each.astype(np.float64)) for each in inputs])
     np.testing.assert_allclose(got, *BENCHMARKS[name].expected(inputs), atol=1e-9)
 
@@ -38,3 +44,45 @@ def test_a_failed_program_leaves_the_rest_of_the_table(monkeypatch, tmp_path):
     outcomes = on_gpu.compare_all(["no_such_program", "log_probabilities"], True, tmp_path, time.time() + 300)
     assert on_gpu.failures(outcomes) == ["- no_such_program, pysuper: KeyError: 'no_such_program'"]
     assert on_gpu.cells(outcomes["log_probabilities"])[0] == "1"
+
+
+@pytest.mark.parametrize("name", WITH_TRITON)
+def test_each_triton_kernel_is_right_and_has_eight_configurations(name):
+    pytest.importorskip("triton")
+    from pysuper.bench.baselines import with_triton
+
+    figures = count_triton(name, DEVICES["a100"], small=True)
+    assert all(each.counted.microseconds > DEVICES["a100"].launch_microseconds for each in figures.launches)
+    shapes = [each.shape for each in BENCHMARKS[name].specs(small=False)]
+    assert len(set(map(str, getattr(with_triton, name)(*shapes)))) >= 8
+
+
+def test_a_copy_is_bound_by_memory_and_counted_at_the_published_rate():
+    x, a100 = np.zeros(2**22, np.float32), DEVICES["a100"]
+    best = pysuper.superoptimize(np.negative, x, target=a100, measure=False)
+    (launch,) = counted_launches(best.executable, best.simulate(x)[1], a100)
+    assert launch.bound_by == "memory"
+    assert launch.floors["memory"] == pytest.approx(2 * x.nbytes / 2039e3)
+    assert 0 < launch.microseconds - launch.floors["memory"] - a100.launch_microseconds < 1
+
+
+def test_the_inner_loop_is_the_one_that_holds_no_other_and_does_not_only_wait():
+    ptx = """.entry k(.param .u64 a) {
+        mov.u32 %r1, 0;
+    OUTER:
+        ld.global.f32 %f1, [%rd1];  // add.f32 in a comment
+    INNER:
+        { WAIT: mbarrier.try_wait.parity.shared::cta.b64 p, [%r2], 0;
+          @!p bra WAIT; }
+        ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%r1, %r2, %r3, %r4}, [%r5];
+        mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%f1}, {%r1},
+            {%r2}, {%f1};
+        mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%f1}, {%r1}, {%r2}, {%f1};
+        ex2.approx.ftz.f32 %f1, %f1; cvt.rn.f16.f32 %h, %f1; fma.rn.f32 %f1, %f1, %f1, %f1;
+        add.s32 %r1, %r1, 1;
+        @%p1 bra.uni INNER;
+        @%p2 bra OUTER;
+    }"""
+    once = dict.fromkeys(["wait", "shared", "special", "convert", "float", "integer"], 1)
+    assert inner_loop(ptx).counts == {"tensor": 2, "branch": 2, **once}
+    assert "10 instructions, 5.0 for each on the tensor cores" in str(inner_loop(ptx))

@@ -44,5 +44,5 @@ def grouped_decoding(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
 
 def kernel_regression(queries: Tensor, points: Tensor, targets: Tensor) -> Tensor:
     bias = -0.5 * points.square().sum(-1)
-    batched = [each[None, None] for each in (queries, points, targets)]
-    return functional.scaled_dot_product_attention(*batched, attn_mask=bias[None], scale=1.0)[0, 0]
+    q, k, v = (each[None, None] for each in (queries, points, targets))
+    return functional.scaled_dot_product_attention(q, k, v, attn_mask=bias[None], scale=1.0)[0, 0]

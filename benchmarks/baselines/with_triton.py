@@ -1,0 +1,76 @@
+"""The configurations that are tried of each program's Triton kernels, given the shapes of its inputs."""
+
+from collections.abc import Iterator
+
+from triton import cdiv, next_power_of_2
+
+from pysuper.bench.baselines import triton_kernels as kernels
+from pysuper.bench.triton_programs import Configuration, Launch
+
+Shape = tuple[int, ...]
+
+
+def squared_relu_layer(x: Shape, w: Shape, bias: Shape) -> Iterator[Configuration]:
+    (m, k), n = x, w[0]
+    for bm, bn, bk, warps, stages in [
+        (128, 128, 32, 4, 4), (128, 128, 64, 4, 3), (128, 128, 64, 8, 4), (128, 256, 64, 8, 3),
+        (256, 128, 64, 8, 3), (128, 256, 32, 8, 4), (64, 128, 64, 4, 4), (128, 64, 64, 4, 4),
+    ]:  # fmt: skip
+        sizes = {"M": m, "N": n, "K": k, "BM": bm, "BN": bn, "BK": bk}
+        yield Configuration(
+            [Launch(kernels.squared_relu_layer, cdiv(m, bm) * cdiv(n, bn), warps, stages, sizes)]
+        )
+
+
+def packed_swiglu(x: Shape, w: Shape) -> Iterator[Configuration]:
+    (m, k), n = x, w[0] // 2
+    for bn, bk, warps, stages in [
+        (16, 128, 1, 4), (16, 256, 2, 4), (32, 128, 2, 4), (32, 128, 2, 6), (32, 256, 2, 3), (64, 64, 4, 6),
+        (64, 128, 4, 4), (64, 256, 4, 3),
+    ]:  # fmt: skip
+        sizes = {"M": m, "N": n, "K": k, "BN": bn, "BK": min(bk, k)}
+        yield Configuration([Launch(kernels.packed_swiglu, cdiv(n, bn), warps, stages, sizes)])
+
+
+def residual_layer_norm(x: Shape, *others: Shape) -> Iterator[Configuration]:
+    m, d = x
+    for bm, warps in [(1, 1), (1, 2), (1, 4), (2, 2), (2, 4), (4, 4), (4, 8), (8, 8)]:
+        sizes = {"M": m, "D": d, "BM": bm, "BD": next_power_of_2(d)}
+        yield Configuration([Launch(kernels.residual_layer_norm, cdiv(m, bm), warps, 1, sizes)])
+
+
+def log_probabilities(logits: Shape) -> Iterator[Configuration]:
+    m, n = logits
+    whole = next_power_of_2(n)
+    for share, warps in [(1, 16), (1, 32), (2, 16), (4, 16), (4, 32), (8, 8), (8, 16), (8, 32)]:
+        yield Configuration([Launch(kernels.log_probabilities, m, warps, 1, {"N": n, "BN": whole // share})])
+
+
+def masked_self_attention(q: Shape, *others: Shape) -> Iterator[Configuration]:
+    heads, n, d = q
+    for bm, bn, warps, stages in [
+        (64, 64, 4, 2), (64, 64, 4, 3), (64, 128, 4, 3), (64, 32, 4, 4), (32, 64, 2, 3), (128, 64, 4, 3),
+        (128, 64, 8, 3), (128, 128, 8, 3),
+    ]:  # fmt: skip
+        sizes = {"H": heads, "N": n, "D": d, "BM": bm, "BN": bn}
+        yield Configuration(
+            [Launch(kernels.masked_self_attention, heads * cdiv(n, bm), warps, stages, sizes)]
+        )
+
+
+def grouped_decoding(q: Shape, k: Shape, v: Shape) -> Iterator[Configuration]:
+    (groups, heads, d), n = q, k[1]
+    for span, bn, warps, stages in [
+        (128, 64, 4, 3), (128, 128, 4, 1), (256, 64, 2, 3), (256, 64, 4, 4), (256, 128, 4, 3),
+        (320, 64, 4, 4), (384, 128, 4, 3), (512, 128, 4, 3),
+    ]:  # fmt: skip
+        parts = cdiv(n, span)
+        sizes = {"H": heads, "N": n, "D": d, "PARTS": parts, "SPAN": span, "BN": bn}
+        joining = {"D": d, "PARTS": parts, "BP": next_power_of_2(parts)}
+        launches = [
+            Launch(kernels.decode_part, groups * parts, warps, stages, sizes),
+            Launch(kernels.decode_join, groups * heads, 4, 1, joining),
+        ]
+        yield Configuration(
+            launches, scratch={"means": groups * heads * parts * d, "sizes": groups * heads * parts}
+        )

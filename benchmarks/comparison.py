@@ -1,0 +1,69 @@
+"""Times one benchmark program beside PyTorch eager, torch.compile and Triton.
+
+Several of these run at once, each in its own process, because compiling is slow. They share the GPU while
+they warm up, and each has it alone while it is timed.
+"""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+
+import pysuper
+from pysuper.bench.figures import checked_error
+from pysuper.bench.programs import BENCHMARKS, as_tuple
+from pysuper.bench.rivals import TorchProgram, time_triton
+from pysuper.runtime import hardware
+from pysuper.workers import JobFailed, explain
+
+BASELINES = ("PyTorch eager", "torch.compile", "Triton")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    report: str
+    launches: int
+    error: float
+    timing: str
+    microseconds: float
+    limit_microseconds: float
+    baselines: dict[str, float | JobFailed | None]  # microseconds; None if it was not timed
+
+
+def compare(name: str, small: bool, budget: float) -> Comparison:
+    benchmark, on_gpu = BENCHMARKS[name], torch.cuda.is_available()
+
+    def sharing_the_gpu() -> contextlib.AbstractContextManager[None]:
+        return hardware.turn_on_gpu(0, alone=False) if on_gpu else contextlib.nullcontext()
+
+    with sharing_the_gpu():
+        programs = [
+            _guarded(lambda each=each: TorchProgram(name, small, compiled=each)) for each in (False, True)
+        ]
+    inputs = benchmark.draw(small, seed=0)
+    best = pysuper.superoptimize(benchmark.function, *inputs, cache=False, budget=budget, ref_input=inputs)
+    report = best.report
+    with sharing_the_gpu():
+        outputs = best(*inputs) if report.timing == "measured" else best.simulate(*inputs)[0]
+    error = checked_error(as_tuple(outputs), benchmark.expected(inputs))
+
+    times = [
+        each if isinstance(each, JobFailed) else _guarded(each.microseconds) if on_gpu else None
+        for each in programs
+    ]
+    times.append(_guarded(lambda: time_triton(name, small)) if on_gpu and find_spec("triton") else None)
+    baselines, limit = dict(zip(BASELINES, times, strict=True)), report.limit.microseconds
+    return Comparison(
+        report.explain(), len(report.launches), error, report.timing, report.microseconds, limit, baselines
+    )
+
+
+def _guarded(job: Callable[[], Any]) -> Any:
+    """A baseline that fails costs its own cell of the table."""
+    try:
+        return job()
+    except Exception as error:
+        return JobFailed(explain(error))
