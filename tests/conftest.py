@@ -7,6 +7,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--no-skips", action="store_true", help="fail a test that is skipped, unless it needs a GPU"
     )
+    parser.addoption("--update-snapshots", action="store_true", help="rewrite the pinned kernels")
     parser.addoption(
         "--sizes", default="1", help="seeds of random tile sizes for the generator: N or FIRST:END"
     )
