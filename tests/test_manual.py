@@ -28,7 +28,9 @@ def test_an_example_prints_what_it_promises(example, capsys):
     assert re.search(PRINTS[example.name], capsys.readouterr().out, re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/usage.md", "docs/tuning.md", "docs/verification.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/usage.md", "docs/tuning.md", "docs/codegen.md", "docs/verification.md"]
+)
 def test_the_python_on_a_page_runs(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert blocks

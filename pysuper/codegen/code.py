@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from pysuper.codegen.expr import Expr, variable
-
-_DECLARATION = re.compile(r"(\w[\w:<>, ]*) (\w+);")
+from pysuper.codegen.text import initialized
 
 
 @dataclass(eq=False)
@@ -74,7 +72,7 @@ class Block:
                 yield item
 
     def render(self) -> list[str]:
-        inner = _initialized([text for item in self.items for text in _render(item)])
+        inner = initialized([text for item in self.items for text in _render(item)])
         if self.kind == "group" or not inner:
             return inner
         if self.kind == "unrolled" and len(self.items) == 1 and inner[0].startswith("PS_UNROLL"):
@@ -83,20 +81,6 @@ class Block:
             return [f"{self.header} {inner[0]}".lstrip()]
         opening = ["#pragma unroll 1"] if self.header.startswith(("for", "while")) else []
         return [*opening, f"{self.header} {{".lstrip(), *(f"  {text}" if text else "" for text in inner), "}"]
-
-
-def _initialized(lines: list[str]) -> list[str]:
-    """Moves each declaration of a single variable down to its first use, if that assigns it."""
-    kept: list[str] = []
-    for number, line in enumerate(lines):
-        if declared := _DECLARATION.fullmatch(line):
-            mention = re.compile(rf"\b{declared[2]}\b")
-            first = next((n for n in range(number + 1, len(lines)) if mention.search(lines[n])), number)
-            if lines[first].startswith(f"{declared[2]} = ") and len(mention.findall(lines[first])) == 1:
-                lines[first] = f"{declared[1]} {lines[first]}"
-                continue
-        kept.append(line)
-    return kept
 
 
 def _render(item: Line | Wait | Block) -> list[str]:

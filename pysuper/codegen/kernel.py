@@ -13,6 +13,7 @@ from pysuper.codegen.expr import INT_MAX, variable
 from pysuper.codegen.lower import lower
 from pysuper.codegen.program import Program
 from pysuper.codegen.spelling import Names, c_type
+from pysuper.codegen.text import wrapped
 from pysuper.devices import Device
 from pysuper.kernel import Kernel
 from pysuper.plan import Launch
@@ -48,13 +49,14 @@ def generate(
     ]
 
     body, first, shared_bytes = Block(), 0, 0
-    body.add(f"const int lane = threadIdx.x % 32, warp = threadIdx.x / 32 % {launch.programs[0].warps};")
+    warps = launch.programs[0].warps
+    body.add(f"[[maybe_unused]] const int lane = threadIdx.x % 32, warp = threadIdx.x / 32 % {warps};")
     for program, graph in zip(programs, launch.programs, strict=True):
         code, needed = _fitted(program, graph.blocks, graph.stages, spelled, device)
         branch = body.when([f"blockIdx.x < {first + graph.blocks}"] if len(programs) > 1 else [])
         branch.header = f"else {branch.header}" if first else branch.header
-        branch.items += [Line(f"// {line}") for line in program.listing.splitlines()]
-        branch.add(f"const int block = blockIdx.x{f' - {first}' if first else ''};")
+        branch.items += [Line(f"// {line}") for line in program.listing(spelled).splitlines()]
+        branch.add(f"[[maybe_unused]] const int block = blockIdx.x{f' - {first}' if first else ''};")
         branch.items.append(code)
         first, shared_bytes = first + graph.blocks, max(shared_bytes, needed)
 
@@ -64,7 +66,7 @@ def generate(
         parameters
     )
     source = "\n".join([f"{signature}) {{", *(f"  {line}" for line in body.render()), "}", ""])
-    return Kernel(entry, source, device.arch, blocks, threads, shared_bytes, tuple(used))
+    return Kernel(entry, wrapped(source), device.arch, blocks, threads, shared_bytes, tuple(used))
 
 
 def _resident_blocks(launch: Launch, blocks: int, threads: int, shared_bytes: int, device: Device) -> int:

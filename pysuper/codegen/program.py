@@ -1,6 +1,7 @@
 """A block program, with the facts about it that lowering looks up."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from math import prod
 
 from pysuper._core import CyTBGraph
@@ -20,7 +21,7 @@ class Program:
         graph, self.labels, self.precisions = prepare(original, exact_stores)
         self.axes, self.grid, self.loops = graph.axes, graph.grid, graph.loops
         self.values, self.stores, self.body = graph.values, graph.stores, graph.body
-        self.listing = str(original)
+        self._original = original
         self.threads = LANES * graph.warps
         self.value_axes = [self.tiled(axes) for axes in graph.value_axes]
 
@@ -56,6 +57,11 @@ class Program:
         value = self.values[id]
         index_axes = {axis for arg in value.args for axis in self.value_axes[arg]}
         return Access.of(graph, value.buffer, value.index, value.gathered, index_axes)
+
+    def listing(self, names: Mapping[int, str]) -> str:
+        """The program as it was given, with these names for its buffers."""
+        buffers = [replace(each, name=names.get(n, "")) for n, each in enumerate(self._original.buffers)]
+        return str(self._original.replace(buffers=buffers))
 
     def tiled(self, axes: Iterable[int]) -> tuple[int, ...]:
         return tuple(sorted({axis for axis in axes if self.axes[axis].tile > 1}))

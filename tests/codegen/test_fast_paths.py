@@ -90,13 +90,13 @@ def test_a_convolution_loads_its_patch_once():
 def test_a_row_is_loaded_in_vectors_before_anything_waits():
     ran = checked(*kernels.scaled_rows())
     assert ran.counters.round_trips == 1
-    assert set(re.findall(r"(?:ld|st)\.global\S*\.(v\d)?\.?[ub]\d+", ran.ptx)) == {"v4"}
+    assert all(".v4." in each for each in re.findall(r"\b(?:ld|st)\.global\S*", ran.ptx))
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float32"])
-def test_a_transpose_is_coalesced_on_both_sides(dtype):
+@pytest.mark.parametrize(("dtype", "tile"), [("float16", 64), ("float32", 32)])
+def test_a_transpose_is_coalesced_on_both_sides(dtype, tile):
     x, block = normal((128, 192), dtype), Block()
-    m, n = block.grid("m", 128, 64), block.grid("n", 192, 64)
+    m, n = block.grid("m", 128, tile), block.grid("n", 192, tile)
     ran = checked(block, block.store(block.load(x, m, n), dtype, n, m), wide(x.T))
     assert conflicts(ran) == 1 and wasted_sectors(ran) == 1
 

@@ -1,5 +1,7 @@
 """The device's spelling of each operator gives NumPy's values, at the edges too."""
 
+import math
+
 import numpy as np
 import pytest
 from codegen.blocks import Block, run, wide
@@ -7,7 +9,6 @@ from codegen.blocks import Block, run, wide
 from pysuper._core import operators
 from pysuper.arrays import numpy_dtype
 
-erf = pytest.importorskip("scipy.special").erf
 NUMPY = {
     "sub": np.subtract,
     "mul": np.multiply,
@@ -28,8 +29,8 @@ NUMPY = {
     "floordiv": np.floor_divide,
     "pow": np.power,
     "atan2": np.arctan2,
-    "erf": erf,
-    "erfc": lambda x: 1 - erf(x),
+    "erf": np.vectorize(math.erf),
+    "erfc": np.vectorize(math.erfc),
 }
 REALS = [0, 1e-20, 3e-4, 0.009, 0.5, 0.995, 1, 1.004, 2.5, 3, 11, 1e3, np.inf]
 PLAIN = [each for each in operators().values() if each.name not in ("select", "cast")]
@@ -60,7 +61,7 @@ def test_real_operators(dtype, tolerance):
     for op, got in applied(ops, values, values.copy(), dtype).items():
         with np.errstate(over="ignore"):
             want = expected(op, wide(values), wide(values)).astype(got.dtype)
-        floor = 1e-7 if op.name == "erfc" or dtype == "float16" else 1e-37
+        floor = 1e-7 if dtype == "float16" else 1e-37
         np.testing.assert_allclose(wide(got), wide(want), rtol=tolerance, atol=floor, err_msg=op.name)
 
 

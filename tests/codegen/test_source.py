@@ -1,4 +1,4 @@
-"""The text of kernels. After a change that is meant, `pytest tests/codegen --update-snapshots` renews them."""
+"""The text of kernels. `pytest tests/codegen --update-snapshots` renews the pinned ones."""
 
 import subprocess
 from pathlib import Path

@@ -3,13 +3,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) kernel(
     const ps::f16* __restrict__ k,
     const ps::f16* __restrict__ v,
     ps::f16* __restrict__ out) {
-  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32 % 4;
+  [[maybe_unused]] const int lane = threadIdx.x % 32, warp = threadIdx.x / 32 % 4;
   // grid m < 256 by 64 on 4 warps
   // whole d < 64, e < 64
-  // v1 = t0[m, d]
+  // v1 = q[m, d]
   // for n < 256 by 32 to m + 63:
   //   v0 = m - n >= 0
-  //   v2 = t1[n, d]
+  //   v2 = k[n, d]
   //   v3 = dot(v1, v2) over d on float16 tensor cores
   //   v5 = mul(v3, 0.11)
   //   v7 = select(v0, v5, -inf)
@@ -23,28 +23,31 @@ extern "C" __global__ void __launch_bounds__(128, 1) kernel(
   //   v17 = sub(v14, v13)
   //   v18 = exp(v17)
   //   v19 = sum(v16) over n, rescaled by v18
-  //   v20 = t2[n, e]
+  //   v20 = v[n, e]
   //   v21 = dot(v16, v20) over n on float16 tensor cores, rescaled by v18
   // v22 = div(v21, v19)
-  // t3[m, e] = v22
-  const int block = blockIdx.x;
+  // out[m, e] = v22
+  [[maybe_unused]] const int block = blockIdx.x;
   constexpr int q_tile = 24576;  // 8192 shared bytes
   constexpr int k_tile = 0;  // 12288 shared bytes
   constexpr int v_tile = 12288;  // 12288 shared bytes
   constexpr int v22_tile = 0;  // 8192 shared bytes
   int n_first = 0, n_end = ps::min<long long>(8, block * 2 + 2);
   PS_UNROLL(m, 4) {
-    ps::copy<8>(ps::step<128>(q_tile + ps::swizzle<128>(warp * 512 + lane / 8 * 128 + lane % 8 * 16), m * 2048), q + (block * 4096 + warp * 256 + lane / 8 * 64 + lane % 8 * 8) + m * 1024);
+    ps::copy<8>(ps::step<128>(q_tile + ps::swizzle<128>(warp * 512 + lane / 8 * 128 + lane % 8 * 16), m * 2048),
+        q + (block * 4096 + warp * 256 + lane / 8 * 64 + lane % 8 * 8) + m * 1024);
   }
   ps::commit_copies();
   PS_UNROLL(stage, 2) {
     const int n_ahead = n_first + stage;
     if (n_ahead < n_end) {
       PS_UNROLL(n, 2) {
-        ps::copy<8>(ps::step<128>(k_tile + stage * 4096 + ps::swizzle<128>(warp * 512 + lane / 8 * 128 + lane % 8 * 16), n * 2048), k + (n_ahead * 2048 + warp * 256 + lane / 8 * 64 + lane % 8 * 8) + n * 1024);
+        ps::copy<8>(ps::step<128>(k_tile + stage * 4096 + ps::swizzle<128>(warp * 512 + lane / 8 * 128 + lane % 8 * 16), n * 2048),
+            k + (n_ahead * 2048 + warp * 256 + lane / 8 * 64 + lane % 8 * 8) + n * 1024);
       }
       PS_UNROLL(n, 2) {
-        ps::copy<8>(ps::step<128>(v_tile + stage * 4096 + ps::swizzle<128>(warp * 512 + lane / 8 * 128 + lane % 8 * 16), n * 2048), v + (n_ahead * 2048 + warp * 256 + lane / 8 * 64 + lane % 8 * 8) + n * 1024);
+        ps::copy<8>(ps::step<128>(v_tile + stage * 4096 + ps::swizzle<128>(warp * 512 + lane / 8 * 128 + lane % 8 * 16), n * 2048),
+            v + (n_ahead * 2048 + warp * 256 + lane / 8 * 64 + lane % 8 * 8) + n * 1024);
       }
     }
     ps::commit_copies();
@@ -60,7 +63,9 @@ extern "C" __global__ void __launch_bounds__(128, 1) kernel(
   ps::Pack<ps::f16, 2> q_in[2][8];
   __syncthreads();
   PS_UNROLL(d, 4) {
-    ps::read_matrices<false>(ps::step<128>(q_tile + ps::swizzle<128>(warp * 2048 + lane / 8 % 2 * 1024 + lane % 8 * 128 + lane / 16 * 16), d * 32), q_in[0][d * 2].word[0], q_in[1][d * 2].word[0], q_in[0][d * 2 + 1].word[0], q_in[1][d * 2 + 1].word[0]);
+    ps::read_matrices<false>(ps::step<128>(q_tile + ps::swizzle<128>(warp * 2048 + lane / 8 % 2 * 1024 + lane % 8 * 128 + lane / 16 * 16), d * 32),
+        q_in[0][d * 2].word[0], q_in[1][d * 2].word[0], q_in[0][d * 2 + 1].word[0],
+        q_in[1][d * 2 + 1].word[0]);
   }
   const int k_tile_at = ps::keep(ps::swizzle<128>(lane / 16 * 1024 + lane % 8 * 128 + lane / 8 % 2 * 16));
   const int v_tile_at = ps::keep(ps::swizzle<128>(lane / 2 % 4 * 256 + lane % 2 * 128 + lane / 16 * 32 + lane / 8 % 2 * 16));
@@ -68,17 +73,20 @@ extern "C" __global__ void __launch_bounds__(128, 1) kernel(
   int n_trip = n_first;
   PS_UNROLL(at_edge, 2) {
     #pragma unroll 1
-    for (; n_trip < n_end && (at_edge || (block * 64 - n_trip * 32 >= 31)); ++n_trip, slot = slot == 2 ? 0 : slot + 1) {
+    for (; n_trip < n_end && (at_edge || (block * 64 - n_trip * 32 >= 31)); ++n_trip,
+        slot = slot == 2 ? 0 : slot + 1) {
       ps::wait_for_copies<1>();
       const int free_slot = slot == 0 ? 2 : slot - 1;
       const int n_ahead_2 = n_trip + 2;
       __syncthreads();
       if (n_ahead_2 < n_end) {
         PS_UNROLL(n, 2) {
-          ps::copy<8>(ps::step<128>(k_tile + free_slot * 4096 + k_tile_at_2, n * 2048), k + (n_ahead_2 * 2048 + warp * 256 + lane / 8 * 64 + lane % 8 * 8) + n * 1024);
+          ps::copy<8>(ps::step<128>(k_tile + free_slot * 4096 + k_tile_at_2, n * 2048),
+              k + (n_ahead_2 * 2048 + warp * 256 + lane / 8 * 64 + lane % 8 * 8) + n * 1024);
         }
         PS_UNROLL(n, 2) {
-          ps::copy<8>(ps::step<128>(v_tile + free_slot * 4096 + k_tile_at_2, n * 2048), v + (n_ahead_2 * 2048 + warp * 256 + lane / 8 * 64 + lane % 8 * 8) + n * 1024);
+          ps::copy<8>(ps::step<128>(v_tile + free_slot * 4096 + k_tile_at_2, n * 2048),
+              v + (n_ahead_2 * 2048 + warp * 256 + lane / 8 * 64 + lane % 8 * 8) + n * 1024);
         }
       }
       ps::commit_copies();
@@ -87,12 +95,15 @@ extern "C" __global__ void __launch_bounds__(128, 1) kernel(
       PS_UNROLL(d_step, 4) {
         ps::Pack<ps::f16, 2> k_in[2][4];
         PS_UNROLL(n, 2) {
-          ps::read_matrices<false>(ps::step<128>(k_tile + slot * 4096 + k_tile_at, n * 2048 + d_step * 32), k_in[0][n * 2].word[0], k_in[1][n * 2].word[0], k_in[0][n * 2 + 1].word[0], k_in[1][n * 2 + 1].word[0]);
+          ps::read_matrices<false>(ps::step<128>(k_tile + slot * 4096 + k_tile_at, n * 2048 + d_step * 32),
+              k_in[0][n * 2].word[0], k_in[1][n * 2].word[0], k_in[0][n * 2 + 1].word[0],
+              k_in[1][n * 2 + 1].word[0]);
         }
         PS_UNROLL(n, 4) {
           ps::mma<ps::f16>(
               v3[0][n * 2], v3[0][n * 2 + 1], v3[1][n * 2], v3[1][n * 2 + 1],
-              q_in[0][d_step * 2].word[0], q_in[1][d_step * 2].word[0], q_in[0][d_step * 2 + 1].word[0], q_in[1][d_step * 2 + 1].word[0],
+              q_in[0][d_step * 2].word[0], q_in[1][d_step * 2].word[0], q_in[0][d_step * 2 + 1].word[0],
+                  q_in[1][d_step * 2 + 1].word[0],
               k_in[0][n].word[0], k_in[1][n].word[0]);
         }
       }
@@ -138,12 +149,15 @@ extern "C" __global__ void __launch_bounds__(128, 1) kernel(
       PS_UNROLL(n_step, 2) {
         ps::Pack<ps::f16, 2> v_in[8][2];
         PS_UNROLL(e, 2) PS_UNROLL(n, 2) {
-          ps::read_matrices<true>(ps::step<128>(v_tile + slot * 4096 + v_tile_at, n_step * 2048 + n * 1024 + e * 64), v_in[e * 4][n].word[0], v_in[e * 4 + 1][n].word[0], v_in[e * 4 + 2][n].word[0], v_in[e * 4 + 3][n].word[0]);
+          ps::read_matrices<true>(ps::step<128>(v_tile + slot * 4096 + v_tile_at, n_step * 2048 + n * 1024 + e * 64),
+              v_in[e * 4][n].word[0], v_in[e * 4 + 1][n].word[0], v_in[e * 4 + 2][n].word[0],
+              v_in[e * 4 + 3][n].word[0]);
         }
         PS_UNROLL(e, 8) {
           ps::mma<ps::f16>(
               v21[0][e * 2], v21[0][e * 2 + 1], v21[1][e * 2], v21[1][e * 2 + 1],
-              v16_packed[0][n_step * 2].word[0], v16_packed[1][n_step * 2].word[0], v16_packed[0][n_step * 2 + 1].word[0], v16_packed[1][n_step * 2 + 1].word[0],
+              v16_packed[0][n_step * 2].word[0], v16_packed[1][n_step * 2].word[0],
+                  v16_packed[0][n_step * 2 + 1].word[0], v16_packed[1][n_step * 2 + 1].word[0],
               v_in[e][0].word[0], v_in[e][1].word[0]);
         }
       }
@@ -166,12 +180,14 @@ extern "C" __global__ void __launch_bounds__(128, 1) kernel(
   }
   __syncthreads();
   PS_UNROLL(m, 2) PS_UNROLL(e, 8) {
-    ps::write(ps::step<128>(v22_tile + ps::swizzle<128>(warp * 2048 + lane / 4 * 128 + lane % 4 * 4), m * 1024 + e * 16), v22_packed[m][e]);
+    ps::write(ps::step<128>(v22_tile + ps::swizzle<128>(warp * 2048 + lane / 4 * 128 + lane % 4 * 4), m * 1024 + e * 16),
+        v22_packed[m][e]);
   }
   ps::Pack<ps::f16, 8> v22_out[4];
   __syncthreads();
   PS_UNROLL(m, 4) {
-    v22_out[m] = ps::read<ps::f16, 8>(ps::step<128>(v22_tile + ps::swizzle<128>(warp * 512 + lane / 8 * 128 + lane % 8 * 16), m * 2048));
+    v22_out[m] = ps::read<ps::f16, 8>(ps::step<128>(v22_tile + ps::swizzle<128>(warp * 512 + lane / 8 * 128 + lane % 8 * 16),
+        m * 2048));
   }
   PS_UNROLL(m, 4) {
     ps::store(v22_out[m], out + (block * 4096 + warp * 256 + lane / 8 * 64 + lane % 8 * 8) + m * 1024);

@@ -2,18 +2,18 @@ extern "C" __global__ void __launch_bounds__(128, 1) kernel(
     const ps::f16* __restrict__ x,
     const ps::f16* __restrict__ gain,
     ps::f16* __restrict__ y) {
-  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32 % 4;
+  [[maybe_unused]] const int lane = threadIdx.x % 32, warp = threadIdx.x / 32 % 4;
   // grid m < 8 by 1
   // whole n < 1024
-  // v0 = t0[m, n]
+  // v0 = x[m, n]
   // v1 = mul(v0, v0)
   // v2 = sum(v1) over n
   // v3 = sqrt(v2)
   // v4 = div(v0, v3)
-  // v5 = t1[n]
+  // v5 = gain[n]
   // v6 = mul(v4, v5)
-  // t2[m, n] = v6
-  const int block = blockIdx.x;
+  // y[m, n] = v6
+  [[maybe_unused]] const int block = blockIdx.x;
   constexpr int v2_partial = 0;  // 128 shared bytes
   ps::Pack<ps::f16, 8> x_in = ps::load<8>(x + (block * 1024 + warp * 256 + lane * 8));
   ps::Pack<ps::f16, 8> gain_in = ps::load<8>(gain + (warp * 256 + lane * 8));
