@@ -14,7 +14,7 @@ two, and the last pass along an axis may hang over the tile's end, where threads
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from math import gcd, prod
 from typing import NamedTuple
@@ -92,6 +92,8 @@ class Spread:
 @dataclass(frozen=True)
 class Layout:
     spreads: tuple[tuple[int, Spread], ...] = ()  # by axis, in order
+    # An instruction that wants some words in neighbouring registers names the axes that count them.
+    word_order: tuple[int, ...] = field(default=(), compare=False)
 
     @staticmethod
     def of(spreads: Mapping[int, Spread]) -> Layout:
@@ -141,7 +143,7 @@ class Layout:
         return [digit.thread << bit for digit in lanes for bit in range(digit.size.bit_length() - 1)]
 
     def only(self, axes: Collection[int]) -> Layout:
-        return Layout(tuple(each for each in self.spreads if each[0] in axes))
+        return Layout(tuple(each for each in self.spreads if each[0] in axes), self.word_order)
 
     def coordinates(self, point: Mapping[int, Expr], threads: int = MOST_THREADS) -> dict[int, Expr]:
         """Where in the tile the register at `point` lies."""

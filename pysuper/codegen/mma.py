@@ -8,7 +8,7 @@ then to warps. The accumulator's layout equals that of a first operand, so one p
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import NamedTuple
 
@@ -110,9 +110,11 @@ def arrange(
     if any(ordered[0] not in bit for bit in depth.bits[: len(word)]):
         return None
     a, b = operands
+    first = (rows.layout | depth.layout | batch.layout).only(operands[a])
+    second = (operand_columns.layout | depth.layout | batch.layout).only(operands[b])
     return Mma(
-        Operand(a, (rows.layout | depth.layout | batch.layout).only(operands[a])),
-        Operand(b, (operand_columns.layout | depth.layout | batch.layout).only(operands[b])),
+        Operand(a, replace(first, word_order=(*rows.bits[0], *depth.bits[-1]))),
+        Operand(b, replace(second, word_order=(*depth.bits[-1],))),
         rows.layout | columns.layout | batch.layout,
         Packing(dtype, ordered[0], per_word),
         rows,

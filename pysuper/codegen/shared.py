@@ -214,11 +214,15 @@ class SharedTile:
         return self._offset(region, point).replace(LANE, _GIVER % 8 * 4)
 
     def _read_matrices(self, block: Block, tile: Tile, transposed: bool) -> Tile:
-        """One `ldmatrix` fills up to four words. Lane l gives the address of row l % 8 of word l / 8."""
+        """One `ldmatrix` fills up to four words. Lane l gives the address of row l % 8 of word l / 8.
+
+        They land in neighbouring registers. In any order but the one that `mma` takes, each costs a move.
+        """
         assert tile.packing
         strides, words = tile.packing.strides, list[tuple[int, int]]()
-        for axis in (axis for axis in tile.layout.axes if not tile.layout[axis].end):
-            while len(words) < 2 and tile.region.span(axis).size % (2 * strides.get(axis, 1)) == 0:
+        axes = [axis for axis in tile.layout.axes if not tile.layout[axis].end]
+        for axis in [*(axis for axis in tile.layout.word_order if axis in axes), *sorted(axes * 2)]:
+            if len(words) < 2 and tile.region.span(axis).size % (2 * strides.get(axis, 1)) == 0:
                 words.append((axis, strides.get(axis, 1)))
                 strides[axis] = 2 * strides.get(axis, 1)
         body, point = tile.region.visit(block, strides)

@@ -68,7 +68,7 @@ extern "C" __global__ void __launch_bounds__(128, 1) kernel(
         q_in[1][d * 2 + 1].word[0]);
   }
   const int k_tile_at = ps::keep(ps::swizzle<128>(lane / 16 * 1024 + lane % 8 * 128 + lane / 8 % 2 * 16));
-  const int v_tile_at = ps::keep(ps::swizzle<128>(lane / 2 % 4 * 256 + lane % 2 * 128 + lane / 16 * 32 + lane / 8 % 2 * 16));
+  const int v_tile_at = ps::keep(ps::swizzle<128>(lane / 8 % 2 * 1024 + lane / 2 % 4 * 256 + lane % 2 * 128 + lane / 16 * 16));
   const int k_tile_at_2 = ps::keep(ps::swizzle<128>(warp * 512 + lane / 8 * 128 + lane % 8 * 16));
   int n_trip = n_first;
   PS_UNROLL(at_edge, 2) {
@@ -148,10 +148,10 @@ extern "C" __global__ void __launch_bounds__(128, 1) kernel(
       }
       PS_UNROLL(n_step, 2) {
         ps::Pack<ps::f16, 2> v_in[8][2];
-        PS_UNROLL(e, 2) PS_UNROLL(n, 2) {
-          ps::read_matrices<true>(ps::step<128>(v_tile + slot * 4096 + v_tile_at, n_step * 2048 + n * 1024 + e * 64),
-              v_in[e * 4][n].word[0], v_in[e * 4 + 1][n].word[0], v_in[e * 4 + 2][n].word[0],
-              v_in[e * 4 + 3][n].word[0]);
+        PS_UNROLL(e, 4) {
+          ps::read_matrices<true>(ps::step<128>(v_tile + slot * 4096 + v_tile_at, n_step * 2048 + e * 32),
+              v_in[e * 2][0].word[0], v_in[e * 2][1].word[0], v_in[e * 2 + 1][0].word[0],
+              v_in[e * 2 + 1][1].word[0]);
         }
         PS_UNROLL(e, 8) {
           ps::mma<ps::f16>(

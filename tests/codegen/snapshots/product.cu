@@ -29,8 +29,8 @@ extern "C" __global__ void __launch_bounds__(128, 1) kernel(
   int slot = 0;
   float v2[4][8];
   PS_UNROLL(m, 4) PS_UNROLL(n, 8) v2[m][n] = 0.0f;
-  const int x_tile_at = ps::keep(ps::swizzle<128>(warp % 2 * 4096 + lane / 16 * 2048 + lane / 8 % 2 * 1024 + lane % 8 * 128));
-  const int w_tile_at = ps::keep(ps::swizzle<128>(warp / 2 * 4096 + lane / 16 * 2048 + lane / 8 % 2 * 1024 + lane % 8 * 128));
+  const int x_tile_at = ps::keep(ps::swizzle<128>(warp % 2 * 4096 + lane / 8 % 2 * 1024 + lane % 8 * 128 + lane / 16 * 16));
+  const int w_tile_at = ps::keep(ps::swizzle<128>(warp / 2 * 4096 + lane / 16 * 1024 + lane % 8 * 128 + lane / 8 % 2 * 16));
   const int x_tile_at_2 = ps::keep(ps::swizzle<128>(warp * 512 + lane / 8 * 128 + lane % 8 * 16));
   #pragma unroll 1
   for (int k_trip = 0; k_trip < 8; ++k_trip, slot = slot == 2 ? 0 : slot + 1) {
@@ -51,14 +51,16 @@ extern "C" __global__ void __launch_bounds__(128, 1) kernel(
     ps::commit_copies();
     PS_UNROLL(k_step, 4) {
       ps::Pack<ps::f16, 2> x_in[4][2];
-      PS_UNROLL(k, 2) {
-        ps::read_matrices<false>(ps::step<128>(x_tile + slot * 8192 + x_tile_at, k_step * 32 + k * 16),
-            x_in[0][k].word[0], x_in[1][k].word[0], x_in[2][k].word[0], x_in[3][k].word[0]);
+      PS_UNROLL(m, 2) {
+        ps::read_matrices<false>(ps::step<128>(x_tile + slot * 8192 + x_tile_at, m * 2048 + k_step * 32),
+            x_in[m * 2][0].word[0], x_in[m * 2 + 1][0].word[0], x_in[m * 2][1].word[0],
+            x_in[m * 2 + 1][1].word[0]);
       }
       ps::Pack<ps::f16, 2> w_in[4][2];
-      PS_UNROLL(k, 2) {
-        ps::read_matrices<false>(ps::step<128>(w_tile + slot * 8192 + w_tile_at, k_step * 32 + k * 16),
-            w_in[0][k].word[0], w_in[1][k].word[0], w_in[2][k].word[0], w_in[3][k].word[0]);
+      PS_UNROLL(n, 2) {
+        ps::read_matrices<false>(ps::step<128>(w_tile + slot * 8192 + w_tile_at, n * 2048 + k_step * 32),
+            w_in[n * 2][0].word[0], w_in[n * 2][1].word[0], w_in[n * 2 + 1][0].word[0],
+            w_in[n * 2 + 1][1].word[0]);
       }
       PS_UNROLL(m, 2) PS_UNROLL(n, 4) {
         ps::mma<ps::f16>(
