@@ -148,7 +148,8 @@ cdef extern from "ir/threadblock_graph.h" namespace "pysuper" nogil:
         vector[CLoop] loops
         vector[CValue] values
         vector[CStore] stores
-        int warps, stages
+        int warps, stages, cluster
+        bint warpgroups
         vector[int64_t] extents()
         int64_t blocks()
         vector[uint64_t] value_axes()

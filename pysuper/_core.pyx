@@ -227,7 +227,7 @@ cdef tuple statement_records(vector[CStatement] body):
 
 
 cdef class CyTBGraph:
-    def __init__(self, *, buffers, axes, grid, loops, values, stores, warps, stages=1):
+    def __init__(self, *, buffers, axes, grid, loops, values, stores, warps, stages=1, warpgroups=False, cluster=1):
         for each in buffers:
             self.graph.buffers.push_back(buffer_struct(each))
         for each in axes:
@@ -239,11 +239,12 @@ cdef class CyTBGraph:
         for each in stores:
             self.graph.stores.push_back(store_struct(each))
         self.graph.grid, self.graph.warps, self.graph.stages = grid, warps, stages
+        self.graph.warpgroups, self.graph.cluster = warpgroups, cluster
         self.graph.validate()
         nest_of(self.graph)
 
     def replace(self, **changes):
-        fields = ("buffers", "axes", "grid", "loops", "values", "stores", "warps", "stages")
+        fields = ("buffers", "axes", "grid", "loops", "values", "stores", "warps", "stages", "warpgroups", "cluster")
         return CyTBGraph(**{**{name: getattr(self, name) for name in fields}, **changes})
 
     @property
@@ -289,6 +290,14 @@ cdef class CyTBGraph:
     @property
     def stages(self):
         return self.graph.stages
+
+    @property
+    def warpgroups(self):
+        return self.graph.warpgroups
+
+    @property
+    def cluster(self):
+        return self.graph.cluster
 
     @property
     def blocks(self):

@@ -21,6 +21,8 @@ class Search:
     ) -> None: ...
     def best(self) -> Plan | None:
         """The cheapest plan that has nothing rejected. Once the budget is spent, it is the best so far."""
+    def counterpart(self, stage: Stage) -> Plan | None:
+        """The last best plan, but with this stage's products moved to Hopper's warpgroups, or off them."""
     def reject(self, stage: Stage, what: Literal["algebra", "schedule", "sizes"]) -> None:
         """Rules out all that shares the stage's algebra, or its schedule, or that needs as many registers."""
     def neighbours(self, stage: Stage) -> list[Stage]:

@@ -70,6 +70,7 @@ cdef extern from "search/search.h" namespace "pysuper" nogil:
         CSearch(KNGraph, CDevice, Options) except +raise_python_error
         optional[CPlan] best() except +raise_python_error
         CPlan unfused() except +raise_python_error
+        optional[CPlan] counterpart(int) except +raise_python_error
         void reject(int, string) except +raise_python_error
         vector[int] neighbours(int) except +raise_python_error
         CStage stage(int)
@@ -164,6 +165,13 @@ cdef class Search:
         with nogil:
             plan = self.search.get().unfused()
         return self.plan_record(plan)
+
+    def counterpart(self, stage):
+        cdef optional[CPlan] plan
+        cdef int id = stage.id
+        with nogil:
+            plan = self.search.get().counterpart(id)
+        return self.plan_record(plan.value()) if plan.has_value() else None
 
     def reject(self, stage, str what):
         self.search.get().reject(stage.id, what)

@@ -61,6 +61,8 @@ void check_roles(const TBGraph& graph) {
   require(graph.warps > 0 && graph.warps <= 32 && graph.warps % warps == 0, "a block of ", graph.warps,
           " warps cannot give its axes ", warps);
   require(graph.stages > 0, "a pipeline needs at least one stage");
+  require(graph.cluster == 1 || (graph.cluster == 2 && graph.warpgroups),
+          "a cluster is two blocks of warpgroups");
   for (const Loop& loop : graph.loops) {
     require(!loop.axes.empty(), "a loop has no axis");
     require(loop.axes.size() == 1 || (loop.first.empty() && loop.last.empty()),

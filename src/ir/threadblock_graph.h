@@ -105,6 +105,10 @@ struct TBGraph {
   std::vector<Store> stores;
   int warps = 4;   // a multiple of the product of the axes' warps
   int stages = 1;  // how many trips' tiles the innermost loops keep in shared memory
+  // Hopper's way: one more warp copies tiles in bulk, and each four warps multiply together. A load or
+  // product that cannot be done so is done as on other GPUs.
+  bool warpgroups = false;
+  int cluster = 1;  // so many neighbouring blocks copy only once the tiles that they all need
 
   Shape extents() const;
   Extent blocks() const;

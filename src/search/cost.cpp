@@ -17,12 +17,14 @@ constexpr double kLaunchToll = 0.5, kMemoryToll = 0.5;  // as shares of their ti
 constexpr double kSchedulers = 4;                       // in an SM
 constexpr double kSpecialPerClock = 0.5;                // warp instructions, in an SM
 constexpr double kHopperMmaShare = 0.63;                // of the tensor cores' rate, without wgmma
+constexpr double kDrainedShare = 0.85;        // and with it, where warpgroups must take turns
 constexpr double kClocksBetweenIssues = 1.5;  // from one warp, whose instructions wait for one another
 
 double resident_blocks(std::span<const Usage> programs, const Device& device) {
   double resident = 32;
   for (const Usage& usage : programs) {
-    const double threads = 32 * usage.warps;
+    if (usage.warpgroups && usage.warps > kSchedulers) return 1;  // it takes every register
+    const double threads = 32 * (usage.warps + usage.warpgroups);
     resident = std::min({resident, device.threads_per_sm / threads, 65536 / (threads * usage.registers),
                          device.shared_per_sm / (usage.shared_bytes + 1024)});
   }
@@ -52,6 +54,15 @@ double toll(const Device& device, double bytes) {
 }
 
 double issue_rate(double warps) { return std::min(kSchedulers, warps / kClocksBetweenIssues); }
+
+// A lone warpgroup that waits for its products cannot overlap them with its other instructions.
+double tensor_microseconds(const Usage& usage, const Work& work, const Device& device, double warps) {
+  const double at_peak = work.tensor_time * device.sms / (device.tensor_tflops * 1e6);
+  if (!usage.warpgroups) return at_peak / (device.capability == 90 ? kHopperMmaShare : device.tensor_share);
+  const double issuing = warps > kSchedulers ? 0 : work.instructions / issue_rate(warps) / device.clock_mhz;
+  return usage.drains ? at_peak / device.tensor_share / kDrainedShare + issuing
+                      : at_peak / device.tensor_share;
+}
 
 double smooth_maximum(std::span<const double> times) {
   double fourth_powers = 0;
@@ -98,8 +109,6 @@ Cost cost_of(std::span<const Usage> programs, const Device& device) {
   const double clock = device.clock_mhz, busy = std::min(1.0, warps / kSchedulers);
   const double l2_rate =
       std::max(kL2OverMemory * device.memory_gbps * 1e3, kL2BytesPerSmClock * device.sms * clock);
-  const double tensor_rate =
-      device.tensor_tflops * 1e6 * (device.capability == 90 ? kHopperMmaShare : device.tensor_share);
   // Blocks that run together share their reads in L2, so little is fetched twice until the data is far
   // larger.
   const double refetched =
@@ -109,7 +118,7 @@ Cost cost_of(std::span<const Usage> programs, const Device& device) {
       std::max(requested / l2_rate, work.sectors * kSectorBytes / kLoneSmBytesPerClock / clock),
       work.wavefronts / clock,
       work.instructions / issue_rate(warps) / clock,
-      work.tensor_time * device.sms / tensor_rate / busy,
+      tensor_microseconds(programs[0], work, device, warps) / busy,
       work.float_instructions * 64 * device.sms / (device.float32_tflops * 1e6) / busy,
       work.special_instructions / kSpecialPerClock / clock / busy,
       std::ceil(per_sm / resident) * round_trips * device.round_trip_microseconds,

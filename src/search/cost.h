@@ -35,6 +35,8 @@ struct Usage {
   double trips = 1;                                    // of its busiest loop
   double footprint = 0;                                // bytes of device memory
   int warps = 1;
+  bool warpgroups = false;
+  bool drains = false;  // a warpgroup waits for its products on each trip
   double registers = 0;
   double shared_bytes = 0;
   double code = 0;  // instructions in the text

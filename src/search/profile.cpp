@@ -49,6 +49,7 @@ class Profiler {
     bool needed_after_reduction = false;
     bool followed = false;
     int load_depth = 0;
+    int access = -1;
   };
 
   void describe_loops() {
@@ -136,7 +137,9 @@ class Profiler {
     access.staged = marks.feeds_product;
     access.held = marks.needed_after_reduction;
     access.depth = marks.load_depth;
+    marks_[id].access = profile_.accesses.size();
     add_access(std::move(access), load.buffer, load.index);
+    if (!load.gathered.empty()) profile_.accesses.back().regular = 0;
     const bool direct = std::ranges::any_of(graph_.values, [&](const Value& user) {
       return user.kind != ValueKind::product && std::ranges::count(user.args, id);
     });
@@ -151,7 +154,11 @@ class Profiler {
     for (const IndexTerm& term : offset.terms()) {
       const Extent stride = std::abs(term.coefficient) * access.bytes;
       if (!term.dividend) access.steps.push_back({term.axis, stride});
+      if (!term.dividend && term.coefficient > 0) access.regular |= bit(term.axis) & ~offset.divided_axes();
       if (term.coefficient != 1) alignment = std::gcd(alignment, stride);
+    }
+    for (size_t dim = 0; dim < index.size(); ++dim) {
+      if (!index[dim].within(accessed.shape[dim], extents_)) access.regular = 0;
     }
     std::ranges::sort(access.steps, {}, &Access::Step::stride);
     access.alignment = std::max<Extent>(alignment, access.bytes);
@@ -182,6 +189,15 @@ class Profiler {
     return bytes;
   }
 
+  int plain_load(int id, Unit unit) const {
+    const Value& value = graph_.values[id];
+    if (value.kind == ValueKind::map && value.op == Op::cast && unit == Unit::i8)
+      return plain_load(value.args[0], unit);
+    const bool is_plain =
+        value.kind == ValueKind::load && dtype_name(graph_.buffers[value.buffer].dtype) == unit_name(unit);
+    return is_plain ? marks_[id].access : -1;
+  }
+
   void add_product(int id) {
     const Value& value = graph_.values[id];
     const AxisSet tiled = profile_.skeleton.part < 0 ? ~AxisSet{0} : ~bit(profile_.skeleton.part);
@@ -189,9 +205,12 @@ class Profiler {
     for (int side : {0, 1}) {
       const int arg = value.args[side];
       std::vector<char> seen(id);
-      product.operands[side] = {axes_[arg] & tiled, nest_.scope[arg], staged_bytes(arg, axes_[arg], seen),
+      product.operands[side] = {axes_[arg] & tiled,
+                                nest_.scope[arg],
+                                staged_bytes(arg, axes_[arg], seen),
                                 graph_.values[arg].kind != ValueKind::load && value.unit != Unit::i8,
-                                !operands_.emplace(arg, value.over).second};
+                                !operands_.emplace(arg, value.over).second,
+                                plain_load(arg, value.unit)};
     }
     if (value.unit != Unit::scalar)
       profile_.tensor_axes |= product.operands[0].axes | product.operands[1].axes;

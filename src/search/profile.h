@@ -25,6 +25,7 @@ struct Access : Site {
   std::vector<Step> steps;  // by increasing stride
   int bytes = 4;            // of an element
   int alignment = 16;       // of every row
+  AxisSet regular = 0;      // the axes along which it takes even steps forward, inside its buffer
   bool stores = false;
   bool staged = false;  // reaches a product through shared memory
   bool held = false;    // is needed again after a reduction
@@ -48,6 +49,7 @@ struct Product : Reduction {
     int staged_bytes = 0;  // read from shared memory for each element
     bool computed = false;
     bool repeated = false;  // an earlier product has it in registers
+    int load = -1;          // the access, if memory holds it in the unit's type
   };
 
   std::array<Operand, 2> operands;

@@ -26,6 +26,11 @@ bool same_graph(const KNGraph& a, const KNGraph& b) {
   return a.outputs() == b.outputs() && std::ranges::equal(a.nodes(), b.nodes(), same_node);
 }
 
+bool has_warpgroups(const Stage& stage) {
+  return std::ranges::any_of(stage.candidate.launches,
+                             [](const Launch& each) { return each.programs[0].warpgroups; });
+}
+
 }  // namespace
 
 Search::Search(KNGraph graph, const Device& device, Options options)
@@ -139,9 +144,23 @@ bool Search::inline_less() {
 std::optional<Plan> Search::best() {
   const Effort::Running running(effort_);
   do {
-    if (const auto cuts = partition()) return plan_of(*cuts, &Problem::stage);
+    if (const auto cuts = partition()) return plan_of(cuts_ = *cuts, &Problem::stage);
   } while (inline_less());
   return {};
+}
+
+std::optional<Plan> Search::counterpart(int id) {
+  if (device_.capability != 90 || cuts_.empty() || owners_.at(id)->stage != id) return {};
+  const Effort::Running running(effort_);
+  Problem& problem = *owners_[id];
+  Constraints constraints = problem.constraints;
+  constraints.limits.cores = has_warpgroups(stages_[id]) ? Cores::warps : Cores::warpgroups;
+  const int other = plan(problem, constraints, INFINITY);
+  if (other < 0 || has_warpgroups(stages_[other]) == has_warpgroups(stages_[id])) return {};
+  problem.stage = other;
+  const Plan changed = plan_of(cuts_, &Problem::stage);
+  problem.stage = id;
+  return changed;
 }
 
 Plan Search::unfused() {
@@ -187,10 +206,13 @@ void Search::reject(int id, const std::string& what) {
     constraints.banned.insert(candidate.algebra);
   } else if (what == "sizes" && registers > kFewestRegisters) {
     constraints.limits.registers = std::min(constraints.limits.registers, kRegisterStep * registers);
+  } else if (has_warpgroups(stages_[id]) && constraints.limits.cores == Cores::either) {
+    constraints.limits.cores = Cores::warps;
   } else {
     for (const Launch& launch : candidate.launches) constraints.banned.insert(launch.schedule);
   }
   problem.stage = -1;
+  cuts_.clear();
 }
 
 }  // namespace pysuper

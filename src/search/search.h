@@ -23,6 +23,8 @@ class Search {
   // The cheapest plan that has nothing rejected. Once the budget is spent, the best so far.
   std::optional<Plan> best();
   Plan unfused();
+  // The last best plan, with one stage's products on warpgroups if they were not, and the other way round.
+  std::optional<Plan> counterpart(int stage);
 
   // `what` is "algebra", "schedule" or "sizes".
   void reject(int stage, const std::string& what);
@@ -62,6 +64,7 @@ class Search {
   std::deque<Problem> problems_;
   std::unordered_multimap<std::size_t, Problem*> by_hash_;
   std::unordered_map<std::size_t, Problem*> by_key_;
+  Cuts cuts_;  // of the last best plan, until something is rejected
   std::deque<Stage> stages_;
   std::vector<Problem*> owners_;  // of each stage
 };

@@ -4,6 +4,8 @@
 #include <bit>
 #include <numeric>
 
+#include "search/warpgroups.h"
+
 namespace pysuper {
 namespace {
 
@@ -13,6 +15,7 @@ constexpr double kMostCode = 3000;  // instructions; more compiles slowly and mi
 constexpr double kUnfit = 1e12;     // added to the score of sizes that exceed a limit, times the excess
 constexpr double kRegisterDoubt = 0.03, kCodeDoubt = 0.03, kSharedDoubt = 0.02, kRaggedDoubt = 0.05;
 constexpr double kIdleDoubt = 0.05, kAmpleWarps = 8;
+constexpr double kClusterDoubt = 0.01;
 constexpr int kUsualWarps = 4;
 
 bool is_tile(Extent tile) { return tile > 0 && tile >> std::countr_zero(std::uint64_t(tile)) <= 7; }
@@ -62,6 +65,27 @@ class Moves {
     return sizes;
   }
 
+  // A warpgroup's usual tiles, with the warps along one side of the first product.
+  Sizes start_warpgroups(int side) const {
+    Sizes sizes = start(1, 1);
+    for (int axis : tiled_) sizes.tile[axis] = 1;
+    sizes.warpgroups = true;
+    for (const Product& product : profile_.products) {
+      if (product.unit == Unit::scalar) continue;
+      for (AxisSet axes : {product.side(0), product.side(1), product.over}) {
+        const int axis = by_preference(axes & profile_.whole ? axes & profile_.whole : axes)[0];
+        if (!(profile_.whole & bit(axis)))
+          sizes.tile[axis] = std::min<Extent>(64, std::bit_ceil(std::uint64_t(extent(axis))));
+        sizes.tile[axis] =
+            tile_covering(sizes.tile[axis], axes == product.over ? product.depth_multiple() : 8);
+        if (sizes.block_warps > 1 || axes != product.side(side)) continue;
+        sizes.tile[axis] = tile_covering(sizes.tile[axis], 64);
+        sizes.warps[axis] = sizes.block_warps = kWarpgroupWarps;
+      }
+    }
+    return sizes;
+  }
+
   template <class Visit>
   void each(const Sizes& from, bool fine, Visit visit) const {
     const auto offer = [&](auto change) {
@@ -99,6 +123,7 @@ class Moves {
       }
     }
     for (int deeper : {-1, 1}) offer([&](Sizes& to) { return deepen(to, deeper); });
+    if (from.warpgroups) offer([&](Sizes& to) { return to.cluster = 3 - to.cluster; });
     for (double factor : {0.5, 0.67, 0.8, 0.92, 1.08, 1.25, 1.5, 2.0}) {
       if (fine || factor == 0.5 || factor == 2) offer([&](Sizes& to) { return scale_parts(to, factor); });
     }
@@ -200,6 +225,8 @@ class Moves {
   bool pipelined_;
 };
 
+Sized faster(Sized a, Sized b) { return b.score < a.score ? b : a; }
+
 class Descent {
  public:
   Descent(const Programs& programs, const Limits& limits) : programs_(programs), limits_(limits) {
@@ -207,10 +234,16 @@ class Descent {
   }
 
   Sized from(int row_bytes, int side, bool fine) {
-    Sized sized;
-    for (const Moves& moves : moves_) sized.sizes.push_back(moves.start(row_bytes, side));
-    sized = descend(std::move(sized), false);
-    return fine ? descend(std::move(sized), true) : sized;
+    if (limits_.cores == Cores::warpgroups && multiplies()) return {};
+    return settle([&](const Moves& moves) { return moves.start(row_bytes, side); }, fine);
+  }
+
+  Sized with_warpgroups(bool fine) {
+    if (limits_.device.capability != 90 || limits_.cores == Cores::warps || !multiplies()) return {};
+    const auto from_side = [&](int side) {
+      return settle([&](const Moves& moves) { return moves.start_warpgroups(side); }, fine);
+    };
+    return faster(from_side(0), from_side(1));
   }
 
   Sized descend(Sized best, bool fine) {
@@ -245,6 +278,16 @@ class Descent {
   }
 
  private:
+  bool multiplies() const { return std::ranges::all_of(programs_, &Profile::tensor_axes); }
+
+  template <class Start>
+  Sized settle(Start start, bool fine) {
+    Sized sized;
+    for (const Moves& moves : moves_) sized.sizes.push_back(start(moves));
+    sized = descend(std::move(sized), false);
+    return fine && std::isfinite(sized.score) ? descend(std::move(sized), true) : sized;
+  }
+
   static bool keep_if_better(Sized& best, const std::vector<Sizes>& sizes, double score) {
     if (!(score < best.score * (1 - 1e-4))) return false;
     best.sizes = sizes;
@@ -300,6 +343,8 @@ class Descent {
     for (size_t program = 0; program < sizes.size(); ++program) {
       if (!fits_tensor_cores(*programs_[program], sizes[program])) return INFINITY;
       Sizes own = sizes[program];
+      if (own.warpgroups && (own.block_warps != warps || (own.cluster > 1 && sizes.size() > 1)))
+        return INFINITY;
       own.block_warps = warps;
       usages_[program] = usage_of(*programs_[program], own);
       unfit += excess(usages_[program]);
@@ -317,6 +362,7 @@ class Descent {
       const Usage& usage = usages_[program];
       share += kRegisterDoubt * usage.registers / 255 + kCodeDoubt * usage.code / kMostCode +
                kSharedDoubt * usage.shared_bytes / limits_.device.shared_per_sm;
+      share += kClusterDoubt * (sizes[program].cluster - 1);
       share += kIdleDoubt * std::max(0, kUsualWarps - usage.warps) / kUsualWarps;
       const TBGraph& graph = programs_[program]->skeleton.graph;
       const std::vector<Axis>& axes = graph.axes;
@@ -352,16 +398,15 @@ int tile_covering(Extent least, Extent multiple) {
 }
 
 Sized size_roughly(const Programs& programs, const Limits& limits) {
-  return Descent(programs, limits).from(64, 16, false);
+  Descent descent(programs, limits);
+  return faster(descent.from(64, 16, false), descent.with_warpgroups(false));
 }
 
 Sized size_finely(const Programs& programs, const Limits& limits, Sized rough) {
   Descent descent(programs, limits);
-  Sized best = descent.descend(std::move(rough), true);
-  for (const auto& [row_bytes, side] : {std::pair{128, 64}, {512, 8}}) {
-    Sized other = descent.from(row_bytes, side, true);
-    if (other.score < best.score) best = std::move(other);
-  }
+  Sized best = faster(descent.descend(std::move(rough), true), descent.with_warpgroups(true));
+  for (const auto& [row_bytes, side] : {std::pair{128, 64}, {512, 8}})
+    best = faster(std::move(best), descent.from(row_bytes, side, true));
   share_warps(best.sizes);
   return best;
 }
@@ -379,6 +424,8 @@ TBGraph sized_graph(const Profile& profile, const Sizes& sizes) {
   if (profile.skeleton.part >= 0) graph.axes[profile.skeleton.part].extent = sizes.parts;
   graph.warps = sizes.block_warps;
   graph.stages = sizes.stages;
+  graph.warpgroups = sizes.warpgroups;
+  graph.cluster = sizes.cluster;
   for (int id : profile.skeleton.tile_tests) {
     Index& index = graph.values[id].index[0];
     const IndexTerm term = index.terms()[0];

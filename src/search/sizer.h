@@ -8,9 +8,13 @@
 
 namespace pysuper {
 
+// Which instructions the tensor-core products may use, on a GPU that has both.
+enum class Cores { either, warps, warpgroups };
+
 struct Limits {
   Device device;
   double registers = 224;  // of a thread, as modelled; the compiler needs some more
+  Cores cores = Cores::either;
 };
 
 struct Sized {

@@ -15,6 +15,8 @@ struct Sizes {
   int block_warps = 4;
   int stages = 1;
   int parts = 1;
+  bool warpgroups = false;
+  int cluster = 1;
 
   bool operator==(const Sizes&) const = default;
 };

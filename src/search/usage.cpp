@@ -4,6 +4,8 @@
 #include <bit>
 #include <cmath>
 
+#include "search/warpgroups.h"
+
 namespace pysuper {
 namespace {
 
@@ -12,6 +14,8 @@ constexpr double kWavefrontBytes = 128;
 constexpr double kBaseRegisters = 32;
 constexpr double kPrologueInstructions = 40;  // of each warp
 constexpr double kTripInstructions = 12;
+constexpr double kBulkCopyInstructions = 24, kWgmmaInstructions = 4;
+constexpr double kStagingBytesPerWarp = 4096;  // for bulk stores
 constexpr int kMaskSamples = 8;
 
 template <class Each>
@@ -34,6 +38,7 @@ class Tally {
 
   Usage run() {
     usage_.warps = sizes_.block_warps;
+    usage_.warpgroups = sizes_.warpgroups;
     usage_.footprint = profile_.footprint + profile_.part_footprint * sizes_.parts;
     usage_.blocks = 1;
     for (int axis : graph_.grid) usage_.blocks *= tiles(axis);
@@ -121,10 +126,14 @@ class Tally {
     const double requests = std::max(bytes / vector / kLanes, 1.0);
 
     Scope& own = scope(access.scope);
+    if (is_boxed(access, sizes_) && !access.stores && (access.staged || access.scope >= 0))
+      return add_bulk_load(access, rows * std::ceil(run / 32), bytes);
     own.work.sectors +=
         rows * (std::ceil(run / 32) + (access.alignment < 16 ? std::ceil(run / vector / kLanes) : 0));
     own.work.instructions += std::max<double>(requests, sizes_.block_warps) * (vector < 4 ? 4 : 3);
     if (access.stores) {
+      if (is_boxed(access, sizes_) && access.fragments)
+        reserved_bytes_ += kStagingBytesPerWarp * sizes_.block_warps;
       own.work.instructions += access.bytes < 4 ? elements(access.axes) / kLanes / 2 : 0;
       own.work.wavefronts += access.fragments ? 2 * bytes / kWavefrontBytes : 0;
       return;
@@ -141,6 +150,19 @@ class Tally {
       const double registers = per_thread(access, access.axes) * each / 4;
       own.registers += access.fragments && access.scope < 0 ? std::min(registers, 16.0) : registers + 2;
     }
+  }
+
+  void add_bulk_load(const Access& access, double sectors, double bytes) {
+    const bool is_shared =
+        sizes_.cluster > 1 && access.scope >= 0 && !(access.axes & bit(cluster_axis(profile_, sizes_)));
+    const bool pipelined = access.scope >= 0 && profile_.innermost[access.scope];
+    Scope& own = scope(access.scope);
+    own.work.sectors += sectors / (is_shared ? sizes_.cluster : 1);
+    own.work.wavefronts += bytes / kWavefrontBytes * (access.staged ? 1 : 2);
+    own.work.instructions += kBulkCopyInstructions;
+    own.load_depth = std::max(own.load_depth, 1);
+    own.prefetches |= pipelined;
+    reserved_bytes_ += bytes * (pipelined ? sizes_.stages : 1);
   }
 
   void add_arithmetic(const Arithmetic& arithmetic) {
@@ -188,12 +210,14 @@ class Tally {
     Scope& own = scope(product.scope);
     own.work.tensor_flops += flops;
     own.work.tensor_time += flops * slowness;
-    own.work.instructions += flops * slowness / 4096;
+    own.work.instructions +=
+        sizes_.warpgroups ? add_wgmmas(product, flops * slowness) : flops * slowness / 4096;
     if (product.rescaled) own.work.instructions += accumulators * sizes_.block_warps;
     own.registers += accumulators;
     const double steps = elements(product.over) / warps_along(product.over) / product.depth_multiple();
-    for (const Product::Operand& operand : product.operands) {
-      if (operand.repeated) continue;
+    for (int which : {0, 1}) {
+      const Product::Operand& operand = product.operands[which];
+      if (operand.repeated || is_read_in_place(profile_, product, which, sizes_)) continue;
       const double each = elements(operand.axes) / warps_along(operand.axes);  // for one warp
       const double wavefronts = each * operand.staged_bytes / kWavefrontBytes * sizes_.block_warps;
       Scope& home = scope(operand.scope);
@@ -201,10 +225,20 @@ class Tally {
       home.work.instructions +=
           wavefronts / 2 + (operand.computed ? each / kLanes / 2 * sizes_.block_warps : 0);
       const double registers = each * slowness / kLanes / 2;
-      const bool streams = operand.scope == product.scope && operand.staged_bytes;
+      const bool streams = operand.scope == product.scope && operand.staged_bytes && !sizes_.warpgroups;
       own.registers += streams ? std::min(registers / steps * (operand.computed ? 2 : 1.5), 32.0) : registers;
     }
     meet_across_warps(product, accumulators, warps_along(product.over));
+  }
+
+  // Counts what they read from shared memory, and returns the instructions that issue them.
+  double add_wgmmas(const Product& product, double flops) {
+    const int first = row_operand(product, sizes_);
+    const bool in_place = is_read_in_place(profile_, product, first, sizes_);
+    const double columns = elements(product.side(1 - first)), wgmmas = flops / (2 * 64 * 16 * columns);
+    scope(product.scope).work.wavefronts += wgmmas * (columns + (in_place ? 64 : 0)) * 32 / kWavefrontBytes;
+    usage_.drains |= !in_place || !product.accumulates || product.rescaled;
+    return wgmmas * kWarpgroupWarps * kWgmmaInstructions;
   }
 
   // Each thread holds a square of results, and reads a row and a column of operands for each step.
@@ -240,7 +274,7 @@ class Tally {
         shared_bytes += scope(outer).shared_bytes;
       }
       usage_.registers = std::max(usage_.registers, kBaseRegisters + registers);
-      usage_.shared_bytes = std::max(usage_.shared_bytes, shared_bytes + exchange_bytes_);
+      usage_.shared_bytes = std::max(usage_.shared_bytes, shared_bytes + exchange_bytes_ + reserved_bytes_);
     }
     usage_.longest = longest / usage_.work.instructions;
     count_side_passes();
@@ -271,7 +305,7 @@ class Tally {
 
   double round_trips_of(int loop) {
     const Scope& own = scope(loop);
-    const double in_flight = own.prefetches ? std::max(1, sizes_.stages - 1) : 1;
+    const double in_flight = own.prefetches ? std::max(1, sizes_.stages - !sizes_.warpgroups) : 1;
     return std::ceil(own.most_trips / in_flight) * around(loop).most_runs * own.load_depth;
   }
 
@@ -282,12 +316,14 @@ class Tally {
   std::array<double, kMostAxes> tiles_;
   std::array<Scope, kMostAxes + 1> scopes_;
   double exchange_bytes_ = 0;
+  double reserved_bytes_ = 0;  // for bulk copies, all through the kernel
   Usage usage_;
 };
 
 }  // namespace
 
 bool fits_tensor_cores(const Profile& profile, const Sizes& sizes) {
+  if (sizes.warpgroups && !fits_warpgroups(profile, sizes)) return false;
   for (int axis = 0; profile.tensor_axes >> axis; ++axis) {
     if (sizes.tile[axis] % sizes.warps[axis]) return false;
   }
