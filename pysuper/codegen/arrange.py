@@ -12,6 +12,7 @@ from math import gcd, log2, prod
 
 from pysuper.codegen import mma
 from pysuper.codegen.access import VECTOR_BYTES
+from pysuper.codegen.hopper import wgmma
 from pysuper.codegen.layout import LANES, Dealer, Digit, Layout, coalesced
 from pysuper.codegen.program import Program
 from pysuper.codegen.spelling import size_of
@@ -120,6 +121,9 @@ class Arrangement:
             (sides, value.args),
             (sides._replace(rows=sides.columns, columns=sides.rows), value.args[::-1]),
         ]
+        for chosen, args in choices if program.warpgroups else ():
+            if by_warpgroups := wgmma.arrange(program, chosen, args, value.unit):
+                return by_warpgroups
         for chosen, args in sorted(
             choices, key=lambda choice: self._merit(id, choice[0], choice[1][0]), reverse=True
         ):

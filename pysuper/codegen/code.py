@@ -17,6 +17,9 @@ class Allocation:
     name: str
     size: int
     offset: int = 0
+    reserved_alignment: int = (
+        0  # if any, bulk copies use it all through the kernel, with barriers of their own
+    )
 
     def overlaps(self, other: Allocation) -> bool:
         return self.offset < other.offset + other.size and other.offset < self.offset + self.size
@@ -30,6 +33,9 @@ class Line:
     claims: Sequence[Allocation] = ()  # starts an asynchronous copy into these
     lands: Sequence[Allocation] = ()  # waits for this thread's copies into these
     commits: int = 0  # how many groups of copies it closes, over the unrolled loops around it
+    role: Literal["consumers", "producer", "both"] = (
+        "consumers"  # who runs it, if a warp is set aside to copy
+    )
 
 
 @dataclass

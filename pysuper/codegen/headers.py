@@ -5,10 +5,24 @@ import re
 from collections.abc import Iterable
 from importlib import resources
 
+from pysuper.codegen.hopper.instruction import Instruction
 from pysuper.kernel import Kernel
 
 # Each comes after those that it includes.
-_HEADERS = ("base", "math", "integer", "trigonometry", "pack", "pair", "global", "shared", "copy", "mma")
+_HEADERS = (
+    "base",
+    "math",
+    "integer",
+    "trigonometry",
+    "pack",
+    "pair",
+    "global",
+    "shared",
+    "copy",
+    "mma",
+    "bulk",
+    "wgmma",
+)
 _INCLUDE = re.compile(r'^#include "(\w+)\.cuh"\n+', re.MULTILINE)
 _FUNCTION = re.compile(r"^PS_DEVICE [^(]*?(\w+)\(", re.MULTILINE)
 
@@ -26,4 +40,7 @@ def prelude(kernels: Iterable[Kernel]) -> str:
     for name in reversed(_HEADERS):
         if name in wanted or called.intersection(_FUNCTION.findall(_header(name))):
             wanted.update([name, *_INCLUDE.findall(_header(name))])
-    return "".join(_INCLUDE.sub("", _header(name)) + "\n" for name in _HEADERS if name in wanted)
+    texts = [_INCLUDE.sub("", _header(name)) for name in _HEADERS if name in wanted]
+    if instructions := [each.definition for each in map(Instruction.named, sorted(called)) if each]:
+        texts += ["namespace ps {\n", *instructions, "}  // namespace ps\n"]
+    return "".join(f"{text}\n" for text in texts)

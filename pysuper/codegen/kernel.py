@@ -4,24 +4,35 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import ceil
+from typing import NamedTuple
 
+from pysuper._core import CyTBGraph
 from pysuper.codegen import sync
 from pysuper.codegen.code import Block, Line
 from pysuper.codegen.context import Context
 from pysuper.codegen.errors import Unsupported
 from pysuper.codegen.expr import INT_MAX, variable
+from pysuper.codegen.hopper import roles
+from pysuper.codegen.hopper.pipeline import Pipeline
 from pysuper.codegen.lower import lower
 from pysuper.codegen.program import Program
 from pysuper.codegen.spelling import Names, c_type
 from pysuper.codegen.text import wrapped
 from pysuper.devices import Device
-from pysuper.kernel import Kernel
+from pysuper.kernel import Kernel, TensorMap
 from pysuper.plan import Launch
 
 REGISTERS_PER_SM = 65536
 MOST_REGISTERS = 255  # of a thread
 MOST_RESIDENT_BLOCKS = 16  # on every device
 REGISTER_MARGIN = 1.5  # over the search's estimate
+
+
+class _Fitted(NamedTuple):
+    code: Block
+    shared_bytes: int
+    pipeline: Pipeline
+    is_persistent: bool
 
 
 def generate(
@@ -35,7 +46,9 @@ def generate(
     blocks = sum(graph.blocks for graph in launch.programs)
     if len({program.threads for program in programs}) != 1:
         raise Unsupported("schedule", "a launch needs block programs with equal numbers of warps")
-    if blocks > INT_MAX:
+    if any(program.warpgroups for program in programs) and device.capability != 90:
+        raise Unsupported("schedule", f"{device.name} has no warpgroups")
+    if blocks > INT_MAX // 2:
         raise Unsupported("sizes", f"a grid cannot have {blocks} blocks")
 
     buffers = launch.programs[0].buffers
@@ -48,25 +61,34 @@ def generate(
         for n in used
     ]
 
-    body, first, shared_bytes = Block(), 0, 0
-    warps = launch.programs[0].warps
-    body.add(f"[[maybe_unused]] const int lane = threadIdx.x % 32, warp = threadIdx.x / 32 % {warps};")
+    body, first, fitted, maps = Block(), 0, list[_Fitted](), dict[TensorMap, str]()
     for program, graph in zip(programs, launch.programs, strict=True):
-        code, needed = _fitted(program, graph.blocks, graph.stages, spelled, device)
+        fitted.append(_fitted(program, graph, spelled, maps, device, first if len(programs) > 1 else None))
+        maps = fitted[-1].pipeline.maps
         branch = body.when([f"blockIdx.x < {first + graph.blocks}"] if len(programs) > 1 else [])
         branch.header = f"else {branch.header}" if first else branch.header
-        branch.items += [Line(f"// {line}") for line in program.listing(spelled).splitlines()]
-        branch.add(f"[[maybe_unused]] const int block = blockIdx.x{f' - {first}' if first else ''};")
-        branch.items.append(code)
-        first, shared_bytes = first + graph.blocks, max(shared_bytes, needed)
+        branch.items += [*(Line(f"// {line}") for line in program.listing(spelled).splitlines()), fitted[-1].code]
+        first += graph.blocks
 
-    threads = programs[0].threads
-    bounds = f"{threads}, {_resident_blocks(launch, blocks, threads, shared_bytes, device)}"
-    signature = f'extern "C" __global__ void __launch_bounds__({bounds}) {entry}(\n    ' + ",\n    ".join(
-        parameters
-    )
-    source = "\n".join([f"{signature}) {{", *(f"  {line}" for line in body.render()), "}", ""])
-    return Kernel(entry, wrapped(source), device.arch, blocks, threads, shared_bytes, tuple(used))
+    threads, cluster = programs[0].threads, fitted[0].pipeline.cluster
+    shared_bytes, warp = max(each.shared_bytes for each in fitted), f"threadIdx.x / 32 % {threads // 32}"
+    if maps:
+        if not all(each.pipeline.rings for each in fitted):
+            raise Unsupported("schedule", "only some block programs of a launch need a producer warp")
+        threads, warp = roles.all_threads(threads), "__shfl_sync(~0u, threadIdx.x / 32, 0)"  # so it is uniform
+    trades_registers = bool(maps) and programs[0].threads > roles.WARPGROUP
+    resident = 1 if trades_registers else _resident_blocks(launch, blocks, threads, shared_bytes, device)
+    attributes = f"__launch_bounds__({threads}, {resident})" + f" __cluster_dims__({cluster})" * (cluster > 1)
+    parameters += [f"const __grid_constant__ ps::TensorMap {name}" for name in maps.values()]
+    lines = [
+        f'extern "C" __global__ void {attributes} {entry}(\n    ' + ",\n    ".join(parameters) + ") {",
+        f"  [[maybe_unused]] const int lane = threadIdx.x % 32, warp = {warp};",
+        *(f"  {line}" for line in body.render()),
+        "}\n",
+    ]
+    source, arch = wrapped("\n".join(lines)), device.arch + "a" * bool(maps)
+    persistent = device.sms // cluster * cluster if fitted[0].is_persistent else 0
+    return Kernel(entry, source, arch, blocks, threads, shared_bytes, tuple(used), tuple(maps), cluster, persistent)
 
 
 def _resident_blocks(launch: Launch, blocks: int, threads: int, shared_bytes: int, device: Device) -> int:
@@ -86,22 +108,38 @@ def _resident_blocks(launch: Launch, blocks: int, threads: int, shared_bytes: in
 
 
 def _fitted(
-    program: Program, blocks: int, stages: int, buffers: dict[int, str], device: Device
-) -> tuple[Block, int]:
-    """A program's code with the deepest pipeline, up to `stages`, that fits; and its shared bytes."""
-    for depth in range(stages, 0, -1):
-        code = lower(
-            Context(program, Names(list(buffers.values())), buffers, depth), variable("block", blocks)
-        )
+    program: Program,
+    graph: CyTBGraph,
+    buffers: dict[int, str],
+    maps: dict[TensorMap, str],
+    device: Device,
+    first_block: int | None,
+) -> _Fitted:
+    """A program with the deepest pipeline that fits. One that is alone in its launch has no `first_block`."""
+    for depth in range(graph.stages, 0, -1):
+        context = Context(program, Names([*buffers.values(), *maps.values()]), buffers, depth)
+        pipeline = Pipeline(context, maps, graph.cluster if first_block is None else 1)
+        code = lower(context, pipeline, variable("block", graph.blocks))
         sync.resolve_waits(code)
-        allocations = sync.allocate(code)
+        allocations = sync.allocate(code, pipeline.reserved)
         needed = max((each.offset + each.size for each in allocations), default=0)
         if needed <= device.shared_per_block:
-            sync.insert_barriers(code)
-            code.items[:0] = [
-                Line(f"constexpr int {a.name} = {a.offset};  // {a.size} shared bytes") for a in allocations
-            ]
-            return code, needed
-    raise Unsupported(
-        "sizes", f"a block needs {needed} bytes of shared memory; {device.name} has {device.shared_per_block}"
-    )
+            break
+    else:
+        problem = (
+            f"a block needs {needed} bytes of shared memory; {device.name} has {device.shared_per_block}"
+        )
+        raise Unsupported("sizes", problem)
+
+    is_persistent = first_block is None and roles.should_persist(pipeline, graph.blocks, needed, device)
+    if is_persistent:
+        turns = f"for (int block = blockIdx.x; block < {graph.blocks}; block += gridDim.x)"
+        code = Block(items=[Block("loop", turns, [code])])
+    sync.insert_barriers(code)
+    head = Block()
+    if not is_persistent:
+        head.add(f"[[maybe_unused]] const int block = blockIdx.x{f' - {first_block}' if first_block else ''};")
+    for each in allocations:
+        head.add(f"constexpr int {each.name} = {each.offset};  // {each.size} shared bytes")
+    head.items.append(roles.specialized(code, pipeline) if pipeline.rings else code)
+    return _Fitted(head, needed, pipeline, is_persistent)

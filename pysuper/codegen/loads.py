@@ -13,6 +13,7 @@ from pysuper.codegen.access import Access
 from pysuper.codegen.code import Block, Line, Wait
 from pysuper.codegen.context import Context, Frame, Origins, Ring
 from pysuper.codegen.expr import Expr
+from pysuper.codegen.hopper.pipeline import Pipeline
 from pysuper.codegen.layout import Dealer, Digit, Layout
 from pysuper.codegen.registers import Tile
 from pysuper.codegen.shared import SharedTile
@@ -27,8 +28,10 @@ LEAST_REREADS = 3  # of each element, from which it pays to turn a staged tile
 
 
 class Loads:
-    def __init__(self, context: Context, staged: set[int], tile_of: Callable[[int, Layout], Tile]) -> None:
-        self.context, self.program = context, context.program
+    def __init__(
+        self, context: Context, pipeline: Pipeline, staged: set[int], tile_of: Callable[[int, Layout], Tile]
+    ) -> None:
+        self.context, self.program, self._pipeline = context, context.program, pipeline
         self._wanted, self._tile_of = staged, tile_of
         self._staged: dict[int, SharedTile] = {}  # over the axes of the patch's access
         self._turned: dict[tuple[int, int], SharedTile] = {}
@@ -66,13 +69,17 @@ class Loads:
         transfer.load(block, tile.declare(block))
         return tile
 
+    def staged(self, id: int, reader: Layout, pairs: int | None = None) -> SharedTile:
+        if id not in self._staged:
+            with self.context.inside(self.context.frame_of(id)) as frame:
+                self._staged[id] = self._stage(id, frame, reader, pairs)
+        return self._staged[id]
+
     def _source(self, id: int, layout: Layout, pairs: int | None) -> SharedTile:
         """The staged tile, or a copy of it with another fastest axis if the layout reads that much faster."""
         context, patch = self.context, self.program.patches[id]
-        with context.inside(context.frame_of(id)) as frame:
-            if id not in self._staged:
-                self._staged[id] = self._stage(id, frame, layout, pairs)
-            shared = self._staged[id].through(patch.run)
+        with context.inside(context.frame_of(id)):
+            shared = self.staged(id, layout, pairs).through(patch.run)
             tiles = (patch.access if patch.windows else self.program.loads[id]).tiles
             axis = pairs if pairs is not None else layout.by_run[0]
             rereads = layout.registers * self.program.threads / prod(tiles.values())
@@ -126,6 +133,8 @@ class Loads:
 
     def _stage(self, id: int, frame: Frame, reader: Layout, pairs: int | None) -> SharedTile:
         context, patch, ring = self.context, self.program.patches[id], self._ring_for(id)
+        if id in self.program.boxes and (ring or id in self._wanted):
+            return self._pipeline.stage(self.program.boxes[id], frame)
         access, layout = patch.access, patch.access.own_layout(self.program.threads)
         name, dtype = context.name(id, "tile"), access.buffer.dtype
         if patch.is_folded:

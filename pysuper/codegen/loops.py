@@ -26,7 +26,7 @@ def name_tiles(
             tile = tile * -1 + axis.tiles - 1
         if not str(tile).isidentifier() and tile.terms:
             name = context.names.fresh(f"{axis.name}_{role}")
-            block.add(f"const int {name} = {tile};")
+            block.items.append(Line(f"const int {name} = {tile};", role="both"))
             tile = variable(name, axis.tiles)
         origins[id] = tile
     return origins
@@ -76,10 +76,10 @@ class LoopWriter:
             trip = f"ps::max<long long>(0, {trip})"
             low, high = f"ps::min<long long>({low}, {trip})", f"ps::max<long long>({high}, {trip} + 1)"
         first, end = (context.names.fresh(f"{self.stem}_{each}") for each in ("first", "end"))
-        block.add(f"int {first} = {low}, {end} = {high};")
+        block.items.append(Line(f"int {first} = {low}, {end} = {high};", role="both"))
         if loop.part >= 0:
             part, parts = context.origins[loop.part], context.program.axes[loop.part].extent
-            block.add(f"ps::take_part({first}, {end}, {part}, {parts});")
+            block.items.append(Line(f"ps::take_part({first}, {end}, {part}, {parts});", role="both"))
         return first, end
 
     def close(self) -> None:
@@ -104,7 +104,7 @@ class LoopWriter:
             return Block(
                 "loop", f"for (int {self.trip} = {self.first}; {more}; {advance})", [self.frame.code]
             )
-        self.outer.code.add(f"int {self.trip} = {self.first};")
+        self.outer.code.items.append(Line(f"int {self.trip} = {self.first};", role="both"))
         inside = " && ".join(conditions(interior.margins)) or "true"
         only_ends = all(each.falls_with(interior.trip) for each in interior.margins)
         stays = f"({interior.is_edge} || ({inside}))" if only_ends else f"{interior.is_edge} != ({inside})"
@@ -125,7 +125,7 @@ class LoopWriter:
                 copy(body, origins, stage)
             stages.items.append(Line("ps::commit_copies();", commits=self._distance(ring, leader)))
             if ring.slots > 1:
-                block.add(f"int {ring.slot} = 0;")
+                block.items.append(Line(f"int {ring.slot} = 0;", role="both"))
         for fetch in ring.fetches:
             fetch(*self._at(block, leader, Expr()))
         return block

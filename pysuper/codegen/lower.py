@@ -8,6 +8,7 @@ from pysuper.codegen.arrange import Arrangement
 from pysuper.codegen.code import Block
 from pysuper.codegen.context import Context
 from pysuper.codegen.expr import Expr
+from pysuper.codegen.hopper.pipeline import Pipeline
 from pysuper.codegen.loops import LoopWriter, name_tiles
 from pysuper.codegen.program import TOP, operands
 from pysuper.codegen.reductions import Reductions
@@ -16,18 +17,19 @@ from pysuper.codegen.values import Values
 from pysuper.records import Statement
 
 
-def lower(context: Context, block_number: Expr) -> Block:
+def lower(context: Context, pipeline: Pipeline, block_number: Expr) -> Block:
     program = context.program
     context.origins.update(name_tiles(context, context.frame.head, program.grid, block_number, "block"))
-    _Lowering(context).statements(program.body)
+    _Lowering(context, pipeline).statements(program.body)
+    pipeline.close(context.frame)
     return context.code
 
 
 class _Lowering:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, pipeline: Pipeline) -> None:
         self.context, self.program = context, context.program
         self.arrangement = Arrangement(self.program)
-        self.values = Values(context, self.arrangement)
+        self.values = Values(context, self.arrangement, pipeline)
         self.reductions = Reductions(self.values)
         self.done: set[int] = set()
         self._loops: dict[int, LoopWriter] = {}
@@ -79,7 +81,9 @@ class _Lowering:
                 self.reductions.start(id, context.frames[0].head if self._outlives_scope(id) else None)
         with context.inside(writer.frame):
             self.statements(statement.body)
+        settling = self.values.pipeline.close(writer.frame)
         writer.close()
+        context.code.items.append(settling)
         for id in results:
             self.reductions.finish(id)
 

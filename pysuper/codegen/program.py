@@ -6,6 +6,7 @@ from math import prod
 
 from pysuper._core import CyTBGraph
 from pysuper.codegen.access import Access
+from pysuper.codegen.hopper.box import Box
 from pysuper.codegen.layout import LANES
 from pysuper.codegen.patch import patch_of
 from pysuper.codegen.rewrite import prepare
@@ -41,6 +42,9 @@ class Program:
         self.outputs = [Access.of(graph, store.buffer, store.index) for store in self.stores]
         self.patches = {id: patch_of(access, len(self.axes)) for id, access in self.loads.items()}
         self.output_patches = [patch_of(each, len(self.axes), may_widen=False) for each in self.outputs]
+        self.warpgroups = graph.warpgroups
+        plain = [id for id, patch in self.patches.items() if self.warpgroups and not patch.is_folded]
+        self.boxes = {id: box for id in plain if (box := Box.of(self.loads[id]))}
 
     def _find_scopes(self, body: Sequence[Statement], scope: int) -> None:
         for statement in body:

@@ -13,6 +13,8 @@ from math import prod
 from pysuper._core import identity
 from pysuper.codegen.code import Block
 from pysuper.codegen.context import PART, Frame
+from pysuper.codegen.hopper.issue import Product, issue
+from pysuper.codegen.hopper.wgmma import Wgmma
 from pysuper.codegen.layout import Digit, Layout, Spread
 from pysuper.codegen.mma import Operand
 from pysuper.codegen.registers import Packing, Span, Tile
@@ -37,6 +39,8 @@ class Reductions:
     def _cleared(self, id: int, name: str, declare_in: Block | None = None) -> Tile:
         value, code = self.program.values[id], self.context.code
         tile = Tile(name, value.dtype, self.context.region(self.work[id].result)).declare(declare_in or code)
+        if isinstance(self.work[id].mma, Wgmma) and id not in self.program.walks:
+            return tile  # its first instruction adds nothing
         return tile.assign(code, lambda *_: literal(identity(value.op, value.dtype), value.dtype))
 
     def accumulate(self, ids: Sequence[int]) -> None:
@@ -95,10 +99,21 @@ class Reductions:
             body, step = body.unrolled(context.names.fresh(f"{context.counters[axis]}_step"), count)
             window[axis] = Span(step * size, size)
         with context.inside(Frame(context.frame.scope, window)) as frame:
+            wait = self._start_wgmmas(targets)
             for id, target in targets.items():
-                self._add_terms(id, target)
-        body.items.append(frame.code)
+                if not isinstance(self.work[id].mma, Wgmma):
+                    self._add_terms(id, target)
+        body.items += [frame.code, wait]
         context.code.items.extend([loops] if body is loops else loops.items)
+
+    def _start_wgmmas(self, targets: dict[int, Tile]) -> Block:
+        """Returns the wait for them, so that the other reductions can run meanwhile."""
+        products = [
+            Product(id, mma, sums, self._operand(mma.a, mma.packing) if mma.first_load is None else None)
+            for id, sums in targets.items()
+            if isinstance(mma := self.work[id].mma, Wgmma)
+        ]
+        return issue(self.values, products) if products else Block()
 
     def _add_terms(self, id: int, sums: Tile) -> None:
         context, value, work = self.context, self.program.values[id], self.work[id]

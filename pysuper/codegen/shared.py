@@ -36,6 +36,7 @@ class SharedTile:
     place: Callable[[Mapping[int, Expr]], Expr]  # from a tile's coordinates to an offset in elements
     pitch: int = 0  # the bytes in a row whose 16-byte chunks are swizzled, or 0
     start: Expr = field(default_factory=Expr)  # bytes into the allocation: the slot of a ring
+    is_bulk: bool = False  # swizzled as bulk copies do it
 
     @staticmethod
     def dense(
@@ -91,16 +92,20 @@ class SharedTile:
         varying, known = offset.split()
         parts = [self.allocation.name, *([] if self.start == Expr() else [str(self.start)])]
         if self.pitch and not self._swizzles_apart(varying, known):
-            return " + ".join([*parts, f"ps::swizzle<{self.pitch}>({offset})"])
+            return " + ".join([*parts, f"ps::swizzle<{self._swizzle}>({offset})"])
         if varying.terms:
-            text = f"ps::swizzle<{self.pitch}>({varying})" if self.pitch else str(varying)
+            text = f"ps::swizzle<{self._swizzle}>({varying})" if self.pitch else str(varying)
             is_of_thread = varying.variables <= thread_number(self.context.program.threads).variables
             parts.append(self.context.invariant(f"{self.allocation.name}_at", text) if is_of_thread else text)
         if known == Expr():
             return " + ".join(parts)
         if self.pitch:
-            return f"ps::step<{self.pitch}>({' + '.join(parts)}, {known})"
+            return f"ps::step<{self._swizzle}>({' + '.join(parts)}, {known})"
         return " + ".join([*parts, known.grouped])
+
+    @property
+    def _swizzle(self) -> str:
+        return f"{self.pitch}, true" if self.is_bulk else str(self.pitch)
 
     def _swizzles_apart(self, a: Expr, b: Expr) -> bool:
         """Whether adding two offsets carries nothing among the bits that the swizzle reads and changes."""

@@ -2,6 +2,7 @@
 
 from pysuper.codegen.access import Access
 from pysuper.codegen.context import Context
+from pysuper.codegen.hopper import stores as in_bulk
 from pysuper.codegen.layout import Layout
 from pysuper.codegen.program import TOP
 from pysuper.codegen.registers import Tile
@@ -17,6 +18,9 @@ def store(values: Values, number: int) -> None:
     id, access, patch = program.stores[number].value, program.outputs[number], program.output_patches[number]
     axes, best = program.tiled(access.tiles), patch.access.own_layout(program.threads)
     natural = values.arrangement.natural(id)
+    if natural and (box := in_bulk.box_for(values, access, natural)):
+        in_bulk.store(values, id, box, natural, _writers(context, access, natural))
+        return
     is_bound = natural is not None and natural.axes == axes
     layout = natural if natural and is_bound else values.arrangement.coalesced(axes)
     least = patch.access.sectors(best)

@@ -1,5 +1,6 @@
 """Passes over the loop IR that place shared memory, and order the accesses to it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from pysuper.codegen.code import Allocation, Block, Line, Wait
@@ -39,19 +40,24 @@ def _lines(item: Line | Wait | Block) -> list[Line]:
     return list(item.lines()) if isinstance(item, Block) else [item] if isinstance(item, Line) else []
 
 
-def allocate(block: Block) -> list[Allocation]:
+def allocate(block: Block, reserved: Sequence[Allocation] = ()) -> list[Allocation]:
     """Gives offsets to the allocations. Two share memory only if their lifetimes do not meet."""
     lives: dict[Allocation, tuple[int, int]] = {}
     _find_lifetimes(block, 0, lives)
+    start = 0
+    for each in sorted(reserved, key=lambda each: -each.reserved_alignment):
+        each.offset = -(-start // each.reserved_alignment) * each.reserved_alignment
+        start = each.offset + each.size
+        lives.pop(each, None)
     placed: list[Allocation] = []
     for each in sorted(lives, key=lambda each: -each.size):
         first, last = lives[each]
-        each.offset = 0
+        each.offset = -(-start // ALIGNMENT) * ALIGNMENT
         for other in sorted(placed, key=lambda other: other.offset):
             if lives[other][0] <= last and first <= lives[other][1] and each.overlaps(other):
                 each.offset = -(-(other.offset + other.size) // ALIGNMENT) * ALIGNMENT
         placed.append(each)
-    return list(lives)
+    return [*reserved, *lives]
 
 
 def _find_lifetimes(block: Block, now: int, lives: dict[Allocation, tuple[int, int]]) -> int:

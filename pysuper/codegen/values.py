@@ -13,6 +13,7 @@ from pysuper.codegen.arrange import Arrangement
 from pysuper.codegen.code import Block
 from pysuper.codegen.context import PART, Context, Frame
 from pysuper.codegen.expr import at_positions, not_negative
+from pysuper.codegen.hopper.pipeline import Pipeline
 from pysuper.codegen.layout import Digit, Layout, Spread
 from pysuper.codegen.loads import Loads
 from pysuper.codegen.registers import Formula, Packing, Point, Tile
@@ -25,9 +26,10 @@ _NEVER_STORED = ("constant", "position", "test")
 
 
 class Values:
-    def __init__(self, context: Context, arrangement: Arrangement) -> None:
+    def __init__(self, context: Context, arrangement: Arrangement, pipeline: Pipeline) -> None:
         self.context, self.program, self.arrangement = context, context.program, arrangement
-        self.loads = Loads(context, arrangement.staged, self.tile)
+        self.pipeline = pipeline
+        self.loads = Loads(context, pipeline, arrangement.staged, self.tile)
         self.results: dict[int, Tile] = {}  # of reductions, and of their running and previous values
         self.partials: dict[int, SharedTile] = {}  # of those that end in shared memory
         self._shared: dict[tuple[int, str], SharedTile] = {}

@@ -52,6 +52,10 @@ class Contest:
     def rival_plans(self, plan: Plan, most_schedules: float = math.inf) -> Iterator[Plan]:
         """The next best plans, which differ more and more from `plan`. Nothing has tested them."""
         enough = self._search.schedules + most_schedules
+        with self._progress.phase("search", "searching"):
+            counterpart = self._search.counterpart(costliest_stage(plan)) if plan.steps else None
+        if counterpart:
+            yield counterpart
         for scope in RIVALS if plan.steps else ():
             if self._progress.interrupted or self._search.schedules >= enough:
                 return

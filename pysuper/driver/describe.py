@@ -60,7 +60,9 @@ def _shape(launch: Launch) -> str:
         + f" ({spread})" * bool(spread),
         f"tile {' '.join(f'{axis.name}={axis.tile}' for axis in first.axes if axis.tile > 1) or 1}",
     ]
-    return ", ".join(parts + [f"{first.stages} deep"] * (first.stages > 1))
+    return ", ".join(
+        parts + [f"{first.stages} deep"] * (first.stages > 1) + ["by warpgroups"] * first.warpgroups
+    )
 
 
 def launch_reports(candidate: Candidate, name: str) -> list[LaunchReport]:
@@ -71,7 +73,7 @@ def launch_reports(candidate: Candidate, name: str) -> list[LaunchReport]:
     return [
         LaunchReport(
             entry=entry_name(name, numbers[call.binary]),
-            grid=(call.binary.kernel.blocks, 1, 1),
+            grid=(call.binary.kernel.grid, 1, 1),
             block=(call.binary.kernel.threads, 1, 1),
             registers=call.binary.resources.registers,
             shared_bytes=call.binary.kernel.shared_bytes + call.binary.resources.static_shared,

@@ -119,7 +119,10 @@ class Lowering:
             for binary in stages[step.stage].binaries
         ]
         prelude = codegen.prelude([binary.kernel for each in stages.values() for binary in each.binaries])
-        return Executable(self._device.arch, prelude, plan.slots, constants, tuple(calls))
+        arch = max(
+            (call.binary.kernel.arch for call in calls), default=self._device.arch
+        )  # sm_90a includes sm_90
+        return Executable(arch, prelude, plan.slots, constants, tuple(calls))
 
 
 def entry_name(program: str, number: int) -> str:

@@ -85,7 +85,7 @@ class Run:
             name=graph.name,
             signature=describe.signature(graph),
             target=device.name,
-            arch=device.arch,
+            arch=candidate.executable.arch,
             timing="modelled",
             microseconds=plan.microseconds,
             unfused_microseconds=unfused.microseconds,

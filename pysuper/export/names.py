@@ -10,7 +10,7 @@ from pysuper.identifiers import distinct_identifiers, identifier, is_reserved
 from pysuper.runtime import nvrtc
 from pysuper.runtime.executable import Binary, Executable
 
-LAUNCHER_LOCALS = ("workspace", "stream", "status", "Address", "Argument", "arguments", "are_valid")
+LAUNCHER_LOCALS = ("workspace", "stream", "status", "Address", "Argument", "arguments", "are_valid", "maps")
 
 
 @dataclass(frozen=True)

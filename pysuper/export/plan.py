@@ -1,8 +1,10 @@
 """The launch plan: what a program that loads the kernels itself needs to know."""
 
+import dataclasses
 from typing import Any
 
 from pysuper.export.names import Names
+from pysuper.kernel import TensorMap
 from pysuper.runtime import memory
 from pysuper.runtime.executable import Call, Executable
 
@@ -40,11 +42,19 @@ def _buffer(executable: Executable, names: Names, slot: int) -> dict[str, Any]:
 
 
 def _launch(call: Call, names: Names) -> dict[str, Any]:
-    kernel = call.binary.kernel
+    kernel, buffers = call.binary.kernel, [names.buffers[slot] for slot in call.slots]
     return {
         "entry": names.entries[call.binary],
-        "grid": [kernel.blocks, 1, 1],
+        "grid": [kernel.grid, 1, 1],
         "block": [kernel.threads, 1, 1],
         "shared_bytes": kernel.shared_bytes,
-        "args": [{"buffer": names.buffers[slot]} for slot in call.slots],
-    }
+        "args": [
+            *({"buffer": name} for name in buffers),
+            *(_map(each, buffers) for each in kernel.tensor_maps),
+        ],
+    } | ({"cluster": [kernel.cluster, 1, 1]} if kernel.cluster > 1 else {})
+
+
+def _map(described: TensorMap, buffers: list[str]) -> dict[str, Any]:
+    fields = dataclasses.asdict(described)
+    return {"tensor_map": {"buffer": buffers[fields.pop("argument")], **fields}}

@@ -14,7 +14,7 @@ import numpy as np
 from pysuper.arrays import FULL_ALIGNMENT
 from pysuper.errors import Error
 from pysuper.records import Buffer
-from pysuper.runtime import memory, nvrtc
+from pysuper.runtime import memory, nvrtc, tensor_maps
 from pysuper.runtime.executable import Binary, Executable
 from pysuper.runtime.hardware import describe_gpu
 
@@ -90,6 +90,11 @@ class LoadedKernel:
             )
         compiled = binary.compiled
         if kernel.arch.removesuffix("a") != gpu.arch:
+            if kernel.tensor_maps:
+                raise Error(
+                    f"{kernel.entry} needs {kernel.arch}, which this {gpu.name} is not; "
+                    "superoptimize again without `target`"
+                )
             compiled = nvrtc.compile_cuda(binary.prelude + kernel.source, gpu.arch)
         module = cupy.cuda.Module()
         module.load(compiled.cubin)
@@ -100,7 +105,8 @@ class LoadedKernel:
 
     def launch(self, addresses: Sequence[int], stream: Any) -> None:
         kernel = self._kernel
-        self._function((kernel.blocks,), (kernel.threads,), addresses, kernel.shared_bytes, stream)
+        maps = [tensor_maps.encoded(each, addresses[each.argument]) for each in kernel.tensor_maps]
+        self._function((kernel.grid,), (kernel.threads,), [*addresses, *maps], kernel.shared_bytes, stream)
 
 
 @dataclass(frozen=True)

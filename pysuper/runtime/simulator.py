@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pysuper import sim
+from pysuper.kernel import Kernel
 from pysuper.runtime import memory
 from pysuper.runtime.executable import Binary, Executable
 
@@ -20,18 +21,29 @@ def simulate(
     workspace = memory.poisoned_bytes(executable.workspace.nbytes)
     for slot, offset in executable.workspace.offsets.items():
         arrays[slot] = memory.view(buffers[slot], workspace[offset:])
-    counters = [_launch(call.binary, [arrays[slot] for slot in call.slots]) for call in executable.calls]
+    counters = [
+        launch(call.binary.kernel, call.binary.compiled.ptx, [arrays[slot] for slot in call.slots])
+        for call in executable.calls
+    ]
     return [arrays[slot] for slot in executable.outputs], counters
 
 
 def run_blocks(binary: Binary, arrays: Sequence[np.ndarray], blocks: Sequence[int]) -> None:
     """Runs these blocks of one kernel, in place. `arrays` has one for each buffer of its stage."""
-    _launch(binary, [arrays[number] for number in binary.kernel.buffers], blocks)
+    launch(binary.kernel, binary.compiled.ptx, [arrays[number] for number in binary.kernel.buffers], blocks)
 
 
-def _launch(binary: Binary, args: list[np.ndarray], blocks: Sequence[int] | None = None) -> sim.Counters:
-    kernel = binary.kernel
-    grid, block = (kernel.blocks, 1, 1), (kernel.threads, 1, 1)
+def launch(
+    kernel: Kernel, ptx: str, arrays: Sequence[np.ndarray], blocks: Sequence[int] | None = None
+) -> sim.Counters:
+    """`arrays` are those of `kernel.buffers`. To run only some `blocks`, each gets a block of its own."""
+    maps = [
+        sim.TensorMap(
+            arrays[each.argument], each.dtype, each.shape, each.strides_bytes, each.box, each.swizzle
+        )
+        for each in kernel.tensor_maps
+    ]
+    grid = kernel.grid if blocks is None else kernel.blocks
     return sim.launch(
-        binary.compiled.ptx, kernel.entry, grid, block, args, kernel.shared_bytes, blocks=blocks
+        ptx, kernel.entry, grid, kernel.threads, [*arrays, *maps], kernel.shared_bytes, blocks=blocks
     )

@@ -6,7 +6,7 @@
 namespace ps {
 
 PS_DEVICE char* shared(int offset) {
-  extern __shared__ __align__(128) char ps_shared_memory[];
+  extern __shared__ __align__(1024) char ps_shared_memory[];
   return ps_shared_memory + offset;
 }
 
@@ -19,18 +19,19 @@ template <int Pitch>
 constexpr unsigned kChunkBits = ((Pitch & -Pitch) - 1) & 0x70;
 
 // Permutes the chunks of a row of `Pitch` bytes by the row's low bits, reversed. Then neither eight rows of
-// one chunk, four rows of two, nor two rows of four meet in a bank.
-template <int Pitch>
+// one chunk, four rows of two, nor two rows of four meet in a bank. Bulk copies have a pattern of their own.
+template <int Pitch, bool Bulk = false>
 PS_DEVICE int swizzle(unsigned offset) {
+  if constexpr (Bulk) return offset ^ (offset >> 3 & kChunkBits<Pitch>);
   const unsigned row = offset / Pitch;
   return offset ^ ((row << 6 & 64 | row << 4 & 32 | row << 2 & 16) & kChunkBits<Pitch>);
 }
 
 // From the address of a swizzled offset to that of its sum with `by`, when that sum has no carries. Most of a
 // constant `by` is then left to the instruction.
-template <int Pitch>
+template <int Pitch, bool Bulk = false>
 PS_DEVICE int step(int address, unsigned by) {
-  const unsigned moved = swizzle<Pitch>(by);
+  const unsigned moved = swizzle<Pitch, Bulk>(by);
   return (address ^ int(moved & kChunkBits<Pitch>)) + int(moved & ~kChunkBits<Pitch>);
 }
 

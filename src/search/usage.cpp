@@ -132,8 +132,7 @@ class Tally {
         rows * (std::ceil(run / 32) + (access.alignment < 16 ? std::ceil(run / vector / kLanes) : 0));
     own.work.instructions += std::max<double>(requests, sizes_.block_warps) * (vector < 4 ? 4 : 3);
     if (access.stores) {
-      if (is_boxed(access, sizes_) && access.fragments)
-        reserved_bytes_ += kStagingBytesPerWarp * sizes_.block_warps;
+      if (sizes_.warpgroups && access.fragments) reserved_bytes_ += staging_bytes(access, bytes);
       own.work.instructions += access.bytes < 4 ? elements(access.axes) / kLanes / 2 : 0;
       own.work.wavefronts += access.fragments ? 2 * bytes / kWavefrontBytes : 0;
       return;
@@ -150,6 +149,13 @@ class Tally {
       const double registers = per_thread(access, access.axes) * each / 4;
       own.registers += access.fragments && access.scope < 0 ? std::min(registers, 16.0) : registers + 2;
     }
+  }
+
+  // Results leave a panel at a time if their rows lie along memory; otherwise the whole tile is rearranged.
+  double staging_bytes(const Access& store, double bytes) const {
+    const bool along_rows = !store.steps.empty() && sizes_.warps[store.steps[0].axis] == 1;
+    if (along_rows && store.bytes >= 4) return 0;
+    return along_rows && is_boxed(store, sizes_) ? kStagingBytesPerWarp * sizes_.block_warps : bytes;
   }
 
   void add_bulk_load(const Access& access, double sectors, double bytes) {

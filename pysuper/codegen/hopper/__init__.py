@@ -1,0 +1,1 @@
+"""What a program with `warpgroups` does differently: how tiles are copied, and how they are multiplied."""

@@ -1,0 +1,35 @@
+// What surrounds a warpgroup's products. The generator writes the function for each shape that it uses.
+#pragma once
+
+#include "shared.cuh"
+
+namespace ps {
+
+using Descriptor = unsigned long long;  // adding n moves its start by 16 n bytes
+
+// Of a matrix whose rows of `Pitch` bytes are swizzled, in panels that are `PanelBytes` apart.
+template <int Pitch, int PanelBytes>
+PS_DEVICE Descriptor describe(int offset) {
+  constexpr Descriptor kSwizzle = Pitch == 128 ? 1 : Pitch == 64 ? 2 : 3;
+  return kSwizzle << 62 | Descriptor(8 * Pitch >> 4) << 32 | Descriptor(PanelBytes >> 4) << 16 |
+         (shared_address(offset) & 0x3ffff) >> 4;
+}
+
+PS_DEVICE void start_wgmmas() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+PS_DEVICE void commit_wgmmas() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+template <int InFlight>
+PS_DEVICE void wait_for_wgmmas() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(InFlight) : "memory");
+}
+
+// Keeps the compiler from moving a register's writes or reads across this point.
+template <class T>
+PS_DEVICE void pin(T& value) {
+  if constexpr (is_same<T, float>)
+    asm volatile("" : "+f"(value));
+  else
+    asm volatile("" : "+r"(value));
+}
+
+}  // namespace ps
