@@ -61,6 +61,8 @@ void check_roles(const TBGraph& graph) {
   require(graph.warps > 0 && graph.warps <= 32 && graph.warps % warps == 0, "a block of ", graph.warps,
           " warps cannot give its axes ", warps);
   require(graph.stages > 0, "a pipeline needs at least one stage");
+  require(!graph.warpgroups || graph.warps == 4 || graph.warps == 8 || graph.warps == 12,
+          "a block has one to three warpgroups, of four warps each");
   require(graph.cluster == 1 || (graph.cluster == 2 && graph.warpgroups),
           "a cluster is two blocks of warpgroups");
   for (const Loop& loop : graph.loops) {

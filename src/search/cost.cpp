@@ -17,7 +17,7 @@ constexpr double kLaunchToll = 0.5, kMemoryToll = 0.5;  // as shares of their ti
 constexpr double kSchedulers = 4;                       // in an SM
 constexpr double kSpecialPerClock = 0.5;                // warp instructions, in an SM
 constexpr double kHopperMmaShare = 0.63;                // of the tensor cores' rate, without wgmma
-constexpr double kDrainedShare = 0.85;                  // and with it, where warpgroups must take turns
+constexpr double kDrainedShare = 0.9;                   // and with it, where warpgroups must take turns
 constexpr double kClocksBetweenIssues = 1.5;  // from one warp, whose instructions wait for one another
 
 double resident_blocks(std::span<const Usage> programs, const Device& device) {

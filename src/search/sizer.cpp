@@ -123,7 +123,8 @@ class Moves {
       }
     }
     for (int deeper : {-1, 1}) offer([&](Sizes& to) { return deepen(to, deeper); });
-    if (from.warpgroups) offer([&](Sizes& to) { return to.cluster = 3 - to.cluster; });
+    for (int axis : from.warpgroups ? graph_.grid : std::vector<int>{})
+      offer([&](Sizes& to) { return to.paired = to.paired == axis ? -1 : axis, true; });
     for (double factor : {0.5, 0.67, 0.8, 0.92, 1.08, 1.25, 1.5, 2.0}) {
       if (fine || factor == 0.5 || factor == 2) offer([&](Sizes& to) { return scale_parts(to, factor); });
     }
@@ -343,7 +344,7 @@ class Descent {
     for (size_t program = 0; program < sizes.size(); ++program) {
       if (!fits_tensor_cores(*programs_[program], sizes[program])) return INFINITY;
       Sizes own = sizes[program];
-      if (own.warpgroups && (own.block_warps != warps || (own.cluster > 1 && sizes.size() > 1)))
+      if (own.warpgroups && (own.block_warps != warps || (own.paired >= 0 && sizes.size() > 1)))
         return INFINITY;
       own.block_warps = warps;
       usages_[program] = usage_of(*programs_[program], own);
@@ -362,7 +363,7 @@ class Descent {
       const Usage& usage = usages_[program];
       share += kRegisterDoubt * usage.registers / 255 + kCodeDoubt * usage.code / kMostCode +
                kSharedDoubt * usage.shared_bytes / limits_.device.shared_per_sm;
-      share += kClusterDoubt * (sizes[program].cluster - 1);
+      share += kClusterDoubt * (sizes[program].paired >= 0);
       share += kIdleDoubt * std::max(0, kUsualWarps - usage.warps) / kUsualWarps;
       const TBGraph& graph = programs_[program]->skeleton.graph;
       const std::vector<Axis>& axes = graph.axes;
@@ -425,7 +426,8 @@ TBGraph sized_graph(const Profile& profile, const Sizes& sizes) {
   graph.warps = sizes.block_warps;
   graph.stages = sizes.stages;
   graph.warpgroups = sizes.warpgroups;
-  graph.cluster = sizes.cluster;
+  graph.cluster = sizes.paired < 0 ? 1 : 2;
+  std::ranges::stable_partition(graph.grid, [&](int axis) { return axis != sizes.paired; });
   for (int id : profile.skeleton.tile_tests) {
     Index& index = graph.values[id].index[0];
     const IndexTerm term = index.terms()[0];

@@ -16,7 +16,7 @@ struct Sizes {
   int stages = 1;
   int parts = 1;
   bool warpgroups = false;
-  int cluster = 1;
+  int paired = -1;  // the grid axis along which two blocks form a cluster, if any
 
   bool operator==(const Sizes&) const = default;
 };

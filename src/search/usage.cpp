@@ -15,6 +15,7 @@ constexpr double kBaseRegisters = 32;
 constexpr double kPrologueInstructions = 40;  // of each warp
 constexpr double kTripInstructions = 12;
 constexpr double kBulkCopyInstructions = 24, kWgmmaInstructions = 4;
+constexpr double kDrainFlops = 32 * 4096;      // that the tensor cores lose to each wait: 32 clocks
 constexpr double kStagingBytesPerWarp = 4096;  // for bulk stores
 constexpr int kMaskSamples = 8;
 
@@ -159,11 +160,10 @@ class Tally {
   }
 
   void add_bulk_load(const Access& access, double sectors, double bytes) {
-    const bool is_shared =
-        sizes_.cluster > 1 && access.scope >= 0 && !(access.axes & bit(cluster_axis(profile_, sizes_)));
+    const bool is_shared = sizes_.paired >= 0 && access.scope >= 0 && !(access.axes & bit(sizes_.paired));
     const bool pipelined = access.scope >= 0 && profile_.innermost[access.scope];
     Scope& own = scope(access.scope);
-    own.work.sectors += sectors / (is_shared ? sizes_.cluster : 1);
+    own.work.sectors += sectors / (is_shared ? 2 : 1);
     own.work.wavefronts += bytes / kWavefrontBytes * (access.staged ? 1 : 2);
     own.work.instructions += kBulkCopyInstructions;
     own.load_depth = std::max(own.load_depth, 1);
@@ -243,7 +243,10 @@ class Tally {
     const bool in_place = is_read_in_place(profile_, product, first, sizes_);
     const double columns = elements(product.side(1 - first)), wgmmas = flops / (2 * 64 * 16 * columns);
     scope(product.scope).work.wavefronts += wgmmas * (columns + (in_place ? 64 : 0)) * 32 / kWavefrontBytes;
-    usage_.drains |= !in_place || !product.accumulates || product.rescaled;
+    if (!in_place || !product.accumulates || product.rescaled) {
+      usage_.drains = true;
+      scope(product.scope).work.tensor_time += kDrainFlops * sizes_.block_warps / kWarpgroupWarps;
+    }
     return wgmmas * kWarpgroupWarps * kWgmmaInstructions;
   }
 

@@ -23,6 +23,12 @@ int only_tiled(AxisSet axes, const Sizes& sizes) {
   return std::has_single_bit(axes) ? std::countr_zero(axes) : -1;
 }
 
+// Both blocks must make the same trips.
+bool can_pair(const Skeleton& skeleton, const Sizes& sizes) {
+  return sizes.paired != skeleton.part && skeleton.masks.empty() &&
+         ceil_div(skeleton.graph.axes[sizes.paired].extent, sizes.tile[sizes.paired]) % 2 == 0;
+}
+
 bool fits(const Profile& profile, const Product& product, const Sizes& sizes) {
   const int first = row_operand(product, sizes), depth = only_tiled(product.over, sizes);
   const int rows = only_tiled(product.side(first), sizes),
@@ -59,21 +65,11 @@ int row_operand(const Product& product, const Sizes& sizes) {
 }
 
 bool fits_warpgroups(const Profile& profile, const Sizes& sizes) {
-  if (sizes.block_warps % kWarpgroupWarps || (sizes.cluster > 1 && cluster_axis(profile, sizes) < 0))
+  if (sizes.block_warps % kWarpgroupWarps || (sizes.paired >= 0 && !can_pair(profile.skeleton, sizes)))
     return false;
   return std::ranges::all_of(profile.products, [&](const Product& product) {
     return product.unit == Unit::scalar || fits(profile, product, sizes);
   });
-}
-
-int cluster_axis(const Profile& profile, const Sizes& sizes) {
-  const Skeleton& skeleton = profile.skeleton;
-  for (int axis : skeleton.graph.grid | std::views::reverse) {
-    if (axis == skeleton.part || !skeleton.masks.empty()) break;
-    const Extent tiles = ceil_div(skeleton.graph.axes[axis].extent, sizes.tile[axis]);
-    if (tiles > 1) return tiles % sizes.cluster ? -1 : axis;
-  }
-  return -1;
 }
 
 }  // namespace pysuper

@@ -19,7 +19,4 @@ int row_operand(const Product& product, const Sizes& sizes);
 
 bool fits_warpgroups(const Profile& profile, const Sizes& sizes);
 
-// The grid axis along which the blocks of a cluster lie, or -1 if they cannot share their loads.
-int cluster_axis(const Profile& profile, const Sizes& sizes);
-
 }  // namespace pysuper

@@ -38,11 +38,10 @@ def issue(values: Values, products: Sequence[Product]) -> Block:
     ring = values.pipeline.rings.get(frame)
     if not (ring and ring.slots > 1 and _only_accumulates(values, frame.scope)):
         ring = None
-        for product in products:
-            if product.id in program.walks:
-                _pin(context.code, product.sums)
-            if product.first:
-                _pin(context.code, product.first)
+        written = [each.sums for each in products if each.id in program.walks]
+        written += [each.first for each in products if each.first]
+        for tile in {tile.name: tile for tile in written}.values():
+            _pin(context.code, tile)
     context.code.add("ps::start_wgmmas();")
     context.code.items.append(batch)
     context.code.add("ps::commit_wgmmas();")

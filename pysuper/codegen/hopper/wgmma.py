@@ -36,7 +36,7 @@ class Wgmma(mma.Mma):
 
 def arrange(program: Program, sides: mma.Sides, operands: tuple[int, ...], unit: str) -> Wgmma | None:
     warps = program.threads // LANES
-    if unit not in _UNITS or warps % WARPS or list(map(len, sides)) != [1, 1, 1, 0]:
+    if unit not in _UNITS or list(map(len, sides)) != [1, 1, 1, 0]:
         return None
     (row,), (column,), (deep,), _ = sides
     rows, columns = program.axes[row], program.axes[column].tile
