@@ -130,11 +130,13 @@ def entry_name(program: str, number: int) -> str:
 
 
 def check_registers(candidate: Candidate) -> None:
-    """Raises Refused if a kernel keeps anything in local memory."""
+    """Raises Refused if a kernel keeps anything in local memory, or cannot overlap its `wgmma`s."""
     for stage, lowered in candidate.stages.items():
         for binary in lowered.binaries:
             if spilled := binary.resources.local_bytes:
                 raise Refused(stage, "sizes", "compiler", f"{spilled} bytes a thread spill to local memory")
+            if binary.resources.serializes_wgmma:
+                raise Refused(stage, "sizes", "compiler", "its wgmma instructions would run one at a time")
 
 
 def first_steps(plan: Plan) -> list[Step]:

@@ -1,0 +1,178 @@
+"""Programs on warpgroups give right kernels, with the search's sizes and with others."""
+
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from codegen.blocks import TOLERANCE, assert_close, integers
+from codegen.programs import brain, half, single, weights
+
+import pysuper
+from pysuper import codegen
+from pysuper._search import Search
+from pysuper.devices import DEVICES
+from pysuper.driver import finalists
+from pysuper.plan import Launch
+from pysuper.runtime import memory, simulator
+from pysuper.runtime.nvrtc import compile_cuda
+
+# So few SMs that small programs fill them, and their blocks persist.
+DEVICE = replace(DEVICES["h100"], sms=2, tensor_tflops=15, float32_tflops=1, memory_gbps=100)
+CASES = {}
+
+
+def case(*inputs, having=()):
+    def register(function):
+        CASES[function.__name__] = (function, inputs, having)
+        return function
+
+    return register
+
+
+@case(half(500, 200), half(200, 504), half(504), having=["ps::store_box", "release_late", "gridDim.x"])
+def ragged_layer(x, w, bias):
+    return np.tanh(x @ w / 16 + bias)
+
+
+@case(brain(2, 136, 192).swapaxes(1, 2), brain(2, 96, 200)[:, :, 16:152], having=["<1, 0>"])
+def transposed_and_sliced(x, w):
+    return x @ w.swapaxes(1, 2)
+
+
+@case(brain(192, 192), brain(192), brain(128, 192), brain(128, 192, seed=1), having=["from_registers"])
+def normed_gate(x, gain, a, b):
+    scaled = x * gain / np.sqrt((x * x).mean(-1, keepdims=True))
+    return np.maximum(scaled @ a.T, 0) * (scaled @ b.T)
+
+
+@case(integers((130, 320), "int8"), integers((96, 320), "int8"), having=["wgmma_int8"])
+def integer_product(x, w):
+    return x.astype(np.int32) @ w.astype(np.int32).T
+
+
+@case(half(40, 256), integers((192, 256), "int8"), half(192, scale=0.01), having=["from_registers"])
+def quantized_weights(x, w, scale):
+    return x @ (w.astype(x.dtype) * scale[:, None]).T
+
+
+@case(half(2, 264, 80), half(2, 264, 80, seed=1), half(2, 264, 96), having=["describe<32", "describe<64"])
+def causal_attention(q, k, v):
+    at = np.arange(q.shape[1], like=q)
+    return weights(np.where(at[:, None] >= at, q @ k.swapaxes(1, 2) / 9, -np.inf)) @ v
+
+
+@case(half(128, 64), half(200, 64), half(200, 32), single(128, 201)[:, 1:])
+def attention_with_unaligned_bias(q, k, v, bias):
+    return weights(q @ k.T / 8 + bias) @ v
+
+
+@case(brain(192, 128), brain(128, 328), brain(328, 64))
+def two_layers(x, a, b):
+    return np.maximum(x @ a, 0) @ b
+
+
+@case(brain(128, 320), brain(400, 320, scale=0.1))
+def log_partition(x, w):
+    logits = x @ w.T
+    peak = logits.max(-1)
+    return peak + np.log(np.exp(logits - peak[:, None]).sum(-1))
+
+
+@case(half(128, 192), half(192, 256), half(192, 72))
+def two_projections(x, a, b):
+    return x @ a, (x @ b).T
+
+
+@case(half(64, 4096), half(4096, 32))
+def deep_product(x, w):
+    return (x @ w).astype(np.float32)
+
+
+def plan_on_warpgroups(graph):
+    search = Search(graph.kn, DEVICE)
+    plan = search.best()
+    stage = plan.steps[0].stage
+    return plan if stage.launches[0].programs[0].warpgroups else search.counterpart(stage)
+
+
+def resized(block, warps, rng):
+    """Loops with bounds keep their tiles, and so do the axes that those depend on."""
+    bounded = [loop for loop in block.loops if loop.first or loop.last or loop.part >= 0]
+    fixed = {a for loop in bounded for index in (*loop.first, *loop.last) for a in index.axes}
+    fixed |= {a for loop in bounded for a in (*loop.axes, loop.part)}
+    axes = list(block.axes)
+    for id in {*block.grid, *(axis for loop in block.loops for axis in loop.axes)} - fixed:
+        if axes[id].warps > 1:
+            axes[id] = replace(axes[id], tile=16 * warps * rng.choice([1, 1, 2] if warps < 12 else [1]), warps=warps)
+        elif axes[id].tile > 1:
+            axes[id] = replace(axes[id], tile=rng.choice([32, 48, 64, 96]))
+    warps = max(axis.warps for axis in axes)
+    return block.replace(axes=axes, warps=warps, stages=rng.randint(1, 4), cluster=rng.randint(1, 2))
+
+
+def run(name, change):
+    """Checks the outputs. Returns the first kernel, and what the compiler said of it."""
+    function, inputs, _ = CASES[name]
+    graph, given, compiled = pysuper.trace(function, *inputs), iter(inputs), []
+    plan = plan_on_warpgroups(graph)
+    arrays = [
+        memory.placed(slot.buffer, next(given)) if slot.role == "input" else memory.poisoned(slot.buffer)
+        for slot in plan.slots
+    ]
+    for step in plan.steps:
+        for launch in step.stage.launches:
+            changed = change(launch) if launch.programs[0].warpgroups else launch
+            kernel = codegen.generate(changed, "kernel", DEVICE, exact=False)
+            print(kernel.source)
+            binary = compile_cuda(codegen.prelude([kernel]) + kernel.source, kernel.arch)
+            simulator.launch(kernel, binary.ptx, [arrays[step.bindings[number]] for number in kernel.buffers])
+            compiled.append((kernel, binary.resources["kernel"]))
+    outputs = [array for array, slot in zip(arrays, plan.slots, strict=True) if slot.role == "output"]
+    wanted = graph.evaluate(*inputs)
+    for got, want in zip(outputs, wanted if graph.returns_tuple else [wanted], strict=True):
+        assert_close(got, np.asarray(want), 2 * TOLERANCE.get(got.dtype.name, 0) or None)
+    return compiled[0]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_sizes_that_the_search_chose(name):
+    kernel, resources = run(name, lambda launch: launch)
+    assert [each for each in ["ps::wgmma", "ps::load_box", *CASES[name][2]] if each not in kernel.source] == []
+    assert not resources.serializes_wgmma and not resources.local_bytes
+    if "grow_registers" in kernel.source:  # a block that starts with fewer waits for ever
+        assert resources.registers == 168
+
+
+def pytest_generate_tests(metafunc):
+    if "seed" in metafunc.fixturenames:
+        first, _, end = metafunc.config.getoption("--sizes").rpartition(":")
+        metafunc.parametrize("seed", range(int(first or 0), int(end)))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_other_sizes(name, seed):
+    rng = random.Random(f"{name} {seed}")
+    warps = rng.choice([4, 8, 12])
+    run(name, lambda launch: Launch(tuple(resized(each, warps, rng) for each in launch.programs)))
+
+
+def test_a_cluster_loads_its_common_tile_once():
+    x, w = half(128, 256), half(256, 256)
+    (step,) = plan_on_warpgroups(pysuper.trace(lambda x, w: x @ w.T, x, w)).steps
+    (block,) = step.stage.launches[0].programs
+    axes = [replace(axis, tile=64 if axis.extent == 256 else 128, warps=8 if axis.extent == 128 else 1) for axis in block.axes]
+
+    def loaded(cluster):
+        kernel = codegen.generate(Launch((block.replace(axes=axes, warps=8, cluster=cluster),)), "k", DEVICE)
+        ptx = compile_cuda(codegen.prelude([kernel]) + kernel.source, kernel.arch).ptx
+        return simulator.launch(kernel, ptx, [x, w, np.zeros((128, 256), np.float16)]).global_load_bytes
+
+    assert (loaded(1), loaded(2)) == (w.nbytes + 4 * x.nbytes, w.nbytes + 2 * x.nbytes)
+
+
+@pytest.mark.parametrize(("rows", "arch"), [(256, "sm_90a"), (8, "sm_90")])
+def test_the_finalists_have_one_of_each_kind(rows, arch):
+    found = finalists(lambda x, w: x @ w, half(rows, 256), half(256, 256), target=DEVICE)
+    first, second = (next(found).report.arch for _ in range(2))
+    assert first == arch and {first, second} == {"sm_90", "sm_90a"}
