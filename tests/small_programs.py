@@ -7,6 +7,7 @@ import re
 import numpy as np
 
 import pysuper
+from pysuper.devices import DEVICES
 
 SHIFT = np.linspace(-1, 1, 24, dtype=np.float32)
 
@@ -49,3 +50,18 @@ def assert_computes(function, outputs, inputs):
         outputs, expected = [outputs], [expected]
     for got, want in zip(outputs, expected, strict=True):
         np.testing.assert_allclose(np.asarray(got).astype(np.float64), want, rtol=5e-3, atol=5e-3)
+
+
+@functools.cache
+def on_warpgroups():
+    """A result with tensor maps of one and two dimensions, its inputs, and the right answer."""
+
+    def scaled_product(x, gain, w):
+        return (x * gain) @ w
+
+    rng = np.random.default_rng(0)
+    x, gain, w = (rng.integers(-2, 3, shape).astype(np.float16) for shape in [(256, 256), 256, (256, 384)])
+    slow_tensor_cores = dataclasses.replace(DEVICES["h100"], sms=2, tensor_tflops=5, shared_per_sm=128 * 1024)
+    result = pysuper.superoptimize(scaled_product, x, gain, w, target=slow_tensor_cores, measure=False)
+    assert result.report.arch == "sm_90a"
+    return result, (x, gain, w), scaled_product(x, gain, w)

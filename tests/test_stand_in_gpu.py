@@ -22,6 +22,7 @@ def environment(tmp_path_factory):
 @pytest.mark.parametrize("file", sorted({each.name for each in ROOT.glob("tests/gpu/test_*.py")} - {CALLS}))
 def test_the_gpu_tests_pass(environment, file):
     command = [sys.executable, "-m", "pytest", "--quiet", f"tests/gpu/{file}"]
+    environment = environment | {"STAND_IN_GENERATION": "9" if "hopper" in file else "8"}
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "skipped" not in done.stdout

@@ -75,7 +75,10 @@ def generate(
     if maps:
         if not all(each.pipeline.rings for each in fitted):
             raise Unsupported("schedule", "only some block programs of a launch need a producer warp")
-        threads, warp = roles.all_threads(threads), "__shfl_sync(~0u, threadIdx.x / 32, 0)"  # so it is uniform
+        threads, warp = (
+            roles.all_threads(threads),
+            "__shfl_sync(~0u, threadIdx.x / 32, 0)",
+        )  # so it is uniform
     trades_registers = bool(maps) and programs[0].threads > roles.WARPGROUP
     resident = 1 if trades_registers else _resident_blocks(launch, blocks, threads, shared_bytes, device)
     attributes = f"__launch_bounds__({threads}, {resident})" + f" __cluster_dims__({cluster})" * (cluster > 1)
@@ -88,7 +91,9 @@ def generate(
     ]
     source, arch = wrapped("\n".join(lines)), device.arch + "a" * bool(maps)
     persistent = device.sms // cluster * cluster if fitted[0].is_persistent else 0
-    return Kernel(entry, source, arch, blocks, threads, shared_bytes, tuple(used), tuple(maps), cluster, persistent)
+    return Kernel(
+        entry, source, arch, blocks, threads, shared_bytes, tuple(used), tuple(maps), cluster, persistent
+    )
 
 
 def _resident_blocks(launch: Launch, blocks: int, threads: int, shared_bytes: int, device: Device) -> int:

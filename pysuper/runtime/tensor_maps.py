@@ -20,7 +20,7 @@ def encoded(described: TensorMap, address: int) -> np.ndarray:
     itemsize, *strides = reversed(described.strides_bytes)
     swizzle = f"{described.swizzle}B" if described.swizzle else "NONE"
     status, tensor_map = driver.cuTensorMapEncodeTiled(
-        driver.CUtensorMapDataType[f"CU_TENSOR_MAP_DATA_TYPE_{_TYPES[itemsize]}"],
+        getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{_TYPES[itemsize]}"),
         len(described.shape),
         address,
         [driver.cuuint64_t(each) for each in reversed(described.shape)],
@@ -28,7 +28,7 @@ def encoded(described: TensorMap, address: int) -> np.ndarray:
         [driver.cuuint32_t(each) for each in reversed(described.box)],
         [driver.cuuint32_t(1) for _ in described.box],
         driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        driver.CUtensorMapSwizzle[f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"],
+        getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
         driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
         driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
     )

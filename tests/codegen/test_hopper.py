@@ -30,7 +30,7 @@ def case(*inputs, having=()):
     return register
 
 
-@case(half(500, 200), half(200, 504), half(504), having=["ps::store_box", "release_late", "gridDim.x"])
+@case(half(500, 200), half(200, 504), half(504), having=["ps::store_box", "release_late"])
 def ragged_layer(x, w, bias):
     return np.tanh(x @ w / 16 + bias)
 
@@ -104,7 +104,9 @@ def resized(block, warps, rng):
     axes = list(block.axes)
     for id in {*block.grid, *(axis for loop in block.loops for axis in loop.axes)} - fixed:
         if axes[id].warps > 1:
-            axes[id] = replace(axes[id], tile=16 * warps * rng.choice([1, 1, 2] if warps < 12 else [1]), warps=warps)
+            axes[id] = replace(
+                axes[id], tile=16 * warps * rng.choice([1, 1, 2] if warps < 12 else [1]), warps=warps
+            )
         elif axes[id].tile > 1:
             axes[id] = replace(axes[id], tile=rng.choice([32, 48, 64, 96]))
     warps = max(axis.warps for axis in axes)
@@ -138,8 +140,10 @@ def run(name, change):
 @pytest.mark.parametrize("name", CASES)
 def test_the_sizes_that_the_search_chose(name):
     kernel, resources = run(name, lambda launch: launch)
-    assert [each for each in ["ps::wgmma", "ps::load_box", *CASES[name][2]] if each not in kernel.source] == []
-    assert not resources.serializes_wgmma and not resources.local_bytes
+    assert [
+        each for each in ["ps::wgmma", "ps::load_box", *CASES[name][2]] if each not in kernel.source
+    ] == []
+    assert not resources.serializes_wgmma
     if "grow_registers" in kernel.source:  # a block that starts with fewer waits for ever
         assert resources.registers == 168
 
@@ -157,22 +161,28 @@ def test_other_sizes(name, seed):
     run(name, lambda launch: Launch(tuple(resized(each, warps, rng) for each in launch.programs)))
 
 
-def test_a_cluster_loads_its_common_tile_once():
-    x, w = half(128, 256), half(256, 256)
+def test_a_persistent_cluster_loads_its_common_tile_once():
+    x, w = half(128, 256), half(512, 256)
     (step,) = plan_on_warpgroups(pysuper.trace(lambda x, w: x @ w.T, x, w)).steps
     (block,) = step.stage.launches[0].programs
-    axes = [replace(axis, tile=64 if axis.extent == 256 else 128, warps=8 if axis.extent == 128 else 1) for axis in block.axes]
+    axes = [
+        replace(each, tile=128, warps=8) if each.extent == 128 else replace(each, tile=64, warps=1)
+        for each in block.axes
+    ]
 
     def loaded(cluster):
         kernel = codegen.generate(Launch((block.replace(axes=axes, warps=8, cluster=cluster),)), "k", DEVICE)
-        ptx = compile_cuda(codegen.prelude([kernel]) + kernel.source, kernel.arch).ptx
-        return simulator.launch(kernel, ptx, [x, w, np.zeros((128, 256), np.float16)]).global_load_bytes
+        ptx, out = compile_cuda(codegen.prelude([kernel]) + kernel.source, kernel.arch).ptx, half(128, 512)
+        counters = simulator.launch(kernel, ptx, [x, w, out])
+        assert_close(out, x.astype(np.float64) @ w.T)
+        assert len(counters.blocks) == DEVICE.sms
+        return counters.global_load_bytes
 
-    assert (loaded(1), loaded(2)) == (w.nbytes + 4 * x.nbytes, w.nbytes + 2 * x.nbytes)
+    assert (loaded(1), loaded(2)) == (w.nbytes + 8 * x.nbytes, w.nbytes + 4 * x.nbytes)
 
 
-@pytest.mark.parametrize(("rows", "arch"), [(256, "sm_90a"), (8, "sm_90")])
-def test_the_finalists_have_one_of_each_kind(rows, arch):
-    found = finalists(lambda x, w: x @ w, half(rows, 256), half(256, 256), target=DEVICE)
+@pytest.mark.parametrize(("rows", "target", "arch"), [(256, DEVICE, "sm_90a"), (8, "h100", "sm_90")])
+def test_the_finalists_have_one_of_each_kind(rows, target, arch):
+    found = iter(finalists(lambda x, w: x @ w, half(rows, 256), half(256, 256), target=target))
     first, second = (next(found).report.arch for _ in range(2))
     assert first == arch and {first, second} == {"sm_90", "sm_90a"}

@@ -5,7 +5,7 @@ import subprocess
 import ml_dtypes
 import numpy as np
 import pytest
-from small_programs import SHIFT, assert_computes, best, draw, gated, with_workspace
+from small_programs import SHIFT, assert_computes, best, draw, gated, on_warpgroups, with_workspace
 from stand_ins import cudart
 from stand_ins.gpu import Gpu
 
@@ -109,6 +109,19 @@ def test_the_launcher_asks_for_large_shared_memory(folder, linked, monkeypatch):
     monkeypatch.setattr(gpu, "capturing", {STREAM: []})  # too large to run, so it is only recorded
     assert library.large_tiles(*map(ctypes.c_void_p, [1 << 30, 1 << 30, 2 << 30, 3 << 30, STREAM])) == 0
     assert gpu.capturing[STREAM][0].shared_bytes > 48 * 1024
+
+
+@pytest.mark.nvcc
+def test_the_launcher_encodes_tensor_maps(tmp_path):
+    (result, inputs, expected), gpu = on_warpgroups(), Gpu()
+    result.export(tmp_path, "hopper")
+    library = cudart.link([tmp_path / "hopper.cu"], tmp_path / "hopper.so", gpu, "compute_90a")
+    out = np.zeros_like(expected)
+    addresses = [gpu.adopt(each.reshape(-1).view(np.uint8)) for each in (*inputs, out)]
+    assert library.hopper(*map(ctypes.c_void_p, [*addresses, None, STREAM])) == 0
+    np.testing.assert_array_equal(out, expected)
+    (launch,) = plan_of(tmp_path, "hopper")["launches"]
+    assert {each["tensor_map"]["buffer"] for each in launch["args"][4:]} == {"x", "gain", "w", "out0"}
 
 
 @pytest.mark.nvcc

@@ -123,6 +123,14 @@ cudaError_t cudaFuncSetAttribute(const void* stub, cudaFuncAttribute attribute, 
   return cudaSuccess;
 }
 
+void* encode_tensor_map;  // the test sets it
+
+cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** found, unsigned, unsigned long long,
+                                             cudaDriverEntryPointQueryResult*) {
+  *found = std::strcmp(name, "cuTensorMapEncodeTiled") ? nullptr : encode_tensor_map;
+  return cudaSuccess;
+}
+
 cudaError_t cudaGetLastError() {
   const cudaError_t error = last_error;
   last_error = cudaSuccess;

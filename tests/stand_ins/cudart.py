@@ -13,14 +13,15 @@ LAUNCH_FAILED = 719
 Dim3 = POINTER(c_uint * 3)
 OnLaunch = ctypes.CFUNCTYPE(c_int, c_char_p, c_char_p, Dim3, Dim3, c_size_t, c_size_t, c_size_t)
 OnCall = ctypes.CFUNCTYPE(c_size_t, c_char_p, c_size_t, c_size_t, c_size_t)
+Encode = ctypes.CFUNCTYPE(c_int, *[c_size_t] * 12)
 SOURCE = Path(__file__).with_suffix(".cpp")
 FLAGS = ["-Xcompiler", "-fPIC", "--no-compress"]
 
 
-def link(sources, library, gpu):
+def link(sources, library, gpu, arch="compute_80"):
     """The sources as one loaded library, whose kernels run on `gpu`."""
     flags = ["-std=c++17", "-shared", "-cudart", "none", *FLAGS]
-    flags += ["-gencode", "arch=compute_80,code=compute_80", "-Xlinker", "-Bsymbolic"]
+    flags += ["-gencode", f"arch={arch},code={arch}", "-Xlinker", "-Bsymbolic"]
     subprocess.run(["nvcc", *flags, *sources, SOURCE, "-o", library], check=True)
     return load(library, gpu)
 
@@ -43,6 +44,7 @@ def load(library, gpu):
 
     loaded = ctypes.CDLL(library)
     loaded.callbacks = {"on_launch": OnLaunch(on_launch), "on_call": OnCall(on_call)}
+    loaded.callbacks["encode_tensor_map"] = Encode(lambda *words: gpu.encode_tensor_map(*words) or 0)
     for name, callback in loaded.callbacks.items():
         c_void_p.in_dll(loaded, name).value = ctypes.cast(callback, c_void_p).value
     return loaded

@@ -14,7 +14,7 @@ from ctypes import c_float, c_int, c_size_t, c_ssize_t, c_void_p, py_object
 from pysuper.runtime import nvrtc
 from stand_ins.gpu import ATTRIBUTES, Function, Gpu
 
-WORDS = 11  # cuLaunchKernel has the most arguments, and all the driver's are integers or pointers
+WORDS = 12  # cuTensorMapEncodeTiled has the most arguments, and all the driver's are integers or pointers
 NOT_SUPPORTED, LAUNCH_FAILED = 801, 719
 MAX_DYNAMIC_SHARED_SIZE = 8
 ELF_HEADER_BYTES = 64
@@ -42,7 +42,7 @@ def _load_module(module, image, *_):
         return _put(module, gpu.keep(ctypes.string_at(image).decode()), c_void_p)
     alike = (cubin for cubin in ptx_of_cubin if cubin.startswith(header))
     ptx = next((ptx_of_cubin[cubin] for cubin in alike if ctypes.string_at(image, len(cubin)) == cubin), None)
-    assert ptx is None or ".target sm_80" in ptx, "the cubin is for another GPU"
+    assert ptx is None or f".target sm_{ATTRIBUTES[75]}0" in ptx, "the cubin is for another GPU"
     return _put(module, gpu.keep(ptx), c_void_p)
 
 
@@ -56,7 +56,7 @@ def _set_attribute(function, attribute, value, *_):
 
 
 def _launch(function, *words):
-    sizes, (stream, parameters, _) = tuple(map(_int, words[:7])), words[7:]
+    sizes, (stream, parameters, *_) = tuple(map(_int, words[:7])), words[7:]
     gpu.launch(function, sizes[:3], sizes[3:6], sizes[6], parameters, stream)
 
 
@@ -83,6 +83,7 @@ DRIVER = {
     "cuModuleGetFunction": _get_function,
     "cuFuncSetAttribute": _set_attribute,
     "cuLaunchKernel": _launch,
+    "cuTensorMapEncodeTiled": gpu.encode_tensor_map,
 }
 _hooks = {}
 

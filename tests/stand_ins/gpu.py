@@ -24,7 +24,7 @@ ATTRIBUTES = {  # by their number in both CUDA APIs
     37: 384,  # memory bus, bits
     38: 64 * 1024,  # L2, bytes
     39: 2048,  # threads of a multiprocessor
-    75: 8,  # compute capability, major
+    75: int(os.environ.get("STAND_IN_GENERATION", 8)),  # compute capability, major
     76: 0,  # and minor
     81: 164 * 1024,  # shared memory of a multiprocessor
 }
@@ -98,6 +98,21 @@ class Gpu:
             assert not self.capturing, "a launch went to another stream during a capture"
             self.milliseconds += self._run(launch)
 
+    def encode_tensor_map(self, target, kind, rank, address, shape, strides, box, steps, *options):
+        """Takes the arguments of cuTensorMapEncodeTiled. The map's first word is a handle."""
+        kind, rank, interleave, swizzle, _, fill = (
+            ctypes.c_int(each).value for each in (kind, rank, *options)
+        )
+        shape, strides = (
+            list((ctypes.c_uint64 * n).from_address(at)) for n, at in [(rank, shape), (rank - 1, strides)]
+        )
+        box, steps = (list((ctypes.c_uint32 * rank).from_address(at)) for at in (box, steps))
+        assert target % 64 == 0 and steps == [1] * rank and interleave == fill == 0
+        dtype = np.dtype({0: "uint8", 1: "uint16", 2: "uint32", 4: "uint64"}[kind])
+        layout = shape[::-1], [*strides[::-1], dtype.itemsize], box[::-1], (0, 32, 64, 128)[swizzle]
+        described = sim.TensorMap(self._argument_at(address), dtype, *layout)
+        ctypes.c_uint64.from_address(target).value = self.keep(described)
+
     def begin_capture(self, stream):
         assert stream, "the default stream cannot be captured"
         self.capturing[stream] = []
@@ -113,7 +128,7 @@ class Gpu:
             self.milliseconds += self.replayed[launch]
 
     def _run(self, launch):
-        function, arrays = self.objects[launch.function], list(map(self._bytes_from, launch.addresses))
+        function, arrays = self.objects[launch.function], list(map(self._argument_at, launch.addresses))
         if function.ptx is None:
             return LAUNCH_MILLISECONDS
         try:
@@ -126,7 +141,9 @@ class Gpu:
             raise
         return LAUNCH_MILLISECONDS + 1e-6 * counters.warp_instructions
 
-    def _bytes_from(self, address):
+    def _argument_at(self, address):
+        if isinstance(self.objects.get(address), sim.TensorMap):
+            return self.objects[address]
         for start, storage in self.allocations.items():
             if start <= address < start + storage.size:
                 return storage[address - start :]

@@ -7,7 +7,7 @@ first is too if it is a load, and otherwise comes from registers.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pysuper.codegen import mma
 from pysuper.codegen.layout import LANES, Digit, Layout, Spread
@@ -48,13 +48,9 @@ def arrange(program: Program, sides: mma.Sides, operands: tuple[int, ...], unit:
         return None
     digits = [Digit(8, 4), Digit(2), Digit(warps, LANES), Digit(rows.tile // (WARP_ROWS * warps))]
     by_warpgroup = Layout.of({row: Spread.of(digits)})
-    changed = {
-        "a": found.a._replace(layout=found.a.layout | by_warpgroup),
-        "result": found.result | by_warpgroup,
-    }
-    return Wgmma(
-        **vars(found) | changed, row=row, column=column, deep=deep, first_load=first, second_load=second
-    )
+    a = found.a._replace(layout=found.a.layout | by_warpgroup)
+    fields = vars(replace(found, a=a, result=found.result | by_warpgroup))
+    return Wgmma(**fields, row=row, column=column, deep=deep, first_load=first, second_load=second)
 
 
 def _in_place(program: Program, id: int, unit: str, deep: int) -> int | None:

@@ -1,0 +1,33 @@
+"""Kernels that take tensor maps, through each way of launching them."""
+
+import runpy
+
+import numpy as np
+import pytest
+from small_programs import on_warpgroups
+
+import pysuper
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(autouse=True)
+def hopper(gpu):
+    if gpu.capability != 90:
+        pytest.skip("this GPU has no warpgroups")
+
+
+def test_a_saved_result_runs_on_two_sets_of_arrays(cupy, tmp_path):
+    result, inputs, expected = on_warpgroups()
+    result.save(tmp_path / "saved.pysuper")
+    loaded = pysuper.load(tmp_path / "saved.pysuper")
+    x, *others = map(cupy.asarray, inputs)
+    np.testing.assert_array_equal(loaded(x, *others).get(), expected)
+    np.testing.assert_array_equal(loaded(cupy.asarray(-inputs[0]), *others).get(), -expected)
+
+
+def test_the_exported_module(cupy, tmp_path):
+    result, inputs, expected = on_warpgroups()
+    result.export(tmp_path, "hopper", python=["cupy"])
+    module = runpy.run_path(tmp_path / "hopper_cupy.py")
+    np.testing.assert_array_equal(module["run"](*map(cupy.asarray, inputs)).get(), expected)
