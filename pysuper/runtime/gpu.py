@@ -4,6 +4,7 @@ Only CuPy's memory, streams and modules are used, never its own kernels, so a ca
 """
 
 import contextlib
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,10 +14,12 @@ import numpy as np
 
 from pysuper.arrays import FULL_ALIGNMENT
 from pysuper.errors import Error
+from pysuper.kernel import TensorMap
 from pysuper.records import Buffer
-from pysuper.runtime import memory, nvrtc, tensor_maps
+from pysuper.runtime import memory, nvrtc
 from pysuper.runtime.executable import Binary, Executable
 from pysuper.runtime.hardware import describe_gpu
+from pysuper.runtime.tensor_maps import encode_tensor_map
 
 
 class GpuError(Error):
@@ -78,6 +81,16 @@ class Allocation:
         return memory.view(self.buffer, host)
 
 
+@functools.lru_cache(maxsize=1024)
+def _encoded(described: TensorMap, address: int) -> np.ndarray:
+    """As a structure of one element, which CuPy passes by value."""
+    cupy.cuda.Device().use()  # gives this thread a context
+    try:
+        return np.frombuffer(encode_tensor_map(vars(described), address), [("opaque", np.uint64, 16)])
+    except RuntimeError as error:
+        raise GpuError(f"CUDA failed: {error}") from error
+
+
 class LoadedKernel:
     """A kernel on the current GPU. One compiled for another generation is compiled again from its source."""
 
@@ -105,7 +118,7 @@ class LoadedKernel:
 
     def launch(self, addresses: Sequence[int], stream: Any) -> None:
         kernel = self._kernel
-        maps = [tensor_maps.encoded(each, addresses[each.argument]) for each in kernel.tensor_maps]
+        maps = [_encoded(each, addresses[each.argument]) for each in kernel.tensor_maps]
         self._function((kernel.grid,), (kernel.threads,), [*addresses, *maps], kernel.shared_bytes, stream)
 
 

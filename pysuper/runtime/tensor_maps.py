@@ -1,37 +1,31 @@
-"""Has the driver encode tensor maps, which CuPy does not wrap."""
+"""Has the driver encode a tensor map. Exported modules hold a copy of this file, so it needs only ctypes."""
 
 import ctypes
-import functools
-
-import cupy
-import numpy as np
-from cuda.bindings import driver
-
-from pysuper.errors import Error
-from pysuper.kernel import TensorMap
-
-_ENCODED = np.dtype([("opaque", np.uint64, 16)])  # CuPy passes a structure of one element by value
-_TYPES = {1: "UINT8", 2: "UINT16", 4: "UINT32", 8: "UINT64"}  # a copy needs only the size
+from collections.abc import Mapping
+from typing import Any
 
 
-@functools.lru_cache(maxsize=1024)
-def encoded(described: TensorMap, address: int) -> np.ndarray:
-    cupy.cuda.Device().use()  # gives this thread a context
-    itemsize, *strides = reversed(described.strides_bytes)
-    swizzle = f"{described.swizzle}B" if described.swizzle else "NONE"
-    status, tensor_map = driver.cuTensorMapEncodeTiled(
-        getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{_TYPES[itemsize]}"),
-        len(described.shape),
-        address,
-        [driver.cuuint64_t(each) for each in reversed(described.shape)],
-        [driver.cuuint64_t(each) for each in [*strides, 0]],  # never empty, even with one dimension
-        [driver.cuuint32_t(each) for each in reversed(described.box)],
-        [driver.cuuint32_t(1) for _ in described.box],
-        driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
-        driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-        driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+def encode_tensor_map(described: Mapping[str, Any], address: int) -> Any:
+    """`described` is as in a launch plan. The calling thread must have a CUDA context."""
+    shape, strides, box = (described[key][::-1] for key in ("shape", "strides_bytes", "box"))
+    longs, ints, room = ctypes.c_uint64 * 5, ctypes.c_uint32 * 5, ctypes.create_string_buffer(256)
+    encoded = (ctypes.c_uint64 * 16).from_buffer(room, -ctypes.addressof(room) % 128)
+    status = ctypes.CDLL(
+        "libcuda.so.1"
+    ).cuTensorMapEncodeTiled(
+        encoded,
+        {1: 0, 2: 1, 4: 2, 8: 4}[strides[0]],  # the unsigned type of that size
+        len(shape),
+        ctypes.c_void_p(address),
+        longs(*shape),
+        longs(*strides[1:]),
+        ints(*box),
+        ints(1, 1, 1, 1, 1),  # no element is skipped
+        0,  # nor interleaved
+        (0, 32, 64, 128).index(described["swizzle"]),
+        2,  # L2 fetches 128 bytes at a time
+        0,  # zeros lie outside
     )
-    if status != driver.CUresult.CUDA_SUCCESS:
-        raise Error(f"the driver refused {described} at {address:#x}: {status.name}")
-    return np.frombuffer(ctypes.string_at(tensor_map.getPtr(), _ENCODED.itemsize), _ENCODED)
+    if status:
+        raise RuntimeError(f"cuTensorMapEncodeTiled failed ({status}) for {described} at {address:#x}")
+    return encoded

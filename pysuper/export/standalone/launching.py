@@ -11,14 +11,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from pysuper.runtime.tensor_maps import encode_tensor_map
+
 PLAN: dict[str, Any] = {}  # as in the export's JSON
 KERNELS: dict[str, dict[str, str]] = {}  # by entry: its symbol, and its cubin and PTX, compressed
 
 _MOST_SHARED_BYTES, _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 8, 75, 76  # attributes, by their numbers in cuda.h
-_UNSIGNED, _FETCH_128_BYTES = (
-    {1: 0, 2: 1, 4: 2, 8: 4},
-    2,
-)  # and a tensor map's types by size, and its L2 option
 _loading = threading.Lock()
 
 
@@ -132,24 +130,5 @@ def _launch(gpu: int, stream: int, pointers: Sequence[int], workspace: int) -> N
 
 def _argument(described: Mapping[str, Any], addresses: Mapping[str, int]) -> Any:
     if "tensor_map" in described:
-        return _tensor_map(described["tensor_map"], addresses[described["tensor_map"]["buffer"]])
+        return encode_tensor_map(described["tensor_map"], addresses[described["tensor_map"]["buffer"]])
     return ctypes.c_void_p(addresses[described["buffer"]])
-
-
-def _tensor_map(described: Mapping[str, Any], address: int) -> Any:
-    """The driver takes dimensions innermost first, and writes its 128 bytes to a multiple of 128."""
-    shape, strides, box = (described[key][::-1] for key in ("shape", "strides_bytes", "box"))
-    longs, ints, room = ctypes.c_uint64 * 5, ctypes.c_uint32 * 5, ctypes.create_string_buffer(256)
-    encoded = (ctypes.c_uint64 * 16).from_buffer(room, -ctypes.addressof(room) % 128)
-    layout = [longs(*shape), longs(*strides[1:]), ints(*box), ints(1, 1, 1, 1, 1)]
-    options = [0, (0, 32, 64, 128).index(described["swizzle"]), _FETCH_128_BYTES, 0]
-    _driver(
-        "cuTensorMapEncodeTiled",
-        encoded,
-        _UNSIGNED[strides[0]],
-        len(shape),
-        ctypes.c_void_p(address),
-        *layout,
-        *options,
-    )
-    return encoded

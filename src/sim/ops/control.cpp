@@ -133,14 +133,15 @@ void decode_trap(Decoder& d) {
   };
 }
 
-// A warp that has not said how many registers it keeps counts as having none.
+// Waits until the other warps have left enough. One that has not said how many it keeps counts as having
+// none.
 void run_resize_registers(Warp& warp, const Instruction& m, Mask) {
   constexpr u32 kRegistersInBlock = 64 << 10;
+  u32 total = m.size * kLanes;
+  for (const Warp& each : warp.block.warps)
+    total += &each == &warp || each.has_exited() ? 0 : each.register_count * kLanes;
+  if (total > kRegistersInBlock) return warp.retry_later();
   warp.register_count = m.size;
-  u32 total = 0;
-  for (const Warp& each : warp.block.warps) total += each.has_exited() ? 0 : each.register_count * kLanes;
-  if (total > kRegistersInBlock)
-    warp.fault(Defect::deadlock, m, 0, {"its block asks for ", total, " registers, of ", kRegistersInBlock});
 }
 
 void decode_resize_registers(Decoder& d) {
