@@ -67,7 +67,10 @@ def generate(
         maps = fitted[-1].pipeline.maps
         branch = body.when([f"blockIdx.x < {first + graph.blocks}"] if len(programs) > 1 else [])
         branch.header = f"else {branch.header}" if first else branch.header
-        branch.items += [*(Line(f"// {line}") for line in program.listing(spelled).splitlines()), fitted[-1].code]
+        branch.items += [
+            *(Line(f"// {line}") for line in program.listing(spelled).splitlines()),
+            fitted[-1].code,
+        ]
         first += graph.blocks
 
     threads, cluster = programs[0].threads, fitted[0].pipeline.cluster
@@ -143,7 +146,9 @@ def _fitted(
     sync.insert_barriers(code)
     head = Block()
     if not is_persistent:
-        head.add(f"[[maybe_unused]] const int block = blockIdx.x{f' - {first_block}' if first_block else ''};")
+        head.add(
+            f"[[maybe_unused]] const int block = blockIdx.x{f' - {first_block}' if first_block else ''};"
+        )
     for each in allocations:
         head.add(f"constexpr int {each.name} = {each.offset};  // {each.size} shared bytes")
     head.items.append(roles.specialized(code, pipeline) if pipeline.rings else code)
