@@ -23,19 +23,27 @@ def write_files(files: Mapping[Path, bytes]) -> None:
     drafts: dict[Path, Path] = {}
     try:
         for path, contents in files.items():
-            if path.is_dir():
-                raise Error(f"cannot write {path}: it is a folder")
+            if path.exists() and not path.is_file():
+                raise Error(
+                    f"cannot write {path}: it is {'a folder' if path.is_dir() else 'not a plain file'}"
+                )
             path.parent.mkdir(parents=True, exist_ok=True)
-            drafts[path] = path.with_name(f".{uuid.uuid4().hex}.draft")
+            drafts[path] = _behind_links(path).with_name(f".{uuid.uuid4().hex}.draft")
             with drafts[path].open("wb") as file:
+                with contextlib.suppress(OSError):  # a file that is replaced keeps its permissions
+                    os.fchmod(file.fileno(), path.stat().st_mode)
                 file.write(contents)
                 file.flush()
                 os.fsync(file.fileno())  # some disks say only now that they are full
         for path, draft in drafts.items():
-            draft.replace(path)
-    except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror}") from error
+            draft.replace(_behind_links(path))
+    except (OSError, ValueError) as error:
+        raise Error(f"cannot write {path}: {getattr(error, 'strerror', error)}") from error
     finally:
         for draft in drafts.values():
             with contextlib.suppress(OSError):
                 draft.unlink()
+
+
+def _behind_links(path: Path) -> Path:
+    return Path(os.path.realpath(path))

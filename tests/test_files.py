@@ -1,3 +1,8 @@
+import errno
+import os
+import subprocess
+import sys
+
 import pytest
 
 import pysuper
@@ -16,3 +21,38 @@ def test_a_failure_leaves_every_old_file_and_nothing_else(tmp_path):
         write_files({old: b"new", old / "inside": b""})
     assert old.read_bytes() == b"old"
     assert list(tmp_path.iterdir()) == [old]
+
+
+def test_a_full_disk_leaves_the_old_files_whole(tmp_path, monkeypatch):
+    files, synced = {tmp_path / "a": b"old", tmp_path / "b": b"old"}, []
+    write_files(files)
+
+    def fills_up(descriptor):
+        synced.append(descriptor)
+        if len(synced) == 2:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(os, "fsync", fills_up)
+    with pytest.raises(pysuper.Error, match="b: No space left"):
+        write_files(dict.fromkeys(files, b"new"))
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == files
+
+
+def test_a_kill_leaves_the_old_file_whole(tmp_path):
+    (old := tmp_path / "old").write_bytes(b"old")
+    script = "import os, pathlib, sys, pysuper.files; os.fsync = lambda _: os.kill(os.getpid(), 9)\n"
+    script += "pysuper.files.write_files({pathlib.Path(sys.argv[1]): b'new'})"
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    assert subprocess.run([sys.executable, "-c", script, old], env=environment).returncode == -9
+    assert old.read_bytes() == b"old"
+
+
+def test_a_link_and_permissions_stay_and_a_pipe_is_not_replaced(tmp_path):
+    real, link, pipe = (tmp_path / name for name in ("real", "link", "pipe"))
+    real.touch(0o600)
+    link.symlink_to(real)
+    write_files({link: b"new"})
+    assert (link.is_symlink(), real.read_bytes(), real.stat().st_mode & 0o777) == (True, b"new", 0o600)
+    os.mkfifo(pipe)
+    with pytest.raises(pysuper.Error, match="not a plain file"):
+        write_files({pipe: b"new"})

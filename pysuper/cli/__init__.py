@@ -1,6 +1,7 @@
 """The `pysuper` command. Each subcommand is a module with `add_arguments` and `run`."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 
@@ -18,13 +19,21 @@ COMMANDS = {
     "doctor": doctor,
 }
 BAD_INPUT = 2
-INTERRUPTED = 130
+INTERRUPTED, READER_LEFT = 130, 141  # as a shell reports SIGINT and SIGPIPE
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     try:
-        return COMMANDS[options.command].run(options)
+        status = COMMANDS[options.command].run(options)
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # as under `head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits
+        return READER_LEFT
+    except MemoryError as error:
+        print(f"pysuper: out of memory; try smaller shapes. {error}", file=sys.stderr)
+        return BAD_INPUT
     except Error as error:
         print(f"pysuper: {error}", file=sys.stderr)
         return BAD_INPUT

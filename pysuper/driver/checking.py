@@ -18,7 +18,7 @@ from pysuper.driver.expectation import reference_work
 from pysuper.driver.lowering import Candidate, Refused, costliest_stage, first_steps
 from pysuper.errors import Error
 from pysuper.plan import Launch, Stage, Step
-from pysuper.runtime import memory, simulator
+from pysuper.runtime import memory, simulator, sparse
 from pysuper.runtime.executable import Binary
 
 MOST_INSTRUCTIONS = 4e6  # of warps, in a program that is run whole
@@ -92,7 +92,7 @@ class Checker:
 
         def array_for(number: int, written: bool) -> np.ndarray:
             if written:
-                return memory.poisoned(stage.buffers[number])
+                return sparse.poisoned(stage.buffers[number])
             if step.bindings[number] in given:
                 return given[step.bindings[number]]
             return samples.draw(stage.buffers[number], number, positive=number >= first_scratch)
@@ -120,7 +120,7 @@ class Checker:
 
         def interpret(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
             buffers = [
-                memory.poisoned(buffer) if number in written else inputs[number]
+                sparse.poisoned(buffer) if number in written else inputs[number]
                 for number, buffer in enumerate(stage.buffers)
             ]
             for program, block in owners:

@@ -8,7 +8,7 @@ import numpy as np
 from pysuper.arrays import Spec, is_float, numpy_dtype, to_host
 from pysuper.graph import Graph
 from pysuper.records import Buffer
-from pysuper.runtime import memory
+from pysuper.runtime import memory, sparse
 from pysuper.runtime.arguments import check_values
 from pysuper.verify.roles import roles_of
 
@@ -58,8 +58,7 @@ def check_ref_input(graph: Graph, ref_input: Sequence[Any] | None) -> None:
 def draw(buffer: Buffer, seed: int, *, positive: bool = False, limit: int | None = None) -> np.ndarray:
     """`limit` is that of an index: its values then cover the range below it."""
     rng, dtype = np.random.default_rng(seed), numpy_dtype(buffer.dtype)
-    before, nbytes = memory.extent(buffer)
-    count = min(POOL, nbytes // dtype.itemsize)
+    count = min(POOL, memory.extent(buffer)[1] // dtype.itemsize)
     pool: np.ndarray
     if dtype.kind == "b":
         pool = rng.integers(0, 2, count)
@@ -70,8 +69,4 @@ def draw(buffer: Buffer, seed: int, *, positive: bool = False, limit: int | None
     else:
         depth = max(*buffer.shape[-2:], 1) if len(buffer.shape) > 1 else 1
         pool = rng.standard_normal(count) * depth**-0.25  # so that a product of two matrices is near 1
-    storage = memory.poisoned_bytes(nbytes, buffer.alignment - before)
-    pattern = pool.astype(dtype).view(np.uint8)
-    for start in range(0, nbytes, max(pattern.size, 1)):
-        storage[start : start + pattern.size] = pattern[: nbytes - start]
-    return memory.view(buffer, storage)
+    return sparse.repeating(buffer, pool.astype(dtype))
