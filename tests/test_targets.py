@@ -11,7 +11,16 @@ from pysuper.targets import resolve_target
 FIELDS = dataclasses.asdict(DEVICES["l4"]) | {"name": "mine", "sms": 20}
 
 
-@pytest.mark.parametrize(("spelling", "name"), [("H100", "h100"), ("RTX 4090", "rtx4090"), ("sm_80", "a100")])
+@pytest.mark.parametrize(
+    ("spelling", "name"),
+    [
+        ("H100", "h100"),
+        ("RTX 4090", "rtx4090"),
+        ("sm_80", "a100"),
+        ("SM90a", "h100"),
+        ("NVIDIA L40S", "l40s"),
+    ],
+)
 def test_a_gpu_has_several_spellings(spelling, name):
     assert resolve_target(spelling) is DEVICES[name]
 
@@ -28,6 +37,23 @@ def test_a_description_is_a_device_its_fields_or_a_file(tmp_path):
     device = resolve_target(FIELDS)
     assert (device.sms, device.arch) == (20, "sm_89")
     assert resolve_target(device) == resolve_target(path) == resolve_target(str(path)) == device
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"format": 2}', "device description format 2"),
+        ('{"sms": 1, "sms": 2}', "'sms' is given twice"),
+        ('{"SMs": 1}', "did you mean sms"),
+        ("[" * 100_000, "not JSON"),
+        (" " * 2**25, "over 16 MiB"),
+    ],
+    ids=range(5),
+)
+def test_a_bad_file_names_its_fault(tmp_path, text, message):
+    (path := tmp_path / "my gpu.JSON").write_text(text)
+    with pytest.raises(pysuper.Error, match=message):
+        resolve_target(str(path))
 
 
 @pytest.mark.parametrize(

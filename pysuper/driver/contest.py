@@ -51,6 +51,7 @@ class Contest:
 
     def rival_plans(self, plan: Plan, most_schedules: float = math.inf) -> Iterator[Plan]:
         """The next best plans, which differ more and more from `plan`. Nothing has tested them."""
+        _ = self.unfused  # first: a search that runs out of candidates cuts the program into smaller pieces
         enough = self._search.schedules + most_schedules
         with self._progress.phase("search", "searching"):
             counterpart = self._search.counterpart(costliest_stage(plan)) if plan.steps else None

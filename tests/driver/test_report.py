@@ -27,6 +27,10 @@ def test_the_limit_counts_each_input_and_output_once():
     assert report.limit.microseconds <= report.microseconds <= report.unfused_microseconds
 
 
+def test_the_unfused_program_keeps_an_activation_with_its_product():
+    assert best(gated).report.unfused_launches == 1
+
+
 def test_runners_up_are_in_order_and_say_why_they_lost():
     report = best(with_workspace).report
     times = [each.microseconds for each in report.runners_up]
