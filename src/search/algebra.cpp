@@ -203,11 +203,11 @@ std::vector<Variant> variants_of(const Region& region) {
     }
     return decider.opportunities();
   };
+  add({});
   const int opportunities = add({.restructure = true});
   for (int declined = 0; opportunities > 1 && declined < std::min(opportunities, kMostDeclined); ++declined) {
     add({.restructure = true, .declined = declined});
   }
-  add({});
   if (std::ranges::any_of(variants, &Variant::risky)) add({.shift = true});
   variants.push_back({region});
   add({.separate = true});

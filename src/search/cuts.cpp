@@ -77,6 +77,7 @@ std::optional<Split> Split::of(const Region& region, AxisSet axes, AxisSet loope
   const auto is_widest = [&](int id) { return region.axes(id) == widest; };
   if (std::ranges::none_of(split.reductions_, is_widest) || region.volume(widest) > kMostPartialResults)
     return {};
+  split.axes_ = axes;
   split.whole_ = split.partial_ = region;
   split.part_ = split.partial_.add_axis(2);
   split.partial_.stores = add_partials(split.partial_, split.reductions_, split.part_);

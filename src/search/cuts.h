@@ -15,11 +15,13 @@ class Split {
   // The extent of the part axis is a stand-in, since sizing chooses it.
   const Region& partial() const { return partial_; }
   int part() const { return part_; }
+  AxisSet axes() const { return axes_; }
   Region combine(Extent parts) const;  // its buffers have their real shapes
 
  private:
   Region whole_, partial_;
   int part_ = -1;
+  AxisSet axes_ = 0;
   std::vector<int> reductions_;
 };
 

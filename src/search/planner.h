@@ -2,11 +2,9 @@
 #pragma once
 
 #include <functional>
-#include <set>
 #include <string>
 
-#include "search/effort.h"
-#include "search/sizer.h"
+#include "search/drafts.h"
 
 namespace pysuper {
 
@@ -34,13 +32,6 @@ struct Candidate {
   std::size_t algebra = 0;
 
   double score() const;
-};
-
-struct Constraints {
-  Limits limits;
-  std::set<std::size_t> banned;  // algebras and schedules
-  bool as_written = false;       // one launch, and no algebra
-  bool prune = true;
 };
 
 // Nothing, if no candidate was found that scores less than `cutoff`.

@@ -75,7 +75,7 @@ class Hasher {
     return seed;
   }
 
-  bool opens_factors = false;  // or else their operands are taken as written
+  bool opens_factors = false;  // or else they are taken as written
 
  private:
   static std::size_t mixed(std::size_t seed, std::size_t value) {
@@ -127,6 +127,8 @@ class Hasher {
     for (int axis : members(region_.axes(id))) key.push_back(names[axis]);
     if (const auto found = known_.find(key); found != known_.end()) return found->second;
     const Value& value = region_[id];
+    if (value.over && !opens_factors)
+      return std::accumulate(key.begin() + 2, key.end(), std::size_t(id), mixed);
     return known_[key] = under(value.over, names, depth, [&](const Names& inner, int deeper) {
              std::vector<std::size_t> args;
              for (int arg : value.args)
@@ -247,15 +249,33 @@ class Opener {
     term.monomial.factors = std::move(kept);
   }
 
+  // Like terms have the same outline, which is far cheaper than a hash.
+  std::size_t outline(const Monomial& monomial) const {
+    std::size_t sum = 0;
+    for (Factor factor : monomial.factors) {
+      const Value& value = region_[factor.term];
+      std::size_t seed = value.kind == ValueKind::reduce ? factor.term : int(value.op);
+      hash_into(seed, value.buffer);
+      hash_into(seed, std::bit_cast<std::uint64_t>(region_.volume(region_.axes(factor.term))));
+      sum += seed;
+    }
+    return sum;
+  }
+
   Polynomial merged(Polynomial terms) {
+    std::map<std::size_t, int> outlines;
+    for (Term& term : terms) {
+      simplify(term);
+      ++outlines[outline(term.monomial)];
+    }
     Hasher::Names names(region_.extents.size());
     std::iota(names.begin(), names.end(), 0);
     std::map<std::size_t, size_t> place_of;
     Polynomial all;
-    for (Term& term : terms) {
-      simplify(term);
+    for (const Term& term : terms) {
+      const std::size_t rough = outline(term.monomial);
       const auto [place, added] =
-          place_of.emplace(terms.size() > 1 ? hasher_.of(term.monomial, names, 0) : 0, all.size());
+          place_of.emplace(outlines[rough] > 1 ? hasher_.of(term.monomial, names, 0) : rough, all.size());
       if (added) all.push_back(term);
       if (!added) all[place->second].coefficient = all[place->second].coefficient + term.coefficient;
     }

@@ -10,9 +10,10 @@ namespace pysuper {
 namespace {
 
 constexpr int kMostInlined = 512;
-constexpr int kWindow = 16;        // points in a stage
-constexpr double kFarWorse = 1.5;  // than the best way to the same point
-constexpr int kMostMisses = 2;     // a stage stops growing once it has been far worse this often in a row
+constexpr int kWindow = 16;           // points in a stage
+constexpr double kFarWorse = 1;       // launches more than the best way to the same point
+constexpr int kMostMisses = 2;        // a stage stops growing once it has been far worse this often in a row
+constexpr double kSameCutoff = 1.02;  // a piece is not planned again for less than this
 constexpr double kRegisterStep = 0.8;
 constexpr double kFewestRegisters = 48;
 
@@ -70,13 +71,13 @@ int Search::plan(Problem& problem, const Constraints& constraints, double cutoff
   return stages_.size() - 1;
 }
 
-// Exact if it is under the cutoff, and otherwise a lower bound that is not.
+// Exact if it is under the cutoff, and otherwise at least that.
 double Search::score(Problem& problem, double cutoff) {
-  if (problem.stage < 0 && problem.least < cutoff) {
+  if (problem.stage < 0 && kSameCutoff * problem.least < cutoff) {
     problem.stage = plan(problem, problem.constraints, cutoff);
     if (problem.stage < 0) problem.least = cutoff;
   }
-  return problem.stage < 0 ? problem.least : stages_[problem.stage].candidate.score();
+  return problem.stage < 0 ? std::max(problem.least, cutoff) : stages_[problem.stage].candidate.score();
 }
 
 Search::Cuts Search::unfused_cuts() const {
@@ -97,8 +98,9 @@ std::optional<Search::Cuts> Search::partition() {
   const bool small = count <= kWindow && options_.prune && !effort_.spent();
   const double whole = best[count] = small ? score(problem(0, count), INFINITY) : INFINITY;
   if (count == 0) return Cuts{};
+  const double launch = least_score(device_);
   for (int end = 1; end <= count; ++end) {
-    const double allowed = end < count ? whole - least_score(device_) : whole;
+    const double allowed = end < count ? whole - launch : whole;
     for (int begin = end - 1, misses = 0; begin >= std::max(0, end - kWindow) && misses < kMostMisses;
          --begin) {
       if (!(best[begin] < allowed)) continue;
@@ -106,11 +108,11 @@ std::optional<Search::Cuts> Search::partition() {
       const bool hurried = effort_.spent() && std::isfinite(std::min(best[end], whole));
       if (hurried && piece.stage < 0) continue;
       const double rival = best[end] - best[begin];
-      const double far = options_.prune ? kFarWorse * std::max(rival, least_score(device_)) : INFINITY;
+      const double far = options_.prune ? std::max(rival, launch) + kFarWorse * launch : INFINITY;
       const double cutoff = std::min(far, allowed - best[begin]), own = score(piece, cutoff);
       // A piece that loses by its traffic alone may yet win once it also holds the producer of its inputs.
       if (own < far) misses = 0;
-      misses += own >= far && kFarWorse * piece.roofline < far && std::isfinite(far);
+      misses += own >= far && piece.roofline < rival - launch / 2 && std::isfinite(far);
       if (piece.stage >= 0 && own < rival) best[end] = best[begin] + own, start[end] = begin;
     }
   }

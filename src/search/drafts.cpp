@@ -1,0 +1,228 @@
+#include "search/drafts.h"
+
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <numeric>
+
+#include "search/bounds.h"
+#include "search/repair.h"
+
+namespace pysuper {
+namespace {
+
+constexpr size_t kMostPrograms = 16;
+constexpr size_t kMostPursued = 3;  // choices of loops for which every role is tried
+constexpr double kHopeless = 2.5;   // times the cutoff, for a choice of loops with its plainest roles
+
+// Outputs share a block program if one has all the axes of the other.
+std::vector<std::vector<Store>> store_groups(const Region& region) {
+  std::vector<Store> stores = region.stores;
+  std::ranges::stable_sort(stores, std::greater{},
+                           [](const Store& store) { return std::popcount(axes_of(store.index)); });
+  std::vector<std::vector<Store>> groups;
+  for (const Store& store : stores) {
+    const auto hosts = [&](const auto& group) { return !(axes_of(store.index) & ~axes_of(group[0].index)); };
+    auto group = std::ranges::find_if(groups, hosts);
+    if (group == groups.end()) group = groups.emplace(group);
+    group->push_back(store);
+  }
+  return groups;
+}
+
+Device share_of(Device device, double share) {
+  for (double* rate : {&device.sms, &device.memory_gbps, &device.tensor_tflops, &device.float32_tflops})
+    *rate *= share;
+  return device;
+}
+
+double least_of(const Region& region, const Constraints& constraints, AxisSet split = 0) {
+  return constraints.prune ? least_score(constraints.limits.device, 0, least_bytes_of_a_block(region, split))
+                           : 0;
+}
+
+bool chains_products(const Region& region) {
+  const auto is_product = [&](int id) { return region.is_matrix_product(id); };
+  return std::ranges::any_of(region.reductions(), [&](int id) {
+    return is_product(id) && std::ranges::any_of(region.reachable(region[id].args), is_product);
+  });
+}
+
+void sort_best_first(std::vector<Draft>& drafts) {
+  std::ranges::stable_sort(drafts, {}, [](const Draft& draft) { return draft.sized.score; });
+}
+
+// The schedules of a single block program. Every choice of loops is tried with its plainest roles, and the
+// best few with all the others.
+class Drafter {
+ public:
+  Drafter(const Region& region, const Constraints& constraints, const Limits& limits, double cutoff,
+          Effort& effort)
+      : region_(region),
+        constraints_(constraints),
+        limits_(limits),
+        cutoff_(cutoff),
+        effort_(effort),
+        least_unsplit_(least_of(region, constraints)) {}
+
+  std::vector<Draft> run(bool may_split) {
+    try_loops(may_split);
+    if (drafts_.empty() && !constraints_.banned.empty()) {
+      scalar_ = true;  // the last resort
+      try_loops(may_split);
+    }
+    sort_best_first(drafts_);
+    return std::move(drafts_);
+  }
+
+ private:
+  struct Choice {
+    AxisSet looped;
+    std::optional<Region> mended;
+    double score = INFINITY;
+  };
+
+  void try_loops(bool may_split) {
+    std::vector<Choice> choices;
+    for (AxisSet looped : loop_choices(region_)) {
+      if (least_unsplit_ >= cutoff_ && (!may_split || splits_of(looped).empty())) continue;
+      Choice& choice =
+          choices.emplace_back(looped, constraints_.as_written ? std::nullopt : repaired(region_, looped));
+      const Region& form = choice.mended ? *choice.mended : region_;
+      try_roles(choice, form, false);
+      if (may_split) try_splits(choice, form);
+    }
+    std::ranges::stable_sort(choices, {}, &Choice::score);
+    for (size_t rank = 0; rank < choices.size(); ++rank) {
+      const bool hopeless = rank >= kMostPursued || choices[rank].score > kHopeless * cutoff_;
+      if (constraints_.prune && hopeless && !drafts_.empty()) break;
+      Choice& choice = choices[rank];
+      try_roles(choice, region_, true);
+      if (!choice.mended) continue;
+      try_roles(choice, *choice.mended, true);
+      try_roles(choice, region_, false);
+      if (may_split) try_splits(choice, region_);
+    }
+  }
+
+  void try_roles(Choice& choice, const Region& form, bool walking) {
+    for (const Roles& roles : role_choices(form, choice.looped)) {
+      if ((roles.walked >= 0) == walking && least_unsplit_ < cutoff_)
+        sketch(choice, form, roles, {.repaired = &form != &region_});
+    }
+  }
+
+  std::set<AxisSet> splits_of(AxisSet looped) {
+    std::set<AxisSet> loops;
+    for (int id : region_.reductions()) loops.insert(region_[id].over & looped);
+    std::erase_if(loops, [&](AxisSet axes) { return !axes || least_of_split_[axes] >= cutoff_; });
+    return loops;
+  }
+
+  void try_splits(Choice& choice, const Region& form) {
+    for (AxisSet axes : splits_of(choice.looped)) {
+      auto found = Split::of(form, axes, choice.looped);
+      if (!found) continue;
+      double& least = least_of_split_[axes];
+      if (least == 0) {
+        const Region combine = found->combine(2);
+        least = least_of(found->partial(), constraints_, axes) + least_of(combine, constraints_);
+        if (constraints_.prune && chains_products(combine)) least = INFINITY;  // that is a stage of its own
+      }
+      if (least >= cutoff_) continue;
+      const auto split = std::make_shared<const Split>(std::move(*found));
+      sketch(choice, split->partial(), {.looped = choice.looped, .split = axes, .part = split->part()},
+             {.split = split, .repaired = &form != &region_});
+    }
+  }
+
+  void sketch(Choice& choice, const Region& form, Roles roles, Draft draft) {
+    if (effort_.spent() && !drafts_.empty()) return;
+    roles.scalar = scalar_;
+    draft.signature = hash_of(form);
+    for (AxisSet role : {roles.looped, roles.kept, roles.split, AxisSet(2 * roles.walked + roles.scalar)}) {
+      hash_into(draft.signature, role);
+    }
+    if (constraints_.banned.contains(draft.signature)) return;
+    ++effort_.schedules;
+    try {
+      draft.profiles = {std::make_shared<const Profile>(instantiate(form, roles))};
+    } catch (const Infeasible&) {
+      return;
+    }
+    draft.sized = size_roughly(draft.programs(), limits_);
+    if (!std::isfinite(draft.sized.score)) return;
+    choice.score = std::min(choice.score, draft.sized.score);
+    // A split's score holds only a guess at its second launch.
+    if (constraints_.prune && !draft.split) cutoff_ = std::min(cutoff_, draft.sized.score);
+    drafts_.push_back(std::move(draft));
+  }
+
+  const Region& region_;
+  const Constraints& constraints_;
+  const Limits& limits_;
+  double cutoff_;
+  Effort& effort_;
+  const double least_unsplit_;
+  std::map<AxisSet, double> least_of_split_;
+  bool scalar_ = false;
+  std::vector<Draft> drafts_;
+};
+
+// Each program is scheduled for its share of the GPU, and then all are sized together.
+std::optional<Draft> shared_launch(const Region& region, const std::vector<std::vector<Store>>& groups,
+                                   const Constraints& constraints, double cutoff, Effort& effort) {
+  if (groups.size() > kMostPrograms || least_of(region, constraints) >= cutoff) return {};
+  std::vector<Region> pieces;
+  std::vector<double> work;
+  for (const auto& stores : groups) {
+    const Region& piece = pieces.emplace_back(extract(region, stores));
+    work.push_back(piece.volume(piece.stored_axes()));
+    for (int id : piece.live()) work.back() = std::max(work.back(), piece.volume(piece.axes(id)));
+  }
+  Draft joint;
+  for (size_t at = 0; at < pieces.size(); ++at) {
+    Limits limits = constraints.limits;
+    const double share = work[at] / std::accumulate(work.begin(), work.end(), 0.0);
+    limits.device = share_of(limits.device, std::ceil(share * limits.device.sms) / limits.device.sms);
+    const std::vector<Draft> own = Drafter(pieces[at], constraints, limits, cutoff, effort).run(false);
+    if (own.empty() || (constraints.prune && share > 0.25 && own[0].sized.score > kHopeless * cutoff))
+      return {};
+    joint.profiles.push_back(own[0].profiles[0]);
+    joint.repaired |= own[0].repaired;
+    hash_into(joint.signature, own[0].signature);
+  }
+  if (constraints.banned.contains(joint.signature)) return {};
+  joint.sized = size_roughly(joint.programs(), constraints.limits);
+  return std::isfinite(joint.sized.score) ? std::optional(std::move(joint)) : std::nullopt;
+}
+
+}  // namespace
+
+Programs Draft::programs() const {
+  Programs all;
+  for (const auto& profile : profiles) all.push_back(profile.get());
+  return all;
+}
+
+std::vector<Draft> drafts_of(const Region& region, const Constraints& constraints, bool may_split,
+                             double cutoff, Effort& effort) {
+  std::vector<Draft> drafts;
+  const auto add_shared = [&](const std::vector<std::vector<Store>>& groups) {
+    if (auto draft = shared_launch(region, groups, constraints, cutoff, effort))
+      drafts.push_back(std::move(*draft));
+  };
+  const std::vector<std::vector<Store>> groups = store_groups(region);
+  if (groups.size() == 1)
+    drafts = Drafter(region, constraints, constraints.limits, cutoff, effort).run(may_split);
+  if (groups.size() > 1) add_shared(groups);
+  if (region.stores.size() > groups.size() && !region.reductions().empty()) {
+    std::vector<std::vector<Store>> apart;
+    for (const Store& store : region.stores) apart.push_back({store});
+    add_shared(apart);
+  }
+  sort_best_first(drafts);
+  return drafts;
+}
+
+}  // namespace pysuper
