@@ -17,7 +17,7 @@ import numpy as np
 from pysuper.arrays import DTYPES, Spec, numpy_dtype, spec
 from pysuper.decoding import suggestion
 from pysuper.errors import Error
-from pysuper.frontend import trace
+from pysuper.frontend import READERS, Sizes, trace
 from pysuper.graph import Graph
 from pysuper.loading import load
 
@@ -49,6 +49,17 @@ def parse_inputs(texts: Sequence[str]) -> dict[str, Spec]:
         except Error as error:
             raise Error(f"--input {text[:200]}: {error}") from error
     return specs
+
+
+def parse_dims(texts: Sequence[str]) -> dict[str, int | Sequence[int]]:
+    sizes: dict[str, int | Sequence[int]] = {}
+    for text in texts:
+        name, _, extent = map(str.strip, text.rpartition("="))
+        if not name or not EXTENT.fullmatch(extent):
+            raise Error(f"--dim {text[:200]} is not of the form batch=8")
+        if sizes.setdefault(name, int(extent)) != int(extent):
+            raise Error(f"--dim {name} is given twice")
+    return sizes
 
 
 def _dtype(spelling: str) -> str:
@@ -85,6 +96,10 @@ def is_function(program: str) -> bool:
     return parts_of(program)[0].suffix.lower() == ".py"
 
 
+def is_model(program: str) -> bool:
+    return Path(program).suffix.lower() in READERS
+
+
 def read_arrays(path: Path, graph: Graph) -> list[np.ndarray]:
     """The graph's inputs from an .npz file, in which they have their names or lie in order."""
     try:
@@ -108,16 +123,27 @@ def read_arrays(path: Path, graph: Graph) -> list[np.ndarray]:
     ]
 
 
-def open_alone(program: str, inputs: Sequence[str]) -> Graph:
+def open_alone(program: str, inputs: Sequence[str], dims: Sequence[str] = ()) -> Graph:
+    specs, sizes = parse_inputs(inputs), parse_dims(dims)
+    if is_model(program):
+        graph = open_program(program, {}, sizes=sizes | {name: each.shape for name, each in specs.items()})
+        for name, each in specs.items():
+            if name not in graph.inputs or graph.inputs[name].dtype != each.dtype:
+                raise Error(f"--input {name}={each} does not fit {graph!r}")
+        return graph
+    if dims:
+        raise Error(f"--dim is for a model with symbolic dimensions, and {program} is not one")
     if inputs and not is_function(program):
         raise Error(f"--input is for model.py:function; a saved graph such as {program} has its shapes")
-    return open_program(program, parse_inputs(inputs))
+    return open_program(program, specs)
 
 
-def open_program(program: str, inputs: dict[str, Spec], like: Graph | None = None) -> Graph:
+def open_program(
+    program: str, inputs: dict[str, Spec], like: Graph | None = None, sizes: Sizes | None = None
+) -> Graph:
     """A function is traced with `inputs`, or with those of the graph `like` if `inputs` names none."""
     if not is_function(program):
-        graph = load(program)
+        graph = load(program, sizes if is_model(program) else None)
         if not isinstance(graph, Graph):
             raise Error(f"{program} is the result of a search, not a program")
         return graph

@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise Error(f"--workers and --scheduler are for a manifest, and {arguments.program} is not one")
     if arguments.name is not None:
         check_name(arguments.name)
-    graph = programs.open_alone(arguments.program, arguments.input)
+    graph = programs.open_alone(arguments.program, arguments.input, arguments.dim)
     options = Options.from_user(
         arguments.target,
         arguments.measure,

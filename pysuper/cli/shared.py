@@ -18,7 +18,7 @@ from pysuper.errors import Error
 from pysuper.export.python import LIBRARIES
 from pysuper.report import Report
 
-PROGRAM_HELP = "model.py:function, or a saved graph"
+PROGRAM_HELP = "model.py:function, a saved graph, model.onnx or model.pt2"
 
 
 def add_input_argument(parser: argparse.ArgumentParser) -> None:
@@ -28,6 +28,13 @@ def add_input_argument(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="NAME=DTYPE[SHAPE]",
         help="an argument of the function, such as x=float16[16,4096]; give one for each",
+    )
+    parser.add_argument(
+        "--dim",
+        action="append",
+        default=[],
+        metavar="NAME=SIZE",
+        help="a symbolic dimension of an ONNX model",
     )
 
 

@@ -15,11 +15,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    inputs = programs.parse_inputs(arguments.input)
+    inputs, sizes = programs.parse_inputs(arguments.input), programs.parse_dims(arguments.dim)
     graphs: list[Graph] = []
     # A saved graph goes first, since it can tell a function the shapes.
     for program in (order := sorted([arguments.a, arguments.b], key=programs.is_function)):
-        graphs.append(programs.open_program(program, inputs, like=graphs[0] if graphs else None))
+        graphs.append(programs.open_program(program, inputs, graphs[0] if graphs else None, sizes))
     verdict = equivalent(*(graphs if order[0] == arguments.a else reversed(graphs)))
     print(verdict)
     return 0 if verdict else 1

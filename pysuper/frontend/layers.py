@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from pysuper import ops
+from pysuper.frontend.traced import numpy
 from pysuper.ops import windows
 from pysuper.ops.operation import Array
 from pysuper.ops.windows import Window
@@ -100,9 +101,11 @@ def average_pool(x: Array, window: Window, ceil_mode: bool, count_padding: bool)
 def pad(x: Array, widths: dict[int, Sequence[int]], mode: str = "constant", value: Array = 0) -> Array:
     """`widths` has a (before, after) for some dimensions. A negative one cuts."""
     pairs = [widths.get(dim, widths.get(dim - x.ndim, (0, 0))) for dim in range(x.ndim)]
-    kept = tuple(slice(max(-a, 0), n - max(-b, 0)) for (a, b), n in zip(pairs, x.shape, strict=True))
-    fill = {"constant_values": value} if mode == "constant" else {}
-    return np.pad(x[kept], [(max(a, 0), max(b, 0)) for a, b in pairs], mode, **fill)  # type: ignore[call-overload]
+    fill: dict[str, Array] = {"constant_values": value} if mode == "constant" else {}
+    padded = numpy.pad(x, [(max(a, 0), max(b, 0)) for a, b in pairs], mode, **fill)
+    return padded[
+        tuple(slice(max(-a, 0), n - max(-b, 0)) for (a, b), n in zip(pairs, padded.shape, strict=True))
+    ]
 
 
 def gather_elements(x: Array, index: Array, axis: int) -> Array:

@@ -22,11 +22,11 @@ from pysuper.frontend.onnx.guards import merge_softmax_guards
 from pysuper.frontend.onnx.rules import READS_CONSTANTS, RULES, dtype_of
 from pysuper.frontend.operands import as_traced
 from pysuper.frontend.recording import Recording, current_recording
-from pysuper.frontend.traced import Traced
+from pysuper.frontend.traced import Traced, call_rule
 from pysuper.frontend.tracing import add_input
 from pysuper.graph import Graph
 
-OPSETS = range(13, 26)  # an older file is converted
+OPSETS = range(13, 30)  # an older file is converted
 STANDARD = ("", "ai.onnx")
 Sizes = Mapping[str, int | Sequence[int]]
 
@@ -161,7 +161,7 @@ def _run(node: onnx.NodeProto, values: Mapping[str, Any], used: set[str]) -> dic
         attributes = {each.name: _attribute(each) for each in node.attribute}
         if "outputs" in inspect.signature(rule).parameters:
             attributes["outputs"] = len(node.output)
-        results = rule(*args, **attributes)
+        results = call_rule(rule, kind, *args, **attributes)
     except (Error, TypeError, ValueError, IndexError, KeyError, AttributeError, ArithmeticError) as error:
         raise Error(f"{_described(node)}: {error}") from error
     results = results if isinstance(results, tuple | list) else [results]

@@ -10,7 +10,7 @@ from pysuper import ops
 from pysuper.errors import Error
 from pysuper.frontend import layers
 from pysuper.frontend.onnx.guards import GUARDED_SOFTMAX
-from pysuper.frontend.onnx.rules import RULES, Ints, Rule, alike, dtype_of, fixed, rule
+from pysuper.frontend.onnx.rules import RULES, Ints, Rule, alike, dtype_of, fixed, in_dtype_of_first, rule
 from pysuper.frontend.operands import as_traced
 from pysuper.frontend.primitives import replaced
 from pysuper.ops import transformer
@@ -20,14 +20,14 @@ from pysuper.ops.windows import Window
 # Products
 
 RULES["MatMul"] = lambda a, b: a @ b
-RULES["Einsum"] = lambda *operands, equation: np.einsum(equation, *operands)
+RULES["Einsum"] = in_dtype_of_first(lambda *operands, equation: np.einsum(equation, *operands))
 
 
 @rule("Gemm")
 def gemm(
     a: Array, b: Array, c: Array = None, alpha: float = 1, beta: float = 1, transA: int = 0, transB: int = 0
 ) -> Array:
-    product = layers.scaled((a.T if transA else a) @ (b.T if transB else b), alpha)
+    product = layers.scaled((a.mT if transA else a) @ (b.mT if transB else b), alpha)
     return (product + layers.scaled(c, beta) if c is not None and beta else product).astype(a.dtype)
 
 
@@ -249,12 +249,17 @@ def transposed_convolution(
     return layers.transposed_convolution(x, weight, bias, window, group, extra)
 
 
+@rule("AveragePool")
+def average_pool(x: Array, ceil_mode: int = 0, count_include_pad: int = 0, **options: Any) -> Array:
+    """Unlike PyTorch, ONNX takes what a last window hangs over for padding."""
+    window = _window(x, **options)
+    window = window.overhanging(x.shape[2:]) if ceil_mode else window
+    return layers.average_pool(x, window, False, bool(count_include_pad))
+
+
 RULES |= {
     "MaxPool": lambda x, ceil_mode=0, storage_order=0, **window: layers.max_pool(
         x, _window(x, **window), bool(ceil_mode)
-    ),
-    "AveragePool": lambda x, ceil_mode=0, count_include_pad=0, **window: layers.average_pool(
-        x, _window(x, **window), bool(ceil_mode), bool(count_include_pad)
     ),
     "GlobalAveragePool": lambda x: np.mean(x, tuple(_from(2, x)), keepdims=True),
     "GlobalMaxPool": lambda x: np.max(x, tuple(_from(2, x)), keepdims=True),
@@ -265,7 +270,7 @@ SOURCES = {
     "half_pixel": lambda at, scale, old, new: (at + 0.5) / scale - 0.5,
     "half_pixel_symmetric": lambda at, scale, old, new: (at + 0.5 - new / 2) / scale + old / 2 - 0.5,
     "pytorch_half_pixel": lambda at, scale, old, new: (at + 0.5) / scale - 0.5 if new > 1 else at,
-    "align_corners": lambda at, scale, old, new: at * (old - 1) / (old * scale - 1) if new > 1 else at,
+    "align_corners": lambda at, scale, old, new: at * (old - 1) / (new - 1) if new > 1 else at,
     "asymmetric": lambda at, scale, old, new: at / scale,
 }
 NEAREST: dict[str, Rule] = {

@@ -15,7 +15,7 @@ from pysuper.frontend import layers
 from pysuper.frontend.operands import as_traced, has_traced, type_named
 from pysuper.frontend.primitives import replaced
 from pysuper.frontend.traced import Traced
-from pysuper.ops.operation import Array
+from pysuper.ops.operation import HALVES, Array
 from pysuper.ops.transformer import erf
 
 Rule = Callable[..., Any]
@@ -62,9 +62,13 @@ def _variadic(function: Rule) -> Rule:
     return lambda *args: functools.reduce(function, args)
 
 
-def _in_dtype_of_first(function: Rule) -> Rule:
-    """NumPy widens bfloat16 beside a Python float, and small integers in a sum."""
-    return lambda x, *args, **attributes: function(x, *args, **attributes).astype(x.dtype)
+def in_dtype_of_first(function: Rule) -> Rule:
+    """NumPy would sum small integers in a wider dtype, and constant halves in too narrow a one."""
+
+    def widened(x: Array) -> Array:
+        return x.astype(np.float32) if isinstance(x, np.ndarray) and x.dtype.name in HALVES else x
+
+    return lambda x, *args, **options: function(*map(widened, (x, *args)), **options).astype(x.dtype)
 
 
 # Elementwise
@@ -114,7 +118,7 @@ ACTIVATIONS: dict[str, Rule] = {
 }
 RULES |= {name: _positional(getattr(np, name.lower())) for name in AS_IN_NUMPY.split()}
 RULES |= {name: _positional(function) for name, function in RENAMED.items()}
-RULES |= {name: _in_dtype_of_first(function) for name, function in ACTIVATIONS.items()}
+RULES |= {name: in_dtype_of_first(function) for name, function in ACTIVATIONS.items()}
 RULES |= {
     "Max": _variadic(np.maximum),
     "Min": _variadic(np.minimum),
@@ -146,11 +150,9 @@ def _reduction(function: Rule) -> Rule:
         x: Array, given: Array = None, axes: Ints = (), keepdims: int = 1, noop_with_empty_axes: int = 0
     ) -> Array:
         dims = tuple(fixed(given, axes))
-        return function(
-            x, axis=dims if dims or noop_with_empty_axes else None, keepdims=bool(keepdims)
-        ).astype(x.dtype)
+        return function(x, axis=dims if dims or noop_with_empty_axes else None, keepdims=bool(keepdims))
 
-    return reduce
+    return in_dtype_of_first(reduce)
 
 
 def _extreme(function: Rule, sign: int) -> Rule:
