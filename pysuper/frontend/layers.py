@@ -101,11 +101,11 @@ def average_pool(x: Array, window: Window, ceil_mode: bool, count_padding: bool)
 def pad(x: Array, widths: dict[int, Sequence[int]], mode: str = "constant", value: Array = 0) -> Array:
     """`widths` has a (before, after) for some dimensions. A negative one cuts."""
     pairs = [widths.get(dim, widths.get(dim - x.ndim, (0, 0))) for dim in range(x.ndim)]
-    fill: dict[str, Array] = {"constant_values": value} if mode == "constant" else {}
-    padded = numpy.pad(x, [(max(a, 0), max(b, 0)) for a, b in pairs], mode, **fill)
-    return padded[
-        tuple(slice(max(-a, 0), n - max(-b, 0)) for (a, b), n in zip(pairs, padded.shape, strict=True))
-    ]
+    cut = x[tuple(slice(max(-a, 0), max(n + min(b, 0), 0)) for (a, b), n in zip(pairs, x.shape, strict=True))]
+    totals = [n + a + b - left for (a, b), n, left in zip(pairs, x.shape, cut.shape, strict=True)]
+    befores = [min(max(a, 0), total) for (a, _), total in zip(pairs, totals, strict=True)]
+    fill = {"constant_values": value} if mode == "constant" else {}
+    return numpy.pad(cut, [(a, total - a) for a, total in zip(befores, totals, strict=True)], mode, **fill)
 
 
 def gather_elements(x: Array, index: Array, axis: int) -> Array:

@@ -66,7 +66,7 @@ class _Compiled:
             return module
         program = _Program(exported, self._options)
         if program.refusals:
-            kinds = {(each.operator, each.reason): str(each) for each in reversed(program.refusals)}
+            kinds = {(each.operator, each.reason): str(each) for each in program.refusals}
             self._fall_back(
                 "\n  ".join([f"pysuper cannot run {len(program.refusals)} operator(s):", *kinds.values()])
             )

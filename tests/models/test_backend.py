@@ -108,7 +108,7 @@ def test_outputs_have_pytorchs_strides_and_constants_are_not_shared():
 
 @pytest.mark.parametrize(("times", "launches"), [([5, 9], 1), ([9, 5], 0)])
 def test_a_region_that_measures_slower_stays_with_pytorch(times, launches, monkeypatch):
-    optimize, calls = region.optimize, []
+    optimize, calls, timings = region.optimize, [], iter(times)
 
     def measured(*args):
         result = optimize(*args)
@@ -118,7 +118,7 @@ def test_a_region_that_measures_slower_stays_with_pytorch(times, launches, monke
         return result
 
     monkeypatch.setattr(region, "optimize", measured)
-    monkeypatch.setattr(region, "microseconds", lambda *_, times=iter(times): next(times))
+    monkeypatch.setattr(region, "microseconds", lambda *_: next(timings))
     assert compiled(lambda x: x + 1)(torch.ones(2)).tolist() == [2, 2]
     assert len(calls) == launches
 

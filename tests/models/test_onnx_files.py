@@ -9,7 +9,8 @@ from pysuper.cli import main
 onnx = pytest.importorskip("onnx")
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
-AFFINE = "(float[batch, 3] x) => (float[batch, 2] y) <float[3, 2] w = {1, 0, 0, 1, 2, 2}> {p = MatMul(x, w) y = Relu(p)}"
+AFFINE = """(float[batch, 3] x) => (float[batch, 2] y) <float[3, 2] w = {1, 0, 0, 1, 2, 2}> {
+    p = MatMul(x, w)  y = Relu(p)}"""
 AFFINE_OF_X = [[4, 5], [13, 14]]
 
 

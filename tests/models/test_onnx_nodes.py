@@ -1,4 +1,4 @@
-"""The `onnx` package's own test cases, for each operator that pysuper claims. docs/models.md has the counts."""
+"""The `onnx` package's own cases for each operator that pysuper claims. docs/models.md has the counts."""
 
 import re
 import warnings
@@ -64,11 +64,12 @@ def outcome(case):
         try:
             assert_right(case, traced)
         except pysuper.Error as error:
-            if traced <= 1 and ("must be constant" not in str(error) or not traced):
-                return "refused"
+            if traced == 1 and "must be constant" not in str(error):
+                break
         else:
             assert_right(case, 0)
             return "passed"
+    return "refused"
 
 
 def test_each_case_passes_or_is_refused():

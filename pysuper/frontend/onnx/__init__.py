@@ -45,6 +45,8 @@ def graph_of(model: onnx.ModelProto, name: str, sizes: Sizes) -> Graph:
     """`sizes` has a number for each symbolic dimension, or a shape for its input, by name."""
     if not model.graph.output:
         raise Error("it is not an ONNX model with outputs")
+    if any(isinstance(each, bytes) for each in _names(model.graph)):
+        raise Error("it is damaged: a name in it is not text")
     source = _in_a_known_opset(inliner.inline_local_functions(model) if model.functions else model).graph
     values: dict[str, Any] = {"": None} | {each.name: _array(each) for each in source.initializer}
     inputs = [each for each in source.input if each.name not in values]
@@ -59,6 +61,13 @@ def graph_of(model: onnx.ModelProto, name: str, sizes: Sizes) -> Graph:
         for each in wanted:
             recording.kn.mark_output(as_traced(values[each]).id)
     return recording.graph(name, returns_tuple=len(wanted) > 1)
+
+
+def _names(graph: onnx.GraphProto) -> Iterator[str | bytes]:
+    for value in graph.input:
+        yield from (value.name, *(dim.dim_param for dim in value.type.tensor_type.shape.dim))
+    for node in graph.node:
+        yield from (node.name, node.op_type, *node.input, *node.output)
 
 
 def _opset(model: onnx.ModelProto) -> int:
