@@ -29,7 +29,15 @@ def test_an_example_prints_what_it_promises(example, capsys):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/usage.md", "docs/tuning.md", "docs/codegen.md", "docs/verification.md"]
+    "page",
+    [
+        "README.md",
+        "docs/operators.md",
+        "docs/usage.md",
+        "docs/tuning.md",
+        "docs/codegen.md",
+        "docs/verification.md",
+    ],
 )
 def test_the_python_on_a_page_runs(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)

@@ -100,7 +100,7 @@ def _nvcc() -> str:
 def _torch() -> str:
     if version := _version("torch"):
         return version
-    raise Error("needed only for the comparison in `make gpu`; pip install torch")
+    raise Error("needed only for PyTorch models and `make gpu`; pip install torch")
 
 
 def _dask() -> str:

@@ -1,8 +1,7 @@
 """`torch.compile` with the back end, and results as custom operators. The kernels run in the executor."""
 
-import tomllib
+import re
 from dataclasses import replace
-from importlib.metadata import EntryPoint
 from pathlib import Path
 
 import pytest
@@ -33,10 +32,10 @@ def compiled(function, **options):
     return torch.compile(function, backend=backend, fullgraph=True, options=options)
 
 
-def test_the_entry_point_names_the_back_end():
-    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
-    group = "torch_dynamo_backends"
-    assert EntryPoint("pysuper", project["entry-points"][group]["pysuper"], group).load() is backend
+def test_the_python_in_the_manual_runs_through_the_entry_point(results):
+    page = (Path(__file__).parents[2] / "docs" / "models.md").read_text()
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
+    assert len(results) == 1
 
 
 def test_parameters_are_read_where_they_lie(results):

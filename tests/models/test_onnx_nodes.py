@@ -86,5 +86,5 @@ def test_each_case_passes_or_is_refused():
 
 
 def test_the_page_lists_the_operators():
-    (listing,) = re.findall(r"### Operators\n\n(.*?)\n\n", PAGE.read_text(), re.DOTALL)[-1:]
+    (listing,) = re.findall(r"### Operators\n\n(.*?)\n\n", PAGE.read_text(), re.DOTALL)
     assert set(re.findall(r"`(\w+)`", listing)) == {name for name in RULES if "." not in name}

@@ -1,0 +1,31 @@
+"""Real architectures, tiny and with random weights, from PyTorch to the executor."""
+
+import copy
+import runpy
+from pathlib import Path
+
+import pytest
+
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "pretrained" / "generate_text.py"
+
+
+def test_a_decoder_generates_pytorchs_tokens_with_a_cache(monkeypatch):
+    monkeypatch.setenv("PYSUPER_SIMULATE", "1")
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    config = transformers.LlamaConfig(
+        vocab_size=100,
+        hidden_size=64,
+        intermediate_size=96,
+        num_hidden_layers=1,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        initializer_range=0.2,
+    )
+    model, example = transformers.LlamaForCausalLM(config).half().eval(), runpy.run_path(str(EXAMPLE))
+    expected = list(example["generate"](copy.deepcopy(model).float(), [5, 6, 7], 8))
+    assert len(set(expected)) > 4
+    assert list(example["generate"](model, [5, 6, 7], 8, example["with_pysuper"])) == expected
