@@ -16,7 +16,7 @@ import transformers
 
 @torch.no_grad()
 def generate(model, prompt, count, compile=lambda step: step):
-    """Yields the likeliest next token, `count` times. The cache has a fixed size, so one search serves all."""
+    """Yields `count` likeliest tokens. Every step takes one token and a cache of one size: one search."""
     cache = transformers.StaticCache(model.config, max_cache_len=len(prompt) + count)
     tokens = torch.tensor([prompt], device=model.device)
     model(tokens[:, :1], past_key_values=cache)  # allocates the cache
@@ -55,9 +55,8 @@ def main():
     started = time.perf_counter()
     found = list(generate(model, prompt, options.tokens, with_pysuper))
     print(f"pysuper, in float16: {tokenizer.decode(prompt + found)!r}")
-    print(
-        f"The tokens {'match' if found == expected else 'differ'}; {time.perf_counter() - started:.0f} s with compiling."
-    )
+    seconds = time.perf_counter() - started
+    print(f"The tokens {'match' if found == expected else 'differ'}. With compiling: {seconds:.0f} s.")
 
 
 if __name__ == "__main__":

@@ -33,6 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
         "A run on the GPU": _run,
         "nvcc": _nvcc,
         "PyTorch": _torch,
+        "ONNX": _onnx,
         "Dask": _dask,
     }
     rows = [_examine(name, examine, "FAILS") for name, examine in needed.items()]
@@ -101,6 +102,12 @@ def _torch() -> str:
     if version := _version("torch"):
         return version
     raise Error("needed only for PyTorch models and `make gpu`; pip install torch")
+
+
+def _onnx() -> str:
+    if version := _version("onnx"):
+        return version
+    raise Error("needed only for .onnx files; install pysuper with the extra onnx")
 
 
 def _dask() -> str:
