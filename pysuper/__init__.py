@@ -8,20 +8,23 @@ if not _find_spec("pysuper._core"):
         "pysuper: run Python from another folder, or build it in place with `make build`"
     )
 
-from pysuper import ops, sim
+from pysuper import mirage, ops, sim
 from pysuper.arrays import spec
+from pysuper.composites import CudaKernel, bind_composite, merge_composite
 from pysuper.devices import Device
 from pysuper.driver import Tuner, estimate, finalists, superoptimize
 from pysuper.errors import Error
 from pysuper.frontend import trace
 from pysuper.graph import Graph
 from pysuper.loading import load
+from pysuper.mirage import *  # noqa: F403
 from pysuper.report import Report
 from pysuper.result import Finalists, Result
 from pysuper.verify import equivalent
 from pysuper.version import __version__
 
 __all__ = [
+    "CudaKernel",
     "Device",
     "Error",
     "Finalists",
@@ -30,13 +33,16 @@ __all__ = [
     "Result",
     "Tuner",
     "__version__",
+    "bind_composite",
     "equivalent",
     "estimate",
     "finalists",
     "load",
+    "merge_composite",
     "ops",
     "sim",
     "spec",
     "superoptimize",
     "trace",
 ]
+__all__ += mirage.__all__

@@ -1,11 +1,14 @@
 from typing import Literal
 
-from pysuper._core import CyKNGraph
+from pysuper._core import CyKNGraph, CyTBGraph
 from pysuper.devices import Device
-from pysuper.plan import Plan, Stage
+from pysuper.plan import Launch, Plan, Stage
 
 def fingerprint(graph: CyKNGraph) -> int:
     """A hash of the normal forms of the graph's outputs."""
+
+def size_as_written(program: CyTBGraph, device: Device) -> Launch:
+    """A hand-written program with its tiles padded, its warps dealt and its cost modelled."""
 
 class Search:
     """Hands out plans for a graph, best first."""

@@ -77,6 +77,10 @@ cdef extern from "search/search.h" namespace "pysuper" nogil:
         Effort& effort()
 
 
+cdef extern from "search/written.h" namespace "pysuper" nogil:
+    CLaunch size_written "pysuper::size_as_written"(TBGraph, CDevice) except +raise_python_error
+
+
 cdef extern from "search/polynomial.h" namespace "pysuper" nogil:
     size_t fingerprint_of "pysuper::fingerprint"(KNGraph) except +raise_python_error
 
@@ -113,6 +117,22 @@ cdef object launch_record(CLaunch& launch):
     return Launch(tuple(programs), launch.microseconds, pipes, counts)
 
 
+cdef CDevice device_struct(object device) except *:
+    cdef CDevice gpu
+    gpu.capability, gpu.sms, gpu.clock_mhz = device.capability, device.sms, device.clock_mhz
+    gpu.shared_per_sm, gpu.threads_per_sm = device.shared_per_sm, device.threads_per_sm
+    gpu.l2_bytes, gpu.memory_gbps = device.l2_bytes, device.memory_gbps
+    gpu.tensor_tflops, gpu.float32_tflops = device.tensor_tflops, device.float32_tflops
+    gpu.launch_microseconds, gpu.round_trip_microseconds = device.launch_microseconds, device.round_trip_microseconds
+    gpu.memory_share, gpu.tensor_share = device.memory_share, device.tensor_share
+    return gpu
+
+
+def size_as_written(CyTBGraph program not None, device):
+    cdef CLaunch launch = size_written(program.graph, device_struct(device))
+    return launch_record(launch)
+
+
 def fingerprint(CyKNGraph graph not None):
     return fingerprint_of(graph.graph)
 
@@ -122,16 +142,9 @@ cdef class Search:
     cdef dict stages
 
     def __init__(self, CyKNGraph graph not None, device, *, allow_tf32=False, budget=None, prune=True):
-        cdef CDevice gpu
         cdef Options options
-        gpu.capability, gpu.sms, gpu.clock_mhz = device.capability, device.sms, device.clock_mhz
-        gpu.shared_per_sm, gpu.threads_per_sm = device.shared_per_sm, device.threads_per_sm
-        gpu.l2_bytes, gpu.memory_gbps = device.l2_bytes, device.memory_gbps
-        gpu.tensor_tflops, gpu.float32_tflops = device.tensor_tflops, device.float32_tflops
-        gpu.launch_microseconds, gpu.round_trip_microseconds = device.launch_microseconds, device.round_trip_microseconds
-        gpu.memory_share, gpu.tensor_share = device.memory_share, device.tensor_share
         options.allow_tf32, options.prune = allow_tf32, prune
-        self.search.reset(new CSearch(graph.graph, gpu, options))
+        self.search.reset(new CSearch(graph.graph, device_struct(device), options))
         self.search.get().effort().interrupted = signal_handler_raised
         if budget is not None:
             self.search.get().effort().budget = budget

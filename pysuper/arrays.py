@@ -46,6 +46,16 @@ def spec(shape: int | Sequence[int], dtype: Any, strides: Sequence[int] | None =
     return Spec(extents, supported_dtype(dtype), _canonical_strides(extents, steps))
 
 
+def output_strides(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:
+    """Strides for an output, checked: each must step over all that the smaller ones span."""
+    steps, span = spec(shape, "bool", strides).strides, 1
+    for step, extent in sorted(zip(steps, shape, strict=True)):
+        if extent > 1 and step < span and 0 not in shape:
+            raise Error(f"strides {tuple(strides)} make elements of an output of shape {tuple(shape)} overlap")
+        span += step * (extent - 1)
+    return steps
+
+
 def spec_of(array: Any) -> Spec:
     """The shape, dtype, strides and alignment of an array or a spec.
 

@@ -14,7 +14,7 @@ from pysuper._core import CyKNGraph
 from pysuper.arrays import Spec, is_float, row_major, to_host
 from pysuper.errors import Error
 from pysuper.files import write_files
-from pysuper.records import Operation
+from pysuper.records import Composite, Operation
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,6 +25,8 @@ class Graph:
     name: str = "program"
     returns_tuple: bool = False
     operations: tuple[Operation, ...] = ()
+    composites: tuple[Composite, ...] = ()
+    output_strides: tuple[tuple[int, ...], ...] = ()  # of each output, unless all are row-major
 
     @property
     def inputs(self) -> dict[str, Spec]:
@@ -34,8 +36,13 @@ class Graph:
 
     @property
     def outputs(self) -> list[Spec]:
-        nodes = map(self.kn.node, self.kn.outputs)
-        return [Spec(node.shape, node.dtype, row_major(node.shape)) for node in nodes]
+        nodes = [self.kn.node(id) for id in self.kn.outputs]
+        strides = self.output_strides or [row_major(node.shape) for node in nodes]
+        return [Spec(node.shape, node.dtype, steps) for node, steps in zip(nodes, strides, strict=True)]
+
+    def frozen(self) -> Graph:
+        """The graph as it is now. Only one that is being written by hand can change."""
+        return self
 
     def evaluate(self, *arrays: Any) -> np.ndarray | tuple[np.ndarray, ...]:
         """The program's value on the CPU, in float64. Any float dtype may stand for a float input."""
@@ -51,7 +58,7 @@ class Graph:
 
     def to_json(self) -> str:
         """The text of the graph's file. Equal traces give equal text."""
-        return graph_json.dumps(self.kn, self.name, self.returns_tuple, self.operations)
+        return graph_json.dumps(self.kn, self.name, self.returns_tuple, self.operations, self.composites, self.output_strides)
 
     @classmethod
     def from_json(cls, contents: bytes) -> Graph:
@@ -77,7 +84,13 @@ class Graph:
         operations = [
             replace(each, nodes=tuple(ids[id] for id in each.nodes if id in ids)) for each in self.operations
         ]
-        return replace(self, kn=copy, operations=tuple(each for each in operations if each.nodes))
+        composites = [
+            replace(each, inputs=tuple(ids[id] for id in each.inputs), outputs=tuple(ids[id] for id in each.outputs))
+            for each in self.composites
+            if ids.keys() >= {*each.inputs, *each.outputs}
+        ]
+        kept = tuple(each for each in operations if each.nodes)
+        return replace(self.frozen(), kn=copy, operations=kept, composites=tuple(composites))
 
     def check_count(self, arguments: int) -> None:
         if arguments != len(self.kn.inputs):

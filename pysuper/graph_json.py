@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-import ast
 import base64
 import difflib
 import json
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from pysuper._core import CyKNGraph, Index, operators
-from pysuper.arrays import INTEGERS, is_float, numpy_dtype, row_major, spec, supported_dtype
+from pysuper.arrays import INTEGERS, is_float, numpy_dtype, output_strides, row_major, spec, supported_dtype
 from pysuper.errors import Error
-from pysuper.records import Node, Operation
+from pysuper import block_json
+from pysuper.external import External
+from pysuper.index_text import LARGEST, parse_index
+from pysuper.records import Composite, Node, Operation
+from pysuper.walks import between, nodes_of
 
 FORMAT = 1
-LARGEST = 2**62  # of an extent, stride or index coefficient
+Shape = tuple[int, ...]
 
 # Beside "id" and "kind". Any node may also have a "name", and a "dtype" and "shape" that are checked.
 REQUIRED = {
@@ -33,13 +36,16 @@ REQUIRED = {
 }
 
 
-def dumps(kn: CyKNGraph, name: str, returns_tuple: bool, operations: Sequence[Operation]) -> str:
+def dumps(kn: CyKNGraph, name: str, returns_tuple: bool, operations: Sequence[Operation], composites: Sequence[Composite], strides: Sequence[Shape]) -> str:
     """The file's text, with one node on each line."""
     values = {"format": FORMAT, "name": name, "returns_tuple": returns_tuple, "outputs": kn.outputs}
+    values |= {"output_strides": strides} if strides else {}
     entries = [f'  "{key}": {json.dumps(value)}' for key, value in values.items()]
     entries.append(_lines("nodes", [_node_object(id, kn.node(id)) for id in range(len(kn))]))
     if operations:
         entries.append(_lines("operations", [vars(each) for each in operations]))
+    if composites:
+        entries.append(_lines("composites", [_composite_object(each) for each in composites]))
     return "{\n" + ",\n".join(entries) + "\n}\n"
 
 
@@ -59,7 +65,13 @@ def _node_object(id: int, node: Node) -> dict[str, Any]:
     return {"id": id, "kind": node.kind} | {key: values[key] for key in keys}
 
 
-def loads(text: str | bytes) -> tuple[CyKNGraph, str, bool, tuple[Operation, ...]]:
+def _composite_object(composite: Composite) -> dict[str, Any]:
+    program, external = composite.program, composite.external
+    values = vars(composite) | {"program": program and block_json.encode(program), "external": external and vars(external)}
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def loads(text: str | bytes) -> tuple[CyKNGraph, str, bool, tuple[Operation, ...], tuple[Composite, ...], tuple[Shape, ...]]:
     """The fields of a `Graph`."""
     document = _object(_parse(text))
     if "format" not in document:
@@ -67,7 +79,7 @@ def loads(text: str | bytes) -> tuple[CyKNGraph, str, bool, tuple[Operation, ...
     with _at("format"):
         if _integer(document["format"]) != FORMAT:
             raise Error(f"this version of pysuper reads format {FORMAT}, not {_shown(document['format'])}")
-    _check_keys(document, ["format", "nodes", "outputs"], ["name", "returns_tuple", "operations"])
+    _check_keys(document, ["format", "nodes", "outputs"], ["name", "returns_tuple", "operations", "composites", "output_strides"])
 
     kn, ids = CyKNGraph(), dict[int | str, int]()
     with _at("nodes"):
@@ -81,8 +93,14 @@ def loads(text: str | bytes) -> tuple[CyKNGraph, str, bool, tuple[Operation, ...
         _expect(returns_tuple or len(kn.outputs) == 1, "true, as there are several outputs", returns_tuple)
     with _at("operations"):
         operations = _list(document.get("operations", []), lambda each: _operation(ids, _object(each)))
+    with _at("composites"):
+        composites = _list(document.get("composites", []), lambda each: _composite(kn, ids, _object(each)))
+    with _at("output_strides"):
+        strides = _list(document.get("output_strides", []), lambda each: _list(each, _integer))
+        _expect(len(strides) in (0, len(kn.outputs)), "a list for each output", strides)
+        strides = tuple(output_strides(kn.node(id).shape, each) for id, each in zip(kn.outputs, strides, strict=False))
     with _at("name"):
-        return kn, _name(document.get("name", "program")), returns_tuple, operations
+        return kn, _name(document.get("name", "program")), returns_tuple, operations, composites, strides
 
 
 class _KeyedError(Error):
@@ -153,6 +171,37 @@ def _operation(ids: dict[int | str, int], entry: dict[str, Any]) -> Operation:
         return Operation(name, attributes, _list(entry["nodes"], lambda each: _reference(ids, each)))
 
 
+def _composite(kn: CyKNGraph, ids: dict[int | str, int], entry: dict[str, Any]) -> Composite:
+    def external(value: Any) -> External:
+        _check_keys(_object(value), ["compiler", "symbol"], ["source", "blocks", "threads", "shared_bytes"])
+        return External(**value)
+
+    def references(value: Any) -> tuple[int, ...]:
+        return _list(value, lambda each: _reference(ids, each))
+
+    _check_keys(entry, ["name", "inputs", "outputs"], ["program", "external"])
+    readers = {"name": _name, "inputs": references, "outputs": references, "program": block_json.decode, "external": external}
+    composite = Composite(**_read(entry, readers, {}))
+    nodes, edge = nodes_of(kn), composite.inputs + composite.outputs
+    with _at("outputs"):
+        inside = between(nodes, composite.inputs, composite.outputs)
+        is_closed = inside and {*inside} >= {*composite.outputs} and not {*inside} & {*kn.inputs}
+        _expect(bool(is_closed), "nodes that are computed from the composite's inputs alone", entry["outputs"])
+    if program := composite.program:
+        written, wanted = sorted(store.buffer for store in program.stores), range(len(composite.inputs), len(edge))
+        if [each.shape for each in program.buffers] != [nodes[id].shape for id in edge] or written != list(wanted):
+            raise Error("its program must have a buffer for each input, and then write one for each output")
+    return composite
+
+
+def _read(entry: dict[str, Any], readers: Mapping[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
+    for key, read in readers.items():
+        if key in entry:
+            with _at(key):
+                fields[key] = read(entry[key])
+    return fields
+
+
 def _fields(entry: dict[str, Any], ids: dict[int | str, int]) -> dict[str, Any]:
     """The fields of the node's record."""
     if "kind" not in entry:
@@ -171,17 +220,13 @@ def _fields(entry: dict[str, Any], ids: dict[int | str, int]) -> dict[str, Any]:
         "args": lambda value: _list(value, lambda each: _reference(ids, each)),
         "dims": lambda value: _list(value, _small),
         "labels": lambda value: _list(value, lambda each: _list(each, _small)),
-        "index": lambda value: _list(value, lambda each: _index(each, fields["shape"])),
+        "index": lambda value: _list(value, lambda each: parse_index(each, len(fields["shape"]))),
         "scalar": lambda value: _scalar(value, fields["dtype"]),
         "data": lambda value: _data(value, fields["dtype"], fields["shape"]),
         "strides": lambda value: _list(value, _integer),
         "alignment": _small,
     }
-    for key, read in readers.items():
-        if key in entry:
-            with _at(key):
-                fields[key] = read(entry[key])
-    return fields
+    return _read(entry, readers, fields)
 
 
 def _check_keys(entry: dict[str, Any], required: list[str], optional: list[str]) -> None:
@@ -271,42 +316,3 @@ def _data(value: Any, dtype: str, shape: tuple[int, ...]) -> bytes:
     if dtype == "bool" and data.translate(None, b"\0\1"):
         raise Error("each byte of a bool array must be 0 or 1")
     return data
-
-
-def _index(value: Any, shape: tuple[int, ...]) -> Index:
-    axes = {f"a{dim}": Index.axis(dim) for dim in range(len(shape))}
-
-    def read(tree: ast.expr) -> Index:
-        match tree:
-            case ast.Constant(int(constant)):
-                return Index(_integer(constant))
-            case ast.Name(name) if name in axes:
-                return axes[name]
-            case ast.UnaryOp(ast.USub(), operand):
-                return -read(operand)
-            case ast.BinOp(left, op, right):
-                return _combined(read(left), op, read(right))
-        raise ValueError
-
-    try:
-        return read(ast.parse(str(value).strip(), mode="eval").body)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        raise Error(
-            f"expected integers and axes ({', '.join(axes) or 'there are none'}) joined by + and -, "
-            f"or by *, // and % with a constant, not {_shown(value)}"
-        ) from None
-
-
-def _combined(a: Index, op: ast.operator, b: Index) -> Index:
-    match op:
-        case ast.Add():
-            return a + b
-        case ast.Sub():
-            return a - b
-        case ast.Mult() if not a.terms or not b.terms:
-            return a * b.constant if a.terms else b * a.constant
-        case ast.FloorDiv() if not b.terms:
-            return a // b.constant
-        case ast.Mod() if not b.terms:
-            return a % b.constant
-    raise ValueError

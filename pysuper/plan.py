@@ -6,10 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
-from pysuper.records import Buffer
+from pysuper.records import Buffer, Composite
 
 if TYPE_CHECKING:
     from pysuper._core import CyKNGraph, CyTBGraph
+
+Role = Literal["input", "constant", "output", "workspace"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,18 +33,21 @@ class Stage:
     launches: tuple[Launch, ...]
     rewrites: tuple[str, ...] = ()  # the named decisions that led here
     id: int = -1  # its number in the search
+    by_hand: bool = False
 
 
 @dataclass(frozen=True)
 class Step:
     stage: Stage
     bindings: tuple[int, ...]  # the plan's slot for each of the stage's buffers
+    composite: Composite | None = None  # that it is a part of
+    edge: tuple[int, ...] = ()  # the slots of that composite's inputs and outputs
 
 
 @dataclass(frozen=True)
 class Slot:
     buffer: Buffer
-    role: Literal["input", "constant", "output", "workspace"]
+    role: Role
     node: int = -1  # the node of the user's graph whose value it holds; -1 for a stage's scratch
 
 

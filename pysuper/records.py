@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
-    from pysuper._core import Index
+    from pysuper._core import CyTBGraph, Index
+    from pysuper.external import External
 
 NodeKind = Literal["input", "array", "scalar", "iota", "map", "reduce", "contract", "view", "gather"]
 ValueKind = Literal["load", "constant", "position", "test", "map", "reduce", "product", "running", "previous"]
@@ -56,6 +57,22 @@ class Operation:
     name: str
     attributes: Mapping[str, Any]  # as in JSON
     nodes: tuple[int, ...]  # those that compute it; its views count only if it has nothing else
+
+
+@dataclass(frozen=True)
+class Composite:
+    """The nodes between `inputs` and `outputs`, as one node. The search fuses nothing across its edge."""
+
+    name: str
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    program: CyTBGraph | None = None  # written by hand; its buffers are the inputs and then the outputs
+    external: External | None = None
+
+    @property
+    def is_given(self) -> bool:
+        """Whether its kernel is the user's."""
+        return bool(self.program or self.external)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ end, so the same code serves tiles and whole tensors. The verifier holds `loweri
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import ml_dtypes
@@ -46,17 +46,16 @@ def value_of(operator: Operator, operands: Sequence[Traced]) -> Traced:
     return _sum_runs(x, dim, operator.outputs[0].shape[dim])
 
 
-def results_of(block: TBGraph, inputs: Sequence[Traced], outputs: Sequence[Operator]) -> list[Traced]:
+def results_of(block: TBGraph, inputs: Mapping[Operator, Traced], outputs: Sequence[Operator]) -> list[Traced]:
     """The whole tensors that these outputs of a threadblock graph write."""
-    loads = zip(block.having("new_input"), inputs, strict=True)
-    blocks = _Blocks(block, {load: whole for load, whole in loads})
+    blocks = _Blocks(block, inputs)
     for operator in needed(block.operators, (each.inputs[0] for each in outputs)):
         blocks.run(operator)
     return [blocks.joined(each) for each in outputs]
 
 
 class _Blocks:
-    def __init__(self, block: TBGraph, inputs: dict[Operator, Traced]) -> None:
+    def __init__(self, block: TBGraph, inputs: Mapping[Operator, Traced]) -> None:
         self.block, self.inputs, self.trips = block, inputs, block.forloop_range
         self.tiles: dict[Tensor, Traced] = {}
         self.factors: dict[Tensor, list[Traced]] = {}  # of each product

@@ -61,6 +61,9 @@ class Builder(Generic[T]):
         """Mirage's scripts reach through this to a second object with the same methods."""
         return self
 
+    def having(self, method: str) -> list[Operator]:
+        return [each for each in self._operators if each.method == method]
+
     exp, sqrt, square, relu, silu, gelu = map(_unary, ["exp", "sqrt", "square", "relu", "silu", "gelu"])
     add, sub, mul, div, pow = map(_binary, ["add", "sub", "mul", "div", "pow"])
 

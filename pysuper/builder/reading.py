@@ -8,9 +8,10 @@ from typing import Any
 
 from pysuper._core import CyTBGraph, Index
 from pysuper.builder.dtypes import as_dtype
-from pysuper.builder.tensors import DTensor, STensor
+from pysuper.builder.tensors import DTensor, Operator, STensor
 from pysuper.builder.threadblock import TBGraph
 from pysuper.errors import Error
+from pysuper.plan import Slot
 from pysuper.records import Value
 
 
@@ -63,3 +64,25 @@ class FoundTBGraph(TBGraph):
         if self._looped.intersection(value.over):
             return f"forloop_accum_{name}{'_rescale' * (value.rescale >= 0)}"
         return name if value.kind == "product" else f"reduction_{name}"
+
+
+def operators_of(slots: Sequence[Slot], launches: Sequence[tuple[Sequence[int], Sequence[CyTBGraph]]]) -> list[Operator]:
+    """A compiled program as kernel operators, given each launch's slots and block programs."""
+    tensors = [DTensor(each.buffer.name, each.buffer.shape, as_dtype(each.buffer.dtype)) for each in slots]
+    pairs = list(zip(slots, tensors, strict=True))
+    found = [
+        Operator("kn_input_op", "new_input", (), (tensor,), {"strides": slot.buffer.strides})
+        for slot, tensor in pairs
+        if slot.role in ("input", "constant")
+    ]
+    for bindings, programs in launches:
+        for program in programs:
+            named = program.replace(buffers=[slots[slot].buffer for slot in bindings])
+            block = FoundTBGraph(named, [tensors[slot] for slot in bindings])
+            inputs, outputs = (tuple(each.dtensor for each in block.having(key)) for key in ("new_input", "new_output"))
+            found.append(Operator("kn_customized_op", "customized", inputs, outputs, {"bgraph": block}))
+    return found + [
+        Operator("kn_output_op", "mark_output", (tensor,), (), {"strides": slot.buffer.strides})
+        for slot, tensor in pairs
+        if slot.role == "output"
+    ]

@@ -133,9 +133,6 @@ class TBGraph(Builder[STensor]):
         other._operators, other._tensors = list(self._operators), set(self._tensors)
         return other
 
-    def having(self, method: str) -> list[Operator]:
-        return [each for each in self._operators if each.method == method]
-
     def cuts(self, transfer: Operator) -> dict[int, int]:
         """For an input or output, the dimension that each grid axis, and then the loop, cuts."""
         mapped = transfer.input_map if transfer.method == "new_input" else transfer.output_map

@@ -61,6 +61,7 @@ def as_graph(program: Callable[..., Any] | Graph, examples: Sequence[Any] = ()) 
     """Traces a function. A graph must fit the examples, if any, and takes their strides and alignment."""
     if not isinstance(program, Graph):
         return trace(program, *examples)
+    program = program.frozen()
     if not len(examples):
         return program
     program.check_count(len(examples))

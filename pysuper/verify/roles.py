@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pysuper._core import CyKNGraph
 from pysuper.arrays import is_float
 from pysuper.records import Node
+from pysuper.walks import nodes_of, reachable
 
 
 @dataclass
@@ -21,11 +22,11 @@ class Role:
 
 
 def roles_of(graph: CyKNGraph) -> list[Role]:
-    nodes = [graph.node(id) for id in range(len(graph))]
+    nodes = nodes_of(graph)
     roles = {id: Role(nodes[id], masks=nodes[id].dtype == "bool") for id in graph.inputs}
 
     def upstream(ids: Iterable[int], passes: Callable[[Node], bool]) -> list[Role]:
-        return [roles[id] for id in _reachable(nodes, ids, passes) if id in roles]
+        return [roles[id] for id in reachable(nodes, ids, lambda id: not passes(nodes[id])) if id in roles]
 
     def keeps_infinity(node: Node) -> bool:
         if node.kind == "map" and node.op in ("mul", "div"):
@@ -55,14 +56,3 @@ def _only_moves(node: Node) -> bool:
 def _depth(contract: Node, first: Node) -> int:
     extents = zip(contract.labels[0], first.shape, strict=True)
     return max(1, math.prod(extent for label, extent in extents if label not in contract.labels[2]))
-
-
-def _reachable(nodes: Sequence[Node], starts: Iterable[int], passes: Callable[[Node], bool]) -> list[int]:
-    seen = set(starts)
-    waiting = list(seen)
-    while waiting:
-        node = nodes[waiting.pop()]
-        fresh = set(node.args) - seen if passes(node) else set()
-        seen |= fresh
-        waiting += fresh
-    return sorted(seen)

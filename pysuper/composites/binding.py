@@ -1,0 +1,80 @@
+"""Hands composites to code that pysuper did not write."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from pysuper.composites.pieces import buffer_of, subgraph
+from pysuper.errors import Error
+from pysuper.external import External
+from pysuper.graph import Graph
+from pysuper.records import Composite
+from pysuper.walks import nodes_of
+
+
+@dataclass(frozen=True)
+class CudaKernel:
+    """The source of an `extern "C" __global__` function that takes a composite's inputs and then its output."""
+
+    source: str
+    blocks: int
+    threads: int
+    shared_bytes: int = 0  # dynamic
+
+
+Generator = Callable[[str, Graph], CudaKernel]
+
+
+def bind_composite(
+    graph: Graph, name: str, *, compiler: str, symbol: str, generate: Generator | None = None
+) -> Graph:
+    """A copy of the graph in which every composite of this name is one launch of outside code.
+
+    Args:
+        compiler: Who supplies the code, such as "dnnl". It is recorded in the plan.
+        symbol: A C name, in which `{n}` stands for the composite's number among those of this name. The export
+            calls `int symbol(const void *inputs..., void *output, cudaStream_t)`, which the user links in.
+        generate: Given the symbol and the composite's definition, returns a kernel of that name. It is then
+            compiled, checked against the definition, and launched in place of that function.
+    """
+    if not isinstance(graph, Graph):
+        raise Error(f"bind_composite takes a pysuper.Graph, not {type(graph).__name__}")
+    graph = graph.frozen()
+    chosen = [each for each in graph.composites if each.name == name and not each.program]
+    if not chosen:
+        names = ", ".join(dict.fromkeys(each.name for each in graph.composites)) or "none; call merge_composite first"
+        raise Error(f"{graph.name} has no composite named {name!r}; it has {names}")
+    bound = {}
+    for number, composite in enumerate(chosen):
+        external = External(compiler, str(symbol).replace("{n}", str(number)))
+        if generate:
+            kernel = generate(external.symbol, definition_of(graph, composite))
+            if not isinstance(kernel, CudaKernel):
+                raise Error(f"generate must return a pysuper.CudaKernel, not {type(kernel).__name__}")
+            external = replace(external, **vars(kernel))
+        bound[composite] = replace(composite, external=external)
+    graph = replace(graph, composites=tuple(bound.get(each, each) for each in graph.composites))
+    _check_symbols(graph)
+    return graph
+
+
+def definition_of(graph: Graph, composite: Composite) -> Graph:
+    """What a composite computes. Its inputs have the layouts in which outside code gets them."""
+    nodes = nodes_of(graph.kn)
+    inputs = [(id, replace(buffer_of(nodes[id]), name=f"x{at}")) for at, id in enumerate(composite.inputs)]
+    kn, _ = subgraph(nodes, inputs, [(id, nodes[id].dtype) for id in composite.outputs])
+    return Graph(kn, composite.name)
+
+
+def _check_symbols(graph: Graph) -> None:
+    """One symbol cannot stand for two functions."""
+    meanings: dict[str, object] = {}
+    for composite in graph.composites:
+        if external := composite.external:
+            meaning = external, composite.name, definition_of(graph, composite).inputs
+            if meanings.setdefault(external.symbol, meaning) != meaning:
+                raise Error(
+                    f"the symbol {external.symbol} is bound to composites that differ in their shapes or code; "
+                    "put {n} in it to number them"
+                )

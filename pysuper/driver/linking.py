@@ -1,0 +1,121 @@
+"""Lists the calls of a plan whose stages are compiled, with the users' own kernels in place of theirs."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pysuper import block_json, reference
+from pysuper._core import CyKNGraph
+from pysuper.composites.binding import definition_of
+from pysuper.devices import Device
+from pysuper.driver import samples
+from pysuper.driver.closeness import disagreement, tolerance_of
+from pysuper.errors import Error
+from pysuper.external import External
+from pysuper.graph import Graph
+from pysuper.kernel import Kernel
+from pysuper.plan import Launch, Plan, Stage, Step
+from pysuper.records import Buffer, Composite
+from pysuper.runtime import memory, nvrtc
+from pysuper.runtime.executable import Binary, Call
+from pysuper.runtime.origin import NamedOperator, Origin
+from pysuper.runtime.simulator import Simulator
+from pysuper.walks import between, nodes_of
+
+SAMPLED_BLOCKS = 8  # of a user's kernel that is too large to run in full
+
+
+class Linker:
+    def __init__(self, graph: Graph, device: Device) -> None:
+        self._graph, self._device = graph, device
+        self._nodes = nodes_of(graph.kn) if graph.operations or graph.composites else []
+        self._operations_of: dict[int, list[int]] = {}
+        for number, operation in enumerate(graph.operations):
+            for id in operation.nodes:
+                self._operations_of.setdefault(id, []).append(number)
+        self._encoded: dict[Launch, tuple[str, ...]] = {}
+        self._kernels: dict[External, Binary] = {}
+
+    def calls(self, plan: Plan, binaries: Mapping[Stage, Sequence[Binary]]) -> tuple[Call, ...]:
+        calls: list[Call] = []
+        previous = None
+        for step in plan.steps:
+            composite, operators = step.composite, self._operators(step, plan)
+            external = composite.external if composite else None
+            for launch, binary in zip(step.stage.launches, binaries[step.stage], strict=True):
+                origin = Origin(self._encode(launch), step.bindings, operators)
+                if external:
+                    origin = replace(origin, external=external, external_slots=step.edge, continues=composite is previous)
+                if not (external and external.source):
+                    calls.append(Call(binary, tuple(step.bindings[each] for each in binary.kernel.buffers), origin))
+                elif not origin.continues:
+                    calls.append(Call(self._users_kernel(step, plan), step.edge, replace(origin, encoded_programs=())))
+                previous = composite
+        return tuple(calls)
+
+    def _encode(self, launch: Launch) -> tuple[str, ...]:
+        if launch not in self._encoded:
+            self._encoded[launch] = tuple(json.dumps(block_json.encode(each)) for each in launch.programs)
+        return self._encoded[launch]
+
+    def _operators(self, step: Step, plan: Plan) -> tuple[NamedOperator, ...]:
+        if not self._nodes:
+            return ()
+        if step.composite and step.composite.external:
+            inputs, outputs = step.composite.inputs, step.composite.outputs
+        else:
+            ids, count = tuple(plan.slots[slot].node for slot in step.bindings), len(step.stage.graph.inputs)
+            inputs, outputs = ids[:count], ids[count:][: len(step.stage.graph.outputs)]
+        covered = between(self._nodes, inputs, [id for id in outputs if id >= 0])
+        numbers = sorted({number for id in covered for number in self._operations_of.get(id, ())})
+        named = [NamedOperator(each.name, each.attributes) for each in map(self._graph.operations.__getitem__, numbers)]
+        return (self._named(step.composite), *named) if step.composite else tuple(named)
+
+    def _named(self, composite: Composite) -> NamedOperator:
+        result, external = self._nodes[composite.outputs[0]], composite.external
+        bound = {"compiler": external.compiler, "symbol": external.symbol} if external else {}
+        return NamedOperator(composite.name, {"composite": True, **bound, "dtype": result.dtype, "shape": list(result.shape)})
+
+    def _users_kernel(self, step: Step, plan: Plan) -> Binary:
+        """No other candidate would have a better one, so a fault is the user's error and not a rejection."""
+        composite = step.composite
+        assert composite and (external := composite.external)
+        if external not in self._kernels:
+            launches = [launch for each in plan.steps if each.composite is composite for launch in each.stage.launches]
+            is_cheap = sum(each.counts["warp_instructions"] for each in launches) <= Simulator.most_instructions
+            buffers = [plan.slots[slot].buffer for slot in step.edge]
+            try:
+                binary = _compiled(external, len(buffers), self._device)
+                _check(binary, buffers, definition_of(self._graph, composite).kn, is_cheap)
+            except Error as error:
+                raise Error(f"the kernel {external.symbol} that is bound to {composite.name}: {error}") from error
+            self._kernels[external] = binary
+        return self._kernels[external]
+
+
+def _compiled(external: External, arguments: int, device: Device) -> Binary:
+    symbol, source = external.symbol, external.source
+    compiled = nvrtc.compile_cuda(source, device.arch)
+    if symbol not in compiled.resources:
+        raise Error(f'its source has no `extern "C" __global__` function named {symbol}')
+    sizes = external.blocks, external.threads, external.shared_bytes
+    return Binary(Kernel(symbol, source, device.arch, *sizes, tuple(range(arguments))), "", compiled)
+
+
+def _check(binary: Binary, buffers: Sequence[Buffer], definition: CyKNGraph, in_full: bool) -> None:
+    inputs, got = samples.filled(buffers[:-1], [None] * (len(buffers) - 1)), memory.poisoned(buffers[-1])
+    count = binary.kernel.blocks
+    blocks = np.unique(np.linspace(0, count - 1, count if in_full else SAMPLED_BLOCKS).round().astype(int))
+    Simulator().run_blocks(binary, buffers, [*inputs, got], blocks.tolist())
+    compared = np.ones(got.shape, bool)
+    if not in_full:
+        compared = got.view(f"u{got.itemsize}") != memory.poisoned(buffers[-1]).view(f"u{got.itemsize}")
+
+    def expected(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return [reference.evaluate(definition, arrays)[0][compared]]
+
+    tolerance = tolerance_of([each.dtype for each in buffers])
+    if found := disagreement([got[compared]], expected(inputs), tolerance, expected, inputs):
+        raise Error(f"it does not compute the composite: on random inputs, {found[1]}")

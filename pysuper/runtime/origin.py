@@ -1,0 +1,38 @@
+"""What a launch was made from, kept beside its code for drawings, exports and users' assertions."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pysuper import block_json
+from pysuper._core import CyTBGraph
+from pysuper.external import External
+
+
+@dataclass(frozen=True)
+class NamedOperator:
+    """A composite, or a call of one of `pysuper.ops`."""
+
+    name: str
+    attributes: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Origin:
+    encoded_programs: tuple[str, ...] = ()
+    bindings: tuple[int, ...] = ()  # the slot of each of the programs' buffers
+    operators: tuple[NamedOperator, ...] = ()
+    # A host function stands for all the kernels of its definition, which run only where it is not linked in.
+    external: External | None = None
+    external_slots: tuple[int, ...] = ()
+    continues: bool = False  # this is not the first of those kernels
+
+    @property
+    def programs(self) -> list[CyTBGraph]:
+        return [block_json.decode(json.loads(each)) for each in self.encoded_programs]
+
+    @property
+    def function(self) -> str | None:
+        """The host function that an export calls in place of this kernel."""
+        return self.external.symbol if self.external and not self.external.source else None
