@@ -51,7 +51,9 @@ def output_strides(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, .
     steps, span = spec(shape, "bool", strides).strides, 1
     for step, extent in sorted(zip(steps, shape, strict=True)):
         if extent > 1 and step < span and 0 not in shape:
-            raise Error(f"strides {tuple(strides)} make elements of an output of shape {tuple(shape)} overlap")
+            raise Error(
+                f"strides {tuple(strides)} make elements of an output of shape {tuple(shape)} overlap"
+            )
         span += step * (extent - 1)
     return steps
 

@@ -11,7 +11,13 @@ from pysuper.errors import Error
 from pysuper.index_text import parse_index
 from pysuper.records import Axis, Buffer, Loop, Store, Value
 
-RECORDS: dict[str, Callable[..., Any]] = {"buffers": Buffer, "axes": Axis, "loops": Loop, "values": Value, "stores": Store}
+RECORDS: dict[str, Callable[..., Any]] = {
+    "buffers": Buffer,
+    "axes": Axis,
+    "loops": Loop,
+    "values": Value,
+    "stores": Store,
+}
 
 
 def encode(program: CyTBGraph) -> dict[str, Any]:
@@ -23,7 +29,10 @@ def decode(document: Any) -> CyTBGraph:
     try:
         rank = len(document["axes"])
         parts = {
-            key: [record(**{name: _decoded(name, value, rank) for name, value in each.items()}) for each in document[key]]
+            key: [
+                record(**{name: _decoded(name, value, rank) for name, value in each.items()})
+                for each in document[key]
+            ]
             for key, record in RECORDS.items()
         }
         return CyTBGraph(**document | parts)
@@ -33,7 +42,11 @@ def decode(document: Any) -> CyTBGraph:
 
 def _fields(record: Any) -> dict[str, Any]:
     """Without those that have their default."""
-    return {name: _encoded(value) for name, value in vars(record).items() if repr(value) != repr(getattr(type(record), name, None))}
+    return {
+        name: _encoded(value)
+        for name, value in vars(record).items()
+        if repr(value) != repr(getattr(type(record), name, None))
+    }
 
 
 def _encoded(value: Any) -> Any:

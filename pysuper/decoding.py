@@ -60,6 +60,8 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def decode(kind: Any, value: Any) -> Any:
     """`value` as a `kind`: the inverse of `dataclasses.asdict`. Raises TypeError if it has another form."""
     origin, parameters = typing.get_origin(kind), typing.get_args(kind)
+    if kind is Any:
+        return value
     if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
         return kind(**{name: decode(_hints(kind).get(name), each) for name, each in value.items()})
     if origin in (types.UnionType, typing.Union):  # of one kind and None

@@ -30,4 +30,6 @@ class External:
             raise Error(f"symbol must be a C identifier that C and CUDA do not use, not {self.symbol!r}")
         for key, allowed in LIMITS.items():
             if type(value := getattr(self, key)) is not int or value not in allowed:
-                raise Error(f"{key} of {self.symbol} must be an int from {allowed[0]} to {allowed[-1]}, not {value!r}")
+                raise Error(
+                    f"{key} of {self.symbol} must be an int from {allowed[0]} to {allowed[-1]}, not {value!r}"
+                )

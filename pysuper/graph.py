@@ -58,7 +58,9 @@ class Graph:
 
     def to_json(self) -> str:
         """The text of the graph's file. Equal traces give equal text."""
-        return graph_json.dumps(self.kn, self.name, self.returns_tuple, self.operations, self.composites, self.output_strides)
+        return graph_json.dumps(
+            self.kn, self.name, self.returns_tuple, self.operations, self.composites, self.output_strides
+        )
 
     @classmethod
     def from_json(cls, contents: bytes) -> Graph:
@@ -85,7 +87,11 @@ class Graph:
             replace(each, nodes=tuple(ids[id] for id in each.nodes if id in ids)) for each in self.operations
         ]
         composites = [
-            replace(each, inputs=tuple(ids[id] for id in each.inputs), outputs=tuple(ids[id] for id in each.outputs))
+            replace(
+                each,
+                inputs=tuple(ids[id] for id in each.inputs),
+                outputs=tuple(ids[id] for id in each.outputs),
+            )
             for each in self.composites
             if ids.keys() >= {*each.inputs, *each.outputs}
         ]

@@ -10,10 +10,10 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from pysuper._core import CyKNGraph, Index, operators
+from pysuper import block_json
+from pysuper._core import CyKNGraph, operators
 from pysuper.arrays import INTEGERS, is_float, numpy_dtype, output_strides, row_major, spec, supported_dtype
 from pysuper.errors import Error
-from pysuper import block_json
 from pysuper.external import External
 from pysuper.index_text import LARGEST, parse_index
 from pysuper.records import Composite, Node, Operation
@@ -36,7 +36,14 @@ REQUIRED = {
 }
 
 
-def dumps(kn: CyKNGraph, name: str, returns_tuple: bool, operations: Sequence[Operation], composites: Sequence[Composite], strides: Sequence[Shape]) -> str:
+def dumps(
+    kn: CyKNGraph,
+    name: str,
+    returns_tuple: bool,
+    operations: Sequence[Operation],
+    composites: Sequence[Composite],
+    strides: Sequence[Shape],
+) -> str:
     """The file's text, with one node on each line."""
     values = {"format": FORMAT, "name": name, "returns_tuple": returns_tuple, "outputs": kn.outputs}
     values |= {"output_strides": strides} if strides else {}
@@ -67,11 +74,16 @@ def _node_object(id: int, node: Node) -> dict[str, Any]:
 
 def _composite_object(composite: Composite) -> dict[str, Any]:
     program, external = composite.program, composite.external
-    values = vars(composite) | {"program": program and block_json.encode(program), "external": external and vars(external)}
+    values = vars(composite) | {
+        "program": program and block_json.encode(program),
+        "external": external and vars(external),
+    }
     return {key: value for key, value in values.items() if value is not None}
 
 
-def loads(text: str | bytes) -> tuple[CyKNGraph, str, bool, tuple[Operation, ...], tuple[Composite, ...], tuple[Shape, ...]]:
+def loads(
+    text: str | bytes,
+) -> tuple[CyKNGraph, str, bool, tuple[Operation, ...], tuple[Composite, ...], tuple[Shape, ...]]:
     """The fields of a `Graph`."""
     document = _object(_parse(text))
     if "format" not in document:
@@ -79,7 +91,11 @@ def loads(text: str | bytes) -> tuple[CyKNGraph, str, bool, tuple[Operation, ...
     with _at("format"):
         if _integer(document["format"]) != FORMAT:
             raise Error(f"this version of pysuper reads format {FORMAT}, not {_shown(document['format'])}")
-    _check_keys(document, ["format", "nodes", "outputs"], ["name", "returns_tuple", "operations", "composites", "output_strides"])
+    _check_keys(
+        document,
+        ["format", "nodes", "outputs"],
+        ["name", "returns_tuple", "operations", "composites", "output_strides"],
+    )
 
     kn, ids = CyKNGraph(), dict[int | str, int]()
     with _at("nodes"):
@@ -98,7 +114,9 @@ def loads(text: str | bytes) -> tuple[CyKNGraph, str, bool, tuple[Operation, ...
     with _at("output_strides"):
         strides = _list(document.get("output_strides", []), lambda each: _list(each, _integer))
         _expect(len(strides) in (0, len(kn.outputs)), "a list for each output", strides)
-        strides = tuple(output_strides(kn.node(id).shape, each) for id, each in zip(kn.outputs, strides, strict=False))
+        strides = tuple(
+            output_strides(kn.node(id).shape, each) for id, each in zip(kn.outputs, strides, strict=False)
+        )
     with _at("name"):
         return kn, _name(document.get("name", "program")), returns_tuple, operations, composites, strides
 
@@ -180,16 +198,29 @@ def _composite(kn: CyKNGraph, ids: dict[int | str, int], entry: dict[str, Any]) 
         return _list(value, lambda each: _reference(ids, each))
 
     _check_keys(entry, ["name", "inputs", "outputs"], ["program", "external"])
-    readers = {"name": _name, "inputs": references, "outputs": references, "program": block_json.decode, "external": external}
+    readers = {
+        "name": _name,
+        "inputs": references,
+        "outputs": references,
+        "program": block_json.decode,
+        "external": external,
+    }
     composite = Composite(**_read(entry, readers, {}))
     nodes, edge = nodes_of(kn), composite.inputs + composite.outputs
     with _at("outputs"):
         inside = between(nodes, composite.inputs, composite.outputs)
         is_closed = inside and {*inside} >= {*composite.outputs} and not {*inside} & {*kn.inputs}
-        _expect(bool(is_closed), "nodes that are computed from the composite's inputs alone", entry["outputs"])
+        _expect(
+            bool(is_closed), "nodes that are computed from the composite's inputs alone", entry["outputs"]
+        )
     if program := composite.program:
-        written, wanted = sorted(store.buffer for store in program.stores), range(len(composite.inputs), len(edge))
-        if [each.shape for each in program.buffers] != [nodes[id].shape for id in edge] or written != list(wanted):
+        written, wanted = (
+            sorted(store.buffer for store in program.stores),
+            range(len(composite.inputs), len(edge)),
+        )
+        if [each.shape for each in program.buffers] != [nodes[id].shape for id in edge] or written != list(
+            wanted
+        ):
             raise Error("its program must have a buffer for each input, and then write one for each output")
     return composite
 

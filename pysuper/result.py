@@ -9,13 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 from pysuper import export, sim
 from pysuper.arrays import to_host
+from pysuper.builder.reading import operators_of
+from pysuper.builder.tensors import Operator
+from pysuper.builder.threadblock import TBGraph
 from pysuper.decoding import decode
 from pysuper.errors import Error
 from pysuper.files import write_files
 from pysuper.graph import Graph
 from pysuper.report import Report
 from pysuper.runtime import archive, hardware, kinds
-from pysuper.runtime.arguments import check_arguments
+from pysuper.runtime.arguments import check_arguments, fitted
 from pysuper.runtime.executable import Executable
 from pysuper.runtime.simulator import simulate
 
@@ -34,13 +37,21 @@ class Result:
 
     def __getstate__(self) -> dict[str, Any]:
         """What is loaded on a GPU stays in this process."""
-        return {name: value for name, value in vars(self).items() if name != "_dispatcher"}
+        return {name: value for name, value in vars(self).items() if name not in ("_dispatcher", "operators")}
 
     def __repr__(self) -> str:
         return f"<pysuper.Result {self.report.headline()}>"
 
-    def __call__(self, *arrays: Any) -> Any:
-        """Runs on the GPU, on the caller's current stream, and returns arrays of the kind it was given."""
+    def __call__(self, *arrays: Any, inputs: Sequence[Any] | None = None) -> Any:
+        """Runs on the GPU, on the caller's current stream, and returns arrays of the kind it was given.
+
+        `inputs=[...]` is Mirage's form of the call, which always returns a list.
+        """
+        if inputs is not None:
+            if arrays:
+                raise Error(f"{self.report.name}: pass the arrays either as arguments or as inputs=[...]")
+            outputs = self(*fitted(self.report.name, self._inputs, inputs))
+            return list(outputs) if self.returns_tuple else [outputs]
         if os.environ.get("PYSUPER_SIMULATE", "0") not in ("", "0"):
             return self.simulate(*arrays)[0]
         check_arguments(self.report.name, self._inputs, arrays)
@@ -65,6 +76,17 @@ class Result:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one file, from which `pysuper.load` gives this result back without a search."""
         _save(path, [self], {})
+
+    @functools.cached_property
+    def operators(self) -> list[Operator]:
+        """Its inputs, an operator with a `bgraph` for each block program, and its outputs."""
+        origins = [call.origin for call in self.executable.launches if not call.origin.external]
+        return operators_of(self.executable.slots, [(each.bindings, each.programs) for each in origins])
+
+    @property
+    def threadblock_graphs(self) -> list[TBGraph]:
+        """What the search found, to be read as a hand-written threadblock graph is."""
+        return [each.bgraph for each in self.operators if each.method == "customized"]
 
     def with_report(self, report: Report) -> "Result":
         return Result(self.executable, report, returns_tuple=self.returns_tuple)

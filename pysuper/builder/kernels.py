@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from pysuper.arrays import Spec, output_strides, row_major, spec
@@ -28,7 +27,9 @@ class InputNotFoundError(Error):
 class KernelBuilder(Builder[DTensor]):
     prefix, tensor_type = "kn", DTensor
 
-    def new_input(self, dims: Any, strides: Any = None, dtype: Any = dtypes.float16, name: str | None = None) -> DTensor:
+    def new_input(
+        self, dims: Any, strides: Any = None, dtype: Any = dtypes.float16, name: str | None = None
+    ) -> DTensor:
         """Strides are in elements, and row-major if left out."""
         dtype, taken = dtypes.as_dtype(dtype), [each.name for each in self.get_input_dtensors()]
         layout = spec(dims, dtype.stored, strides)
@@ -53,7 +54,9 @@ class KernelBuilder(Builder[DTensor]):
         block = bgraph.copy()
         loaded = [each.dtensor for each in block.having("new_input")]
         if list(self._operands("customized", *inputs)) != loaded:
-            raise Error(f"customized was given {list(inputs)}, but the threadblock graph reads {loaded}, in that order")
+            raise Error(
+                f"customized was given {list(inputs)}, but the threadblock graph reads {loaded}, in that order"
+            )
         if not (stores := block.having("new_output")):
             raise Error("customized: the threadblock graph writes nothing; call its new_output")
         outputs = [
@@ -93,21 +96,32 @@ def graph_of(builder: KernelBuilder, online_softmax: bool = False) -> Graph:
     composites = []
     with Recording() as recording:
         values: dict[Tensor, Traced] = {
-            each.outputs[0]: add_input(each.outputs[0].name, _spec_of(each)) for each in builder.having("new_input")
+            each.outputs[0]: add_input(each.outputs[0].name, _spec_of(each))
+            for each in builder.having("new_input")
         }
-        for operator in (each for each in builder.operators if each.inputs and used.intersection(each.outputs)):
+        for operator in (
+            each for each in builder.operators if each.inputs and used.intersection(each.outputs)
+        ):
             recording.label = operator.method
             if operator.method == "customized":
                 block = with_running_max(operator.bgraph) if online_softmax else operator.bgraph
                 composites.append(_add_kernel(recording, operator, block, values, used))
             else:
-                values[operator.outputs[0]] = meaning.value_of(operator, [values[each] for each in operator.inputs])
+                values[operator.outputs[0]] = meaning.value_of(
+                    operator, [values[each] for each in operator.inputs]
+                )
         for mark in marks:
             recording.kn.mark_output(values[mark.inputs[0]].id)
     strides = tuple(each.strides for each in marks)
     is_plain = strides == tuple(row_major(each.inputs[0].shape) for each in marks)
     distinct = tuple({each.outputs: each for each in composites}.values())
-    graph = Graph(recording.kn, "mugraph", len(marks) > 1, composites=distinct, output_strides=() if is_plain else strides)
+    graph = Graph(
+        recording.kn,
+        "mugraph",
+        len(marks) > 1,
+        composites=distinct,
+        output_strides=() if is_plain else strides,
+    )
     return graph.pruned()
 
 
@@ -115,9 +129,15 @@ def _spec_of(new_input: Operator) -> Spec:
     return spec(new_input.outputs[0].shape, new_input.outputs[0].dtype.stored, new_input.strides)
 
 
-def _transfers(kernel: Operator, block: TBGraph, used: set[Tensor]) -> tuple[dict[Operator, Tensor], dict[Operator, Tensor]]:
+def _transfers(
+    kernel: Operator, block: TBGraph, used: set[Tensor]
+) -> tuple[dict[Operator, Tensor], dict[Operator, Tensor]]:
     """The inputs and outputs of a threadblock graph that matter, with their whole tensors."""
-    stores = {store: whole for store, whole in zip(block.having("new_output"), kernel.outputs, strict=True) if whole in used}
+    stores = {
+        store: whole
+        for store, whole in zip(block.having("new_output"), kernel.outputs, strict=True)
+        if whole in used
+    }
     live = needed(block.operators, (each.inputs[0] for each in stores))
     return {each: each.dtensor for each in live if each.method == "new_input"}, stores
 
@@ -146,7 +166,10 @@ def _add_kernel(
     inputs = {values[whole].id: whole for whole in loads.values()}
     numbers = {load: list(inputs).index(values[whole].id) for load, whole in loads.items()}
     numbers |= {store: number for number, store in enumerate(stores, len(inputs))}
-    buffers = [Buffer(each.name, each.dtype.stored, each.shape, row_major(each.shape)) for each in (*inputs.values(), *stores.values())]
+    buffers = [
+        Buffer(each.name, each.dtype.stored, each.shape, row_major(each.shape))
+        for each in (*inputs.values(), *stores.values())
+    ]
     outputs = tuple(values[whole].id for whole in stores.values())
     return Composite("customized", tuple(inputs), outputs, lowering.lower(block, buffers, numbers))
 

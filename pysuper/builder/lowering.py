@@ -56,7 +56,11 @@ def _live(values: Sequence[Value], stores: Sequence[Store]) -> tuple[list[Value]
             wanted.update(values[id].args, [values[id].rescale])
     ids = {old: new for new, old in enumerate(sorted(wanted - {-1}))}
     kept = [
-        replace(values[id], args=tuple(ids[arg] for arg in values[id].args), rescale=ids.get(values[id].rescale, -1))
+        replace(
+            values[id],
+            args=tuple(ids[arg] for arg in values[id].args),
+            rescale=ids.get(values[id].rescale, -1),
+        )
         for id in ids
     ]
     return kept, [replace(store, value=ids[store.value]) for store in stores]
@@ -145,13 +149,18 @@ class _Writer:
 
     def _map(self, op: str, *operands: Any) -> _Id:
         dtype = next(self.records[each].dtype for each in reversed(operands) if isinstance(each, _Id))
-        args = [each if isinstance(each, _Id) else self._add(Value("constant", dtype, scalar=each)) for each in operands]
+        args = [
+            each if isinstance(each, _Id) else self._add(Value("constant", dtype, scalar=each))
+            for each in operands
+        ]
         return self._add(Value("map", "bool" if operators()[op].predicate else dtype, tuple(args), op))
 
     def _operand(self, operator: Operator, number: int, point: Point) -> _Id:
         """Broadcast, and in the dtype of the operator's result."""
         tile, dtype = operator.inputs[number], _in_block(operator.outputs[0])
-        value = self.read(tile, tuple(Index() if n == 1 else at for n, at in zip(tile.shape, point, strict=True)))
+        value = self.read(
+            tile, tuple(Index() if n == 1 else at for n, at in zip(tile.shape, point, strict=True))
+        )
         return value if _in_block(tile) == dtype else self._add(Value("map", dtype, (value,), "cast"))
 
     def _read(self, tile: Tensor, point: Point) -> _Id:
@@ -189,12 +198,19 @@ class _Writer:
         for axis in set(over) - self.value_axes[terms]:  # the same term on every trip: it needs the axis
             terms = self._map("select", self._add(Value("test", "bool", index=(Index.axis(axis),))), terms, 0)
         dtype = self.records[terms].dtype
-        return self._add(Value("reduce", dtype, (terms,), op, over=tuple(sorted(over)), rescale=rescale)) if over else terms
+        return (
+            self._add(Value("reduce", dtype, (terms,), op, over=tuple(sorted(over)), rescale=rescale))
+            if over
+            else terms
+        )
 
     def _product(self, operator: Operator, point: Point, trips: Sequence[int] = (), rescale: int = -1) -> _Id:
         *batch, row, column = point
         depth = self._axis_of(operator.inputs[0], -1, point)
-        a, b = self._operand(operator, 0, (*batch, row, depth)), self._operand(operator, 1, (*batch, depth, column))
+        a, b = (
+            self._operand(operator, 0, (*batch, row, depth)),
+            self._operand(operator, 1, (*batch, depth, column)),
+        )
         if not depth.axes or not set(trips) <= self.value_axes[a] | self.value_axes[b]:
             once = self._product(operator, point) if depth.axes else self._map("mul", a, b)
             return self._reduce("add", once, trips, rescale)
@@ -205,7 +221,10 @@ class _Writer:
     def _concat(self, operator: Operator, point: Point) -> _Id:
         dim = operator.dim
         beyond = point[dim] - operator.inputs[0].shape[dim]
-        first, second = self._operand(operator, 0, point), self._operand(operator, 1, resized(point, dim, beyond))
+        first, second = (
+            self._operand(operator, 0, point),
+            self._operand(operator, 1, resized(point, dim, beyond)),
+        )
         return self._map("select", self._add(Value("test", "bool", index=(beyond,))), second, first)
 
     def _rms_norm(self, operator: Operator, point: Point) -> _Id:
@@ -213,8 +232,15 @@ class _Writer:
         inner = point[:-count]
         for dim in range(-count, 0):
             inner += (self._axis_of(tile, dim, inner),)
-        terms, over = self._operand(operator, 0, inner), [axis for each in inner[-count:] for axis in each.axes]
-        mean = self._map("div", self._reduce("add", self._map("mul", terms, terms), over), math.prod(operator.normalized_shape))
+        terms, over = (
+            self._operand(operator, 0, inner),
+            [axis for each in inner[-count:] for axis in each.axes],
+        )
+        mean = self._map(
+            "div",
+            self._reduce("add", self._map("mul", terms, terms), over),
+            math.prod(operator.normalized_shape),
+        )
         return self._map("div", self._operand(operator, 0, point), self._map("sqrt", mean))
 
     def _running_max(self, operator: Operator, point: Point, final: bool = False) -> tuple[_Id, _Id]:
@@ -226,7 +252,9 @@ class _Writer:
         if trips and not final:
             so_far, before = (self._add(Value(kind, args=(total,))) for kind in ("running", "previous"))
         peak = self._map("select", self._map("eq", so_far, -math.inf), lowest(tile), so_far)
-        return peak, self._map("select", self._map("eq", before, -math.inf), 0, self._map("sub", before, peak))
+        return peak, self._map(
+            "select", self._map("eq", before, -math.inf), 0, self._map("sub", before, peak)
+        )
 
     def _accumulated(self, operator: Operator, point: Point) -> _Id:
         tile, trips = operator.inputs[0], self.place[LOOP].axes

@@ -46,7 +46,9 @@ def value_of(operator: Operator, operands: Sequence[Traced]) -> Traced:
     return _sum_runs(x, dim, operator.outputs[0].shape[dim])
 
 
-def results_of(block: TBGraph, inputs: Mapping[Operator, Traced], outputs: Sequence[Operator]) -> list[Traced]:
+def results_of(
+    block: TBGraph, inputs: Mapping[Operator, Traced], outputs: Sequence[Operator]
+) -> list[Traced]:
     """The whole tensors that these outputs of a threadblock graph write."""
     blocks = _Blocks(block, inputs)
     for operator in needed(block.operators, (each.inputs[0] for each in outputs)):
@@ -84,7 +86,10 @@ class _Blocks:
         place, index, runs = [Index()] * (LOOP + 1), axes(len(shape)), list(shape)
         for axis, dim in self.block.cuts(output).items():
             runs[dim] //= self.block.counts[axis]
-            place[axis], index[dim] = index[dim] // runs[dim] if tile.shape[axis] > 1 else Index(), index[dim] % runs[dim]
+            place[axis], index[dim] = (
+                index[dim] // runs[dim] if tile.shape[axis] > 1 else Index(),
+                index[dim] % runs[dim],
+            )
         return view(tile, shape, place + index)
 
     def _cut(self, load: Operator) -> Traced:
@@ -103,7 +108,11 @@ class _Blocks:
         terms = self._each_trip(_apply("mul", terms, terms) if acc == "rms" else terms)
         if factor is not None:  # a term is scaled by the factors of all later trips
             terms = _apply("mul", terms, self._over_trips("mul", factor, lambda mine, other: mine < other, 1))
-        total = _reduce("add", terms, LOOP) if acc is None else _sum_runs(terms, -1, operator.outputs[0].shape[-1], LOOP)
+        total = (
+            _reduce("add", terms, LOOP)
+            if acc is None
+            else _sum_runs(terms, -1, operator.outputs[0].shape[-1], LOOP)
+        )
         if acc in ("mean", "rms"):
             total = _apply("div", total, self.trips * terms.shape[-1])
         return _apply("sqrt", total) if acc == "rms" else total
@@ -132,13 +141,19 @@ def _alike(operands: Sequence[Traced]) -> list[Traced]:
 
 def _apply(op: str, *operands: Any) -> Traced:
     type = next(each.type for each in reversed(operands) if isinstance(each, Traced))
-    return primitives.apply(op, *(each if isinstance(each, Traced) else primitives.scalar(each, type) for each in operands))
+    return primitives.apply(
+        op, *(each if isinstance(each, Traced) else primitives.scalar(each, type) for each in operands)
+    )
 
 
 def _reduce(op: str, x: Traced, *dims: int) -> Traced:
     """Keeps the dimensions."""
     reduced = {dim % x.ndim for dim in dims}
-    return _restored(primitives.reduce(op, x, sorted(reduced)), [dim for dim in range(x.ndim) if dim not in reduced], x.ndim)
+    return _restored(
+        primitives.reduce(op, x, sorted(reduced)),
+        [dim for dim in range(x.ndim) if dim not in reduced],
+        x.ndim,
+    )
 
 
 def _restored(x: Traced, dims: Sequence[int], rank: int) -> Traced:

@@ -29,7 +29,12 @@ def with_running_max(block: TBGraph) -> TBGraph:
             total = other.forloop_accum_rescale(first[0], other.exp(first[2]), operator.acc)
             scaled[operator.outputs[0]] = total, *first[1:]
             results = [other.mul(total, other.exp(other.forloop_accum_max(first[1])))]
-        elif first and operator.method == "div" and (second := scaled.get(operator.inputs[1])) and second[1] is first[1]:
+        elif (
+            first
+            and operator.method == "div"
+            and (second := scaled.get(operator.inputs[1]))
+            and second[1] is first[1]
+        ):
             results = [other.div(first[0], second[0])]
         tiles.update(zip(operator.outputs, results, strict=True))
     return other

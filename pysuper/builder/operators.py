@@ -23,7 +23,17 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "clamp": lambda f, x, min_val, max_val: f("min", f("max", x, min_val), max_val),
     "mul_scalar": lambda f, x, scalar: f("mul", x, scalar),
 }
-NEED_FLOATS = ("div", "pow", "exp", "sqrt", "silu", "gelu", "rms_norm", "reduction_max", "forloop_accum_rescale")
+NEED_FLOATS = (
+    "div",
+    "pow",
+    "exp",
+    "sqrt",
+    "silu",
+    "gelu",
+    "rms_norm",
+    "reduction_max",
+    "forloop_accum_rescale",
+)
 
 
 def _unary(method: str) -> Callable[..., Any]:
@@ -127,8 +137,12 @@ class Builder(Generic[T]):
         self._record(op_type or method, method, operands, [result], **options)
         return result
 
-    def _record(self, op_type: str, method: str, inputs: Sequence[T], outputs: Sequence[T], **options: Any) -> None:
-        self._operators.append(Operator(f"{self.prefix}_{op_type}_op", method, tuple(inputs), tuple(outputs), options))
+    def _record(
+        self, op_type: str, method: str, inputs: Sequence[T], outputs: Sequence[T], **options: Any
+    ) -> None:
+        self._operators.append(
+            Operator(f"{self.prefix}_{op_type}_op", method, tuple(inputs), tuple(outputs), options)
+        )
         self._tensors.update(outputs)
 
 
@@ -138,7 +152,9 @@ def broadcast(method: str, a: Tensor, b: Tensor, stop: int) -> Shape:
         raise Error(f"{method}: {a} and {b} differ in rank; give the shorter leading dimensions of 1")
     for dim, (mine, theirs) in enumerate(zip(a.shape[:stop], b.shape, strict=False)):
         if mine != theirs and 1 not in (mine, theirs):
-            raise Error(f"{method}: {a} and {b} differ in dimension {dim}, and neither has an extent of 1 there")
+            raise Error(
+                f"{method}: {a} and {b} differ in dimension {dim}, and neither has an extent of 1 there"
+            )
     return tuple(map(max, a.shape[:stop], b.shape))
 
 

@@ -33,8 +33,14 @@ class FoundTBGraph(TBGraph):
             shape = tuple(min(self._axes[axis].tile, self._axes[axis].extent) for axis in axes)
             dtype = tensors[value.buffer].dtype if value.kind == "load" else as_dtype(value.dtype)
             tiles.append(STensor(f"v{id}", shape or (1,), dtype, after))
-            options = self._transfer("input_map", tensors[value.buffer], value.index) if value.kind == "load" else {}
-            super()._record(self._op_type(value), "new_input" if options else value.kind, operands, tiles[-1:], **options)
+            options = (
+                self._transfer("input_map", tensors[value.buffer], value.index)
+                if value.kind == "load"
+                else {}
+            )
+            super()._record(
+                self._op_type(value), "new_input" if options else value.kind, operands, tiles[-1:], **options
+            )
         for store in program.stores:
             options = self._transfer("output_map", tensors[store.buffer], store.index)
             super()._record("output", "new_output", [tiles[store.value]], [], **options)
@@ -66,7 +72,9 @@ class FoundTBGraph(TBGraph):
         return name if value.kind == "product" else f"reduction_{name}"
 
 
-def operators_of(slots: Sequence[Slot], launches: Sequence[tuple[Sequence[int], Sequence[CyTBGraph]]]) -> list[Operator]:
+def operators_of(
+    slots: Sequence[Slot], launches: Sequence[tuple[Sequence[int], Sequence[CyTBGraph]]]
+) -> list[Operator]:
     """A compiled program as kernel operators, given each launch's slots and block programs."""
     tensors = [DTensor(each.buffer.name, each.buffer.shape, as_dtype(each.buffer.dtype)) for each in slots]
     pairs = list(zip(slots, tensors, strict=True))
@@ -79,7 +87,9 @@ def operators_of(slots: Sequence[Slot], launches: Sequence[tuple[Sequence[int], 
         for program in programs:
             named = program.replace(buffers=[slots[slot].buffer for slot in bindings])
             block = FoundTBGraph(named, [tensors[slot] for slot in bindings])
-            inputs, outputs = (tuple(each.dtensor for each in block.having(key)) for key in ("new_input", "new_output"))
+            inputs, outputs = (
+                tuple(each.dtensor for each in block.having(key)) for key in ("new_input", "new_output")
+            )
             found.append(Operator("kn_customized_op", "customized", inputs, outputs, {"bgraph": block}))
     return found + [
         Operator("kn_output_op", "mark_output", (tensor,), (), {"strides": slot.buffer.strides})

@@ -46,7 +46,9 @@ def _entry(operator: Operator, **more: Any) -> Entry:
         elif key == "strides":
             entry["output_strides" if operator.inputs else "input_strides"] = list(value)
         elif key not in ("dim", "acc"):  # those are in the op_type
-            entry[key] = by_axis(value) if key.endswith("_map") else list(value) if isinstance(value, tuple) else value
+            entry[key] = (
+                by_axis(value) if key.endswith("_map") else list(value) if isinstance(value, tuple) else value
+            )
     return entry
 
 
@@ -58,7 +60,10 @@ def _block(block: TBGraph, outputs: Sequence[Tensor]) -> Entry:
         "block_dim": block.block_dim,
         "forloop_range": block.forloop_range,
         "reduction_dimx": block.reduction_dimx,
-        "operators": [_entry(each, dtensor=written[each]) if each in written else _entry(each) for each in block.operators],
+        "operators": [
+            _entry(each, dtensor=written[each]) if each in written else _entry(each)
+            for each in block.operators
+        ],
     }
 
 
@@ -87,7 +92,9 @@ def load(path: Path) -> KernelBuilder:
     if not isinstance(entries, list) or not entries:
         raise Error(f"{path} is not a list of Mirage's operators; pysuper.load opens pysuper's own files")
     if isinstance(entries[0], list):
-        raise Error(f"{path} is a checkpoint of {len(entries)} graphs; write one of them to a file of its own")
+        raise Error(
+            f"{path} is a checkpoint of {len(entries)} graphs; write one of them to a file of its own"
+        )
     reader = _Reader()
     try:
         reader.read(reader.graph, entries, "")
@@ -116,7 +123,9 @@ class _Reader:
                 results = [results] if isinstance(results, Tensor) else results or ()
                 for tensor, listed in zip(results, entry["output_tensors"] if results else (), strict=True):
                     if tensor.shape != _shape(listed):
-                        raise Error(f"{entry['op_type']} gives {tensor}, but the file says {list(_shape(listed))}")
+                        raise Error(
+                            f"{entry['op_type']} gives {tensor}, but the file says {list(_shape(listed))}"
+                        )
                     self._tensors[builder, listed["guid"]] = tensor
             except KeyError as error:
                 raise Error(f"{where}: key {error} is missing") from None
@@ -146,20 +155,26 @@ class _Reader:
             (listed,) = entry["output_tensors"]
             number = listed["data_type"]
             if not isinstance(number, str) and number not in DATA_TYPES:
-                raise Error(f"data_type {number} is not known; write its name, such as \"fp32\", in its place")
-            return self.graph.new_input(_shape(listed), entry.get("input_strides") or None, DATA_TYPES.get(number, number))
+                raise Error(f'data_type {number} is not known; write its name, such as "fp32", in its place')
+            return self.graph.new_input(
+                _shape(listed), entry.get("input_strides") or None, DATA_TYPES.get(number, number)
+            )
         if name == "output":
             return self.graph.mark_output(operands[0], entry.get("output_strides") or None)
         if name != "customized":
             raise Error(f"unknown op_type {entry['op_type']!r}")
         listed = entry["bgraph"]
-        block = TBGraph(*(listed[key] for key in ("grid_dim", "block_dim", "forloop_range", "reduction_dimx")))
+        block = TBGraph(
+            *(listed[key] for key in ("grid_dim", "block_dim", "forloop_range", "reduction_dimx"))
+        )
         self.read(block, listed["operators"], ".bgraph.operators")
         return self.graph.customized(operands, block)
 
     def _block_operator(self, block: TBGraph, name: str, operands: list[Any], entry: Entry) -> Any:
         if name == "input":
-            return block.new_input(self._find(self.graph, entry["dtensor"]), entry["input_map"], entry["forloop_dim"])
+            return block.new_input(
+                self._find(self.graph, entry["dtensor"]), entry["input_map"], entry["forloop_dim"]
+            )
         if name == "output":
             return block.new_output(operands[0], entry["output_map"], entry.get("forloop_dim", -1))
         kinds = {spelling: acc for acc, spelling in ACCUMULATORS.items()} | {"nored": None}

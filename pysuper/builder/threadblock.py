@@ -34,13 +34,24 @@ class TBGraph(Builder[STensor]):
             return
         super().__init__()
         self._grid, self._block = triple(grid_dim, "grid_dim"), triple(block_dim, "block_dim")
-        self.forloop_range, self.reduction_dimx = integers([forloop_range, dimx], "forloop_range and reduction_dimx")
-        sizes = {"grid_dim": grid_dim, "block_dim": block_dim, "forloop_range": forloop_range, "reduction_dimx": dimx}
-        for (what, given), least in zip(sizes.items(), [min(self._grid), min(self._block), forloop_range, dimx], strict=True):
+        self.forloop_range, self.reduction_dimx = integers(
+            [forloop_range, dimx], "forloop_range and reduction_dimx"
+        )
+        sizes = {
+            "grid_dim": grid_dim,
+            "block_dim": block_dim,
+            "forloop_range": forloop_range,
+            "reduction_dimx": dimx,
+        }
+        for (what, given), least in zip(
+            sizes.items(), [min(self._grid), min(self._block), forloop_range, dimx], strict=True
+        ):
             if least < 1:
                 raise Error(f"{what} must be at least 1, not {given}")
         if self.threads > MOST_THREADS:
-            raise Error(f"block_dim {self._block} is {self.threads} threads, and a block has at most {MOST_THREADS}")
+            raise Error(
+                f"block_dim {self._block} is {self.threads} threads, and a block has at most {MOST_THREADS}"
+            )
 
     @property
     def grid_dim(self) -> dict[str, int]:
@@ -63,7 +74,9 @@ class TBGraph(Builder[STensor]):
         sizes = f"grid {self._grid}, block {self._block}, {self.forloop_range} trips"
         return f"<TBGraph {sizes}, {len(self._operators)} operators>"
 
-    def new_input(self, dtensor: DTensor, input_map: Any, forloop_dim: int, store_in_dmem: bool = False) -> STensor:
+    def new_input(
+        self, dtensor: DTensor, input_map: Any, forloop_dim: int, store_in_dmem: bool = False
+    ) -> STensor:
         """Grid axis g cuts dimension `input_map[g]`, and the loop then cuts `forloop_dim`. -1 cuts nothing."""
         if not isinstance(dtensor, DTensor):
             raise Error(f"new_input takes a DTensor, not {type(dtensor).__name__}")
@@ -76,11 +89,17 @@ class TBGraph(Builder[STensor]):
                     f"{shape[dim]} is not a multiple of {self.counts[axis]}"
                 )
             shape = resized(shape, dim, shape[dim] // self.counts[axis])
-        tile = STensor(f"{dtensor.name}_tile", shape, dtensor.dtype, False, frozenset(cuts) - {LOOP}, (dtensor.name,))
-        self._record("input", "new_input", [], [tile], dtensor=dtensor, input_map=input_map, forloop_dim=forloop_dim)
+        tile = STensor(
+            f"{dtensor.name}_tile", shape, dtensor.dtype, False, frozenset(cuts) - {LOOP}, (dtensor.name,)
+        )
+        self._record(
+            "input", "new_input", [], [tile], dtensor=dtensor, input_map=input_map, forloop_dim=forloop_dim
+        )
         return tile
 
-    def new_output(self, stensor: STensor, output_map: Any, forloop_dim: int = -1, epilogue: Any = None) -> None:
+    def new_output(
+        self, stensor: STensor, output_map: Any, forloop_dim: int = -1, epilogue: Any = None
+    ) -> None:
         """Grid axis g lays its blocks' tiles side by side along dimension `output_map[g]`."""
         self._operands("new_output", stensor)
         if epilogue is not None:
@@ -117,7 +136,9 @@ class TBGraph(Builder[STensor]):
         """The maximum over `dim` and the trips so far; and the last trip's minus this one's, or 0 at first."""
         self._operands("reduction_max", A)
         dim = A.axis(dim, "reduction_max")
-        peak, step = (self._result(self._name(stem), resized(A.shape, dim, 1), [A]) for stem in ("max", "diff"))
+        peak, step = (
+            self._result(self._name(stem), resized(A.shape, dim, 1), [A]) for stem in ("max", "diff")
+        )
         self._record(f"reduction_{dim}_max", "reduction_max", [A], [peak, step], dim=dim)
         return peak, step
 
@@ -154,22 +175,36 @@ class TBGraph(Builder[STensor]):
         return tuple(shape)
 
     def _cuts(self, mapped: Sequence[int], forloop_dim: int) -> dict[int, int]:
-        return {axis: dim for axis, dim in enumerate((*mapped, forloop_dim)) if dim != -1 and self.counts[axis] > 1}
+        return {
+            axis: dim
+            for axis, dim in enumerate((*mapped, forloop_dim))
+            if dim != -1 and self.counts[axis] > 1
+        }
 
-    def _checked_cuts(self, method: str, tensor: Any, mapped: Sequence[int], forloop_dim: int) -> dict[int, int]:
+    def _checked_cuts(
+        self, method: str, tensor: Any, mapped: Sequence[int], forloop_dim: int
+    ) -> dict[int, int]:
         cuts = self._cuts(mapped, *integers([forloop_dim], "forloop_dim"))
         for axis, dim in cuts.items():
             if not 0 <= dim < tensor.num_dims:
-                raise Error(f"{method}: {self._cutter(axis)} is mapped to dimension {dim}, which {tensor} lacks")
+                raise Error(
+                    f"{method}: {self._cutter(axis)} is mapped to dimension {dim}, which {tensor} lacks"
+                )
         return cuts
 
     def _cutter(self, axis: int) -> str:
         count = self.counts[axis]
-        return f"the loop (forloop_range {count})" if axis == LOOP else f"grid axis {GRID_AXES[axis]} ({count} blocks)"
+        return (
+            f"the loop (forloop_range {count})"
+            if axis == LOOP
+            else f"grid axis {GRID_AXES[axis]} ({count} blocks)"
+        )
 
     def _folded(self, method: str, tile: STensor, dim: int) -> Shape:
         if tile.shape[dim] % self.reduction_dimx:
-            raise Error(f"{method}: dimension {dim} of {tile} is not a multiple of reduction_dimx, {self.reduction_dimx}")
+            raise Error(
+                f"{method}: dimension {dim} of {tile} is not a multiple of reduction_dimx, {self.reduction_dimx}"
+            )
         return resized(tile.shape, dim, self.reduction_dimx)
 
     def _accumulate(self, method: str, operands: Sequence[STensor], acc: str | None, form: str) -> STensor:

@@ -43,7 +43,10 @@ def bind_composite(
     graph = graph.frozen()
     chosen = [each for each in graph.composites if each.name == name and not each.program]
     if not chosen:
-        names = ", ".join(dict.fromkeys(each.name for each in graph.composites)) or "none; call merge_composite first"
+        names = (
+            ", ".join(dict.fromkeys(each.name for each in graph.composites))
+            or "none; call merge_composite first"
+        )
         raise Error(f"{graph.name} has no composite named {name!r}; it has {names}")
     bound = {}
     for number, composite in enumerate(chosen):

@@ -35,7 +35,9 @@ def merge_composite(graph: Graph, patterns: Mapping[str, Function] | Iterable[tu
     A pattern is a function of arrays that returns one. Matches do not overlap, and earlier patterns come first.
     """
     if not isinstance(graph, Graph):
-        raise Error(f"merge_composite takes a pysuper.Graph, not {type(graph).__name__}; call pysuper.trace first")
+        raise Error(
+            f"merge_composite takes a pysuper.Graph, not {type(graph).__name__}; call pysuper.trace first"
+        )
     graph = graph.frozen()
     nodes, composites = nodes_of(graph.kn), list(graph.composites)
     taken = {id for each in composites for id in _claimed(nodes, each.inputs, each.outputs)}
@@ -74,7 +76,9 @@ class _Pattern:
             for each in parameters
         )
         if not 1 <= self.arity <= MOST_ARGUMENTS:
-            raise Error(f"pattern {name} takes {self.arity} arrays, and a pattern must take 1 to {MOST_ARGUMENTS}")
+            raise Error(
+                f"pattern {name} takes {self.arity} arrays, and a pattern must take 1 to {MOST_ARGUMENTS}"
+            )
         self.ending: tuple[str, str] | None = None  # its last operator, once it has been traced
         self.traced = functools.cache(self._traced)
 
@@ -87,7 +91,9 @@ class _Pattern:
                 raise Error(f"pattern {self.name}: {error}") from error
             return None
         if len(graph.kn.outputs) != 1:
-            raise Error(f"pattern {self.name} returns {len(graph.kn.outputs)} arrays, and a pattern must return one")
+            raise Error(
+                f"pattern {self.name} returns {len(graph.kn.outputs)} arrays, and a pattern must return one"
+            )
         nodes, (output,) = nodes_of(graph.kn), graph.kn.outputs
         self.ending = self.ending or _ending(nodes, output)
         return nodes, output

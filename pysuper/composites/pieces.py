@@ -58,7 +58,9 @@ class Division:
         self._nodes = nodes = nodes_of(graph.kn)
         self._held = {id: self._add_slot(buffer_of(nodes[id]), "input", id) for id in graph.kn.inputs}
         self.constants = {
-            id: self._add_slot(buffer_of(node), "constant", id) for id, node in enumerate(nodes) if node.kind == "array"
+            id: self._add_slot(buffer_of(node), "constant", id)
+            for id, node in enumerate(nodes)
+            if node.kind == "array"
         }
         self._unwritten = {
             self._add_slot(Buffer(f"out{number}", each.dtype, each.shape, each.strides), "output", id): id
@@ -70,9 +72,13 @@ class Division:
                 self._users[arg].append(id)
         self._done: set[int] = set()
         self._awaited = {id for each in graph.composites if each.is_given for id in each.inputs}
-        self._exposed = {id for each in graph.composites if each.external for id in each.inputs + each.outputs}
+        self._exposed = {
+            id for each in graph.composites if each.external for id in each.inputs + each.outputs
+        }
         for composite in sorted(graph.composites, key=lambda each: min(each.outputs)):
-            self._make(id for id in self._needs(composite) if id not in self._held and id not in self.constants)
+            self._make(
+                id for id in self._needs(composite) if id not in self._held and id not in self.constants
+            )
             if composite.is_given:
                 self._add_piece(composite.inputs, composite.outputs, composite)
             else:
@@ -100,7 +106,9 @@ class Division:
             if node.kind in ("reduce", "contract") or costly.intersection(node.args):
                 costly.add(id)
         self._done.update(ids)
-        shared = [id for id in sorted(costly) if self._nodes[id].kind != "view" and self._is_needed_later(id, roots)]
+        shared = [
+            id for id in sorted(costly) if self._nodes[id].kind != "view" and self._is_needed_later(id, roots)
+        ]
         self._add_piece([id for id in ids if id in self._held], [*roots, *shared], composite)
 
     def _is_needed_later(self, id: int, stored: Sequence[int]) -> bool:
@@ -141,8 +149,14 @@ class Division:
     def _stored_dtype(self, id: int) -> str:
         """16 bits are enough for what only the tensor cores read. Outside code gets the dtype that it expects."""
         dtype = self._nodes[id].dtype
-        return dtype if not is_float(dtype) or id in self._exposed or self._feeds_only_products(id) else "float32"
+        return (
+            dtype
+            if not is_float(dtype) or id in self._exposed or self._feeds_only_products(id)
+            else "float32"
+        )
 
     def _feeds_only_products(self, id: int) -> bool:
         kinds = ((user, self._nodes[user].kind) for user in self._users[id])
-        return all(kind == "contract" or (kind == "view" and self._feeds_only_products(user)) for user, kind in kinds)
+        return all(
+            kind == "contract" or (kind == "view" and self._feeds_only_products(user)) for user, kind in kinds
+        )

@@ -7,7 +7,7 @@ from pysuper.driver import cache as disk
 from pysuper.driver import samples
 from pysuper.driver.options import Options
 from pysuper.driver.progress import Progress
-from pysuper.driver.run import Run, modelled_microseconds
+from pysuper.driver.run import Run, modelled_microseconds, worth_searching
 from pysuper.driver.tuner import Tuner
 from pysuper.frontend import as_graph
 from pysuper.graph import Graph
@@ -43,7 +43,7 @@ def superoptimize(
         allow_tf32: Lets float32 products round their operands to TF32, and so use the tensor cores.
     """
     options = Options.from_user(target, measure, cache, budget, ref_input, allow_tf32)
-    result = optimize(as_graph(function_or_graph, examples), examples, options)
+    result = optimize(worth_searching(as_graph(function_or_graph, examples), options), examples, options)
     if options.measure:
         result.prepare()  # so that even the first call can be captured in a CUDA graph
     return result

@@ -21,7 +21,6 @@ from pysuper.plan import Launch, Stage, Step
 from pysuper.runtime import memory, simulator, sparse
 from pysuper.runtime.executable import Binary
 
-MOST_INSTRUCTIONS = 4e6  # of warps, in a program that is run whole
 MOST_REFERENCE_WORK = 2e8
 SAMPLED_BLOCKS = 4  # of each block program
 
@@ -54,7 +53,9 @@ class Checker:
 
     def _is_cheap(self, candidate: Candidate) -> bool:
         instructions = sum(each.counts.get("warp_instructions", 0) for each in launches_of(candidate.plan))
-        return instructions <= MOST_INSTRUCTIONS and reference_work(self._graph) <= MOST_REFERENCE_WORK
+        return (
+            instructions <= simulator.MOST_INSTRUCTIONS and reference_work(self._graph) <= MOST_REFERENCE_WORK
+        )
 
     @functools.cached_property
     def _expected(self) -> Sequence[np.ndarray]:

@@ -13,6 +13,7 @@ from pysuper.devices import Device
 from pysuper.driver import describe
 from pysuper.driver.checking import Checker
 from pysuper.driver.lowering import Candidate, Lowering, Refused, Scope, check_registers, costliest_stage
+from pysuper.driver.piecewise import PiecewiseSearch
 from pysuper.driver.progress import Progress
 from pysuper.errors import Error
 from pysuper.graph import Graph
@@ -29,7 +30,7 @@ class Contest:
         graph: Graph,
         examples: Sequence[np.ndarray | None],
         device: Device,
-        search: Search,
+        search: Search | PiecewiseSearch,
         checker: Checker,
         progress: Progress,
     ) -> None:

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pysuper._core import CyKNGraph
 from pysuper.devices import Device
@@ -69,10 +69,11 @@ def launch_reports(candidate: Candidate, name: str) -> list[LaunchReport]:
     """Kernels are numbered as in an export."""
     plan, executable = candidate.plan, candidate.executable
     numbers = {binary: number for number, binary in enumerate(executable.binaries)}
-    launches = [(step, launch) for step in plan.steps for launch in step.stage.launches]
     return [
         LaunchReport(
-            entry=entry_name(name, numbers[call.binary]),
+            entry=call.origin.external.symbol
+            if call.origin.external
+            else entry_name(name, numbers[call.binary]),
             grid=(call.binary.kernel.grid, 1, 1),
             block=(call.binary.kernel.threads, 1, 1),
             registers=call.binary.resources.registers,
@@ -80,12 +81,28 @@ def launch_reports(candidate: Candidate, name: str) -> list[LaunchReport]:
             local_bytes=call.binary.resources.local_bytes,
             modelled_microseconds=launch.microseconds,
             bound_by=max(launch.pipes, key=launch.pipes.__getitem__, default=""),
-            shape=_shape(launch),
-            steps=step.stage.rewrites,
-            programs=_listings(launch, step, plan),
+            shape=f"by {call.origin.external.compiler}" if call.origin.external else _shape(launch),
+            steps=() if call.origin.external else step.stage.rewrites,
+            programs=() if call.origin.external else _listings(launch, step, plan),
         )
-        for (step, launch), call in zip(launches, executable.calls, strict=True)
+        for (step, launch), call in zip(_reported_launches(plan), executable.launches, strict=True)
     ]
+
+
+def _reported_launches(plan: Plan) -> list[tuple[Step, Launch]]:
+    """Outside code is one launch, taken to last as long as the kernels of its definition."""
+    found: list[tuple[Step, Launch]] = []
+    for step in plan.steps:
+        for launch in step.stage.launches:
+            if (
+                step.composite
+                and step.composite.external
+                and found
+                and found[-1][0].composite is step.composite
+            ):
+                launch = replace(launch, microseconds=launch.microseconds + found.pop()[1].microseconds)
+            found.append((step, launch))
+    return found
 
 
 def _listings(launch: Launch, step: Step, plan: Plan) -> tuple[str, ...]:

@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from pysuper import block_json, reference
-from pysuper._core import CyKNGraph
 from pysuper.composites.binding import definition_of
 from pysuper.devices import Device
 from pysuper.driver import samples
@@ -21,7 +20,7 @@ from pysuper.records import Buffer, Composite
 from pysuper.runtime import memory, nvrtc
 from pysuper.runtime.executable import Binary, Call
 from pysuper.runtime.origin import NamedOperator, Origin
-from pysuper.runtime.simulator import Simulator
+from pysuper.runtime.simulator import MOST_INSTRUCTIONS, run_blocks
 from pysuper.walks import between, nodes_of
 
 SAMPLED_BLOCKS = 8  # of a user's kernel that is too large to run in full
@@ -47,11 +46,17 @@ class Linker:
             for launch, binary in zip(step.stage.launches, binaries[step.stage], strict=True):
                 origin = Origin(self._encode(launch), step.bindings, operators)
                 if external:
-                    origin = replace(origin, external=external, external_slots=step.edge, continues=composite is previous)
+                    origin = replace(
+                        origin, external=external, external_slots=step.edge, continues=composite is previous
+                    )
                 if not (external and external.source):
-                    calls.append(Call(binary, tuple(step.bindings[each] for each in binary.kernel.buffers), origin))
+                    calls.append(
+                        Call(binary, tuple(step.bindings[each] for each in binary.kernel.buffers), origin)
+                    )
                 elif not origin.continues:
-                    calls.append(Call(self._users_kernel(step, plan), step.edge, replace(origin, encoded_programs=())))
+                    calls.append(
+                        Call(self._users_kernel(step, plan), step.edge, replace(origin, encoded_programs=()))
+                    )
                 previous = composite
         return tuple(calls)
 
@@ -70,27 +75,36 @@ class Linker:
             inputs, outputs = ids[:count], ids[count:][: len(step.stage.graph.outputs)]
         covered = between(self._nodes, inputs, [id for id in outputs if id >= 0])
         numbers = sorted({number for id in covered for number in self._operations_of.get(id, ())})
-        named = [NamedOperator(each.name, each.attributes) for each in map(self._graph.operations.__getitem__, numbers)]
+        named = [
+            NamedOperator(each.name, each.attributes)
+            for each in map(self._graph.operations.__getitem__, numbers)
+        ]
         return (self._named(step.composite), *named) if step.composite else tuple(named)
 
     def _named(self, composite: Composite) -> NamedOperator:
         result, external = self._nodes[composite.outputs[0]], composite.external
         bound = {"compiler": external.compiler, "symbol": external.symbol} if external else {}
-        return NamedOperator(composite.name, {"composite": True, **bound, "dtype": result.dtype, "shape": list(result.shape)})
+        return NamedOperator(
+            composite.name, {"composite": True, **bound, "dtype": result.dtype, "shape": list(result.shape)}
+        )
 
     def _users_kernel(self, step: Step, plan: Plan) -> Binary:
         """No other candidate would have a better one, so a fault is the user's error and not a rejection."""
         composite = step.composite
         assert composite and (external := composite.external)
         if external not in self._kernels:
-            launches = [launch for each in plan.steps if each.composite is composite for launch in each.stage.launches]
-            is_cheap = sum(each.counts["warp_instructions"] for each in launches) <= Simulator.most_instructions
+            launches = [
+                launch for each in plan.steps if each.composite is composite for launch in each.stage.launches
+            ]
+            is_cheap = sum(each.counts["warp_instructions"] for each in launches) <= MOST_INSTRUCTIONS
             buffers = [plan.slots[slot].buffer for slot in step.edge]
             try:
                 binary = _compiled(external, len(buffers), self._device)
-                _check(binary, buffers, definition_of(self._graph, composite).kn, is_cheap)
+                _check(binary, definition_of(self._graph, composite), buffers[-1], is_cheap)
             except Error as error:
-                raise Error(f"the kernel {external.symbol} that is bound to {composite.name}: {error}") from error
+                raise Error(
+                    f"the kernel {external.symbol} that is bound to {composite.name}: {error}"
+                ) from error
             self._kernels[external] = binary
         return self._kernels[external]
 
@@ -104,18 +118,18 @@ def _compiled(external: External, arguments: int, device: Device) -> Binary:
     return Binary(Kernel(symbol, source, device.arch, *sizes, tuple(range(arguments))), "", compiled)
 
 
-def _check(binary: Binary, buffers: Sequence[Buffer], definition: CyKNGraph, in_full: bool) -> None:
-    inputs, got = samples.filled(buffers[:-1], [None] * (len(buffers) - 1)), memory.poisoned(buffers[-1])
+def _check(binary: Binary, definition: Graph, output: Buffer, in_full: bool) -> None:
+    inputs, got = samples.filled(definition, [None] * len(definition.inputs)), memory.poisoned(output)
     count = binary.kernel.blocks
     blocks = np.unique(np.linspace(0, count - 1, count if in_full else SAMPLED_BLOCKS).round().astype(int))
-    Simulator().run_blocks(binary, buffers, [*inputs, got], blocks.tolist())
+    run_blocks(binary, [*inputs, got], blocks.tolist())
     compared = np.ones(got.shape, bool)
     if not in_full:
-        compared = got.view(f"u{got.itemsize}") != memory.poisoned(buffers[-1]).view(f"u{got.itemsize}")
+        compared = got.view(f"u{got.itemsize}") != memory.poisoned(output).view(f"u{got.itemsize}")
 
     def expected(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return [reference.evaluate(definition, arrays)[0][compared]]
+        return [reference.evaluate(definition.kn, arrays)[0][compared]]
 
-    tolerance = tolerance_of([each.dtype for each in buffers])
+    tolerance = tolerance_of([each.dtype.name for each in (*inputs, got)])
     if found := disagreement([got[compared]], expected(inputs), tolerance, expected, inputs):
         raise Error(f"it does not compute the composite: on random inputs, {found[1]}")

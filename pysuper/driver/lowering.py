@@ -12,6 +12,7 @@ from pysuper import codegen, verify
 from pysuper._core import CyKNGraph
 from pysuper.arrays import numpy_dtype
 from pysuper.devices import Device
+from pysuper.driver.linking import Linker
 from pysuper.driver.progress import Progress
 from pysuper.errors import Error
 from pysuper.graph import Graph
@@ -19,7 +20,7 @@ from pysuper.identifiers import identifier
 from pysuper.kernel import Kernel
 from pysuper.plan import Plan, Stage, Step
 from pysuper.runtime import nvrtc
-from pysuper.runtime.executable import Binary, Call, Executable
+from pysuper.runtime.executable import Binary, Executable
 
 Scope = Literal["algebra", "schedule", "sizes"]
 
@@ -51,6 +52,7 @@ class Lowering:
     ) -> None:
         self._graph, self._examples, self._device, self._progress = graph, examples, device, progress
         self._exact = codegen.needs_exact_intermediates(graph.kn)
+        self._linker = Linker(graph, device)
         self._pending: dict[Stage, tuple[str, list[Future[Binary]]]] = {}
         self._compilers = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
 
@@ -113,16 +115,12 @@ class Lowering:
     def _link(
         self, plan: Plan, stages: dict[Stage, LoweredStage], constants: dict[int, np.ndarray]
     ) -> Executable:
-        calls = [
-            Call(binary, tuple(step.bindings[buffer] for buffer in binary.kernel.buffers))
-            for step in plan.steps
-            for binary in stages[step.stage].binaries
-        ]
+        calls = self._linker.calls(plan, {stage: each.binaries for stage, each in stages.items()})
         prelude = codegen.prelude([binary.kernel for each in stages.values() for binary in each.binaries])
         arch = max(
             (call.binary.kernel.arch for call in calls), default=self._device.arch
         )  # sm_90a includes sm_90
-        return Executable(arch, prelude, plan.slots, constants, tuple(calls))
+        return Executable(arch, prelude, plan.slots, constants, calls)
 
 
 def entry_name(program: str, number: int) -> str:
@@ -130,10 +128,10 @@ def entry_name(program: str, number: int) -> str:
 
 
 def check_registers(candidate: Candidate) -> None:
-    """Raises Refused if a kernel keeps anything in local memory, or cannot overlap its `wgmma`s."""
+    """Raises Refused if a searched kernel keeps anything in local memory, or cannot overlap its `wgmma`s."""
     for stage, lowered in candidate.stages.items():
         for binary in lowered.binaries:
-            if spilled := binary.resources.local_bytes:
+            if (spilled := binary.resources.local_bytes) and not stage.by_hand:
                 raise Refused(stage, "sizes", "compiler", f"{spilled} bytes a thread spill to local memory")
             if binary.resources.serializes_wgmma:
                 raise Refused(stage, "sizes", "compiler", "its wgmma instructions would run one at a time")

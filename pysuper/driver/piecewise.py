@@ -60,6 +60,12 @@ class PiecewiseSearch:
         elif piece in self._written:
             del self._written[piece]
 
+    def neighbours(self, stage: Stage) -> list[Stage]:
+        if stage.by_hand:
+            return []
+        piece, own = self._owners[stage]
+        return [self._adopted(piece, each, stage.buffers) for each in self._searches[piece].neighbours(own)]
+
     def stop(self) -> None:
         for search in self._searches.values():
             search.stop()
@@ -84,12 +90,13 @@ class PiecewiseSearch:
                 own = [Step(self._written[piece], piece.inputs + piece.outputs)]
             elif plan := ask(self._searches[piece]):
                 numbers = self._place(piece, plan.slots, slots)
-                own = [Step(step.stage, tuple(numbers[slot] for slot in step.bindings)) for step in plan.steps]
+                own = [
+                    Step(step.stage, tuple(numbers[slot] for slot in step.bindings)) for step in plan.steps
+                ]
             else:
                 return None
             for step in own:
-                stage = self._laid_out(step.stage, [slots[slot].buffer for slot in step.bindings])
-                self._owners[stage] = piece, step.stage
+                stage = self._adopted(piece, step.stage, [slots[slot].buffer for slot in step.bindings])
                 steps.append(Step(stage, step.bindings, piece.composite, piece.inputs + piece.outputs))
         return Plan(tuple(slots), tuple(steps))
 
@@ -105,9 +112,16 @@ class PiecewiseSearch:
                 numbers.append(self._division.constants[node] if slot.role == "constant" else next(given))
         return numbers
 
+    def _adopted(self, piece: Piece, own: Stage, bound: Sequence[Buffer]) -> Stage:
+        stage = self._laid_out(own, bound)
+        self._owners[stage] = piece, own
+        return stage
+
     def _laid_out(self, stage: Stage, bound: Sequence[Buffer]) -> Stage:
         """The search takes outputs to be row-major. A block program is as right with any other strides."""
-        buffers = tuple(replace(own, strides=each.strides) for own, each in zip(stage.buffers, bound, strict=True))
+        buffers = tuple(
+            replace(own, strides=each.strides) for own, each in zip(stage.buffers, bound, strict=True)
+        )
         if buffers == stage.buffers:
             return stage
         launches = tuple(

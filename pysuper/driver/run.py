@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from pysuper._search import Search
@@ -10,6 +11,7 @@ from pysuper.driver.checking import Checker
 from pysuper.driver.contest import Contest
 from pysuper.driver.lowering import Candidate
 from pysuper.driver.options import Options
+from pysuper.driver.piecewise import PiecewiseSearch
 from pysuper.driver.progress import Progress
 from pysuper.driver.race import racing
 from pysuper.graph import Graph
@@ -107,10 +109,20 @@ class Run:
         return Result(candidate.executable, report, returns_tuple=graph.returns_tuple)
 
 
-def start_search(graph: Graph, options: Options) -> Search:
+def start_search(graph: Graph, options: Options) -> Search | PiecewiseSearch:
+    if graph.composites or graph.output_strides:
+        return PiecewiseSearch(graph, options.device, allow_tf32=options.allow_tf32, budget=options.budget)
     return Search(graph.kn, options.device, allow_tf32=options.allow_tf32, budget=options.budget)
 
 
 def modelled_microseconds(graph: Graph, options: Options) -> float:
     search = start_search(graph, options)
     return (search.best() or search.unfused()).microseconds
+
+
+def worth_searching(graph: Graph, options: Options) -> Graph:
+    """The program without its hand-written kernels, unless the model finds those faster."""
+    free = replace(graph, composites=tuple(each for each in graph.composites if not each.program))
+    if free.composites == graph.composites:
+        return graph
+    return min(free, graph, key=lambda each: modelled_microseconds(each, options))

@@ -12,7 +12,7 @@ from pysuper.export.names import Names, default_name
 from pysuper.files import write_files
 from pysuper.runtime.executable import Executable
 
-__all__ = ["default_name", "write"]
+__all__ = ["default_name", "single_source", "write"]
 
 
 def write(
@@ -34,6 +34,14 @@ def write(
     files = {directory / file: data for file, data in contents.items()}
     write_files(files)
     return list(files)
+
+
+def single_source(executable: Executable, name: str) -> str:
+    """The .cu with its header written into it."""
+    names = Names.choose(executable, name)
+    return launcher.source(executable, names).replace(
+        f'#include "{name}.h"', launcher.header(executable, names)
+    )
 
 
 def _npy(array: np.ndarray) -> bytes:

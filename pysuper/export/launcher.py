@@ -32,7 +32,7 @@ size_t {name}_workspace_bytes(void);
  * These are pointers to device memory. Arrays are row-major unless strides, in elements, are given. If one is
  * null or misaligned, or an output or the workspace overlaps another, it returns cudaErrorInvalidValue. */
 {signature};
-
+{functions}
 #ifdef __cplusplus
 }}
 #endif
@@ -109,26 +109,32 @@ def header(executable: Executable, names: Names) -> str:
         guard=f"PYSUPER_{names.launcher}_H",
         arguments="\n".join(f" *   {name:{width}}  {description}" for name, description in rows),
         signature=_signature(executable, names),
+        functions="".join(
+            dict.fromkeys(
+                _declaration(executable, call) for call in executable.launches if call.origin.function
+            )
+        ),
     )
 
 
 def source(executable: Executable, names: Names) -> str:
     checks = _checks(executable, names)
     body = list(checks)
-    for binary in executable.binaries:
+    binaries = dict.fromkeys(call.binary for call in executable.launches if not call.origin.function)
+    for binary in binaries:
         body += _shared_memory_request(binary, names)
-    most_maps = max((len(binary.kernel.tensor_maps) for binary in executable.binaries), default=0)
+    most_maps = max((len(binary.kernel.tensor_maps) for binary in binaries), default=0)
     if most_maps:
         body.append(f"ps::TensorMap maps[{most_maps}];")
-    for call in executable.calls:
+    for call in executable.launches:
         body += _launch(executable, names, call)
     return SOURCE.format(
         name=names.launcher,
         arch=executable.arch,
         prelude=executable.prelude.strip(),
-        kernels="\n\n".join(_renamed(binary, names).strip() for binary in executable.binaries),
         checks=CHECKS if checks else "",
         encoder=tensor_maps.ENCODER if most_maps else "",
+        kernels="\n\n".join(_renamed(binary, names).strip() for binary in binaries),
         workspace_bytes=executable.workspace.nbytes,
         signature=_signature(executable, names),
         body="\n".join(f"  {line}" for line in body),
@@ -154,6 +160,23 @@ def _signature(executable: Executable, names: Names) -> str:
         for slot in _parameters(executable)
     ]
     return f"int {names.launcher}({_wrapped([*pointers, 'void *workspace', 'cudaStream_t stream'])})"
+
+
+def _declaration(executable: Executable, call: Call) -> str:
+    *inputs, output = (executable.slots[slot].buffer for slot in call.origin.external_slots)
+    pointers = [
+        *(f"const void *x{number}" for number in range(len(inputs))),
+        "void *out",
+        "cudaStream_t stream",
+    ]
+    arrays = [
+        f" *   {each.dtype}{list(each.shape)}{'' if memory.is_row_major(each) else f', strides {list(each.strides)}'}\n"
+        for each in (*inputs, output)
+    ]
+    return (
+        f"\n/* Yours to link in. It queues its work on `stream`, and returns 0 or an error code. Its arrays are\n"
+        f"{''.join(arrays)} */\nint {call.origin.function}({_wrapped(pointers)});\n"
+    )
 
 
 def _wrapped(items: list[str]) -> str:
@@ -212,8 +235,12 @@ def _launch(executable: Executable, names: Names, call: Call) -> list[str]:
     kernel, offsets = call.binary.kernel, executable.workspace.offsets
     addresses = [
         f"Address{{workspace, {offsets[slot]}}}" if slot in offsets else f"Address{{{names.buffers[slot]}}}"
-        for slot in call.slots
+        for slot in (call.origin.external_slots if call.origin.function else call.slots)
     ]
+    if call.origin.function:
+        return [
+            f"if (int status = {call.origin.function}({_wrapped([*addresses, 'stream'])})) return status;"
+        ]
     configuration = f"{kernel.grid}, {kernel.threads}, {kernel.shared_bytes}, stream"
     maps = {f"maps[{number}]": each for number, each in enumerate(kernel.tensor_maps)}
     encodings = [tensor_maps.encoding(each, name, addresses[each.argument]) for name, each in maps.items()]

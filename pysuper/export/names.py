@@ -23,13 +23,20 @@ class Names:
     def choose(cls, executable: Executable, name: str) -> "Names":
         check_name(name)
         entries = {binary: f"{name}_{number}" for number, binary in enumerate(executable.binaries)}
+        externals = [(call.binary, call.origin.external) for call in executable.calls if call.origin.external]
+        symbols = {external.symbol for _, external in externals}
+        for taken in symbols & {name, f"{name}_workspace_bytes", *LAUNCHER_LOCALS, *entries.values()}:
+            raise Error(
+                f"the export {name} needs the name {taken}, to which a composite is bound; change either"
+            )
+        entries |= {binary: external.symbol for binary, external in externals if external.source}
         slots = [
             number
             for number, slot in enumerate(executable.slots)
             if slot.role != "workspace" or number in executable.workspace.offsets
         ]
         wanted = [executable.slots[slot].buffer.name for slot in slots]
-        buffers = distinct_identifiers(wanted, taken=[*LAUNCHER_LOCALS, *entries.values()])
+        buffers = distinct_identifiers(wanted, taken=[*LAUNCHER_LOCALS, *entries.values(), *symbols])
         return cls(name, entries, dict(zip(slots, buffers, strict=True)))
 
     def constant_file(self, slot: int) -> str:

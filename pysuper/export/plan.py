@@ -17,7 +17,7 @@ def describe(executable: Executable, names: Names) -> dict[str, Any]:
         "arch": executable.arch,
         "workspace_bytes": executable.workspace.nbytes,
         "buffers": [_buffer(executable, names, slot) for slot in names.buffers],
-        "launches": [_launch(call, names) for call in executable.calls],
+        "launches": [_launch(call, names) for call in executable.launches],
     }
 
 
@@ -42,7 +42,15 @@ def _buffer(executable: Executable, names: Names, slot: int) -> dict[str, Any]:
 
 
 def _launch(call: Call, names: Names) -> dict[str, Any]:
-    kernel, buffers = call.binary.kernel, [names.buffers[slot] for slot in call.slots]
+    kernel, origin = call.binary.kernel, call.origin
+    operators = [dataclasses.asdict(each) for each in origin.operators]
+    if origin.external and origin.function:
+        return {
+            "external": {"compiler": origin.external.compiler, "symbol": origin.function},
+            "args": [{"buffer": names.buffers[slot]} for slot in origin.external_slots],
+            "operators": operators,
+        }
+    buffers = [names.buffers[slot] for slot in call.slots]
     return {
         "entry": names.entries[call.binary],
         "grid": [kernel.grid, 1, 1],
@@ -52,6 +60,7 @@ def _launch(call: Call, names: Names) -> dict[str, Any]:
             *({"buffer": name} for name in buffers),
             *(_map(each, buffers) for each in kernel.tensor_maps),
         ],
+        "operators": operators,
     } | ({"cluster": [kernel.cluster, 1, 1]} if kernel.cluster > 1 else {})
 
 

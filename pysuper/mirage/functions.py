@@ -14,16 +14,24 @@ from pysuper.targets import resolve_target
 
 
 def generate_cuda_program(
-    input_graph: KNGraph, *, target_cc: int, input_strides: Sequence[Sequence[int]] | None = None, **options: Any
+    input_graph: KNGraph,
+    *,
+    target_cc: int,
+    input_strides: Sequence[Sequence[int]] | None = None,
+    **options: Any,
 ) -> dict[str, Any]:
     """`code` builds with the CUDA toolkit alone. Its entry point is the C launcher `execute_mugraph`."""
     declared = _written(input_graph, "generate_cuda_program").having("new_input")
     if input_strides is not None and len(input_strides) != len(declared):
-        raise Error(f"input_strides has {len(input_strides)} entries, but the graph has {len(declared)} inputs")
+        raise Error(
+            f"input_strides has {len(input_strides)} entries, but the graph has {len(declared)} inputs"
+        )
     for each, strides in zip(declared, input_strides or (), strict=False):
         (tensor,) = each.outputs
         if spec(tensor.shape, "bool", strides).strides != each.strides:
-            raise Error(f"input_strides has {tuple(strides)} for {tensor}, which new_input gave {each.strides}")
+            raise Error(
+                f"input_strides has {tuple(strides)} for {tensor}, which new_input gave {each.strides}"
+            )
     return input_graph.compile(target_cc=target_cc, **options)
 
 
@@ -35,7 +43,9 @@ def generate_nki_program(input_graph: KNGraph, **_: Any) -> NoReturn:
     raise Error("pysuper generates CUDA only, not NKI; use generate_cuda_program")
 
 
-def search(input_graph: KNGraph, *, backend: str = "cuda", max_num_new_graphs: int = 1024, **_: Any) -> list[KNGraph]:
+def search(
+    input_graph: KNGraph, *, backend: str = "cuda", max_num_new_graphs: int = 1024, **_: Any
+) -> list[KNGraph]:
     """The verified candidates that a GPU might choose, the model's favourite first."""
     require_cuda(backend)
     free = replace(_written(input_graph, "search").frozen(), composites=())

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import hashlib
 from collections.abc import Sequence
-from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from types import SimpleNamespace
@@ -78,11 +77,17 @@ class KNGraph(KernelBuilder, Graph):
         return self.frozen().output_strides
 
     def __repr__(self) -> str:
-        return Graph.__repr__(self) if self.get_num_outputs() else f"<KNGraph of {len(self._operators)} operators>"
+        return (
+            Graph.__repr__(self)
+            if self.get_num_outputs()
+            else f"<KNGraph of {len(self._operators)} operators>"
+        )
 
     # Running
 
-    def __call__(self, *arrays: Any, inputs: Sequence[Any] | None = None, stream: Any = None, **options: Any) -> list[Any]:
+    def __call__(
+        self, *arrays: Any, inputs: Sequence[Any] | None = None, stream: Any = None, **options: Any
+    ) -> list[Any]:
         """Returns a list, with an array for each output. `options` are those of `compile`."""
         if arrays or not isinstance(inputs, list | tuple):
             raise Error("call a hand-written graph with a list, as in graph(inputs=[x, w])")
@@ -90,7 +95,10 @@ class KNGraph(KernelBuilder, Graph):
         with _on(stream, inputs):
             outputs = result(inputs=[_widened(each) for each in inputs])
             marked = [each.inputs[0].dtype for each in self.having("mark_output")]
-            return [_converted(each, dtype) if dtype.is_fp8() else each for each, dtype in zip(outputs, marked, strict=True)]
+            return [
+                _converted(each, dtype) if dtype.is_fp8() else each
+                for each, dtype in zip(outputs, marked, strict=True)
+            ]
 
     def compile(self, async_: bool = False, **options: Any) -> Any:
         """Verifies and compiles, and returns what `generate_cuda_program` does.
@@ -106,7 +114,11 @@ class KNGraph(KernelBuilder, Graph):
             "max_smem_size": max(shared, default=0),
             "profiler_buf_size": 0,
             "output_directives": [
-                {"alloc_size": memory.extent(each)[1] // memory.itemsize(each), "shape": list(each.shape), "strides": list(each.strides)}
+                {
+                    "alloc_size": memory.extent(each)[1] // memory.itemsize(each),
+                    "shape": list(each.shape),
+                    "strides": list(each.strides),
+                }
                 for each in outputs
             ],
         }
@@ -134,7 +146,9 @@ class KNGraph(KernelBuilder, Graph):
         if key not in self._compiled:
             try:
                 graph = graph_of(self, online_softmax=True) if enable_online_softmax else self.frozen()
-                self._compiled[key] = driver.superoptimize(graph, target=target, measure=False)
+                self._compiled[key] = driver.optimize(
+                    graph, (), driver.Options.from_user(target, measure=False)
+                )
             except Error as error:
                 self._error = str(error)
                 raise
@@ -174,7 +188,7 @@ class KNGraph(KernelBuilder, Graph):
         remembers = use_graph_dataset and "ref_input" not in own
         if not (remembers and (result := graph_dataset.find(self, **own))):
             with on_chosen_gpu():
-                result = self.running(driver.superoptimize(self._worth_searching(own), **{"cache": use_cached_graphs} | own))
+                result = self.running(driver.superoptimize(self, **{"cache": use_cached_graphs} | own))
             if remembers:
                 graph_dataset.store(self, result, **own)
         if verbose or global_config.verbose:
@@ -186,14 +200,6 @@ class KNGraph(KernelBuilder, Graph):
         other = KNGraph()
         other._operators, other._tensors, other._optimized = self.operators, set(self._tensors), result
         return other
-
-    def _worth_searching(self, options: dict[str, Any]) -> Graph:
-        """The program without its hand-written kernels, unless the model finds them faster."""
-        written = self.frozen()
-        if not written.composites:
-            return written
-        settings = {key: options[key] for key in ("target", "allow_tf32") if key in options}
-        return min(replace(written, composites=()), written, key=lambda graph: driver.estimate(graph, **settings))
 
     # Reading and saving
 

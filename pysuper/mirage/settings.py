@@ -58,6 +58,8 @@ def on_chosen_gpu() -> Iterator[None]:
     import cupy
 
     if global_config.gpu_device_id >= (count := cupy.cuda.runtime.getDeviceCount()):
-        raise Error(f"set_gpu_device_id chose GPU {global_config.gpu_device_id}, but this machine has {count}")
+        raise Error(
+            f"set_gpu_device_id chose GPU {global_config.gpu_device_id}, but this machine has {count}"
+        )
     with cupy.cuda.Device(global_config.gpu_device_id):
         yield

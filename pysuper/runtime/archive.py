@@ -20,6 +20,7 @@ from pysuper.plan import Slot
 from pysuper.records import Buffer
 from pysuper.runtime.executable import Binary, Call, Executable
 from pysuper.runtime.nvrtc import Compiled, Resources
+from pysuper.runtime.origin import Origin
 
 FORMAT = 1
 SUFFIXES = (".pysuper", ".finalists")
@@ -55,7 +56,14 @@ def pack(executables: Sequence[Executable], notes: Mapping[str, Any]) -> bytes:
                 "arch": each.arch,
                 "prelude": each.prelude,
                 "slots": [dataclasses.asdict(slot) for slot in each.slots],
-                "calls": [{"kernel": numbers[call.binary], "slots": call.slots} for call in each.calls],
+                "calls": [
+                    {
+                        "kernel": numbers[call.binary],
+                        "slots": call.slots,
+                        "origin": dataclasses.asdict(call.origin),
+                    }
+                    for call in each.calls
+                ],
             }
             for each in executables
         ],
@@ -111,9 +119,18 @@ def _executable(
         if slot.role == "constant"
     }
     calls = tuple(
-        Call(binaries[each["kernel"]], decode(tuple[int, ...], each["slots"])) for each in fields["calls"]
+        Call(
+            binaries[each["kernel"]],
+            decode(tuple[int, ...], each["slots"]),
+            decode(Origin, each.get("origin", {})),
+        )
+        for each in fields["calls"]
     )
-    if not all(0 <= slot < len(slots) for call in calls for slot in call.slots):
+    if not all(
+        0 <= slot < len(slots)
+        for call in calls
+        for slot in call.slots + call.origin.bindings + call.origin.external_slots
+    ):
         raise ValueError("a launch names a buffer that is not there")
     return Executable(decode(str, fields["arch"]), decode(str, fields["prelude"]), slots, constants, calls)
 

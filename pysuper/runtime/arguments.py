@@ -1,13 +1,16 @@
 """Checks a call's arrays against what the kernels were compiled for."""
 
+import math
+import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from pysuper.arrays import Spec, dtype_name, is_array, spec_of
+from pysuper.arrays import Spec, dtype_name, is_array, row_major, spec_of
 from pysuper.errors import Error
 from pysuper.records import Buffer
-from pysuper.runtime.kinds import place_of
-from pysuper.runtime.memory import has_strides
+from pysuper.runtime.kinds import empty_like, is_torch, place_of
+from pysuper.runtime.memory import has_strides, is_row_major
 
 
 def check_values(name: str, buffers: Sequence[Buffer], arrays: Sequence[Any]) -> None:
@@ -30,6 +33,44 @@ def check_arguments(name: str, buffers: Sequence[Buffer], arrays: Sequence[Any])
         if place_of(array) != place_of(arrays[0]):
             first = f"{buffers[0].name} is {place_of(arrays[0])}"
             raise Error(f"{name}: argument {buffer.name} is {place_of(array)}, but {first}")
+
+
+def fitted(name: str, buffers: Sequence[Buffer], arrays: Any) -> list[Any]:
+    """The arrays of Mirage's form of a call, `graph(inputs=[...])`, which takes more than the kernels do.
+
+    A contiguous array of the right size is read as the buffer's memory, whatever its shape. One of the right
+    shape in another layout is copied.
+    """
+    if not isinstance(arrays, list | tuple):
+        raise Error(f"{name}: inputs must be a list of arrays, not {type(arrays).__name__}")
+    arrays = [*map(_reshaped, buffers, arrays), *arrays[len(buffers) :]]
+    check_values(name, buffers, arrays)
+    for number, (buffer, array) in enumerate(zip(buffers, arrays, strict=True)):
+        if mismatch := _wrong_layout(buffer, spec_of(array)):
+            warnings.warn(f"{name}: argument {buffer.name} {mismatch}, so it is copied", stacklevel=3)
+            arrays[number] = empty_like(array, buffer)
+            arrays[number][...] = array
+    return arrays
+
+
+def _reshaped(buffer: Buffer, array: Any) -> Any:
+    if not is_array(array) or tuple(array.shape) == buffer.shape:
+        return array
+    order = sorted(range(len(buffer.shape)), key=lambda dim: -buffer.strides[dim])
+    in_memory = replace(
+        buffer,
+        shape=tuple(buffer.shape[dim] for dim in order),
+        strides=tuple(buffer.strides[dim] for dim in order),
+    )
+    given = spec_of(array)
+    if (
+        math.prod(given.shape) != math.prod(buffer.shape)
+        or given.strides != row_major(given.shape)
+        or not is_row_major(in_memory)
+    ):
+        return array
+    array, back = array.reshape(in_memory.shape), [order.index(dim) for dim in range(len(order))]
+    return array.permute(back) if is_torch(array) else array.transpose(back)
 
 
 def _wrong_values(buffer: Buffer, array: Any) -> str | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import cupy
 
-from pysuper.arrays import numpy_dtype, to_host
+from pysuper.arrays import to_host
 from pysuper.runtime import kinds
 from pysuper.runtime.executable import Executable
 from pysuper.runtime.gpu import LoadedProgram, cuda_errors
@@ -38,7 +38,7 @@ class Dispatcher:
 
     def _call_with_cupy(self, arrays: Sequence[Any]) -> list[Any]:
         with arrays[0].device:
-            outputs = [cupy.empty(each.shape, numpy_dtype(each.dtype)) for each in self._outputs]
+            outputs = [kinds.empty_like(arrays[0], each) for each in self._outputs]
             workspace = cupy.cuda.alloc(self._executable.workspace.nbytes)
             self.load().enqueue(
                 [each.data.ptr for each in arrays],
@@ -52,7 +52,7 @@ class Dispatcher:
         import torch
 
         first, ordinal = tensors[0], tensors[0].get_device()
-        outputs = [first.new_empty(each.shape, dtype=getattr(torch, each.dtype)) for each in self._outputs]
+        outputs = [kinds.empty_like(first, each) for each in self._outputs]
         workspace = first.new_empty(self._executable.workspace.nbytes, dtype=torch.uint8)
         with cupy.cuda.Device(ordinal):
             self.load().enqueue(

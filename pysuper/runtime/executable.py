@@ -3,13 +3,14 @@
 import functools
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from pysuper.kernel import Kernel
 from pysuper.plan import Slot
 from pysuper.runtime.nvrtc import Compiled, Resources
+from pysuper.runtime.origin import Origin
 from pysuper.runtime.workspace import Workspace, plan_workspace
 
 
@@ -30,6 +31,7 @@ class Call:
 
     binary: Binary
     slots: tuple[int, ...]  # its arguments
+    origin: Origin = field(default_factory=Origin)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +54,11 @@ class Executable:
         return self.with_role("output")
 
     @functools.cached_property
+    def launches(self) -> Sequence[Call]:
+        """As an export makes them: an outside function is one, however many kernels its definition has."""
+        return [call for call in self.calls if not call.origin.continues]
+
+    @functools.cached_property
     def binaries(self) -> Sequence[Binary]:
         """Each kernel once, in the order of first use."""
         return list(dict.fromkeys(call.binary for call in self.calls))
@@ -67,4 +74,4 @@ class Executable:
     @functools.cached_property
     def workspace(self) -> Workspace:
         buffers = {number: self.slots[number].buffer for number in self.with_role("workspace")}
-        return plan_workspace(buffers, [call.slots for call in self.calls])
+        return plan_workspace(buffers, [call.slots + call.origin.external_slots for call in self.calls])

@@ -6,6 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from pysuper.arrays import numpy_dtype
+from pysuper.records import Buffer
+from pysuper.runtime import memory
+
 
 def is_torch(array: Any) -> bool:
     return "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor)
@@ -31,6 +35,19 @@ def on_host(array: Any) -> bool:
 def in_kind(outputs: Sequence[np.ndarray], inputs: Sequence[Any]) -> list[Any]:
     """Host outputs as torch tensors if any input was one, and otherwise as they are."""
     return [to_torch(each) for each in outputs] if any(map(is_torch, inputs)) else list(outputs)
+
+
+def empty_like(array: Any, buffer: Buffer) -> Any:
+    """A new array of this one's kind and place, laid out as the buffer is."""
+    if is_torch(array):
+        return array.new_empty_strided(
+            buffer.shape, buffer.strides, dtype=getattr(sys.modules["torch"], buffer.dtype)
+        )
+    if not is_cupy(array):
+        return memory.poisoned(buffer)
+    cupy, dtype = sys.modules["cupy"], numpy_dtype(buffer.dtype)
+    strides = [step * dtype.itemsize for step in buffer.strides]
+    return cupy.ndarray(buffer.shape, dtype, cupy.cuda.alloc(memory.extent(buffer)[1]), strides)
 
 
 def to_torch(array: np.ndarray) -> Any:

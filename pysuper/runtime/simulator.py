@@ -9,6 +9,8 @@ from pysuper.kernel import Kernel
 from pysuper.runtime import memory
 from pysuper.runtime.executable import Binary, Executable
 
+MOST_INSTRUCTIONS = 4e6  # of warps, in a program that is run whole
+
 
 def simulate(
     executable: Executable, inputs: Sequence[np.ndarray]
@@ -21,10 +23,13 @@ def simulate(
     workspace = memory.poisoned_bytes(executable.workspace.nbytes)
     for slot, offset in executable.workspace.offsets.items():
         arrays[slot] = memory.view(buffers[slot], workspace[offset:])
-    counters = [
-        launch(call.binary.kernel, call.binary.compiled.ptx, [arrays[slot] for slot in call.slots])
-        for call in executable.calls
-    ]
+    counters: list[sim.Counters] = []
+    for call in executable.calls:
+        own = launch(call.binary.kernel, call.binary.compiled.ptx, [arrays[slot] for slot in call.slots])
+        if call.origin.continues:
+            before = counters.pop()
+            own = sim.Counters.of(before.blocks + own.blocks, before.footprint_bytes + own.footprint_bytes)
+        counters.append(own)
     return [arrays[slot] for slot in executable.outputs], counters
 
 
