@@ -206,12 +206,17 @@ class KNGraph(KernelBuilder, Graph):
     @property
     def threadblock_graphs(self) -> list[TBGraph]:
         """Those that were written; or, after `superoptimize`, those that were found."""
-        return [each.bgraph for each in self._shown() if each.method == "customized"]
+        return [each.bgraph for each in self.shown_operators if each.method == "customized"]
 
     def get_graph_structure(self) -> list[dict[str, Any]]:
-        return structure.describe(self._shown())
+        return structure.describe(self.shown_operators)
 
-    def _shown(self) -> list[Operator]:
+    @property
+    def is_optimized(self) -> bool:
+        return self._optimized is not None
+
+    @property
+    def shown_operators(self) -> list[Operator]:
         return self._optimized.operators if self._optimized else self.operators
 
     def get_owner_independent_hash(self) -> int:
