@@ -54,9 +54,7 @@ class KernelBuilder(Builder[DTensor]):
         block = bgraph.copy()
         loaded = [each.dtensor for each in block.having("new_input")]
         if list(self._operands("customized", *inputs)) != loaded:
-            raise Error(
-                f"customized was given {list(inputs)}, but the threadblock graph reads {loaded}, in that order"
-            )
+            raise Error(f"customized was given {list(inputs)}, but its threadblock graph reads {loaded}")
         if not (stores := block.having("new_output")):
             raise Error("customized: the threadblock graph writes nothing; call its new_output")
         outputs = [

@@ -1,8 +1,9 @@
-"""Writes a hand-written threadblock graph as a block program of the IR, with its author's grid, loop and tiles.
+"""Writes a hand-written threadblock graph as a block program, with its author's grid, loop and tiles.
 
-Each grid axis and the loop become an axis with a tile of 1, and the dimensions of tiles become whole axes. With
-64 blocks, 32 trips and tiles of (128, 64), a weight is read as `w[128 * i + k, 64 * x + n]`. Indices are pushed
-backward from the outputs. Dimensions that operators tie together share an axis, so that a tile is computed once.
+Each grid axis and the loop become an axis with a tile of 1, and the dimensions of tiles become whole axes.
+With 64 blocks, 32 trips and tiles of (128, 64), a weight is read as `w[128 * i + k, 64 * x + n]`. Indices are
+pushed backward from the outputs. Dimensions that operators tie together share an axis, so that a tile is
+computed once.
 """
 
 from __future__ import annotations
@@ -186,7 +187,7 @@ class _Writer:
         return self._reduce("add", self._operand(operator, 0, inner), over)
 
     def _runs(self, operator: Operator, dim: int, point: Point) -> tuple[Point, tuple[int, ...]]:
-        """The operand's elements that are summed along `dim` for one of the result's, and the axes that count them."""
+        """The operand's elements that add up along `dim` to one of the result's, and their axes."""
         tile, length = operator.inputs[0], operator.outputs[0].shape[dim]
         if length == 1:
             run = self._axis_of(tile, dim, point)

@@ -104,7 +104,7 @@ class _Blocks:
     def _accumulated(self, operator: Operator, terms: Traced, factor: Traced | None = None) -> Traced:
         acc, factors = operator.acc, self.factors.get(operator.inputs[0], [])
         if acc is None and factor is None and {each.shape[LOOP] for each in factors} == {self.trips}:
-            return _product(*factors, over_trips=True)
+            return _product(factors[0], factors[1], over_trips=True)
         terms = self._each_trip(_apply("mul", terms, terms) if acc == "rms" else terms)
         if factor is not None:  # a term is scaled by the factors of all later trips
             terms = _apply("mul", terms, self._over_trips("mul", factor, lambda mine, other: mine < other, 1))
@@ -163,7 +163,7 @@ def _restored(x: Traced, dims: Sequence[int], rank: int) -> Traced:
 
 
 def _sum_runs(x: Traced, dim: int, length: int, *also: int) -> Traced:
-    """Adds up the runs of `length` elements that a dimension is made of, and sums over the dimensions `also`."""
+    """Adds up the runs of `length` elements along a dimension, and sums over the dimensions `also`."""
     if length == 1:
         return _reduce("add", x, dim, *also)
     index = axes(x.ndim)

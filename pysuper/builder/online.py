@@ -1,7 +1,7 @@
-"""`enable_online_softmax`: rewrites the sums of `exp(scores)` in a threadblock graph to follow a running maximum.
+"""`enable_online_softmax`: rewrites a block's sums of `exp(scores)` to follow a running maximum.
 
-`sum(exp(s) @ v)` becomes `exp(m) * sum(exp(s - m) @ v)`, so no operand of the tensor cores is over 1. The value
-is the same. Where one such sum divides another, `exp(m)` is left out of both.
+`sum(exp(s) @ v)` becomes `exp(m) * sum(exp(s - m) @ v)`, so no operand of the tensor cores is over 1. The
+value is the same. Where one such sum divides another, `exp(m)` is left out of both.
 """
 
 from __future__ import annotations

@@ -87,8 +87,8 @@ class Builder(Generic[T]):
 
     def clamp(self, A: T, min_val: float, max_val: float) -> T:
         self._operands("clamp", A)
-        bounds = {"min_val": _number("clamp", A, min_val), "max_val": _number("clamp", A, max_val)}
-        return self._add("clamp", [A], A.shape, **bounds)
+        low, high = (_number("clamp", A, each) for each in (min_val, max_val))
+        return self._add("clamp", [A], A.shape, min_val=low, max_val=high)
 
     def mul_scalar(self, A: T, scalar: float) -> T:
         self._operands("mul_scalar", A)

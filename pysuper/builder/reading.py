@@ -16,7 +16,7 @@ from pysuper.records import Value
 
 
 class FoundTBGraph(TBGraph):
-    """Its grid is the launch's, along x. Inputs and outputs also have an `index`, which says what their maps cannot."""
+    """Its grid is the launch's, along x. An input's or output's `index` says what its map cannot."""
 
     def __init__(self, program: CyTBGraph, tensors: Sequence[DTensor]) -> None:
         """`tensors` has one for each buffer of the program."""

@@ -1,4 +1,4 @@
-"""Operators as Mirage lists them: in `get_graph_structure`, and in its JSON files. They are linked by `guid`."""
+"""Operators as Mirage lists them in `get_graph_structure` and in its JSON files, linked by `guid`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""One kernel, written by hand: a grid of blocks that each run one loop into accumulators, then store tiles."""
+"""One kernel, written by hand: blocks that each run a loop into accumulators, and then store tiles."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ class TBGraph(Builder[STensor]):
     def new_input(
         self, dtensor: DTensor, input_map: Any, forloop_dim: int, store_in_dmem: bool = False
     ) -> STensor:
-        """Grid axis g cuts dimension `input_map[g]`, and the loop then cuts `forloop_dim`. -1 cuts nothing."""
+        """Grid axis g cuts dimension `input_map[g]`, and then the loop cuts `forloop_dim`; -1 is none."""
         if not isinstance(dtensor, DTensor):
             raise Error(f"new_input takes a DTensor, not {type(dtensor).__name__}")
         input_map = triple(input_map, "input_map")
@@ -106,15 +106,15 @@ class TBGraph(Builder[STensor]):
             raise Error(f"new_output: the epilogue {epilogue!r} needs several GPUs, and pysuper uses one")
         if not stensor.after_accum:
             raise Error(
-                f"new_output: the path from {', '.join(stensor.sources)} to {stensor} has no accumulator over "
-                f"the loop axis (forloop_range {self.forloop_range}); pass the tile through forloop_accum"
+                f"new_output: the path from {', '.join(stensor.sources)} to {stensor} has no accumulator "
+                f"over the loop axis (forloop_range {self.forloop_range}); pass it through forloop_accum"
             )
         output_map = triple(output_map, "output_map")
         cuts = self._checked_cuts("new_output", stensor, output_map, forloop_dim)
         for axis in sorted(stensor.varies - cuts.keys()):
             raise Error(
                 f"new_output: {stensor} differs along {self._cutter(axis)}, but output_map {output_map} has "
-                "them all write one place. Blocks are never summed: map the axis, and reduce in a second kernel"
+                "them all write one place. Map the axis, and reduce in a second kernel"
             )
         self._record("output", "new_output", [stensor], [], output_map=output_map, forloop_dim=forloop_dim)
 
@@ -133,7 +133,7 @@ class TBGraph(Builder[STensor]):
         return self._accumulate("forloop_accum_max", [A], None, "max")
 
     def reduction_max(self, A: STensor, dim: int) -> tuple[STensor, STensor]:
-        """The maximum over `dim` and the trips so far; and the last trip's minus this one's, or 0 at first."""
+        """The maximum over `dim` and the trips so far; and its old value minus its new, or 0 at first."""
         self._operands("reduction_max", A)
         dim = A.axis(dim, "reduction_max")
         peak, step = (
@@ -203,7 +203,8 @@ class TBGraph(Builder[STensor]):
     def _folded(self, method: str, tile: STensor, dim: int) -> Shape:
         if tile.shape[dim] % self.reduction_dimx:
             raise Error(
-                f"{method}: dimension {dim} of {tile} is not a multiple of reduction_dimx, {self.reduction_dimx}"
+                f"{method}: dimension {dim} of {tile} is not a multiple of "
+                f"reduction_dimx, {self.reduction_dimx}"
             )
         return resized(tile.shape, dim, self.reduction_dimx)
 
@@ -227,8 +228,8 @@ class TBGraph(Builder[STensor]):
         inside, after = ([each for each in operands if each.after_accum == phase] for phase in (False, True))
         if inside and after:
             raise Error(
-                f"{name.rstrip('0123456789')}: {after[0]} comes after an accumulator, but {inside[0]} has none over "
-                "the loop axis; pass it through forloop_accum too"
+                f"{name.rstrip('0123456789')}: {after[0]} comes after an accumulator, but {inside[0]} "
+                "has none over the loop axis; pass it through forloop_accum too"
             )
         varies = frozenset[int]().union(*(each.varies for each in operands))
         sources = tuple(dict.fromkeys(source for each in operands for source in each.sources))

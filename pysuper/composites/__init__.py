@@ -1,4 +1,4 @@
-"""Named pieces of a graph, which are superoptimized as a unit or handed to other code. See docs/composites.md."""
+"""Named pieces of a graph, superoptimized as a unit or handed to other code. See docs/composites.md."""
 
 from pysuper.composites.binding import CudaKernel, bind_composite
 from pysuper.composites.matching import merge_composite

@@ -15,7 +15,7 @@ from pysuper.walks import nodes_of
 
 @dataclass(frozen=True)
 class CudaKernel:
-    """The source of an `extern "C" __global__` function that takes a composite's inputs and then its output."""
+    """An `extern "C" __global__` function that takes a composite's inputs and then its output."""
 
     source: str
     blocks: int
@@ -33,8 +33,8 @@ def bind_composite(
 
     Args:
         compiler: Who supplies the code, such as "dnnl". It is recorded in the plan.
-        symbol: A C name, in which `{n}` stands for the composite's number among those of this name. The export
-            calls `int symbol(const void *inputs..., void *output, cudaStream_t)`, which the user links in.
+        symbol: A C name, in which `{n}` stands for the composite's number among those of this name. The
+            export calls `int symbol(const void *inputs..., void *output, cudaStream_t)`, which you link in.
         generate: Given the symbol and the composite's definition, returns a kernel of that name. It is then
             compiled, checked against the definition, and launched in place of that function.
     """
@@ -78,6 +78,6 @@ def _check_symbols(graph: Graph) -> None:
             meaning = external, composite.name, definition_of(graph, composite).inputs
             if meanings.setdefault(external.symbol, meaning) != meaning:
                 raise Error(
-                    f"the symbol {external.symbol} is bound to composites that differ in their shapes or code; "
+                    f"the symbol {external.symbol} is bound to composites that differ in shape or code; "
                     "put {n} in it to number them"
                 )

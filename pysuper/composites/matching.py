@@ -1,7 +1,7 @@
 """Finds where in a graph a pattern, written as an ordinary function, occurs.
 
 A pattern has no shapes until it is traced. So for each node we list the *cuts* behind it, the sets of nodes
-that separate it from the inputs, and trace the pattern on each cut that has as many nodes as it has arguments.
+that separate it from the inputs, and trace the pattern on each cut that has a node for each argument.
 Nodes are hash-consed: the pattern matches if applying it to the cut gives back the very same node.
 """
 
@@ -32,7 +32,7 @@ MOST_CUTS = 400  # behind one node; those nearest to it are kept
 def merge_composite(graph: Graph, patterns: Mapping[str, Function] | Iterable[tuple[str, Function]]) -> Graph:
     """A copy of the graph in which each match of a pattern is a composite of that pattern's name.
 
-    A pattern is a function of arrays that returns one. Matches do not overlap, and earlier patterns come first.
+    A pattern is a function of arrays that returns one. Matches do not overlap; earlier patterns win.
     """
     if not isinstance(graph, Graph):
         raise Error(

@@ -1,8 +1,8 @@
 """Cuts a graph at its composites, into pieces that run in order and meet in device memory.
 
-Before each composite comes a piece that makes its inputs, and a last piece makes the remaining outputs. A value
-inside one piece that a later one needs is stored as well. Where that cannot be, because the kernel is the user's,
-the later piece computes it again from what is stored.
+Before each composite comes a piece that makes its inputs, and a last piece makes the remaining outputs. A
+value inside one piece that a later one needs is stored as well. Where that cannot be, because the kernel is
+the user's, the later piece computes it again from what is stored.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ def buffer_of(node: Node) -> Buffer:
 def subgraph(
     nodes: Sequence[Node], inputs: Sequence[tuple[int, Buffer]], outputs: Sequence[tuple[int, str]]
 ) -> tuple[CyKNGraph, dict[int, int]]:
-    """The graph that makes nodes, in these dtypes, from others held in these buffers; and its nodes' origins."""
+    """The graph that makes nodes in these dtypes from others in these buffers; and its nodes' origins."""
     graph, ids, origins = CyKNGraph(), dict[int, int](), dict[int, int]()
 
     def add(origin: int, node: Node) -> int:
@@ -147,7 +147,7 @@ class Division:
         return slots
 
     def _stored_dtype(self, id: int) -> str:
-        """16 bits are enough for what only the tensor cores read. Outside code gets the dtype that it expects."""
+        """16 bits are enough for what only the tensor cores read, and outside code expects them."""
         dtype = self._nodes[id].dtype
         return (
             dtype

@@ -91,7 +91,8 @@ class Linker:
     def _users_kernel(self, step: Step, plan: Plan) -> Binary:
         """No other candidate would have a better one, so a fault is the user's error and not a rejection."""
         composite = step.composite
-        assert composite and (external := composite.external)
+        assert composite and composite.external
+        external = composite.external
         if external not in self._kernels:
             launches = [
                 launch for each in plan.steps if each.composite is composite for launch in each.stage.launches

@@ -1,4 +1,4 @@
-"""Searches a graph that has composites or strided outputs: a search for each piece, and their plans joined."""
+"""Searches a graph that has composites or strided outputs: each piece apart, and their plans joined."""
 
 from __future__ import annotations
 

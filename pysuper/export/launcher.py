@@ -5,6 +5,7 @@ import re
 from pysuper.arrays import FULL_ALIGNMENT
 from pysuper.export import tensor_maps
 from pysuper.export.names import Names
+from pysuper.records import Buffer
 from pysuper.runtime import memory
 from pysuper.runtime.executable import Binary, Call, Executable
 
@@ -38,6 +39,12 @@ size_t {name}_workspace_bytes(void);
 #endif
 
 #endif
+"""
+
+FUNCTION = """
+/* Yours to link in. It queues its work on `stream`, and returns 0 or an error code. Its arrays are
+{arrays} */
+{signature};
 """
 
 SOURCE = """\
@@ -163,20 +170,17 @@ def _signature(executable: Executable, names: Names) -> str:
 
 
 def _declaration(executable: Executable, call: Call) -> str:
-    *inputs, output = (executable.slots[slot].buffer for slot in call.origin.external_slots)
-    pointers = [
-        *(f"const void *x{number}" for number in range(len(inputs))),
-        "void *out",
-        "cudaStream_t stream",
-    ]
-    arrays = [
-        f" *   {each.dtype}{list(each.shape)}{'' if memory.is_row_major(each) else f', strides {list(each.strides)}'}\n"
-        for each in (*inputs, output)
-    ]
-    return (
-        f"\n/* Yours to link in. It queues its work on `stream`, and returns 0 or an error code. Its arrays are\n"
-        f"{''.join(arrays)} */\nint {call.origin.function}({_wrapped(pointers)});\n"
+    buffers = [executable.slots[slot].buffer for slot in call.origin.external_slots]
+    inputs = [f"const void *x{number}" for number in range(len(buffers) - 1)]
+    return FUNCTION.format(
+        arrays="".join(f" *   {_layout(each)}\n" for each in buffers),
+        signature=f"int {call.origin.function}({_wrapped([*inputs, 'void *out', 'cudaStream_t stream'])})",
     )
+
+
+def _layout(buffer: Buffer) -> str:
+    strides = "" if memory.is_row_major(buffer) else f", strides {list(buffer.strides)}"
+    return f"{buffer.dtype}{list(buffer.shape)}{strides}"
 
 
 def _wrapped(items: list[str]) -> str:
@@ -186,10 +190,7 @@ def _wrapped(items: list[str]) -> str:
 
 def _description(executable: Executable, names: Names, slot: int) -> str:
     buffer, role = executable.slots[slot].buffer, executable.slots[slot].role
-    parts = [f"{role:8} {buffer.dtype}{list(buffer.shape)}"]
-    if not memory.is_row_major(buffer):
-        parts.append(f"strides {list(buffer.strides)}")
-    parts.append(f"aligned to {buffer.alignment} bytes")
+    parts = [f"{role:8} {_layout(buffer)}", f"aligned to {buffer.alignment} bytes"]
     if role == "constant":
         parts.append(f"holding {names.constant_file(slot)}")
     return ", ".join(parts)

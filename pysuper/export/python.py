@@ -33,6 +33,8 @@ def libraries_of(choice: str | Sequence[str]) -> list[str]:
 
 
 def module(library: str, executable: Executable, names: Names, plan: Mapping[str, Any]) -> str:
+    for function in filter(None, (call.origin.function for call in executable.calls)):
+        raise Error(f"a {library} module cannot call the C function {function}; link the .cu with it instead")
     _, first_imports, first = _parts("export/standalone/launching")
     _, _, encoder = _parts("runtime/tensor_maps")
     about, imports, body = _parts(f"export/standalone/for_{library}")

@@ -1,4 +1,4 @@
-"""The rest of Mirage's Python API: kernel graphs that can be called, their files, and its module-level names."""
+"""Mirage's Python API, on top of `builder`: graphs that can be called, and the module-level names."""
 
 from pysuper.builder.dtypes import (
     bfloat16,
@@ -35,10 +35,39 @@ from pysuper.mirage.settings import bypass_compile_errors, global_config, graph_
 CyKNGraph, CyTBGraph = KNGraph, TBGraph  # a graph is its own `cygraph`
 
 __all__ = [
-    "CyKNGraph", "CyTBGraph", "DTensor", "InputNotFoundError", "KNGraph", "STensor", "TBGraph", "bfloat16",
-    "bypass_compile_errors", "convert_dtype_to_torch_type", "convert_torch_type_to_dtype", "dtype", "float8",
-    "float8_e4m3", "float16", "float32", "float64", "generate_cuda_program", "generate_nki_program",
-    "generate_triton_program", "get_shared_memory_capacity", "global_config", "graph_dataset", "int8", "int16",
-    "int32", "int64", "new_kernel_graph", "new_threadblock_graph", "search", "set_gpu_device_id", "uint8",
-    "uint16", "uint32", "uint64",
-]  # fmt: skip
+    "CyKNGraph",
+    "CyTBGraph",
+    "DTensor",
+    "InputNotFoundError",
+    "KNGraph",
+    "STensor",
+    "TBGraph",
+    "bfloat16",
+    "bypass_compile_errors",
+    "convert_dtype_to_torch_type",
+    "convert_torch_type_to_dtype",
+    "dtype",
+    "float8",
+    "float8_e4m3",
+    "float16",
+    "float32",
+    "float64",
+    "generate_cuda_program",
+    "generate_nki_program",
+    "generate_triton_program",
+    "get_shared_memory_capacity",
+    "global_config",
+    "graph_dataset",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "new_kernel_graph",
+    "new_threadblock_graph",
+    "search",
+    "set_gpu_device_id",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+]

@@ -61,19 +61,19 @@ class KNGraph(KernelBuilder, Graph):
         return self._frozen
 
     @property
-    def kn(self) -> CyKNGraph:  # type: ignore[override]
+    def kn(self) -> CyKNGraph:
         return self.frozen().kn
 
     @property
-    def returns_tuple(self) -> bool:  # type: ignore[override]
+    def returns_tuple(self) -> bool:
         return self.frozen().returns_tuple
 
     @property
-    def composites(self) -> tuple[Composite, ...]:  # type: ignore[override]
+    def composites(self) -> tuple[Composite, ...]:
         return self.frozen().composites
 
     @property
-    def output_strides(self) -> tuple[Shape, ...]:  # type: ignore[override]
+    def output_strides(self) -> tuple[Shape, ...]:
         return self.frozen().output_strides
 
     def __repr__(self) -> str:
@@ -180,15 +180,16 @@ class KNGraph(KernelBuilder, Graph):
         use_cached_graphs: bool = True,
         **options: Any,
     ) -> KNGraph:
-        """A new graph that runs the best program found. It also takes the options of `pysuper.superoptimize`."""
+        """A new graph that runs the best program found. It takes `pysuper.superoptimize`'s options too."""
         require_cuda(backend)
         own = {key: value for key, value in options.items() if key not in IGNORED_OPTIONS}
         if unknown := own.keys() - {"target", "measure", "cache", "budget", "ref_input", "allow_tf32"}:
             raise Error(f"superoptimize has no option {min(unknown)}")
+        own.setdefault("cache", use_cached_graphs)
         remembers = use_graph_dataset and "ref_input" not in own
         if not (remembers and (result := graph_dataset.find(self, **own))):
             with on_chosen_gpu():
-                result = self.running(driver.superoptimize(self, **{"cache": use_cached_graphs} | own))
+                result = self.running(driver.superoptimize(self, **own))
             if remembers:
                 graph_dataset.store(self, result, **own)
         if verbose or global_config.verbose:
@@ -223,7 +224,7 @@ class KNGraph(KernelBuilder, Graph):
         return int.from_bytes(hashlib.sha256(self.frozen().to_json().encode()).digest()[:8])
 
     def to_json(self, filename: str | PathLike[str] | None = None) -> str:
-        """Writes the operators to the file as Mirage does. Without one, gives the text of pysuper's graph file."""
+        """Writes the operators to the file as Mirage does. Without one, it is `Graph.to_json`."""
         text = self.frozen().to_json() if filename is None else structure.dumps(self.operators)
         if filename is not None:
             write_files({Path(filename): text.encode()})

@@ -55,7 +55,9 @@ def _run_block(graph, block, tensors, outputs):
         if op.method == "new_output":
             whole = next(stores)
             for trip in range(trips):
-                _chunk(whole, (*op.output_map, op.forloop_dim), counts, (*block, trip))[...] = tiles[op.inputs[0]]
+                _chunk(whole, (*op.output_map, op.forloop_dim), counts, (*block, trip))[...] = tiles[
+                    op.inputs[0]
+                ]
         elif op.options.get("acc"):
             tiles[op.outputs[0]] = _finished(op, tiles[op.outputs[0]], graph)
         elif op.inputs and op.inputs[0].after_accum:

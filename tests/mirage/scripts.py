@@ -24,7 +24,11 @@ def arrays_for(graph, scale=0.5):
     for tensor in graph.get_input_dtensors():
         shape, strides = graph.get_input_dtensor_shape_and_stride(tensor)
         values = (rng.standard_normal(np.prod(shape)) * scale).astype(tensor.dtype.numpy_name)
-        arrays.append(np.ndarray(shape, values.dtype, values.view(np.uint8), 0, [each * values.itemsize for each in strides]))
+        arrays.append(
+            np.ndarray(
+                shape, values.dtype, values.view(np.uint8), 0, [each * values.itemsize for each in strides]
+            )
+        )
     return arrays
 
 
@@ -37,10 +41,18 @@ def normed_linear(graph):
 
 
 def gated_then_plain(graph):
-    x, gate, up, down = (graph.new_input(shape, dtype=mi.bfloat16) for shape in [(8, 128), (128, 64), (128, 64), (64, 32)])
+    x, gate, up, down = (
+        graph.new_input(shape, dtype=mi.bfloat16) for shape in [(8, 128), (128, 64), (128, 64), (64, 32)]
+    )
     tb = block((2, 1, 1), 2)
-    tx, tg, tu = tb.new_input(x, WHOLE, 1), tb.new_input(gate, (1, -1, -1), 0), tb.new_input(up, (1, -1, -1), 0)
-    tb.new_output(tb.mul(tb.silu(tb.forloop_accum(tb.matmul(tx, tg))), tb.forloop_accum(tb.matmul(tx, tu))), (1, -1, -1))
+    tx, tg, tu = (
+        tb.new_input(x, WHOLE, 1),
+        tb.new_input(gate, (1, -1, -1), 0),
+        tb.new_input(up, (1, -1, -1), 0),
+    )
+    tb.new_output(
+        tb.mul(tb.silu(tb.forloop_accum(tb.matmul(tx, tg))), tb.forloop_accum(tb.matmul(tx, tu))), (1, -1, -1)
+    )
     (hidden,) = graph.customized([x, gate, up], tb)
     return graph.matmul(hidden, down), hidden
 
@@ -87,7 +99,9 @@ def adapter_by_concat(graph):
     tb = block((2, 1, 1), 2)
     tx, tw = tb.new_input(x, WHOLE, 1), tb.new_input(w, (1, -1, -1), 0)
     ta, tb_ = tb.new_input(a, WHOLE, 0), tb.new_input(b, (1, -1, -1), -1)
-    tb.new_output(tb.forloop_accum(tb.matmul(tb.concat(tx, tb.matmul(tx, ta), 1), tb.concat(tw, tb_, 0))), (1, -1, -1))
+    tb.new_output(
+        tb.forloop_accum(tb.matmul(tb.concat(tx, tb.matmul(tx, ta), 1), tb.concat(tw, tb_, 0))), (1, -1, -1)
+    )
     return graph.customized(tensors, tb)
 
 
@@ -108,7 +122,10 @@ def a_tile_times_itself(graph):
     x, unused = graph.new_input((32, 16)), graph.new_input((4, 4))
     scaled = graph.reduction(x, 1)
     tb = block((2, 1, 1), threads=32)
-    tx, again, factor, spare = *(tb.new_input(each, (0, -1, -1), -1) for each in (x, x, scaled)), tb.new_input(unused, WHOLE, -1)
+    tx, again, factor, spare = (
+        *(tb.new_input(each, (0, -1, -1), -1) for each in (x, x, scaled)),
+        tb.new_input(unused, WHOLE, -1),
+    )
     total = tb.forloop_accum(tb.mul(tb.matmul(tx, again), factor))
     tb.new_output(tb.forloop_accum(spare), WHOLE)
     tb.new_output(tb.matmul(total, total), (0, -1, -1))
@@ -120,7 +137,9 @@ def kernel_operators(graph):
     x, y, w = graph.new_input((2, 5, 24)), graph.new_input((2, 1, 24)), graph.new_input((2, 24, 8))
     positive = graph.exp(graph.clamp(graph.add(x, y), -1, 1))
     powered = graph.div(graph.pow(positive, y), graph.sqrt(graph.reduction(graph.square(positive), 1)))
-    return graph.matmul(graph.rms_norm(graph.gelu(powered), (5, 24)), w), graph.mul(graph.relu(x), graph.silu(y))
+    return graph.matmul(graph.rms_norm(graph.gelu(powered), (5, 24)), w), graph.mul(
+        graph.relu(x), graph.silu(y)
+    )
 
 
 SCRIPTS = [

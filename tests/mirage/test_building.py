@@ -13,15 +13,24 @@ import pysuper as mi
 def test_a_threadblock_graph_can_be_read():
     graph = mi.new_kernel_graph()
     x = graph.new_input(dims=(8, 96), dtype=mi.bfloat16)
-    tb = mi.new_threadblock_graph(grid_dim=(4, 2, 1), block_dim=(64, 2, 1), forloop_range=3, reduction_dimx=64)
+    tb = mi.new_threadblock_graph(
+        grid_dim=(4, 2, 1), block_dim=(64, 2, 1), forloop_range=3, reduction_dimx=64
+    )
     tile = tb.new_input(dtensor=x, input_map=(1, 0, -1), forloop_dim=1)
     tb.new_output(stensor=tb.forloop_accum(tile, "rms"), output_map=(1, 0, -1))
     (y,) = graph.customized([x], tb)
     assert isinstance(tile, mi.STensor) and (tile.num_dims, tile.dim(0), tile.dim(1)) == (2, 4, 8)
     assert isinstance(y, mi.DTensor) and (y.dim(0), y.dim(1), y.dtype) == (8, 4, mi.dtype("bf16"))
-    assert (tb.cygraph.grid_dim, tb.cygraph.block_dim) == ({"x": 4, "y": 2, "z": 1}, {"x": 64, "y": 2, "z": 1})
+    assert (tb.cygraph.grid_dim, tb.cygraph.block_dim) == (
+        {"x": 4, "y": 2, "z": 1},
+        {"x": 64, "y": 2, "z": 1},
+    )
     assert tb.cygraph.forloop_range == 3 and mi.TBGraph(tb.cygraph).operators == tb.operators
-    assert [each.op_type for each in tb.operators] == ["tb_input_op", "tb_forloop_accum_red_ld_rms_op", "tb_output_op"]
+    assert [each.op_type for each in tb.operators] == [
+        "tb_input_op",
+        "tb_forloop_accum_red_ld_rms_op",
+        "tb_output_op",
+    ]
     tb.new_output(tb.forloop_accum(tile), (1, 0, -1))
     assert len(graph.threadblock_graphs[0].operators) == 3
 
@@ -42,11 +51,17 @@ def mistakes():
     tile = tb.new_input(x, (0, -1, -1), 1)
     total = tb.forloop_accum(tile)
     return {
-        r"grid axis y \(4 blocks\) does not divide dimension 1 of w": lambda: block((1, 4, 1)).new_input(w, (-1, 1, -1), -1),
-        r"loop \(forloop_range 4\) does not divide dimension 0 of w.*15": lambda: tb.new_input(w, (0, -1, -1), 0),
+        r"grid axis y \(4 blocks\) does not divide dimension 1 of w": lambda: block((1, 4, 1)).new_input(
+            w, (-1, 1, -1), -1
+        ),
+        r"loop \(forloop_range 4\) does not divide dimension 0 of w.*15": lambda: tb.new_input(
+            w, (0, -1, -1), 0
+        ),
         "grid axis x .* dimension 2, which x": lambda: tb.new_input(x, (2, -1, -1), -1),
         "three entries": lambda: tb.new_input(x, (0, -1), -1),
-        "path from x to exp.* no accumulator over the loop axis": lambda: tb.new_output(tb.exp(tile), (0, -1, -1)),
+        "path from x to exp.* no accumulator over the loop axis": lambda: tb.new_output(
+            tb.exp(tile), (0, -1, -1)
+        ),
         "x_tile .* has none": lambda: tb.add(total, tile),
         "crosses the loop axis once": lambda: tb.forloop_accum(total),
         "differs along grid axis x": lambda: tb.new_output(total, WHOLE),

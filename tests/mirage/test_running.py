@@ -34,8 +34,12 @@ def test_a_graph_evaluates_and_runs_by_the_book(script):
     assert_close(graph(inputs=arrays), wanted)
 
     assert not graph.report.rejections
-    launched = [(each.grid[0], each.block[0]) for each in graph.report.launches if "by hand" in str(each.steps)]
-    assert launched == [(np.prod(list(each.grid_dim.values())), each.threads) for each in graph.threadblock_graphs]
+    launched = [
+        (each.grid[0], each.block[0]) for each in graph.report.launches if "by hand" in str(each.steps)
+    ]
+    assert launched == [
+        (np.prod(list(each.grid_dim.values())), each.threads) for each in graph.threadblock_graphs
+    ]
 
 
 def test_products_written_by_hand_use_the_tensor_cores():
@@ -83,7 +87,9 @@ def test_superoptimize_gives_a_new_graph_that_can_be_read(script):
     assert isinstance(best, mi.KNGraph) and not graph.valid_kernels() and best.valid_kernels()
     assert_close(best(inputs=tuple(arrays), stream=None, profiling=False), by_the_book.run(graph, arrays))
     assert graph.superoptimize().result is best.result
-    assert [each["op_type"] for each in best.cygraph.get_graph_structure()].count("kn_customized_op") == len(best.threadblock_graphs)
+    assert [each["op_type"] for each in best.cygraph.get_graph_structure()].count("kn_customized_op") == len(
+        best.threadblock_graphs
+    )
 
 
 def test_a_result_of_the_search_exposes_its_threadblock_graphs(tmp_path):
@@ -118,7 +124,10 @@ class TestArguments:
     x, w = arrays_for(graph)
 
     def test_contiguous_arrays_of_other_shapes_are_read_as_memory(self):
-        assert_close(self.graph(inputs=[self.x.reshape(1, 3, 256), self.w.T]), by_the_book.run(self.graph, [self.x, self.w]))
+        assert_close(
+            self.graph(inputs=[self.x.reshape(1, 3, 256), self.w.T]),
+            by_the_book.run(self.graph, [self.x, self.w]),
+        )
         with pytest.raises(mi.Error, match="has shape"):
             self.graph.result(self.x.reshape(1, 3, 256), self.w)
 
@@ -129,7 +138,13 @@ class TestArguments:
 
     @pytest.mark.parametrize(
         ("inputs", "named"),
-        [([x], "takes 2"), ([x, w, w], "takes 2"), ([x[:2], w], "has shape"), ([x.astype("f4"), w], "float32"), (x, "list")],
+        [
+            ([x], "takes 2"),
+            ([x, w, w], "takes 2"),
+            ([x[:2], w], "has shape"),
+            ([x.astype("f4"), w], "float32"),
+            (x, "list"),
+        ],
     )
     def test_what_does_not_fit_is_refused(self, inputs, named):
         with pytest.raises(mi.Error, match=named):
@@ -151,6 +166,8 @@ def test_generate_cuda_program():
     program = mi.generate_cuda_program(graph.cygraph, target_cc=86, input_strides=strides)
     assert "int execute_mugraph(" in program["code"] and '#include "' not in program["code"]
     assert program["buf_size"] >= 2 * 32 * 68 * 4 and program["max_smem_size"] > 0
-    assert program["output_directives"] == [{"alloc_size": 1024, "shape": [2, 32, 16], "strides": [512, 16, 1]}]
+    assert program["output_directives"] == [
+        {"alloc_size": 1024, "shape": [2, 32, 16], "strides": [512, 16, 1]}
+    ]
     with pytest.raises(mi.Error, match="new_input gave"):
         mi.generate_cuda_program(graph.cygraph, target_cc=86, input_strides=[(1, 2, 64), *strides[1:]])

@@ -59,4 +59,9 @@ def run(*arrays: Any) -> Any:
 
 
 def _empty(buffer: dict[str, Any]) -> Any:
-    return cupy.empty(buffer["shape"], _dtype(buffer))
+    shape, dtype = buffer["shape"], _dtype(buffer)
+    if "strides" not in buffer:
+        return cupy.empty(shape, dtype)
+    strides = [each * dtype.itemsize for each in buffer["strides"]]
+    span = dtype.itemsize + sum((extent - 1) * step for extent, step in zip(shape, strides, strict=True))
+    return cupy.ndarray(shape, dtype, cupy.cuda.alloc(span), strides)
