@@ -13,6 +13,7 @@ PRINTS = {
     "rmsnorm_matmul.py": r"1 launch.*Relative error: \d\.\de-04",
     "alibi_attention.py": r"1 launch.*rescaled",
     "check_a_rewrite.py": r"centred_afterwards: equal.*centred_wrongly: different",
+    "offload_convolutions.py": r"2 composites.*relu_1 covers mine.conv_bias_relu.*error: \d\.\de-07",
 }
 
 
@@ -37,6 +38,8 @@ def test_an_example_prints_what_it_promises(example, capsys):
         "docs/tuning.md",
         "docs/codegen.md",
         "docs/verification.md",
+        "docs/mirage.md",
+        "docs/composites.md",
     ],
 )
 def test_the_python_on_a_page_runs(page):

@@ -87,7 +87,8 @@ class _Pattern:
         try:
             graph = trace(self.function, *examples)
         except Error as error:
-            if isinstance(error.__cause__, NameError):  # no other arrays would fare better
+            # No other arrays would fare better with these.
+            if isinstance(error.__cause__, NameError) or "cannot be traced" in str(error):
                 raise Error(f"pattern {self.name}: {error}") from error
             return None
         if len(graph.kn.outputs) != 1:

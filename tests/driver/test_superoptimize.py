@@ -67,7 +67,7 @@ def test_a_bad_candidate_is_reported_and_the_next_is_taken(monkeypatch, module, 
 
 
 def test_a_sample_of_blocks_finds_a_bad_kernel_too(monkeypatch):
-    monkeypatch.setattr(checking, "MOST_INSTRUCTIONS", 0)
+    monkeypatch.setattr(checking.simulator, "MOST_INSTRUCTIONS", 0)
     spoil(monkeypatch, codegen, "generate", SKIP_LAST_BLOCK)
     report = search(with_workspace).report
     assert ["elements are wrong" in each.reason for each in report.rejections] == [True]
