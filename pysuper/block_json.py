@@ -11,6 +11,7 @@ from pysuper.errors import Error
 from pysuper.index_text import parse_index
 from pysuper.records import Axis, Buffer, Loop, Store, Value
 
+PLAIN_FIELDS = ("grid", "warps", "stages", "warpgroups", "cluster")
 RECORDS: dict[str, Callable[..., Any]] = {
     "buffers": Buffer,
     "axes": Axis,
@@ -22,7 +23,7 @@ RECORDS: dict[str, Callable[..., Any]] = {
 
 def encode(program: CyTBGraph) -> dict[str, Any]:
     parts = {key: [_fields(each) for each in getattr(program, key)] for key in RECORDS}
-    return {"grid": list(program.grid), "warps": program.warps, "stages": program.stages} | parts
+    return {key: _encoded(getattr(program, key)) for key in PLAIN_FIELDS} | parts
 
 
 def decode(document: Any) -> CyTBGraph:
