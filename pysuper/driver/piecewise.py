@@ -48,6 +48,12 @@ class PiecewiseSearch:
     def best(self) -> Plan | None:
         return self._joined(Search.best)
 
+    def counterpart(self, stage: Stage) -> Plan | None:
+        piece, own = self._owners[stage]
+        if stage.by_hand or not (other := self._searches[piece].counterpart(own)):
+            return None
+        return self._joined(lambda search: other if search is self._searches[piece] else search.best())
+
     def unfused(self) -> Plan:
         plan = self._joined(Search.unfused)
         assert plan is not None
