@@ -12,6 +12,7 @@ namespace {
 constexpr u64 kMostThreads = 1024, kMostBlocksInCluster = 16, kMostSharedBytes = 227 << 10;
 // Roughly what a GPU holds at once, so what a kernel that waits for other blocks can count on.
 constexpr u64 kMostResidentThreads = 132 * 2048;
+constexpr u64 kMostBlocks = 1 << 23;  // that it keeps counters for
 constexpr u64 kStallsBeforeDeadlock = 100'000;
 constexpr auto kInterruptInterval = std::chrono::milliseconds(50);
 
@@ -75,6 +76,9 @@ void bind_arguments(LaunchState& state, const std::vector<Argument>& arguments) 
 std::vector<u32> clusters_to_run(const Shape& shape, const std::optional<std::vector<u64>>& blocks) {
   std::vector<u32> ids;
   if (!blocks) {
+    if (volume(shape.grid) > kMostBlocks)
+      fail({"the executor runs at most ", kMostBlocks, " blocks, not ", volume(shape.grid),
+            "; choose some with blocks="});
     for (u32 id = 0; id < volume(shape.grid) / volume(shape.cluster); ++id) ids.push_back(id);
     return ids;
   }

@@ -2,7 +2,7 @@
 // pysuper/sim/tensor_map.py writes it. The innermost axis comes first.
 #pragma once
 
-#include "sim/lanes.h"
+#include "sim/ptx/type.h"
 
 namespace pysuper::sim {
 
@@ -15,7 +15,10 @@ struct TensorMap {
   u32 signature, rank, swizzle;
   char type[28];  // a PTX type, such as "f16"
 
+  Type element() const { return type_named({type, strnlen(type, sizeof type)}).value_or(kPred); }
+
   bool is_sound() const {
+    if (element().width != 8 * strides[0]) return false;
     if (rank - 1 >= kMostAxes || strides[0] - 1 >= 8 || (swizzle && swizzle != box[0] * strides[0]))
       return false;
     u64 bytes = strides[0];

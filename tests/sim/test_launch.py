@@ -60,6 +60,7 @@ def test_a_signal_interrupts_a_launch():
         ({"args": [np.int32(3)]}, "has 4 bytes"),
         ({"args": [np.frombuffer(bytes(8), np.int32)]}, "read-only"),
         ({"grid": 0}, "grid needs an integer from 1"),
+        ({"grid": 2**30}, "choose some with blocks="),
         ({"block": (64, 32)}, "at most 1024 threads"),
         ({"shared_bytes": 2**20}, "shared memory"),
         ({"cluster": 2}, "does not divide"),

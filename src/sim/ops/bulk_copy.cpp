@@ -78,7 +78,7 @@ Copy plan_copy(Warp& warp, const Instruction& m, u32 lane) {
   if (m.variant & kTensor) {
     access.check_alignment(lane, copy.shared, kTensorAlignment);
     const TensorMap map = read_map(access, lane, global);
-    copy.type = type_named({map.type, strnlen(map.type, sizeof map.type)}).value_or(kB32);
+    copy.type = map.element();
     list_box(access, lane, map, copy);
     return copy;
   }
