@@ -134,7 +134,7 @@ class Loads:
     def _stage(self, id: int, frame: Frame, reader: Layout, pairs: int | None) -> SharedTile:
         context, patch, ring = self.context, self.program.patches[id], self._ring_for(id)
         if id in self.program.boxes and (ring or id in self._wanted):
-            return self._pipeline.stage(self.program.boxes[id], frame)
+            return self._pipeline.stage(id, frame)
         access, layout = patch.access, patch.access.own_layout(self.program.threads)
         name, dtype = context.name(id, "tile"), access.buffer.dtype
         if patch.is_folded:

@@ -15,7 +15,7 @@ constexpr double kMostCode = 3000;  // instructions; more compiles slowly and mi
 constexpr double kUnfit = 1e12;     // added to the score of sizes that exceed a limit, times the excess
 constexpr double kRegisterDoubt = 0.03, kCodeDoubt = 0.03, kSharedDoubt = 0.02, kRaggedDoubt = 0.05;
 constexpr double kIdleDoubt = 0.05, kAmpleWarps = 8;
-constexpr double kClusterDoubt = 0.01;
+constexpr double kClusterDoubt = 0.01, kShallowDoubt = 0.03;
 constexpr int kUsualWarps = 4;
 
 bool is_tile(Extent tile) { return tile > 0 && tile >> std::countr_zero(std::uint64_t(tile)) <= 7; }
@@ -83,6 +83,19 @@ class Moves {
         sizes.warps[axis] = sizes.block_warps = kWarpgroupWarps;
       }
     }
+    return sizes;
+  }
+
+  // Two warpgroups whose accumulators are as wide as can be. Small steps seldom get there.
+  Sizes start_two_warpgroups(int side) const {
+    Sizes sizes = start_warpgroups(side);
+    const int rows = std::ranges::max_element(sizes.warps) - sizes.warps.begin();
+    if (!std::ranges::count(tiled_, rows) || !widen(sizes, rows) || !add_warps(sizes, rows)) return sizes;
+    const auto sums = std::ranges::count_if(profile_.products, &Product::accumulates);
+    for (int axis : graph_.grid) {
+      if (axis != rows && sizes.tile[axis] > 1) grow(sizes, bit(axis), 256 / std::max<Extent>(sums, 1));
+    }
+    sizes.stages = std::min(sizes.stages, 2);
     return sizes;
   }
 
@@ -241,10 +254,13 @@ class Descent {
 
   Sized with_warpgroups(bool fine) {
     if (limits_.device.capability != 90 || limits_.cores == Cores::warps || !multiplies()) return {};
-    const auto from_side = [&](int side) {
-      return settle([&](const Moves& moves) { return moves.start_warpgroups(side); }, fine);
-    };
-    return faster(from_side(0), from_side(1));
+    Sized best;
+    for (const auto start : {&Moves::start_warpgroups, &Moves::start_two_warpgroups}) {
+      for (int side : {0, 1})
+        best =
+            faster(std::move(best), settle([&](const Moves& moves) { return (moves.*start)(side); }, fine));
+    }
+    return best;
   }
 
   Sized descend(Sized best, bool fine) {
@@ -363,6 +379,7 @@ class Descent {
       const Usage& usage = usages_[program];
       share += kRegisterDoubt * usage.registers / 255 + kCodeDoubt * usage.code / kMostCode +
                kSharedDoubt * usage.shared_bytes / limits_.device.shared_per_sm;
+      share += kShallowDoubt * (sizes[program].warpgroups && sizes[program].stages == 2);
       share += kClusterDoubt * (sizes[program].paired >= 0);
       share += kIdleDoubt * std::max(0, kUsualWarps - usage.warps) / kUsualWarps;
       const TBGraph& graph = programs_[program]->skeleton.graph;

@@ -56,7 +56,12 @@ def quantized_weights(x, w, scale):
     return x @ (w.astype(x.dtype) * scale[:, None]).T
 
 
-@case(half(2, 264, 80), half(2, 264, 80, seed=1), half(2, 264, 96), having=["describe<32", "describe<64"])
+@case(
+    half(2, 264, 80),
+    half(2, 264, 80, seed=1),
+    half(2, 264, 96),
+    having=["describe<32", "describe<64", "ring_3.release"],
+)
 def causal_attention(q, k, v):
     at = np.arange(q.shape[1], like=q)
     return weights(np.where(at[:, None] >= at, q @ k.swapaxes(1, 2) / 9, -np.inf)) @ v

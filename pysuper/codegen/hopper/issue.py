@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pysuper.codegen.code import Block
+from pysuper.codegen.code import Block, Line
 from pysuper.codegen.expr import Expr, variable
 from pysuper.codegen.hopper.instruction import Instruction
 from pysuper.codegen.hopper.wgmma import WARP_ROWS, WARPS, Wgmma
@@ -35,24 +35,18 @@ def issue(values: Values, products: Sequence[Product]) -> Block:
     frame = next(each for each in reversed(context.frames) if not each.window)
     for product in products:
         _multiply(values, batch, product)
-    ring = values.pipeline.rings.get(frame)
-    if not (ring and ring.slots > 1 and _only_accumulates(values, frame.scope)):
-        ring = None
-        written = [each.sums for each in products if each.id in program.walks]
-        written += [each.first for each in products if each.first]
-        for tile in {tile.name: tile for tile in written}.values():
-            _pin(context.code, tile)
-    context.code.add("ps::start_wgmmas();")
-    context.code.items.append(batch)
-    context.code.add("ps::commit_wgmmas();")
-
-    wait = Block()
-    if ring:
+    ring, wait = values.pipeline.ring_of(frame), Block()
+    if ring and ring.slots > 1 and _only_accumulates(values, frame.scope):
         ring.batches += 1
+        _pin(ring.settling, [each.sums for each in products])
     else:
+        _pin(context.code, [each.sums for each in products if each.id in program.walks])
+        _pin(context.code, [each.first for each in products if each.first])
         wait.add("ps::wait_for_wgmmas<0>();")
-    for product in products:
-        _pin(ring.settling if ring else wait, product.sums)
+        _pin(wait, [each.sums for each in products])
+        if ring and ring.readers <= {each.id for each in products}:
+            ring.release(wait)
+    context.code.items += [Line("ps::start_wgmmas();"), batch, Line("ps::commit_wgmmas();")]
     return wait
 
 
@@ -69,10 +63,11 @@ def _only_accumulates(values: Values, loop: int) -> bool:
     )
 
 
-def _pin(block: Block, tile: Tile) -> None:
-    per_word = {tile.packing.axis or 0: 4 // size_of(tile.packing.dtype)} if tile.packing else None
-    body, point = tile.region.visit(block, per_word)
-    body.add(f"ps::pin({tile.word(point) if tile.packing else tile.cell(point)});")
+def _pin(block: Block, tiles: Sequence[Tile]) -> None:
+    for tile in {tile.name: tile for tile in tiles}.values():
+        per_word = {tile.packing.axis or 0: 4 // size_of(tile.packing.dtype)} if tile.packing else None
+        body, point = tile.region.visit(block, per_word)
+        body.add(f"ps::pin({tile.word(point) if tile.packing else tile.cell(point)});")
 
 
 def _multiply(values: Values, block: Block, product: Product) -> None:

@@ -9,6 +9,9 @@ released it, and the consumers wait until its bytes have landed:
       ring.release()                  # consumers
       ring.advance()                  # both
 
+A ring that only one batch of products reads is released as soon as they end, and the scope's later loads get
+another ring. So attention's next keys load while its values are still being multiplied.
+
 The lines of both are written into one program, marked by role; `roles.py` takes them apart.
 """
 
@@ -35,6 +38,9 @@ class BulkRing:
     slots: int
     barriers: Allocation
     claim: Line
+    frame: Frame
+    readers: set[int] = field(default_factory=set)  # the users of its loads
+    is_released: bool = False
     bytes: int = 0  # that land in a slot
     cluster: int = 1  # the blocks that fill it together
     batches: int = 0  # of wgmmas that each trip leaves in flight, still reading its slot
@@ -44,12 +50,16 @@ class BulkRing:
     def slot(self) -> Expr:
         return variable(f"{self.name}.slot", self.slots)
 
+    def release(self, block: Block) -> None:
+        block.add(f"{self.name}.release();")
+        self.is_released = True
+
 
 class Pipeline:
     def __init__(self, context: Context, maps: dict[TensorMap, str], cluster: int) -> None:
         """`maps` names the tensor maps of the kernel's earlier programs."""
         self.context, self.program, self.maps = context, context.program, dict(maps)
-        self.rings: dict[Frame, BulkRing] = {}
+        self.rings: list[BulkRing] = []
         self.reserved: list[Allocation] = []
         self.staging: Allocation | None = None  # of bulk stores
         self._cluster_axis = self._axis_of_clusters(cluster)
@@ -57,7 +67,7 @@ class Pipeline:
 
     @property
     def cluster(self) -> int:
-        return max((ring.cluster for ring in self.rings.values()), default=1)
+        return max((ring.cluster for ring in self.rings), default=1)
 
     def _axis_of_clusters(self, cluster: int) -> int | None:
         """The axis along which neighbouring blocks lie, if they make the same trips."""
@@ -83,12 +93,15 @@ class Pipeline:
             self.maps[described] = self.context.names.fresh(f"{pointers[number]}_map")
         return self.maps[described]
 
-    def stage(self, box: Box, frame: Frame) -> SharedTile:
+    def stage(self, id: int, frame: Frame) -> SharedTile:
         """Adds a load to the ring of a scope, and returns the tile in the current slot."""
-        context, access, ring = self.context, box.access, self._ring_of(frame)
+        box, ring = self.program.boxes[id], self.ring_of(frame) or self._open(frame)
+        context, access = self.context, box.access
         size = box.panels * box.panel_bytes
         allocation = self.reserve(f"{context.buffers[access.number]}_tile", size * ring.slots, box.alignment)
         ring.bytes += access.bytes
+        ring.readers |= self.program.users[id]
+        ring.claim.text = f"{ring.name}.claim({ring.bytes});"
 
         body, panel = frame.head.unrolled("panel", box.panels)
         sizes, corner, call = box.panel, dict.fromkeys(box.panel, Expr()), "load_box"
@@ -116,42 +129,44 @@ class Pipeline:
             and sizes[1] % (SWIZZLE_ROWS * self._cluster) == 0
         )
 
-    def _ring_of(self, frame: Frame) -> BulkRing:
-        if frame not in self.rings:
-            is_innermost = frame.scope != TOP and frame.scope not in self.program.parent.values()
-            name, slots = self.context.names.fresh("ring"), self.context.stages if is_innermost else 1
-            barriers = self.reserve(f"{name}_barriers", 2 * slots * BARRIER_BYTES, BARRIER_BYTES)
-            self.rings[frame] = BulkRing(name, slots, barriers, Line("", role="producer"))
-            frame.head.items.append(self.rings[frame].claim)
-            frame.code.add(f"{name}.wait();")
-        return self.rings[frame]
+    def ring_of(self, frame: Frame) -> BulkRing | None:
+        """The one whose slot the consumers hold."""
+        return next((ring for ring in self.rings if ring.frame is frame and not ring.is_released), None)
+
+    def _open(self, frame: Frame) -> BulkRing:
+        is_innermost = frame.scope != TOP and frame.scope not in self.program.parent.values()
+        name, slots = self.context.names.fresh("ring"), self.context.stages if is_innermost else 1
+        barriers = self.reserve(f"{name}_barriers", 2 * slots * BARRIER_BYTES, BARRIER_BYTES)
+        self.rings.append(ring := BulkRing(name, slots, barriers, Line("", role="producer"), frame))
+        frame.head.items.append(ring.claim)
+        frame.code.add(f"{name}.wait();")
+        return ring
 
     def close(self, frame: Frame) -> Block:
         """Ends a scope. Returns what must follow it."""
-        after, ring = Block(), self.rings.get(frame)
-        if not ring:
-            return after
-        ring.claim.text = f"{ring.name}.claim({ring.bytes});"
-        if ring.batches:
-            frame.code.add(f"ps::wait_for_wgmmas<{ring.batches}>();")
-            frame.code.add(f"{ring.name}.release_late();")
+        after, held = Block(), self.ring_of(frame)
+        if held and held.batches:
+            frame.code.add(f"ps::wait_for_wgmmas<{held.batches}>();")
+            frame.code.add(f"{held.name}.release_late();")
             after.items += [
                 Line("ps::wait_for_wgmmas<0>();"),
-                ring.settling,
-                Line(f"{ring.name}.release_last();"),
+                held.settling,
+                Line(f"{held.name}.release_last();"),
             ]
-        else:
-            frame.code.add(f"{ring.name}.release();")
-        frame.code.items.append(Line(f"{ring.name}.advance();", role="both"))
+        elif held:
+            held.release(frame.code)
+        frame.code.items += [
+            Line(f"{ring.name}.advance();", role="both") for ring in self.rings if ring.frame is frame
+        ]
         return after
 
     def opening(self) -> Block:
         """What every thread runs before the warps part."""
         block = Block()
-        for ring in self.rings.values():
+        for ring in self.rings:
             block.add(f"ps::Ring<{ring.slots}, {ring.cluster}> {ring.name}{{{ring.barriers.name}}};")
         starts = block.when(["threadIdx.x == 0"])
-        for ring in self.rings.values():
+        for ring in self.rings:
             starts.add(f"{ring.name}.start({self.program.threads // LANES});")
         block.add("ps::sync_cluster();" if self.cluster > 1 else "__syncthreads();")
         return block
