@@ -45,6 +45,7 @@ EXTENTS = [
 ]
 RANKS = [0, 1, 1, *[2] * 7, 3, 3, 3, 4, 5, 6]
 LAYOUTS = [*["dense"] * 7, "transposed", "transposed", "spaced", "offset", "reversed", "repeated"]
+MOST_STATEMENTS = 7
 MOST_ELEMENTS = 12_000
 LARGEST_VALUE = 1e4  # well inside float16
 
@@ -160,8 +161,8 @@ class Builder:
         self.inputs, self.statements, self.values = [], [], []
         self.usual_float = self.choice(FLOATS)
 
-    def program(self):
-        length = self.between(1, 7)
+    def program(self, most_statements):
+        length = self.between(1, most_statements)
         for step in self.random.choices(STEPS, WEIGHTS, k=3 * length):
             if len(self.statements) < length:
                 self.attempt(step)
@@ -262,8 +263,8 @@ class Builder:
         return dtype
 
 
-def program_from(random):
-    return Builder(random).program()
+def program_from(random, most_statements=MOST_STATEMENTS):
+    return Builder(random).program(most_statements)
 
 
 def programs():

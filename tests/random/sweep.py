@@ -12,7 +12,7 @@ import traceback
 
 import pysuper
 from tests.random.oracle import check
-from tests.random.programs import program_from
+from tests.random.programs import MOST_STATEMENTS, program_from
 
 TARGETS = ["a100", "h100", "a100", "l4"]
 MOST_SECONDS = 90  # of processor time
@@ -28,10 +28,10 @@ def failure_of(program, target):
     return None
 
 
-def report(seed):
-    """Prints the shortest part of the seed's program that fails, if it does, and then exits with 1."""
+def report(seed, program):
+    """Prints the shortest part of the program that fails, if it does, and then exits with 1."""
     signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
-    program, target = program_from(random.Random(seed)), TARGETS[seed % len(TARGETS)]
+    target = TARGETS[seed % len(TARGETS)]
     if not (failure := failure_of(program, target)):
         return
     for part in sorted(
@@ -44,14 +44,14 @@ def report(seed):
     sys.exit(1)
 
 
-def passes(seed):
+def passes(seed, program):
     """In a process of its own, so that a crash or a hang is a failure like any other."""
-    process = multiprocessing.get_context("fork").Process(target=report, args=(seed,))
+    process = multiprocessing.get_context("fork").Process(target=report, args=(seed, program))
     process.start()
     process.join()
     if process.exitcode not in (0, 1):
         cause = "no end" if process.exitcode == -signal.SIGPROF else f"exit code {process.exitcode}"
-        print(f"# seed {seed}: {cause}\n{program_from(random.Random(seed))!r}\n", flush=True)
+        print(f"# seed {seed}: {cause}\n{program!r}\n", flush=True)
     return process.exitcode == 0
 
 
@@ -59,11 +59,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("count", type=int)
     parser.add_argument("--first", type=int, default=0, metavar="SEED")
+    parser.add_argument("--statements", type=int, default=MOST_STATEMENTS, help="the most in a program")
     options = parser.parse_args()
     pysuper.superoptimize(abs, pysuper.spec(1, "float16"), cache=False)  # loads the compiler, once for all
     passed = 0
     for done, seed in enumerate(range(options.first, options.first + options.count), 1):
-        passed += passes(seed)
+        passed += passes(seed, program_from(random.Random(seed), options.statements))
         if done % 50 == 0 or done == options.count:
             print(f"{passed} of {done} programs pass", flush=True)
     return int(passed < options.count)
