@@ -52,10 +52,14 @@ class Region:
     def _compiled(self, tensors: list[torch.Tensor]) -> Program:
         result = optimize(self._graph(tensors), tensors, self._options)
         log.info("%s", result.report)
-        restoring = [np.argsort(_memory_order(node)).tolist() for node in self._outputs]
+        orders = dict(enumerate(map(_memory_order, self._outputs)))
+        restoring = {at: np.argsort(order).tolist() for at, order in orders.items() if order != sorted(order)}
 
         def program(*tensors: torch.Tensor) -> list[torch.Tensor]:
-            return [each.permute(order) for each, order in zip(result(*tensors), restoring, strict=True)]
+            outputs = list(result(*tensors))
+            for at, order in restoring.items():
+                outputs[at] = outputs[at].permute(order)
+            return outputs
 
         if result.report.timing == "measured":
             ours, theirs = (microseconds(each, tensors) for each in (program, self._in_pytorch))
