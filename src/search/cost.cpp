@@ -14,6 +14,7 @@ constexpr double kLoneSmBytesPerClock = 52;             // what one SM can draw
 constexpr double kInterference = 0.015;                 // the share of each resource's time that never hides
 constexpr double kSideShare = 0.5;                      // and of the time outside the main loop
 constexpr double kLaunchToll = 0.5, kMemoryToll = 0.5;  // as shares of their times
+constexpr double kTail = 0.5;  // of the longest block, by which uneven blocks overrun their mean
 constexpr double kSchedulers = 4;                       // in an SM
 constexpr double kSpecialPerClock = 0.5;                // warp instructions, in an SM
 constexpr double kHopperMmaShare = 0.63;                // of the tensor cores' rate, without wgmma
@@ -42,7 +43,8 @@ Work on_busiest_sm(std::span<const Usage> programs, const Device& device, double
       heaviest = &usage;
   }
   const bool even = heaviest->longest < 1.2;
-  busiest.add(mean, even ? share : 1.05 / device.sms);
+  busiest.add(mean, even ? share : 1 / device.sms);
+  if (!even) busiest.add(heaviest->work, kTail * heaviest->longest);
   if (busiest.instructions >= heaviest->work.instructions * heaviest->longest) return busiest;
   Work alone;
   alone.add(heaviest->work, heaviest->longest);

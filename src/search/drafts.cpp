@@ -13,6 +13,7 @@ namespace {
 
 constexpr size_t kMostPrograms = 16;
 constexpr size_t kMostPursued = 3;  // choices of loops for which every role is tried
+constexpr size_t kFewChoices = 5;
 constexpr double kHopeless = 2.5;   // times the cutoff, for a choice of loops with its plainest roles
 
 // Outputs share a block program if one has all the axes of the other.
@@ -84,13 +85,15 @@ class Drafter {
 
   void try_loops(bool may_split) {
     std::vector<Choice> choices;
-    for (AxisSet looped : loop_choices(region_)) {
+    const std::vector<AxisSet> all = loop_choices(region_);
+    const auto splits_at_once = [&](AxisSet looped) { return all.size() <= kFewChoices || looped == all.back(); };
+    for (AxisSet looped : all) {
       if (least_unsplit_ >= cutoff_ && (!may_split || splits_of(looped).empty())) continue;
       Choice& choice =
           choices.emplace_back(looped, constraints_.as_written ? std::nullopt : repaired(region_, looped));
       const Region& form = choice.mended ? *choice.mended : region_;
       try_roles(choice, form, false);
-      if (may_split) try_splits(choice, form);
+      if (may_split && splits_at_once(looped)) try_splits(choice, form);
     }
     std::ranges::stable_sort(choices, {}, &Choice::score);
     for (size_t rank = 0; rank < choices.size(); ++rank) {
@@ -98,6 +101,7 @@ class Drafter {
       if (constraints_.prune && hopeless && !drafts_.empty()) break;
       Choice& choice = choices[rank];
       try_roles(choice, region_, true);
+      if (may_split && !splits_at_once(choice.looped)) try_splits(choice, choice.mended ? *choice.mended : region_);
       if (!choice.mended) continue;
       try_roles(choice, *choice.mended, true);
       try_roles(choice, region_, false);

@@ -12,7 +12,7 @@ namespace {
 
 constexpr double kAlwaysWhole = 32;      // a reduction this short needs no loop
 constexpr double kNeverWhole = 1 << 16;  // and one this long fits no block's registers
-constexpr size_t kMostFreeGroups = 4;
+constexpr size_t kMostFreeGroups = 3;
 
 bool follows(const Value& value) {
   return value.kind == ValueKind::running || value.kind == ValueKind::previous;
