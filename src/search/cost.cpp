@@ -14,11 +14,11 @@ constexpr double kLoneSmBytesPerClock = 52;             // what one SM can draw
 constexpr double kInterference = 0.015;                 // the share of each resource's time that never hides
 constexpr double kSideShare = 0.5;                      // and of the time outside the main loop
 constexpr double kLaunchToll = 0.5, kMemoryToll = 0.5;  // as shares of their times
-constexpr double kTail = 0.5;  // of the longest block, by which uneven blocks overrun their mean
-constexpr double kSchedulers = 4;                       // in an SM
-constexpr double kSpecialPerClock = 0.5;                // warp instructions, in an SM
-constexpr double kHopperMmaShare = 0.63;                // of the tensor cores' rate, without wgmma
-constexpr double kDrainedShare = 0.9;                   // and with it, where warpgroups must take turns
+constexpr double kTail = 0.5;             // of the longest block, by which uneven blocks overrun their mean
+constexpr double kSchedulers = 4;         // in an SM
+constexpr double kSpecialPerClock = 0.5;  // warp instructions, in an SM
+constexpr double kHopperMmaShare = 0.63;  // of the tensor cores' rate, without wgmma
+constexpr double kDrainedShare = 0.9;     // and with it, where warpgroups must take turns
 constexpr double kClocksBetweenIssues = 1.5;  // from one warp, whose instructions wait for one another
 
 double resident_blocks(std::span<const Usage> programs, const Device& device) {

@@ -14,7 +14,7 @@ namespace {
 constexpr size_t kMostPrograms = 16;
 constexpr size_t kMostPursued = 3;  // choices of loops for which every role is tried
 constexpr size_t kFewChoices = 5;
-constexpr double kHopeless = 2.5;   // times the cutoff, for a choice of loops with its plainest roles
+constexpr double kHopeless = 2.5;  // times the cutoff, for a choice of loops with its plainest roles
 
 // Outputs share a block program if one has all the axes of the other.
 std::vector<std::vector<Store>> store_groups(const Region& region) {
@@ -86,7 +86,9 @@ class Drafter {
   void try_loops(bool may_split) {
     std::vector<Choice> choices;
     const std::vector<AxisSet> all = loop_choices(region_);
-    const auto splits_at_once = [&](AxisSet looped) { return all.size() <= kFewChoices || looped == all.back(); };
+    const auto splits_at_once = [&](AxisSet looped) {
+      return all.size() <= kFewChoices || looped == all.back();
+    };
     for (AxisSet looped : all) {
       if (least_unsplit_ >= cutoff_ && (!may_split || splits_of(looped).empty())) continue;
       Choice& choice =
@@ -101,7 +103,8 @@ class Drafter {
       if (constraints_.prune && hopeless && !drafts_.empty()) break;
       Choice& choice = choices[rank];
       try_roles(choice, region_, true);
-      if (may_split && !splits_at_once(choice.looped)) try_splits(choice, choice.mended ? *choice.mended : region_);
+      if (may_split && !splits_at_once(choice.looped))
+        try_splits(choice, choice.mended ? *choice.mended : region_);
       if (!choice.mended) continue;
       try_roles(choice, *choice.mended, true);
       try_roles(choice, region_, false);

@@ -12,6 +12,8 @@ namespace {
 constexpr int kMostInlined = 512;
 constexpr int kWindow = 16;           // points in a stage
 constexpr double kFarWorse = 1;       // launches more than the best way to the same point
+constexpr long kCostly = 100;         // schedules; a piece that takes more is a miss unless it wins
+constexpr int kLongestChain = 3;      // of products, in a piece that is not the whole graph
 constexpr int kMostMisses = 2;        // a stage stops growing once it has been far worse this often in a row
 constexpr double kSameCutoff = 1.02;  // a piece is not planned again for less than this
 constexpr double kRegisterStep = 0.8;
@@ -32,6 +34,16 @@ bool has_warpgroups(const Stage& stage) {
                              [](const Launch& each) { return each.programs[0].warpgroups; });
 }
 
+int longest_chain(const KNGraph& graph) {
+  std::vector<int> chains{0};
+  for (const Node& node : graph.nodes()) {
+    int longest = 0;
+    for (int arg : node.args) longest = std::max(longest, chains[arg + 1]);
+    chains.push_back(longest + (node.kind == NodeKind::contract));
+  }
+  return std::ranges::max(chains);
+}
+
 }  // namespace
 
 Search::Search(KNGraph graph, const Device& device, Options options)
@@ -50,6 +62,7 @@ Search::Problem& Search::problem(int begin, int end) {
   }
   const double bytes = least_bytes(graph);
   known = &problems_.emplace_back();
+  known->chain = longest_chain(graph);
   known->graph = std::move(graph);
   known->constraints.limits.device = device_;
   known->constraints.prune = options_.prune;
@@ -74,7 +87,9 @@ int Search::plan(Problem& problem, const Constraints& constraints, double cutoff
 // Exact if it is under the cutoff, and otherwise at least that.
 double Search::score(Problem& problem, double cutoff) {
   if (problem.stage < 0 && kSameCutoff * problem.least < cutoff) {
+    const long before = effort_.schedules;
     problem.stage = plan(problem, problem.constraints, cutoff);
+    problem.schedules = effort_.schedules - before;
     if (problem.stage < 0) problem.least = cutoff;
   }
   return problem.stage < 0 ? std::max(problem.least, cutoff) : stages_[problem.stage].candidate.score();
@@ -105,14 +120,16 @@ std::optional<Search::Cuts> Search::partition() {
          --begin) {
       if (!(best[begin] < allowed)) continue;
       Problem& piece = problem(begin, end);
+      if (options_.prune && piece.chain > kLongestChain) break;
       const bool hurried = effort_.spent() && std::isfinite(std::min(best[end], whole));
       if (hurried && piece.stage < 0) continue;
       const double rival = best[end] - best[begin];
       const double far = options_.prune ? std::max(rival, launch) + kFarWorse * launch : INFINITY;
       const double cutoff = std::min(far, allowed - best[begin]), own = score(piece, cutoff);
       // A piece that loses by its traffic alone may yet win once it also holds the producer of its inputs.
-      if (own < far) misses = 0;
+      if (own < rival || (own < far && piece.chain < 2)) misses = 0;
       misses += own >= far && piece.roofline < rival - launch / 2 && std::isfinite(far);
+      misses += own >= rival && own < far && piece.schedules > kCostly;
       if (piece.stage >= 0 && own < rival) best[end] = best[begin] + own, start[end] = begin;
     }
   }

@@ -42,6 +42,8 @@ class Search {
     Constraints constraints;
     double roofline = 0;  // the score of its traffic alone
     double least = 0;     // nothing scores less
+    long schedules = 0;   // that planning it took
+    int chain = 0;        // the most products that each feed the next
     int stage = -1;       // the best, once it is found
     int written = -1;     // the stage of the unfused program
   };
