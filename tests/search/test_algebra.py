@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from search.proposing import count, half, launches, rewrites, single, start, unit_rows, verified
+from search.proposing import count, half, launches, programs, rewrites, single, start, unit_rows, verified
 
 import pysuper
 
@@ -85,3 +85,11 @@ def test_float32_products_use_the_tensor_cores_only_when_allowed():
     examples = [single(256, 256)] * 2
     assert count(start(np.matmul, *examples).best(), "tensor_flops") == 0
     assert count(start(np.matmul, *examples, allow_tf32=True).best(), "tensor_flops") >= 2 * 256**3
+
+
+def test_a_new_sum_that_is_refused_in_float16_is_offered_in_tf32():
+    search = start(lambda q, k, v: (q @ k.T) @ v, *[half(8192, 32)] * 3)
+    search.reject(search.best().steps[0].stage, "algebra")
+    plan = search.best()
+    assert {"reorder the contractions", "keep new sums in the range of float32"} <= rewrites(plan)
+    assert "tf32" in {value.unit for program in programs(plan) for value in program.values}
