@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-import math
+import numbers
 import os
 import re
 from collections.abc import Mapping
@@ -77,21 +77,29 @@ def _named(name: str) -> Device:
 
 def _described(fields: Mapping[str, Any], origin: str) -> Device:
     types = {field.name: field.type for field in dataclasses.fields(Device)}
+    values: dict[str, Any] = {}
     for key, value in fields.items():
         if key not in types:
             raise unknown_key(origin, key, types)
+        is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
         if types[key] is str:
-            valid, wanted = isinstance(value, str), "text"
+            valid, wanted = (
+                isinstance(value, str) and value.isprintable() and value.strip() != "",
+                "a line of text",
+            )
         elif types[key] is int:
-            valid, wanted = type(value) is int and 0 < value < 2**31, "a positive integer"
+            valid, wanted = is_number and 0 < value < 2**31 and value == int(value), "a positive integer"
         else:
-            valid, wanted = type(value) in (int, float) and 0 < value < math.inf, "a positive number"
+            valid, wanted = is_number and 1e-6 < value < 1e12, "a positive number"
         if not valid:
-            raise Error(f"{origin}: {key} must be {wanted}, not {value!r}")
+            raise Error(f"{origin}: {key} must be {wanted}, not {value!r:.60}")
+        values[key] = (
+            value.strip() if types[key] is str else int(value) if types[key] is int else float(value)
+        )
     required = [field.name for field in dataclasses.fields(Device) if field.default is dataclasses.MISSING]
     if missing := [key for key in required if key not in fields]:
         raise Error(f"{origin} lacks {', '.join(missing)}")
-    device = Device(**fields)
+    device = Device(**values)
     if device.capability < OLDEST_CAPABILITY:
         raise Error(f"{origin} is {device.arch}, and pysuper needs sm_{OLDEST_CAPABILITY} or later")
     return device

@@ -33,7 +33,7 @@ def test_the_default_is_the_gpu_present(monkeypatch, present, chosen):
 
 def test_a_description_is_a_device_its_fields_or_a_file(tmp_path):
     path = tmp_path / "mine.json"
-    path.write_text(json.dumps(FIELDS), encoding="utf-16")
+    path.write_text(json.dumps(FIELDS | {"sms": 20.0, "name": " mine "}), encoding="utf-16")
     device = resolve_target(FIELDS)
     assert (device.sms, device.arch) == (20, "sm_89")
     assert resolve_target(device) == resolve_target(path) == resolve_target(str(path)) == device
@@ -64,6 +64,7 @@ def test_a_bad_file_names_its_fault(tmp_path, text, message):
         ("absent.json", "cannot read"),
         (FIELDS | {"sms": 0}, "sms must be a positive integer"),
         (FIELDS | {"memory_gbps": "fast"}, "memory_gbps must be a positive number"),
+        (FIELDS | {"name": "a\nb"}, "name must be a line of text"),
         (FIELDS | {"capability": 75}, "sm_80 or later"),
         (FIELDS | {"cores": 1}, "unknown key 'cores'"),
         ({"name": "mine"}, "lacks capability"),

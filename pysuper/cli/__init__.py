@@ -1,6 +1,7 @@
 """The `pysuper` command. Each subcommand is a module with `add_arguments` and `run`."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -24,6 +25,8 @@ INTERRUPTED, READER_LEFT = 130, 141  # as a shell reports SIGINT and SIGPIPE
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a user's names need not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = COMMANDS[options.command].run(options)
         sys.stdout.flush()
