@@ -50,14 +50,16 @@ def growths(device: Device, small: bool) -> list[Growth]:
 
 
 def second_worker(device: Device, small: bool) -> Growth:
-    """The wall time of a manifest of the benchmark programs, with each worker held to one core."""
+    """The wall time of a manifest of each benchmark program twice, with each worker held to one core."""
     cores = [[core] for core in sorted(os.sched_getaffinity(0))[:2]]
     with tempfile.TemporaryDirectory() as folder:
         jobs, target = [], Path(folder, "device.json")
         target.write_text(json.dumps(asdict(device)))
         for name, benchmark in list(BENCHMARKS.items())[: 2 if small else None]:
             trace(benchmark.function, *benchmark.specs(small)).save(path := Path(folder, f"{name}.json"))
-            jobs.append(Job(name, str(path), target=str(target)))
+            jobs += [
+                Job(f"{name}_{copy}", str(path), target=str(target)) for copy in range(1 if small else 2)
+            ]
 
         def seconds(workers: int) -> float:
             started = time.perf_counter()

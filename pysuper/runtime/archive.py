@@ -18,6 +18,7 @@ from pysuper.errors import Error
 from pysuper.kernel import Kernel
 from pysuper.plan import Slot
 from pysuper.records import Buffer
+from pysuper.runtime import memory, sparse
 from pysuper.runtime.executable import Binary, Call, Executable
 from pysuper.runtime.nvrtc import Compiled, Resources
 from pysuper.runtime.origin import Origin
@@ -113,6 +114,8 @@ def _executable(
     slots = decode(tuple[Slot, ...], fields["slots"])
     for buffer in (slot.buffer for slot in slots):
         spec(buffer.shape, buffer.dtype, buffer.strides)  # for its checks
+        if buffer.alignment not in (1, 2, 4, 8, 16) or memory.extent(buffer)[1] > sparse.MOST_BYTES:
+            raise ValueError(f"{buffer.name} has a layout that no search gives")
     constants = {
         number: _array(read(f"constants/{slot.node}"), slot.buffer)
         for number, slot in enumerate(slots)

@@ -147,12 +147,15 @@ def test_doctor_runs_a_search(capsys):
 
 
 def test_bench_gives_figures_for_a_program_and_for_scaling(capsys):
-    assert main(["bench", "--small", "--only", "residual_layer_norm", "scaling", "--alone", "--json"]) == 0
+    assert (
+        main(["bench", "--small", "--only", "residual_layer_norm", "scaling", "workers", "--alone", "--json"])
+        == 0
+    )
     figures = json.loads(capsys.readouterr().out)
     program = figures["programs"]["residual_layer_norm"]
     assert (len(program["launches"]), program["local_bytes"]) == (1, 0)
     assert np.isclose(program["traffic"], 1, atol=0.05)
-    assert len(figures["scaling"]) == 2
+    assert len(figures["scaling"]) == 2 + (len(os.sched_getaffinity(0)) > 1)
 
 
 def test_bench_profiles_each_launch_beside_tritons(capsys):
