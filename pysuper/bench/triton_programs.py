@@ -9,6 +9,7 @@ from typing import Any
 
 import triton
 from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.compiler import get_ptxas
 from triton.compiler import ASTSource
 
 from pysuper.arrays import FULL_ALIGNMENT
@@ -74,15 +75,16 @@ def _call(launch: Launch, buffers: Sequence[Buffer], device: Device) -> Call:
         entry, "", device.arch, launch.blocks, 32 * launch.warps, compiled.metadata.shared, tuple(slots)
     )
     return Call(
-        Binary(kernel, "", Compiled(ptx, compiled.asm["cubin"], read_resources(_log(ptx)))), tuple(slots)
+        Binary(kernel, "", Compiled(ptx, compiled.asm["cubin"], read_resources(_log(ptx, device)))),
+        tuple(slots),
     )
 
 
-def _log(ptx: str) -> str:
+def _log(ptx: str, device: Device) -> str:
     """Triton keeps no log of ptxas, so that runs once more."""
     arch = ptx.partition(".target")[2].split()[0].rstrip(",")
     with tempfile.NamedTemporaryFile("w", suffix=".ptx") as file:
         file.write(ptx)
         file.flush()
-        command = [triton.knobs.nvidia.ptxas.path, "-v", f"-arch={arch}", file.name, "-o", "/dev/null"]
+        command = [get_ptxas(device.capability).path, "-v", f"-arch={arch}", file.name, "-o", "/dev/null"]
         return subprocess.run(command, capture_output=True, text=True, check=True).stderr

@@ -46,13 +46,15 @@ def test_a_failed_program_leaves_the_rest_of_the_table(monkeypatch, tmp_path):
     assert on_gpu.cells(outcomes["log_probabilities"])[0] == "1"
 
 
-@pytest.mark.parametrize("name", WITH_TRITON)
-def test_each_triton_kernel_is_right_and_has_eight_configurations(name):
+@pytest.mark.parametrize(
+    ("name", "target"), [*((each, "a100") for each in WITH_TRITON), (WITH_TRITON[0], "h100")]
+)
+def test_each_triton_kernel_is_right_and_has_eight_configurations(name, target):
     pytest.importorskip("triton")
     from pysuper.bench.baselines import with_triton
 
-    figures = count_triton(name, DEVICES["a100"], small=True)
-    assert all(each.counted.microseconds > DEVICES["a100"].launch_microseconds for each in figures.launches)
+    figures = count_triton(name, DEVICES[target], small=True)
+    assert all(each.counted.microseconds > DEVICES[target].launch_microseconds for each in figures.launches)
     shapes = [each.shape for each in BENCHMARKS[name].specs(small=False)]
     assert len(set(map(str, getattr(with_triton, name)(*shapes)))) >= 8
 
