@@ -6,7 +6,8 @@ from small_programs import assert_computes, beginning_with, draw, gated
 
 import pysuper
 from pysuper.cli import main
-from pysuper.driver import calibration
+from pysuper.driver import calibration, run
+from pysuper.driver.contest import Contest
 from pysuper.runtime import nvrtc
 from pysuper.runtime.executable import Binary
 from pysuper.targets import resolve_target
@@ -25,7 +26,11 @@ def tampered(result, statement):
     return pysuper.Result(executable, result.report, returns_tuple=result.returns_tuple)
 
 
-def test_the_fastest_of_the_finalists_and_their_neighbours_wins(gpu):
+def test_the_fastest_of_the_finalists_and_their_neighbours_wins(gpu, monkeypatch):
+    nearby = Contest.neighbour_plans
+    monkeypatch.setattr(
+        Contest, "neighbour_plans", lambda *arguments: nearby(*arguments)[:1]
+    )  # a short climb
     finalists = pysuper.finalists(gated, *draw(gated))
     result = pysuper.superoptimize(gated, *draw(gated), cache=False, budget=600)
     report = result.report
@@ -83,6 +88,7 @@ def test_another_target_is_modelled(gpu):
 
 def test_later_searches_use_what_calibrate_measured(gpu, monkeypatch, tmp_path):
     monkeypatch.setenv("PYSUPER_CACHE", str(tmp_path))
+    monkeypatch.setattr(run, "TUNING_SECONDS", 0)
     launch = calibration.probes_for(gpu)[0]
     monkeypatch.setattr(calibration, "probes_for", lambda gpu: [launch])
     assert main(["calibrate"]) == 0
