@@ -30,6 +30,7 @@ DRAWS = 5
 EASING, MOST_EASINGS = 8, 3  # a stress that the baseline does not survive is divided by this, so many times
 WORK = 1e9  # for all the trials of a stage, in the units of `Probe.work`
 FEWEST_TRIALS = 4
+MOST_WORK = 8 * WORK  # even those are cut, down to one, where an element has a hundred million terms
 FEW_ELEMENTS = 64  # errors over fewer are noisy, so trials are given up first
 WINDOWS = ((32, 128), (16, 64), (8, 32), (4, 16), (1, 16), (1, 4), (1, 2))
 
@@ -104,7 +105,8 @@ class AccuracyTest:
             is_tiny = math.prod(self.window) <= FEW_ELEMENTS
             if work * len(trials) <= WORK / 4 or (is_tiny and work * FEWEST_TRIALS <= WORK):
                 break
-        return trials[: max(FEWEST_TRIALS, int(WORK / max(work, 1)))]
+        fewest = max(1, min(FEWEST_TRIALS, int(MOST_WORK / max(work, 1))))
+        return trials[: max(fewest, int(WORK / max(work, 1)))]
 
     def find_fault(self, trial: Trial, easings: int = MOST_EASINGS) -> str | None:
         repeats = [self._measure(trial)]

@@ -94,6 +94,18 @@ Word Field::mul(Word a, Word b) const {
   return times(finite(a), finite(b));
 }
 
+Word Field::sum(Word total, std::span<const Word> terms) const {
+  Wide finite = 0;
+  for (Word term : terms) {
+    if (is_special(term)) {
+      total = add(total, term);
+    } else {
+      finite += term;
+    }
+  }
+  return add(total, reduce(finite));
+}
+
 Word Field::dot(Word total, const Word* a, const Word* b, size_t count) const {
   for (size_t start = 0; start < count; start += kProductsPerSum) {
     const size_t end = std::min(count, start + kProductsPerSum);

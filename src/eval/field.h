@@ -29,6 +29,7 @@ class Field {
   Word add(Word a, Word b) const;
   Word sub(Word a, Word b) const { return add(a, neg(b)); }
   Word mul(Word a, Word b) const;
+  Word sum(Word total, std::span<const Word> terms) const;
   Word dot(Word total, const Word* a, const Word* b, size_t count) const;
   void invert(std::span<Word> words) const;
   Word exp(Word exponent) const;  // the exponent belongs to the next level

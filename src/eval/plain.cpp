@@ -37,6 +37,13 @@ Word truncate(double real, DType dtype) {
   return wrap(std::int64_t(std::clamp(real, -0x1p63, 0x1.fffffffffffffp62)), dtype);
 }
 
+template <class Real>
+Word real_sum(Word start, std::span<const Word> terms) {
+  Real total = real_of(start);
+  for (Word term : terms) total += Real(real_of(term));
+  return word_of(double(total));
+}
+
 // Each sum takes its terms in order, so only running several side by side hides the latency of an addition.
 template <class Real, size_t kSums = 4>
 void real_dot(std::span<Word> totals, std::span<const Word> a, const Word* b) {
@@ -124,6 +131,8 @@ void PlainArithmetic::map(const Operation& operation, const Operands& operands, 
 
 Word PlainArithmetic::fold(Op op, DType dtype, Word total, std::span<const Word> terms) const {
   const bool rounds = rounding_ == Rounding::all && is_float(dtype);
+  if (op == Op::add && is_float(dtype))
+    return rounds ? real_sum<float>(total, terms) : real_sum<double>(total, terms);
   for (Word term : terms) {
     total = apply_plain({op, dtype, dtype}, {total, term});
     if (rounds) total = word_of(float(real_of(total)));

@@ -178,6 +178,7 @@ void SymbolicArithmetic::map(const Operation& operation, const Operands& operand
 }
 
 Word SymbolicArithmetic::fold(Op op, DType dtype, Word total, std::span<const Word> terms) const {
+  if (op == Op::add && dtype != DType::boolean) return field_.sum(total, terms);
   for (Word term : terms) total = apply({op, dtype, dtype}, total, term, 0);
   return total;
 }

@@ -1,9 +1,12 @@
 """Composites in the search, the executor, the export and files."""
 
+import ctypes
 import json
 
 import numpy as np
 import pytest
+from stand_ins import cudart
+from stand_ins.gpu import Gpu
 
 import pysuper
 from pysuper import CudaKernel, bind_composite, merge_composite, ops, trace
@@ -99,6 +102,22 @@ def test_a_bound_composite_is_one_launch_of_its_symbol(tmp_path):
         "int lib_two(const void *x0, const void *x1, void *out, cudaStream_t stream);"
         in (tmp_path / "model.h").read_text()
     )
+
+
+@pytest.mark.nvcc
+def test_the_exported_launcher_calls_the_function_that_is_linked_in(tmp_path):
+    graph = merge_composite(trace(lambda x: x + 1, pysuper.spec(64, "float32")), {"shift": lambda x: x + 1})
+    pysuper.superoptimize(bind_composite(graph, "shift", compiler="lib", symbol="lib_shift")).export(
+        tmp_path, "model"
+    )
+    (tmp_path / "lib.cu").write_text(
+        '#include "model.h"\n'
+        "int lib_shift(const void *x, void *y, cudaStream_t) { *(float *)y = *(const float *)x + 1; return 7; }"
+    )
+    library = cudart.link(sorted(tmp_path.glob("*.cu")), tmp_path / "model.so", Gpu())
+    x, y = np.ones(64, np.float32), np.zeros(64, np.float32)
+    assert library.model(*(ctypes.c_void_p(each.ctypes.data) for each in (x, y)), None, None) == 7
+    assert y[0] == 2
 
 
 def shifted(formula="x[i] + 1", name=None):
