@@ -112,7 +112,8 @@ def test_the_exported_launcher_calls_the_function_that_is_linked_in(tmp_path):
     )
     (tmp_path / "lib.cu").write_text(
         '#include "model.h"\n'
-        "int lib_shift(const void *x, void *y, cudaStream_t) { *(float *)y = *(const float *)x + 1; return 7; }"
+        "int lib_shift(const void *x, void *y, cudaStream_t) {"
+        "  *(float *)y = *(const float *)x + 1; return 7; }"
     )
     library = cudart.link(sorted(tmp_path.glob("*.cu")), tmp_path / "model.so", Gpu())
     x, y = np.ones(64, np.float32), np.zeros(64, np.float32)
