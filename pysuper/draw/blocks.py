@@ -1,0 +1,173 @@
+"""Draws a block program: tiles come from device memory, pass through its loops, and go back.
+
+Values keep the numbers that they have in the listing and in the CUDA.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+
+from pysuper._core import CyTBGraph, Index
+from pysuper.draw import formula
+from pysuper.draw.diagram import TIMES, Box, Group, Panel, Style
+from pysuper.draw.formula import Term
+from pysuper.records import Loop, Statement, Store, Value
+
+TO = "\N{RIGHTWARDS ARROW}"
+BETWEEN = "  \N{MIDDLE DOT}  "
+
+
+def block_panel(
+    name: str, program: CyTBGraph, shared: Collection[int] | None = None, buffers: Sequence[str] | None = None
+) -> Panel:
+    """`shared` holds the values that pass through shared memory. Until there is code, every load does."""
+    return _Painter(name, program, shared, buffers or [each.name for each in program.buffers]).panel
+
+
+class _Painter:
+    def __init__(
+        self, name: str, program: CyTBGraph, shared: Collection[int] | None, buffers: Sequence[str]
+    ) -> None:
+        self._axes, self._grid, self._loops = program.axes, program.grid, program.loops
+        self._values, self._stores, self._value_axes = program.values, program.stores, program.value_axes
+        self._names, self._buffers = [axis.name for axis in self._axes], buffers
+        self._dtypes = [each.dtype for each in program.buffers]
+        self._looped = {axis for loop in self._loops for axis in loop.axes}
+        loads = {id: value for id, value in enumerate(self._values) if value.kind == "load"}
+        self._shared = loads.keys() if shared is None else shared
+        self._load_counts = Counter(value.buffer for value in loads.values())
+        self._users: dict[int, set[int]] = defaultdict(set)  # a store or a rescaling is -1
+        for id, value in enumerate(self._values):
+            for arg in value.args:
+                self._users[arg].add(id)
+        for id in [*(each.rescale for each in self._values), *(each.value for each in self._stores)]:
+            self._users[id].add(-1)
+
+        threads = math.prod(program.block_dim.values())
+        counts = TIMES.join(str(self._axes[axis].tiles) for axis in self._grid) or "1"
+        grid = f"grid {counts}" + f": {self._tiling(self._grid)}" * bool(self._grid)
+        self.panel = Panel(f"Threadblock graph of {name}", [f"{grid}{BETWEEN}{threads} threads a block"])
+        self._groups: dict[int, Group | None] = {}
+        self._terms: dict[int, Term] = {}
+        self._place(program.body, None)
+        for id in sorted(self._groups):
+            self._add_value(id, self._values[id])
+        for number, store in enumerate(self._stores):
+            self._add_store(number, store)
+
+    def _place(self, body: Sequence[Statement], group: Group | None) -> None:
+        for statement in body:
+            if statement.kind == "loop":
+                self._place(statement.body, self._loop_group(self._loops[statement.id], group))
+            elif statement.kind == "value":
+                self._groups[statement.id] = group
+
+    def _loop_group(self, loop: Loop, parent: Group | None) -> Group:
+        trips = math.prod(self._axes[axis].tiles for axis in loop.axes)
+        words = ("from", loop.first), ("to", loop.last), ("and through", loop.kept)
+        bounds = [f"{word} {self._indices(indices)}" for word, indices in words if indices]
+        details = [f"{'up to ' * bool(bounds)}{trips} trip{'s' * (trips != 1)}", *bounds]
+        if loop.part >= 0:
+            details.append(f"dealt to the {self._axes[loop.part].extent} blocks along {self._names[loop.part]}")
+        return Group(f"for {self._tiling(loop.axes)}", [", ".join(details)], parent)
+
+    def _add_value(self, id: int, value: Value) -> None:
+        if value.kind == "load":
+            self._add_load(id, value)
+            return
+        term, group = self._term(value), self._groups[id]
+        if value.kind in ("constant", "running", "previous") or self._fits_in_user(id, term):
+            self._terms[id] = term
+            return
+        details = [self._tile(self._value_axes[id])]
+        if value.over:
+            details[0] += f"{BETWEEN}over {', '.join(self._names[axis] for axis in value.over)}"
+        if value.unit != "scalar":
+            details.append(f"{value.unit} tensor cores")
+        accumulates = not self._looped.isdisjoint(value.over)
+        sign = "=" if not accumulates else "+=" if value.kind == "product" or value.op == "add" else "\N{LEFTWARDS ARROW}"
+        style = "accumulator" if accumulates else self._home(id)
+        self.panel.add(id, Box(style, f"v{id} {sign} {term.text}", details, group), term.sources)
+        for source in self._terms[value.rescale].sources if value.rescale >= 0 else ():
+            self.panel.connect(source, id, "rescale")
+        self._terms[id] = Term(f"v{id}", (id,))
+
+    def _term(self, value: Value) -> Term:
+        operands = [self._terms[arg] for arg in value.args]
+        match value.kind:
+            case "constant":
+                return formula.number(value.scalar)
+            case "position":
+                return Term(self._indices(value.index), binding=formula.SUM)
+            case "test":
+                return Term(self._inequality(value.index[0]), binding=formula.COMPARISON)
+            case "map":
+                return formula.mapped(value.op, value.dtype, operands)
+            case "reduce":
+                return formula.reduced(value.op, operands[0])
+            case "running":
+                return operands[0]
+        return formula.call("dot" if value.kind == "product" else value.kind, operands)
+
+    def _fits_in_user(self, id: int, term: Term) -> bool:
+        user, *others = self._users[id] or [-1]
+        if self._values[id].over or id in self._shared or not term.is_short or user < 0 or others:
+            return False
+        is_beside = self._groups.get(user) is self._groups[id] or not term.sources
+        return is_beside and self._values[user].kind in ("map", "reduce")
+
+    def _add_load(self, id: int, load: Value) -> None:
+        places = [index.format(self._names) for index in load.index]
+        gathers = [self._terms[arg] for arg in load.args]
+        for dim, term in zip(load.gathered, gathers, strict=True):
+            places[dim] = term.text + f" + {places[dim]}" * (places[dim] != "0")
+        buffer = self._buffers[load.buffer]
+        maps = [*self._map("imap", load.index, self._grid), *self._map("fmap", load.index, self._looped)]
+        self.panel.add(("load", id), Box("device", f"{buffer}[{', '.join(places)}]", maps))
+        name = buffer if self._load_counts[load.buffer] == 1 else f"v{id}"
+        ordered = [*(axis for index in load.index for axis in index.axes), *self._value_axes[id]]
+        details = [f"{self._tile(dict.fromkeys(ordered))}  {self._dtypes[load.buffer]}"]
+        box = Box(self._home(id), f"{name} tile", details, self._groups[id])
+        self.panel.add(id, box, [("load", id), *formula.call("", gathers).sources])
+        self._terms[id] = Term(name, (id,))
+
+    def _add_store(self, number: int, store: Store) -> None:
+        term = self._terms[store.value]
+        title = f"{self._buffers[store.buffer]}[{self._indices(store.index)}]"
+        maps = [*self._map("omap", store.index, self._grid), *self._map("fmap", store.index, self._looped)]
+        box = Box("output", title if term.sources else f"{title} = {term.text}", maps)
+        self.panel.add(("store", number), box, term.sources)
+
+    def _home(self, id: int) -> Style:
+        return "shared" if id in self._shared else "registers"
+
+    def _map(self, name: str, index: Sequence[Index], axes: Collection[int]) -> list[str]:
+        """The dimension that each of these axes cuts."""
+        cuts = [
+            f"{self._names[axis]}{TO}{dim}"
+            for dim, each in enumerate(index)
+            for axis in each.axes
+            if axis in axes and self._axes[axis].tiles > 1
+        ]
+        return [f"{name} {', '.join(cuts)}"] if cuts else []
+
+    def _inequality(self, index: Index) -> str:
+        """`m - n >= 0` reads better as `n <= m`."""
+        negative = [axis for axis in index.axes if index.coefficient(axis) < 0]
+        left = sum((Index.axis(axis) * -index.coefficient(axis) for axis in negative), Index(max(-index.constant, 0)))
+        return f"{left.format(self._names)} \N{LESS-THAN OR EQUAL TO} {(index + left).format(self._names)}"
+
+    def _indices(self, indices: Sequence[Index]) -> str:
+        return ", ".join(each.format(self._names) for each in indices)
+
+    def _tiling(self, axes: Iterable[int]) -> str:
+        return ", ".join(
+            f"{axis.name} < {axis.extent}" + f" by {axis.tile}" * (axis.tile not in (1, axis.extent))
+            for axis in map(self._axes.__getitem__, axes)
+        )
+
+    def _tile(self, axes: Iterable[int]) -> str:
+        tiled = [self._axes[axis] for axis in axes if self._axes[axis].tile > 1]
+        return TIMES.join(f"{axis.name}:{axis.tile}" for axis in tiled) or "scalar"

@@ -1,0 +1,87 @@
+"""Draws a result: its launches and the tensors between them, then the block programs of each kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from pysuper.draw.blocks import block_panel
+from pysuper.draw.diagram import TIMES, Box, Diagram, Panel, tensor
+from pysuper.report import LaunchReport, Report, counted
+
+if TYPE_CHECKING:
+    from pysuper.plan import Slot
+    from pysuper.runtime.executable import Call, Executable
+
+MICRO = "\N{MICRO SIGN}s"
+
+
+def result_diagram(executable: Executable, report: Report) -> Diagram:
+    panels = [panel for each in kernel_panels(executable).values() for panel in each]
+    subtitle = (
+        f"{counted(len(executable.launches), 'launch', 'launches')} for {report.target}, "
+        f"{report.microseconds:.1f} {MICRO} {report.timing}"
+    )
+    return Diagram(report.name, [launch_panel(executable, report), *panels], subtitle)
+
+
+def launch_panel(executable: Executable, report: Report) -> Panel:
+    panel, slots = Panel("Kernel graph"), executable.slots
+    figures = {each.entry: each for each in report.launches}
+
+    def add_tensors(numbers: Sequence[int], sources: Sequence[object] = ()) -> None:
+        for number in numbers:
+            panel.add(number, _tensor_box(slots[number]), sources)
+
+    for number, call in enumerate(executable.launches):
+        read, written = _traffic(call)
+        add_tensors([slot for slot in read if slots[slot].role in ("input", "constant")])
+        panel.add(("launch", number), _launch_box(call, figures.get(call.binary.kernel.entry)), read)
+        add_tensors(written, [("launch", number)])
+    add_tensors([slot for slot in [*executable.inputs, *executable.outputs] if slot not in panel.boxes])
+    return panel
+
+
+def kernel_panels(executable: Executable) -> dict[str, list[Panel]]:
+    """By entry. A kernel that is launched again is drawn once, with the tensors of its first launch."""
+    panels: dict[str, list[Panel]] = {}
+    for call in executable.launches:
+        kernel, origin = call.binary.kernel, call.origin
+        if kernel.entry in panels or origin.external:
+            continue
+        programs, buffers = origin.programs, [executable.slots[slot].buffer.name for slot in origin.bindings]
+        panels[kernel.entry] = [
+            block_panel(
+                kernel.entry + f", program {number} of {len(programs)}" * (len(programs) > 1),
+                program,
+                shared,
+                buffers,
+            )
+            for number, (program, shared) in enumerate(zip(programs, kernel.shared_values, strict=False), 1)
+        ]
+    return panels
+
+
+def _traffic(call: Call) -> tuple[list[int], list[int]]:
+    """The slots that it reads, and those that it writes."""
+    origin = call.origin
+    if origin.external:
+        return list(origin.external_slots[:-1]), list(origin.external_slots[-1:])
+    written = {origin.bindings[store.buffer] for program in origin.programs for store in program.stores}
+    return [slot for slot in call.slots if slot not in written], sorted(written)
+
+
+def _tensor_box(slot: Slot) -> Box:
+    buffer = slot.buffer
+    return Box("output" if slot.role == "output" else "device", buffer.name, [tensor(buffer.shape, buffer.dtype)])
+
+
+def _launch_box(call: Call, figures: LaunchReport | None) -> Box:
+    kernel, external = call.binary.kernel, call.origin.external
+    names = list(dict.fromkeys(each.name for each in call.origin.operators))
+    if external:
+        return Box("composite", "".join(names[:1]), [f"{external.compiler}: {external.symbol}"])
+    details = [", ".join(names)] * bool(names)
+    details.append(f"{counted(kernel.blocks, 'block')}{TIMES}{kernel.threads} threads")
+    details += [f"{figures.modelled_microseconds:.1f} {MICRO} modelled"] if figures else []
+    return Box("kernel", kernel.entry, details)

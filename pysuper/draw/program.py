@@ -1,0 +1,192 @@
+"""Draws a kernel graph as the user wrote it. Scalars, broadcasts and short formulas go into their users' boxes."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import string
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from pysuper.draw import formula
+from pysuper.draw.blocks import block_panel
+from pysuper.draw.diagram import Box, Diagram, Group, Panel, tensor
+from pysuper.draw.formula import Term
+from pysuper.records import Composite, Node, Operation
+from pysuper.walks import nodes_of
+
+if TYPE_CHECKING:
+    from pysuper.graph import Graph
+
+
+def program_diagram(graph: Graph) -> Diagram:
+    nodes, groups = nodes_of(graph.kn), _groups(graph.operations)
+    main = _Painter(Panel("Kernel graph"), nodes, groups, graph.composites)
+    main.paint({id: nodes[id].name for id in graph.kn.inputs}, graph.kn.outputs)
+    panels = [main.panel]
+    for composite in {each.program or each.name: each for each in graph.composites}.values():
+        if composite.program:
+            panels.append(block_panel(main.titles.get(composite, composite.name), composite.program))
+        else:
+            inside = _Painter(Panel(f"Composite {composite.name}"), nodes, groups)
+            inside.paint({id: f"in{n}" for n, id in enumerate(composite.inputs)}, composite.outputs)
+            panels.append(inside.panel)
+    return Diagram(graph.name, panels)
+
+
+def _groups(operations: Sequence[Operation]) -> dict[int, Group]:
+    """A node that several operators have is drawn in the largest."""
+    groups: dict[int, Group] = {}
+    for operation in sorted(operations, key=lambda each: len(each.nodes)):
+        groups.update(dict.fromkeys(operation.nodes, Group(operation.name)))
+    return groups
+
+
+class _Painter:
+    def __init__(
+        self,
+        panel: Panel,
+        nodes: Sequence[Node],
+        groups: Mapping[int, Group],
+        composites: Sequence[Composite] = (),
+    ) -> None:
+        self.panel, self._nodes, self._groups = panel, nodes, groups
+        self._composites = {id: each for each in composites for id in each.outputs}
+        by_hand = (each for each in composites if each.program)
+        self.titles = {each: f"{each.name} {number}" for number, each in enumerate(by_hand)}
+        self._terms: dict[int, Term] = {}
+        self._names: Iterator[str] = iter(())
+
+    def paint(self, inputs: Mapping[int, str], outputs: Sequence[int]) -> None:
+        taken = set(inputs.values())
+        self._names = (name for number in itertools.count() if (name := f"t{number}") not in taken)
+        for id, name in inputs.items():
+            self._add_tensor(id, name)
+        users = self._users(inputs, outputs)
+        for id in sorted(users.keys() - inputs.keys()):
+            if id in self._composites:
+                self._add_composite(self._composites[id])
+            else:
+                self._add_node(id, self._fits_in_user(id, users))
+        for number, id in enumerate(outputs):
+            node, term = self._nodes[id], self._terms[id]
+            title = f"out{number}" if term.sources else f"out{number} = {term.text}"
+            self.panel.add(~number, Box("output", title, [tensor(node.shape, node.dtype)]), term.sources)
+
+    def _users(self, inputs: Mapping[int, str], outputs: Sequence[int]) -> dict[int, set[int]]:
+        """Of each node that is drawn. An output's user is -1."""
+        users = defaultdict(set, {id: {-1} for id in outputs})
+        waiting = list(users)
+        while waiting:
+            if (id := waiting.pop()) not in inputs:
+                composite = self._composites.get(id)
+                for arg in composite.inputs if composite else self._nodes[id].args:
+                    waiting += [arg] * (arg not in users)
+                    users[arg].add(id)
+        return dict(users)
+
+    def _fits_in_user(self, id: int, users: Mapping[int, set[int]]) -> bool:
+        user = id
+        while user == id or self._is_broadcast(user):
+            user, *others = users[user]
+            if others or user < 0 or user in self._composites:
+                return False
+        wanted = ("map", "reduce") if self._nodes[id].kind == "map" else ("map", "reduce", "contract")
+        return self._nodes[user].kind in wanted and self._groups.get(id) in (None, self._groups.get(user))
+
+    def _is_broadcast(self, id: int) -> bool:
+        node = self._nodes[id]
+        if node.kind != "view":
+            return False
+        order = _permutation(node, self._nodes[node.args[0]])
+        return order is not None and order == sorted(order)
+
+    def _add_node(self, id: int, fits_in_user: bool) -> None:
+        node = self._nodes[id]
+        if node.kind == "array":
+            return self._add_tensor(id, node.name or "constant")
+        if self._is_broadcast(id):
+            self._terms[id] = self._terms[node.args[0]]
+            return None
+        term, details = self._described(node)
+        is_part = fits_in_user and term.is_short and (node.kind == "map" or term.text.endswith(TRANSPOSED))
+        if is_part or not node.args:
+            self._terms[id] = term
+            return None
+        name = next(self._names)
+        details.append(tensor(node.shape, node.dtype))
+        self.panel.add(id, Box("operator", f"{name} = {term.text}", details, self._groups.get(id)), term.sources)
+        self._terms[id] = Term(name, (id,))
+        return None
+
+    def _described(self, node: Node) -> tuple[Term, list[str]]:
+        operands = [self._terms[arg] for arg in node.args]
+        match node.kind:
+            case "scalar":
+                return formula.number(node.scalar), []
+            case "iota":
+                return Term(f"arange({node.shape[0]})"), []
+            case "map":
+                return formula.mapped(node.op, node.dtype, operands), []
+            case "reduce":
+                return formula.reduced(node.op, operands[0]), [f"over dim {', '.join(map(str, node.dims))}"]
+            case "contract":
+                return formula.call("dot", operands), [_subscripts(node)]
+            case "view":
+                return _viewed(node, self._nodes[node.args[0]], operands[0]), []
+        return formula.call(node.kind, operands), []
+
+    def _add_tensor(self, id: int, name: str) -> None:
+        node = self._nodes[id]
+        self.panel.add(id, Box("device", name, [tensor(node.shape, node.dtype)]))
+        self._terms[id] = Term(name, (id,))
+
+    def _add_composite(self, composite: Composite) -> None:
+        key, external = composite.outputs[0], composite.external
+        if key in self._terms:
+            return
+        operands = formula.call("", [self._terms[id] for id in composite.inputs])
+        details = [f"{external.compiler}: {external.symbol}"] if external else []
+        for id in composite.outputs:
+            self._terms[id] = Term(next(self._names), (key,))
+            details.append(f"{self._terms[id].text}: {tensor(self._nodes[id].shape, self._nodes[id].dtype)}")
+        title = self.titles.get(composite, composite.name)
+        self.panel.add(key, Box("kernel" if composite.program else "composite", title, details), operands.sources)
+
+
+TRANSPOSED = ".T"
+
+
+def _permutation(view: Node, source: Node) -> list[int] | None:
+    """The view's dimension for each of the source's that is longer than 1, if it only moves and repeats those."""
+    order = []
+    for index, extent in zip(view.index, source.shape, strict=True):
+        if not index.constant and not index.terms and extent == 1:
+            continue
+        match index.constant, index.terms:
+            case 0, [(1, "axis", axis, _)] if view.shape[axis] == extent and axis not in order:
+                order.append(axis)
+            case _:
+                return None
+    return order
+
+
+def _viewed(view: Node, source: Node, operand: Term) -> Term:
+    rank = len(view.shape)
+    if order := _permutation(view, source):
+        if order == [*sorted(order)[:-2], rank - 1, rank - 2]:
+            return Term(operand.within(formula.ATOM) + TRANSPOSED, operand.sources)
+        return formula.call("transpose", [operand])
+    before, after = math.prod(source.shape), math.prod(view.shape)
+    ranges = [index.range(view.shape) for index in view.index] if after else []
+    if any(low < 0 or high >= extent for (low, high), extent in zip(ranges, source.shape, strict=False)):
+        return formula.call("padded view", [operand])
+    name = "slice" if after < before else "view" if after > before else "rearrange"
+    return formula.call(name, [operand])
+
+
+def _subscripts(contraction: Node) -> str:
+    letters = dict(zip(dict.fromkeys(itertools.chain(*contraction.labels)), string.ascii_letters, strict=False))
+    a, b, result = ("".join(letters.get(label, "?") for label in each) for each in contraction.labels)
+    return f"{a}, {b} \N{RIGHTWARDS ARROW} {result}"
