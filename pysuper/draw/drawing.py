@@ -78,6 +78,10 @@ class Drawable:
     def diagram(self) -> Diagram:
         raise NotImplementedError
 
+    def drawing(self, title: str | None = None) -> Drawing:
+        diagram = self.diagram()
+        return Drawing(diagram if title is None else replace(diagram, title=title))
+
     def visualize(
         self,
         graph_name: str | os.PathLike[str] | None = None,
@@ -89,11 +93,10 @@ class Drawable:
         """
         if file_name is None:
             graph_name, file_name = None, graph_name
-        diagram = self.diagram()
-        drawing = Drawing(diagram if graph_name is None else replace(diagram, title=str(graph_name)))
+        drawing = self.drawing(None if graph_name is None else str(graph_name))
         if file_name is not None:
             drawing.save(file_name)
         return drawing
 
     def _repr_svg_(self) -> str | None:
-        return self.visualize()._repr_svg_()
+        return self.drawing()._repr_svg_()
