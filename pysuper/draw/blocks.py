@@ -70,7 +70,9 @@ class _Painter:
         bounds = [f"{word} {self._indices(indices)}" for word, indices in words if indices]
         details = [f"{'up to ' * bool(bounds)}{trips} trip{'s' * (trips != 1)}", *bounds]
         if loop.part >= 0:
-            details.append(f"dealt to the {self._axes[loop.part].extent} blocks along {self._names[loop.part]}")
+            details.append(
+                f"dealt to the {self._axes[loop.part].extent} blocks along {self._names[loop.part]}"
+            )
         return Group(f"for {self._tiling(loop.axes)}", [", ".join(details)], parent)
 
     def _add_value(self, id: int, value: Value) -> None:
@@ -87,7 +89,13 @@ class _Painter:
         if value.unit != "scalar":
             details.append(f"{value.unit} tensor cores")
         accumulates = not self._looped.isdisjoint(value.over)
-        sign = "=" if not accumulates else "+=" if value.kind == "product" or value.op == "add" else "\N{LEFTWARDS ARROW}"
+        sign = (
+            "="
+            if not accumulates
+            else "+="
+            if value.kind == "product" or value.op == "add"
+            else "\N{LEFTWARDS ARROW}"
+        )
         style = "accumulator" if accumulates else self._home(id)
         self.panel.add(id, Box(style, f"v{id} {sign} {term.text}", details, group), term.sources)
         for source in self._terms[value.rescale].sources if value.rescale >= 0 else ():
@@ -156,7 +164,9 @@ class _Painter:
     def _inequality(self, index: Index) -> str:
         """`m - n >= 0` reads better as `n <= m`."""
         negative = [axis for axis in index.axes if index.coefficient(axis) < 0]
-        left = sum((Index.axis(axis) * -index.coefficient(axis) for axis in negative), Index(max(-index.constant, 0)))
+        left = sum(
+            (Index.axis(axis) * -index.coefficient(axis) for axis in negative), Index(max(-index.constant, 0))
+        )
         return f"{left.format(self._names)} \N{LESS-THAN OR EQUAL TO} {(index + left).format(self._names)}"
 
     def _indices(self, indices: Sequence[Index]) -> str:

@@ -73,7 +73,9 @@ def _traffic(call: Call) -> tuple[list[int], list[int]]:
 
 def _tensor_box(slot: Slot) -> Box:
     buffer = slot.buffer
-    return Box("output" if slot.role == "output" else "device", buffer.name, [tensor(buffer.shape, buffer.dtype)])
+    return Box(
+        "output" if slot.role == "output" else "device", buffer.name, [tensor(buffer.shape, buffer.dtype)]
+    )
 
 
 def _launch_box(call: Call, figures: LaunchReport | None) -> Box:

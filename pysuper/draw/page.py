@@ -50,7 +50,9 @@ def page(graph: Graph, executable: Executable, report: Report, device: Device, c
         ],
         install=drawing.INSTALL,
         plot=roofline(graph.kn, report, device),
-        cuda=Markup(pygments.highlight(cuda, CudaLexer(), formatter)) if len(cuda) <= MOST_HIGHLIGHTED else cuda,
+        cuda=Markup(pygments.highlight(cuda, CudaLexer(), formatter))
+        if len(cuda) <= MOST_HIGHLIGHTED
+        else cuda,
         cuda_lines=cuda.count("\n"),
         cuda_style=Markup("\n".join(formatter.get_token_style_defs(".cuda"))),
         counted=counted,

@@ -116,7 +116,9 @@ class _Painter:
             return None
         name = next(self._names)
         details.append(tensor(node.shape, node.dtype))
-        self.panel.add(id, Box("operator", f"{name} = {term.text}", details, self._groups.get(id)), term.sources)
+        self.panel.add(
+            id, Box("operator", f"{name} = {term.text}", details, self._groups.get(id)), term.sources
+        )
         self._terms[id] = Term(name, (id,))
         return None
 
@@ -152,7 +154,9 @@ class _Painter:
             self._terms[id] = Term(next(self._names), (key,))
             details.append(f"{self._terms[id].text}: {tensor(self._nodes[id].shape, self._nodes[id].dtype)}")
         title = self.titles.get(composite, composite.name)
-        self.panel.add(key, Box("kernel" if composite.program else "composite", title, details), operands.sources)
+        self.panel.add(
+            key, Box("kernel" if composite.program else "composite", title, details), operands.sources
+        )
 
 
 TRANSPOSED = ".T"
@@ -187,6 +191,8 @@ def _viewed(view: Node, source: Node, operand: Term) -> Term:
 
 
 def _subscripts(contraction: Node) -> str:
-    letters = dict(zip(dict.fromkeys(itertools.chain(*contraction.labels)), string.ascii_letters, strict=False))
+    letters = dict(
+        zip(dict.fromkeys(itertools.chain(*contraction.labels)), string.ascii_letters, strict=False)
+    )
     a, b, result = ("".join(letters.get(label, "?") for label in each) for each in contraction.labels)
     return f"{a}, {b} \N{RIGHTWARDS ARROW} {result}"

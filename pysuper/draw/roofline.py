@@ -59,7 +59,13 @@ def roofline(graph: CyKNGraph, report: Report, device: Device) -> Roofline | Non
     operations = report.limit.flops or _scalar_operations(graph)
     moved = sum(each.modelled_bytes for each in report.launches)
     points: list[tuple[Literal["result", "unfused", "launch"], str, float, float, float]] = [
-        ("unfused", f"unfused, {report.unfused_timing}", operations, report.unfused_bytes, report.unfused_microseconds),
+        (
+            "unfused",
+            f"unfused, {report.unfused_timing}",
+            operations,
+            report.unfused_bytes,
+            report.unfused_microseconds,
+        ),
         ("result", f"result, {report.timing}", operations, moved, report.microseconds),
     ]
     kernels = {each.entry: each for each in report.launches}

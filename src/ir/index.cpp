@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "ir/error.h"
+#include "ir/limits.h"
 
 namespace pysuper {
 namespace {
@@ -20,8 +21,8 @@ std::strong_ordering compare_atoms(const IndexTerm& a, const IndexTerm& b) {
 }
 
 Extent apply(Kind kind, Extent value, Extent divisor) {
-  const Extent quotient = floor_div(value, divisor);
-  return kind == Kind::quotient ? quotient : value - quotient * divisor;
+  const Extent rest = value % divisor;
+  return kind == Kind::quotient ? floor_div(value, divisor) : rest < 0 ? rest + divisor : rest;
 }
 
 }  // namespace
@@ -50,12 +51,12 @@ Index Index::axis(int id) {
 }
 
 Index Index::operator+(const Index& other) const {
-  Index sum(constant_ + other.constant_);
+  Index sum(plus(constant_, other.constant_));
   auto a = terms_.begin(), b = other.terms_.begin();
   while (a != terms_.end() && b != other.terms_.end()) {
     const auto order = compare_atoms(*a, *b);
     IndexTerm term = order > 0 ? *b++ : *a++;
-    if (order == 0) term.coefficient += (b++)->coefficient;
+    if (order == 0) term.coefficient = plus(term.coefficient, (b++)->coefficient);
     if (term.coefficient) sum.terms_.push_back(std::move(term));
   }
   sum.terms_.insert(sum.terms_.end(), a, terms_.end());
@@ -66,8 +67,8 @@ Index Index::operator+(const Index& other) const {
 Index Index::operator*(Extent factor) const {
   if (factor == 0) return 0;
   Index product = *this;
-  product.constant_ *= factor;
-  for (IndexTerm& term : product.terms_) term.coefficient *= factor;
+  product.constant_ = times(constant_, factor);
+  for (IndexTerm& term : product.terms_) term.coefficient = times(term.coefficient, factor);
   return product;
 }
 
@@ -87,7 +88,7 @@ Index Index::divide(Kind kind, Extent divisor) const {
 
   const IndexTerm& only = rest.terms_[0];
   if (rest.terms_.size() == 1 && rest.constant_ == 0 && only.coefficient == 1 && only.kind == kind) {
-    if (kind == Kind::quotient) return whole + only.dividend->quotient(only.divisor * divisor);
+    if (kind == Kind::quotient) return whole + only.dividend->quotient(times(only.divisor, divisor));
     if (only.divisor % divisor == 0) return only.dividend->remainder(divisor);
   }
   return whole + of({.kind = kind, .dividend = std::make_shared<Index>(rest), .divisor = divisor});
@@ -111,7 +112,7 @@ Index Index::divide_within(Kind kind, Extent divisor, const Shape& extents) cons
     const Extent carry = floor_div(span.low, unit);
     if (carry != floor_div(span.high, unit)) continue;
     const Index reduced = (high + carry).divide_within(kind, divisor / unit, extents);
-    return kind == Kind::quotient ? reduced : reduced * unit + low - carry * unit;
+    return kind == Kind::quotient ? reduced : reduced * unit + low - times(carry, unit);
   }
   return divide(kind, divisor);
 }
@@ -180,7 +181,7 @@ Extent Index::coefficient(int axis) const {
 std::size_t Index::hash() const {
   std::size_t seed = constant_;
   for (const IndexTerm& term : terms_) {
-    hash_into(seed, term.coefficient * 4 + static_cast<int>(term.kind));
+    hash_into(seed, std::size_t(term.coefficient) * 4 + static_cast<int>(term.kind));
     hash_into(seed, term.dividend ? term.dividend->hash() + term.divisor : term.axis);
   }
   return seed;
@@ -215,8 +216,8 @@ Interval Index::range(const Shape& extents) const {
       const Interval inner = term.dividend->range(extents);
       atom = {floor_div(inner.low, term.divisor), floor_div(inner.high, term.divisor)};
     }
-    sum.low += term.coefficient * (term.coefficient > 0 ? atom.low : atom.high);
-    sum.high += term.coefficient * (term.coefficient > 0 ? atom.high : atom.low);
+    sum.low = plus(sum.low, times(term.coefficient, term.coefficient > 0 ? atom.low : atom.high));
+    sum.high = plus(sum.high, times(term.coefficient, term.coefficient > 0 ? atom.high : atom.low));
   }
   return sum;
 }

@@ -5,13 +5,13 @@
 #include <map>
 
 #include "ir/error.h"
+#include "ir/limits.h"
 
 namespace pysuper {
 namespace {
 
 constexpr const char* kKindNames[] = {"input",  "array",    "scalar", "iota",  "map",
                                       "reduce", "contract", "view",   "gather"};
-constexpr size_t kMaxRank = 32;
 
 void require_operands(const Node& node, size_t count) {
   const std::string what = node.kind == NodeKind::map ? op_info(node.op).name : node_kind_name(node.kind);
@@ -22,8 +22,7 @@ void check_leaf(Node& node) {
   require_operands(node, 0);
   if (node.kind == NodeKind::input) {
     if (node.strides.empty()) node.strides = row_major(node.shape);
-    require(node.strides.size() == node.shape.size(), "input ", node.name, " has shape ", node.shape,
-            " but strides ", node.strides);
+    check_layout(buffer_of(node));
     require(std::has_single_bit(unsigned(node.alignment)) && node.alignment >= size_of(node.dtype) &&
                 node.alignment <= 16,
             "input ", node.name, ": alignment ", node.alignment,
@@ -168,7 +167,9 @@ void KNGraph::infer_view(Node& view) const {
   for (Index& index : view.index) {
     require(index.axes() >> view.shape.size() == 0, "index ", index.format(), " does not fit shape ",
             view.shape);
+    check_terms(index);
     index = index.simplify(view.shape);
+    check_reach(index, view.shape);
   }
   if (pads(view)) return;
   if (source.kind == NodeKind::scalar) {
@@ -177,6 +178,10 @@ void KNGraph::infer_view(Node& view) const {
     std::vector<Index> composed;
     for (const Index& index : source.index)
       composed.push_back(index.substitute(view.index).simplify(view.shape));
+    // Reshapes and transposes in turn would double the terms each time.
+    if (std::ranges::any_of(composed, [](const Index& each) { return term_count(each) > kMaxIndexTerms; }))
+      return;
+    for (const Index& index : composed) check_reach(index, view.shape);
     view.index = composed;
     view.args = source.args;
   }
@@ -198,8 +203,7 @@ void KNGraph::infer_gather(Node& gather) const {
 }
 
 int KNGraph::add(Node added) {
-  require(added.shape.size() <= kMaxRank, "rank ", added.shape.size(), " is over the limit of ", kMaxRank);
-  element_count(added.shape);
+  check_shape(added.shape);
   switch (added.kind) {
     case NodeKind::map: infer_map(added); break;
     case NodeKind::reduce: infer_reduce(added); break;
@@ -208,7 +212,7 @@ int KNGraph::add(Node added) {
     case NodeKind::gather: infer_gather(added); break;
     default: check_leaf(added);
   }
-  element_count(added.shape);
+  check_shape(added.shape);
   if (added.args.size() == 1) {
     const Node& source = node(added.args[0]);
     if ((added.kind == NodeKind::view && is_identity(added, source)) ||
@@ -218,6 +222,8 @@ int KNGraph::add(Node added) {
     }
   }
 
+  require(nodes_.size() < kMaxNodes, "the graph is over the limit of ", kMaxNodes,
+          " nodes; optimize it in parts");
   const int id = nodes_.size();
   if (added.kind == NodeKind::input) {
     inputs_.push_back(id);

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "ir/error.h"
+#include "ir/limits.h"
 
 namespace pysuper {
 namespace {
@@ -35,12 +36,22 @@ void check_known(const TBGraph& graph, AxisSet axes) {
   require(size_t(std::bit_width(axes)) <= graph.axes.size(), "there is no axis ", std::bit_width(axes) - 1);
 }
 
+void check_indices(const TBGraph& graph, const std::vector<Index>& indices) {
+  check_known(graph, axes_of(indices));
+  const Shape extents = indices.empty() ? Shape{} : graph.extents();
+  for (const Index& index : indices) {
+    check_terms(index);
+    check_reach(index, extents);
+  }
+}
+
 void check_access(const TBGraph& graph, int buffer, const std::vector<Index>& index) {
   require(buffer >= 0 && buffer < int(graph.buffers.size()), "there is no buffer ", buffer);
   const Buffer& accessed = graph.buffers[buffer];
-  require(index.size() == accessed.shape.size() && index.size() == accessed.strides.size(), accessed.name,
-          " has shape ", accessed.shape, " but ", index.size(), " indices");
-  check_known(graph, axes_of(index));
+  check_layout(accessed);
+  require(index.size() == accessed.shape.size(), accessed.name, " has shape ", accessed.shape, " but ",
+          index.size(), " indices");
+  check_indices(graph, index);
 }
 
 void check_roles(const TBGraph& graph) {
@@ -49,15 +60,19 @@ void check_roles(const TBGraph& graph) {
   for (const Loop& loop : graph.loops) tiled.insert(tiled.end(), loop.axes.begin(), loop.axes.end());
   check_known(graph, set_of(tiled));
   Extent warps = 1;
+  Shape blocks;
   for (int id = 0; id < int(graph.axes.size()); ++id) {
     const Axis& axis = graph.axes[id];
     require(axis.extent > 0 && axis.tile > 0 && axis.warps > 0 && axis.tile % axis.warps == 0, "axis ",
             axis.name, " has extent ", axis.extent, ", tile ", axis.tile, " and ", axis.warps, " warps");
+    check_shape({std::max(axis.extent, axis.tile)});
+    if (std::ranges::count(graph.grid, id)) blocks.push_back(axis.tiles());
     const auto roles = std::ranges::count(tiled, id);
     require(roles <= 1, "axis ", axis.name, " has two roles");
     require(roles || axis.tiles() == 1, "axis ", axis.name, " is whole, but its tile does not cover it");
-    warps *= axis.warps;
+    warps = times(warps, axis.warps);
   }
+  element_count(blocks);
   require(graph.warps > 0 && graph.warps <= 32 && graph.warps % warps == 0, "a block of ", graph.warps,
           " warps cannot give its axes ", warps);
   require(graph.stages > 0, "a pipeline needs at least one stage");
@@ -69,7 +84,7 @@ void check_roles(const TBGraph& graph) {
     require(!loop.axes.empty(), "a loop has no axis");
     require(loop.axes.size() == 1 || (loop.first.empty() && loop.last.empty()),
             "a bounded loop has one axis");
-    check_known(graph, loop.bounding_axes());
+    for (const auto* bounds : {&loop.first, &loop.last, &loop.kept}) check_indices(graph, *bounds);
     require(loop.part < 0 || (std::ranges::count(graph.grid, loop.part) && graph.axes[loop.part].tile == 1),
             "the part of a loop must be a grid axis with tile 1");
   }
@@ -83,7 +98,8 @@ void check_value(const TBGraph& graph, int id) {
   }
   require(!is_half(value.dtype), "value ", id, " is ", dtype_name(value.dtype),
           "; floats in a block are float32");
-  check_known(graph, axes_of(value.index) | value.over);
+  check_known(graph, value.over);
+  check_indices(graph, value.index);
   if (value.kind == ValueKind::load) {
     check_access(graph, value.buffer, value.index);
     for (int dim : value.gathered)
@@ -161,6 +177,8 @@ std::vector<AxisSet> TBGraph::value_axes() const {
 }
 
 void TBGraph::validate() const {
+  require(values.size() <= kMaxValues, "a block program has ", values.size(), " values, over the limit of ",
+          kMaxValues, "; divide it among several kernels");
   check_roles(*this);
   for (size_t id = 0; id < values.size(); ++id) check_value(*this, id);
   const std::vector<AxisSet> all = value_axes();

@@ -10,6 +10,8 @@
 namespace pysuper {
 namespace {
 
+constexpr int kSpareViews = 4;  // a view may be larger than its source, so it is stored only in a long chain
+
 bool is_anchor(const Node& node) { return node.kind == NodeKind::reduce || node.kind == NodeKind::contract; }
 bool is_cast(const Node& node) { return node.kind == NodeKind::map && node.op == Op::cast; }
 
@@ -123,7 +125,7 @@ void Points::limit_inlining(int most) {
     at_most[id] = 1;
     for (int arg : node.args) at_most[id] += shared_[arg] ? 0 : at_most[arg];
     if (at_most[id] > most) at_most[id] = inlined(id).size();
-    if (at_most[id] > most && node.kind != NodeKind::view) shared_[id] = true;
+    shared_[id] = shared_[id] || at_most[id] > most + (node.kind == NodeKind::view ? kSpareViews : 0);
   }
 }
 

@@ -1,7 +1,6 @@
 """What is fuzzed. Each target takes any bytes, and may raise `pysuper.Error` and nothing else."""
 
 import contextlib
-import math
 import re
 
 import numpy as np
