@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--out",
         type=Path,
         metavar="FILE",
-        help="ends in .svg, .png, .pdf or .dot; else .svg, .png and .dot are added (default: the program's name)",
+        help="an .svg, .png, .pdf or .dot, or a stem for all but PDF (default: the program's name)",
     )
     parser.add_argument("--name", help="the title (default: the program's name)")
 

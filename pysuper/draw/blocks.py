@@ -30,7 +30,8 @@ class _Painter:
     def __init__(
         self, name: str, program: CyTBGraph, shared: Collection[int] | None, buffers: Sequence[str]
     ) -> None:
-        self._axes, self._grid, self._loops = program.axes, program.grid, program.loops
+        self._axes, self._loops = program.axes, program.loops
+        self._grid = [axis for axis in program.grid if self._axes[axis].tiles > 1]
         self._values, self._stores, self._value_axes = program.values, program.stores, program.value_axes
         self._names, self._buffers = [axis.name for axis in self._axes], buffers
         self._dtypes = [each.dtype for each in program.buffers]
@@ -71,7 +72,7 @@ class _Painter:
         details = [f"{'up to ' * bool(bounds)}{trips} trip{'s' * (trips != 1)}", *bounds]
         if loop.part >= 0:
             details.append(
-                f"dealt to the {self._axes[loop.part].extent} blocks along {self._names[loop.part]}"
+                f"shared among the {self._axes[loop.part].extent} blocks along {self._names[loop.part]}"
             )
         return Group(f"for {self._tiling(loop.axes)}", [", ".join(details)], parent)
 
@@ -88,6 +89,8 @@ class _Painter:
             details[0] += f"{BETWEEN}over {', '.join(self._names[axis] for axis in value.over)}"
         if value.unit != "scalar":
             details.append(f"{value.unit} tensor cores")
+        if (factor := self._terms.get(value.rescale, Term(""))).text:
+            details.append(f"rescaled by {factor.text}")
         accumulates = not self._looped.isdisjoint(value.over)
         sign = (
             "="
@@ -98,8 +101,8 @@ class _Painter:
         )
         style = "accumulator" if accumulates else self._home(id)
         self.panel.add(id, Box(style, f"v{id} {sign} {term.text}", details, group), term.sources)
-        for source in self._terms[value.rescale].sources if value.rescale >= 0 else ():
-            self.panel.connect(source, id, "rescale")
+        for source in factor.sources:
+            self.panel.connect(source, id, dashed=True)
         self._terms[id] = Term(f"v{id}", (id,))
 
     def _term(self, value: Value) -> Term:
@@ -127,13 +130,13 @@ class _Painter:
         return is_beside and self._values[user].kind in ("map", "reduce")
 
     def _add_load(self, id: int, load: Value) -> None:
-        places = [index.format(self._names) for index in load.index]
+        places = [self._indices([index]) for index in load.index]
         gathers = [self._terms[arg] for arg in load.args]
         for dim, term in zip(load.gathered, gathers, strict=True):
             places[dim] = term.text + f" + {places[dim]}" * (places[dim] != "0")
         buffer = self._buffers[load.buffer]
         maps = [*self._map("imap", load.index, self._grid), *self._map("fmap", load.index, self._looped)]
-        self.panel.add(("load", id), Box("device", f"{buffer}[{', '.join(places)}]", maps))
+        self.panel.add(("load", id), Box("device", f"{buffer}[{', '.join(places)}]", maps, self._groups[id]))
         name = buffer if self._load_counts[load.buffer] == 1 else f"v{id}"
         ordered = [*(axis for index in load.index for axis in index.axes), *self._value_axes[id]]
         details = [f"{self._tile(dict.fromkeys(ordered))}  {self._dtypes[load.buffer]}"]
@@ -170,7 +173,8 @@ class _Painter:
         return f"{left.format(self._names)} \N{LESS-THAN OR EQUAL TO} {(index + left).format(self._names)}"
 
     def _indices(self, indices: Sequence[Index]) -> str:
-        return ", ".join(each.format(self._names) for each in indices)
+        texts = [(each.format(self._names), len(each.terms) + bool(each.constant)) for each in indices]
+        return ", ".join(text[1:-1] if terms == 1 and text[0] == "(" else text for text, terms in texts)
 
     def _tiling(self, axes: Iterable[int]) -> str:
         return ", ".join(

@@ -1,4 +1,4 @@
-"""What a picture shows, apart from how it looks: panels of boxes and arrows. All of its strings are plain text."""
+"""What a picture shows, apart from how it looks: panels of boxes and arrows. Its strings are plain text."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Panel:
     title: str
     details: Sequence[str] = ()
     boxes: dict[Hashable, Box] = field(default_factory=dict)
-    arrows: dict[tuple[Hashable, Hashable], str] = field(default_factory=dict)  # with its label
+    arrows: dict[tuple[Hashable, Hashable], bool] = field(default_factory=dict)  # whether each is dashed
     left_out: int = 0
 
     def add(self, key: Hashable, box: Box, sources: Iterable[Hashable] = ()) -> None:
@@ -50,11 +50,11 @@ class Panel:
         for source in sources:
             self.connect(source, key)
 
-    def connect(self, source: Hashable, target: Hashable, label: str = "") -> None:
+    def connect(self, source: Hashable, target: Hashable, *, dashed: bool = False) -> None:
         if source not in self.boxes or target not in self.boxes:
             return
         if len(self.arrows) < MOST_ARROWS:
-            self.arrows.setdefault((source, target), label)
+            self.arrows.setdefault((source, target), dashed)
         else:
             self.left_out += 1
 

@@ -1,9 +1,10 @@
-"""Words a diagram in Graphviz's language. Only labels hold a diagram's strings, and each passes through `_text`."""
+"""Words a diagram in Graphviz's language. Its strings go only into labels, and through `_text`."""
 
 from __future__ import annotations
 
 import html
 import itertools
+import math
 import textwrap
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -14,7 +15,7 @@ FONT = "Helvetica,Arial,sans-serif"
 INK, FAINT = "#1b2430", "#566170"
 LONGEST_TEXT = 160
 WIDEST_BOX = 36  # characters
-LONGEST_ROW = 14  # boxes, from which a lone kernel graph runs down the page
+LONGEST_ROW = 9  # boxes, from which a lone kernel graph runs down the page
 
 
 class Look(NamedTuple):
@@ -41,20 +42,21 @@ LOOKS: dict[Style, Look] = {
 
 
 def source(diagram: Diagram, *, downward: bool | None = None) -> str:
-    """Graphs run from left to right, each under the last."""
+    """Graphs run down the page, side by side. A short one that is alone runs from left to right."""
     panels = diagram.panels[:MOST_PANELS]
     if downward is None:
-        downward = len(panels) == 1 and _longest_path(panels[0]) > LONGEST_ROW
-    numbers = itertools.count()
+        downward = len(panels) > 1 or _longest_path(panels[0]) > LONGEST_ROW
+    numbers, columns = itertools.count(), len(panels) if len(panels) < 4 else math.ceil(math.sqrt(len(panels)))
     lines = [
-        f'graph [rankdir={"TB" if downward else "LR"}, newrank=true, pack=10, packmode="array_lu1", pad=0.1, '
+        f'graph [rankdir={"TB" if downward else "LR"}, pack=8, packmode="array_lu1", pad=0.1, '
         f'nodesep=0.16, ranksep=0.3, nslimit=20, fontname="{FONT}", labelloc=t, labeljust=l, '
-        f"label={_heading(diagram, narrow=downward)}]",
+        f"label={_heading(diagram, narrow=downward and len(panels) == 1)}]",
         f'node [shape=box, fontname="{FONT}", fontsize=11, margin="0.08,0.04", width=0.4, height=0.3]',
-        f'edge [color="{FAINT}", penwidth=0.8, arrowsize=0.55, fontname="{FONT}", fontsize=9, '
-        f'fontcolor="{FAINT}"]',
-        *(line for order, panel in enumerate(panels) for line in _panel(panel, order, numbers)),
+        f'edge [color="{FAINT}", penwidth=0.8, arrowsize=0.55]',
     ]
+    for start in range(0, len(panels), columns):  # `pack` keeps a cluster whole, and stacks them
+        row = [line for panel in panels[start : start + columns] for line in _panel(panel, numbers)]
+        lines += _cluster(next(numbers), f"style=invis, margin=6, sortv={start}", '""', row)
     return "\n".join(["digraph pysuper {", *_indented(lines), "}\n"])
 
 
@@ -65,7 +67,7 @@ def _longest_path(panel: Panel) -> int:
     return max(lengths.values(), default=0)
 
 
-def _panel(panel: Panel, order: int, numbers: Iterator[int]) -> list[str]:
+def _panel(panel: Panel, numbers: Iterator[int]) -> list[str]:
     names = {key: f"n{next(numbers)}" for key in panel.boxes}
     contents: dict[Group | None, list[str | Group]] = {None: []}
 
@@ -87,11 +89,14 @@ def _panel(panel: Panel, order: int, numbers: Iterator[int]) -> list[str]:
     for key, box in panel.boxes.items():
         members(box.group).append(f"{names[key]} [{_box(box)}]")
     arrows = [
-        f"{names[first]} -> {names[second]}" + (f" [style=dashed, label=<{_text(label)}>]" if label else "")
-        for (first, second), label in panel.arrows.items()
+        f"{names[first]} -> {names[second]}" + " [style=dashed]" * dashed
+        for (first, second), dashed in panel.arrows.items()
     ]
+    read = {first for first, _ in panel.arrows}
+    last = [names[key] for key, box in panel.boxes.items() if box.style == "output" and key not in read]
+    arrows += [f"{{rank=max; {'; '.join(last)}}}"] * (len(last) > 1)
     rest = [f"{panel.left_out:,} more nodes and edges are not drawn"] if panel.left_out else []
-    look = f'style="rounded,filled", color="#c3cad4", fillcolor="#fafbfc", margin=10, sortv={order}'
+    look = 'style="rounded,filled", color="#c3cad4", fillcolor="#fafbfc", margin=10'
     caption = _caption(panel.title, [*panel.details, *rest], 12)
     return _cluster(next(numbers), look, caption, [*body(None), *arrows])
 

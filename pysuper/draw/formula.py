@@ -56,12 +56,14 @@ def mapped(op: str, dtype: str, operands: Sequence[Term]) -> Term:
     if op not in INFIX:
         return call({"cast": dtype, "select": "where"}.get(op, op), operands)
     sign, binding = INFIX[op]
+    if op in ("add", "eq", "ne") and not first.sources:  # a constant reads better last
+        first, last = last, first
     left = first.within(binding + (binding == COMPARISON))
     return Term(left + sign + last.within(binding + 1), sources, binding)
 
 
-def reduced(op: str, operand: Term) -> Term:
-    return call(REDUCTIONS.get(op, op), [operand])
+def reduced(op: str, *operands: Term) -> Term:
+    return call(REDUCTIONS.get(op, op), operands)
 
 
 def _sources(operands: Sequence[Term]) -> tuple[Hashable, ...]:

@@ -1,4 +1,4 @@
-"""Draws a kernel graph as the user wrote it. Scalars, broadcasts and short formulas go into their users' boxes."""
+"""Draws a kernel graph. Scalars, broadcasts and short formulas go into their users' boxes."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from pysuper._core import Index
+from pysuper.arrays import row_major
 from pysuper.draw import formula
 from pysuper.draw.blocks import block_panel
 from pysuper.draw.diagram import Box, Diagram, Group, Panel, tensor
@@ -18,6 +20,8 @@ from pysuper.walks import nodes_of
 
 if TYPE_CHECKING:
     from pysuper.graph import Graph
+
+TRANSPOSED = ".T"
 
 
 def program_diagram(graph: Graph) -> Diagram:
@@ -132,9 +136,11 @@ class _Painter:
             case "map":
                 return formula.mapped(node.op, node.dtype, operands), []
             case "reduce":
-                return formula.reduced(node.op, operands[0]), [f"over dim {', '.join(map(str, node.dims))}"]
+                return formula.reduced(node.op, operands[0], Term(f"dim {' '.join(map(str, node.dims))}")), []
             case "contract":
-                return formula.call("dot", operands), [_subscripts(node)]
+                if _is_matmul(node):
+                    return formula.call("matmul", operands), []
+                return formula.call("einsum", operands), [_subscripts(node)]
             case "view":
                 return _viewed(node, self._nodes[node.args[0]], operands[0]), []
         return formula.call(node.kind, operands), []
@@ -159,11 +165,8 @@ class _Painter:
         )
 
 
-TRANSPOSED = ".T"
-
-
 def _permutation(view: Node, source: Node) -> list[int] | None:
-    """The view's dimension for each of the source's that is longer than 1, if it only moves and repeats those."""
+    """Where the source's dimensions longer than 1 go, if the view only moves and repeats them."""
     order = []
     for index, extent in zip(view.index, source.shape, strict=True):
         if not index.constant and not index.terms and extent == 1:
@@ -186,8 +189,20 @@ def _viewed(view: Node, source: Node, operand: Term) -> Term:
     ranges = [index.range(view.shape) for index in view.index] if after else []
     if any(low < 0 or high >= extent for (low, high), extent in zip(ranges, source.shape, strict=False)):
         return formula.call("padded view", [operand])
-    name = "slice" if after < before else "view" if after > before else "rearrange"
-    return formula.call(name, [operand])
+    own = _flattened([Index.axis(dim) for dim in range(rank)], view.shape, view.shape)
+    if after == before and _flattened(view.index, source.shape, view.shape) == own:
+        return formula.call("reshape", [operand])
+    return formula.call("slice" if after < before else "view", [operand])
+
+
+def _flattened(index: Sequence[Index], shape: Sequence[int], extents: Sequence[int]) -> Index:
+    steps = zip(index, row_major(shape), strict=True)
+    return sum((each * step for each, step in steps), Index()).simplify(extents)
+
+
+def _is_matmul(contraction: Node) -> bool:
+    a, b, result = contraction.labels
+    return len(b) > 1 and a[-1:] == b[-2:-1] and result == a[:-1] + b[-1:] and b[:-2] in (a[:-2], ())
 
 
 def _subscripts(contraction: Node) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from pysuper._core import CyKNGraph
 from pysuper.devices import Device
@@ -15,7 +15,7 @@ LEFT, RIGHT, TOP, BOTTOM = 62, 700, 12, 340  # of the plot, in the SVG's units
 
 
 class Mark(NamedTuple):
-    kind: Literal["result", "unfused", "launch"]
+    kind: str  # its class in the style sheet
     name: str
     intensity: float  # operations per byte
     tflops: float
@@ -57,27 +57,16 @@ class Roofline:
 def roofline(graph: CyKNGraph, report: Report, device: Device) -> Roofline | None:
     """None if the program only moves data."""
     operations = report.limit.flops or _scalar_operations(graph)
-    moved = sum(each.modelled_bytes for each in report.launches)
-    points: list[tuple[Literal["result", "unfused", "launch"], str, float, float, float]] = [
-        (
-            "unfused",
-            f"unfused, {report.unfused_timing}",
-            operations,
-            report.unfused_bytes,
-            report.unfused_microseconds,
-        ),
-        ("result", f"result, {report.timing}", operations, moved, report.microseconds),
-    ]
-    kernels = {each.entry: each for each in report.launches}
-    points[:0] = [
-        ("launch", entry, each.tensor_flops, each.modelled_bytes, each.modelled_microseconds)
-        for entry, each in kernels.items()
-        if len(kernels) > 1
-    ]
+    limit = report.limit
+    points = {
+        "limit": ("the hardware's limit", limit.bytes, limit.microseconds),
+        "unfused": (f"unfused, {report.unfused_timing}", report.unfused_bytes, report.unfused_microseconds),
+        "result": (f"the result, {report.timing}", report.modelled_bytes, report.microseconds),
+    }
     marks = [
-        Mark(kind, name, flops / nbytes, flops / microseconds / 1e6)
-        for kind, name, flops, nbytes, microseconds in points
-        if flops and nbytes and microseconds
+        Mark(kind, name, operations / nbytes, operations / microseconds / 1e6)
+        for kind, (name, nbytes, microseconds) in points.items()
+        if operations and nbytes and microseconds
     ]
     if not marks:
         return None

@@ -24,7 +24,7 @@ def written_diagram(name: str, operators: Sequence[Operator]) -> Diagram:
             main.add(operator, Box("kernel", title, [size]), operator.inputs)
             panels.append(_block_panel(title, block, operator.outputs))
         elif operator.method not in ("new_input", "mark_output"):
-            main.add(operator, Box("operator", operator.method, _options(operator)), operator.inputs)
+            main.add(operator, Box("operator", _call(operator), _options(operator)), operator.inputs)
         for whole in operator.outputs:
             style: Style = "output" if whole in outputs else "device"
             main.add(whole, Box(style, whole.name, [tensor(whole.shape, whole.dtype)]), [operator])
@@ -43,13 +43,14 @@ def _block_panel(name: str, block: TBGraph, results: Sequence[Tensor]) -> Panel:
             maps = _maps("omap", operator.output_map, operator.forloop_dim)
             panel.add(operator, Box("output", next(wholes).name, maps), sources)
             continue
-        tile, title, details = operator.outputs[0], operator.method, []
+        tile, details = operator.outputs[0], []
+        title = ", ".join(each.name for each in operator.outputs)
         if operator.method == "new_input":
             whole, maps = operator.dtensor, _maps("imap", operator.input_map, operator.forloop_dim)
-            panel.add(tile, Box("device", whole.name, [extents(whole.shape), *maps]))
-            sources, title = [tile], f"{whole.name} tile"
+            panel.add(tile, Box("device", whole.name, [extents(whole.shape), *maps], loop))
+            sources = [tile]
         else:
-            details = _options(operator)
+            title, details = f"{title} = {_call(operator)}", _options(operator)
         accumulates = operator.method.startswith("forloop_accum") or operator.method == "reduction_max"
         is_after = any(each.after_accum for each in operator.inputs)
         details.append(tensor(tile.shape, tile.dtype))
@@ -63,5 +64,9 @@ def _maps(name: str, dims: Sequence[int], forloop_dim: int) -> list[str]:
     return [f"{name} {', '.join(cuts) or 'none'}", *[f"fmap {forloop_dim}"] * (forloop_dim >= 0)]
 
 
+def _call(operator: Operator) -> str:
+    return f"{operator.method}({', '.join(each.name for each in operator.inputs)})"
+
+
 def _options(operator: Operator) -> list[str]:
-    return [f"{key} {value}" for key, value in operator.options.items() if value is not None]
+    return [f"{key}={value}" for key, value in operator.options.items() if value is not None]
