@@ -6,7 +6,10 @@ import re
 import numpy as np
 
 import pysuper
-from pysuper import sim
+from pysuper import programs, sim
+from pysuper.arrays import numpy_dtype
+from pysuper.runtime import archive
+from pysuper.walks import nodes_of
 
 SMALL = 4096  # elements of a tensor that is worth evaluating
 ENTRY = re.compile(r"\.entry\s+(\w+)\s*\(([^)]*)\)")
@@ -29,4 +32,62 @@ def _argument(declaration):
     return np.ones(16384, np.int32) if re.search(r"\.[usb]64", declaration) else np.int32(64)
 
 
-TARGETS = {"ptx": ptx}
+@contextlib.contextmanager
+def _file(contents):
+    with tempfile.TemporaryDirectory() as folder, contextlib.suppress(pysuper.Error):
+        (path := Path(folder) / "file").write_bytes(contents)
+        yield path
+
+
+def graph(data):
+    with _file(data) as path:
+        _use(pysuper.load(path), data)
+
+
+def mirage(data):
+    with _file(data) as path:
+        (loaded := pysuper.new_kernel_graph()).from_json(path)
+        loaded.drawing()
+        _use(loaded.frozen(), data)
+
+
+def _use(loaded, data):
+    """What has loaded can be saved, drawn and run. One graph in eight also meets the search and the verifier."""
+    text = loaded.to_json()
+    try:
+        again = pysuper.Graph.from_json(text.encode())
+    except pysuper.Error as error:
+        raise AssertionError("a saved graph does not load") from error
+    assert (again.inputs, again.outputs) == (loaded.inputs, loaded.outputs)
+    loaded.drawing()
+    is_small = all(math.prod(max(n, 1) for n in node.shape) <= SMALL for node in nodes_of(loaded.kn))
+    if is_small:
+        loaded.evaluate(*[np.ones(each.shape, numpy_dtype(each.dtype)) for each in loaded.inputs.values()])
+    if zlib.crc32(data) % 8 == 0:
+        pysuper.estimate(loaded, target="a100")
+        assert not is_small or pysuper.equivalent(loaded, again).status != "different"
+
+
+def result(data):
+    """`data` is the index of a saved result; zlib's checksums would stop any other change to the file."""
+    with zipfile.ZipFile(contents := io.BytesIO(), "w") as file:
+        file.writestr(archive.INDEX, data)
+        for number in range(4):
+            file.writestr(f"kernels/{number}.ptx", "")
+            file.writestr(f"kernels/{number}.cubin", "")
+    with _file(contents.getvalue()) as path:
+        loaded = pysuper.load(path)
+        if isinstance(loaded, pysuper.Result):
+            loaded.report.explain()
+            loaded.drawing()
+            loaded.export(path.parent)
+
+
+def shapes(data):
+    with contextlib.suppress(pysuper.Error):
+        for name, spec in programs.parse_inputs(data.decode(errors="surrogateescape").split("\n")).items():
+            assert programs.parse_inputs([f"{name}={spec}"]) == {name: spec}
+            pysuper.trace(lambda x: x.T.reshape(-1), spec)
+
+
+TARGETS = {each.__name__: each for each in (ptx, graph, mirage, result, shapes)}
