@@ -1,7 +1,13 @@
 """What is fuzzed. Each target takes any bytes, and may raise `pysuper.Error` and nothing else."""
 
 import contextlib
+import io
+import math
 import re
+import tempfile
+import zipfile
+import zlib
+from pathlib import Path
 
 import numpy as np
 
