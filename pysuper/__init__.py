@@ -8,6 +8,7 @@ if not _find_spec("pysuper._core"):
         "pysuper: run Python from another folder, or build it in place with `make build`"
     )
 
+from pysuper import draw as visualizer  # Mirage's name for it
 from pysuper import mirage, ops, sim
 from pysuper.arrays import spec
 from pysuper.composites import CudaKernel, bind_composite, merge_composite
@@ -44,5 +45,6 @@ __all__ = [
     "spec",
     "superoptimize",
     "trace",
+    "visualizer",
 ]
 __all__ += mirage.__all__

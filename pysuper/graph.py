@@ -12,13 +12,16 @@ import numpy as np
 from pysuper import graph_json, reference
 from pysuper._core import CyKNGraph
 from pysuper.arrays import Spec, is_float, row_major, to_host
+from pysuper.draw import Drawable
+from pysuper.draw.diagram import Diagram
+from pysuper.draw.program import program_diagram
 from pysuper.errors import Error
 from pysuper.files import write_files
 from pysuper.records import Composite, Operation
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Graph:
+class Graph(Drawable):
     """What `trace` and `load` return."""
 
     kn: CyKNGraph
@@ -55,6 +58,9 @@ class Graph:
                 raise Error(f"{self.name}: argument {name} must be {wanted}, not {given}")
         results = reference.evaluate(self.kn, values)
         return tuple(results) if self.returns_tuple else results[0]
+
+    def diagram(self) -> Diagram:
+        return program_diagram(self)
 
     def to_json(self) -> str:
         """The text of the graph's file. Equal traces give equal text."""

@@ -27,6 +27,7 @@ class Kernel:
     tensor_maps: tuple[TensorMap, ...] = ()  # and then these, by value
     cluster: int = 1  # blocks along x; the kernel itself says so too
     persistent_blocks: int = 0  # if any, so many blocks had best take turns at the work of `blocks`
+    shared_values: tuple[tuple[int, ...], ...] = ()  # those of each program that pass through shared memory
 
     @property
     def grid(self) -> int:

@@ -90,6 +90,8 @@ class Report:
     seconds: Mapping[str, float]  # of the whole call, by phase
     measurement: Measurement | None = None
     cached: bool = False
+    modelled_bytes: float = 0  # to and from device memory
+    unfused_bytes: float = 0
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **dataclasses.asdict(self)}, indent=1)

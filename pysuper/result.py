@@ -13,6 +13,9 @@ from pysuper.builder.reading import operators_of
 from pysuper.builder.tensors import Operator
 from pysuper.builder.threadblock import TBGraph
 from pysuper.decoding import decode
+from pysuper.draw import Drawable
+from pysuper.draw.diagram import Diagram
+from pysuper.draw.launches import result_diagram
 from pysuper.errors import Error
 from pysuper.files import write_files
 from pysuper.graph import Graph
@@ -26,7 +29,7 @@ if TYPE_CHECKING:
     from pysuper.runtime.dispatch import Dispatcher
 
 
-class Result:
+class Result(Drawable):
     """A verified, compiled program. Call it as you would the function that it came from."""
 
     def __init__(self, executable: Executable, report: Report, *, returns_tuple: bool) -> None:
@@ -87,6 +90,9 @@ class Result:
     def threadblock_graphs(self) -> list[TBGraph]:
         """What the search found, to be read as a hand-written threadblock graph is."""
         return [each.bgraph for each in self.operators if each.method == "customized"]
+
+    def diagram(self) -> Diagram:
+        return result_diagram(self.executable, self.report)
 
     def with_report(self, report: Report) -> "Result":
         return Result(self.executable, report, returns_tuple=self.returns_tuple)

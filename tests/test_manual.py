@@ -40,6 +40,7 @@ def test_an_example_prints_what_it_promises(example, capsys):
         "docs/verification.md",
         "docs/mirage.md",
         "docs/composites.md",
+        "docs/drawing.md",
     ],
 )
 def test_the_python_on_a_page_runs(page):

@@ -11,6 +11,7 @@ from pysuper import programs
 from pysuper.batch import pools
 from pysuper.batch.manifest import Job
 from pysuper.batch.pools import LocalPool, Pool
+from pysuper.draw.page import write_page
 from pysuper.driver import cache, samples
 from pysuper.driver.options import TIMEOUT
 from pysuper.export.names import check_name
@@ -82,7 +83,8 @@ def _search(job: Job, graph: Graph, pool: Pool, choices: Choices) -> Report:
     else:
         result = cache.remembered(graph, options, lambda: pool.best(graph, options))
     if folder:
-        result.export(folder, job.name, python=choices.python)
+        cuda, *_ = result.export(folder, job.name, python=choices.python)
+        write_page(cuda, graph, result, options.device)
     return result.report
 
 

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from pysuper.cli import bench, cache, calibrate, doctor, search, tune, verify
+from pysuper.cli import bench, cache, calibrate, doctor, search, show, tune, verify
 from pysuper.errors import Error
 from pysuper.version import __version__
 
@@ -14,6 +14,7 @@ COMMANDS = {
     "search": search,
     "tune": tune,
     "verify": verify,
+    "show": show,
     "cache": cache,
     "calibrate": calibrate,
     "bench": bench,

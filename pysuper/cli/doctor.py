@@ -35,6 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
         "PyTorch": _torch,
         "ONNX": _onnx,
         "Dask": _dask,
+        "pygraphviz": _pygraphviz,
     }
     rows = [_examine(name, examine, "FAILS") for name, examine in needed.items()]
     rows += [_examine(name, examine, "absent") for name, examine in optional.items()]
@@ -114,6 +115,12 @@ def _dask() -> str:
     if version := _version("distributed"):
         return version
     raise Error("needed only for `search --scheduler`; install pysuper with the extra dask")
+
+
+def _pygraphviz() -> str:
+    if version := _version("pygraphviz"):
+        return version
+    raise Error("needed only for pictures; install pysuper with the extra draw")
 
 
 def _version(package: str) -> str | None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from pysuper import batch, programs
 from pysuper.cli import many, shared
 from pysuper.devices import DEVICES
+from pysuper.draw.page import write_page
 from pysuper.driver import Options, Run, optimize
 from pysuper.errors import Error
 from pysuper.export.names import check_name, default_name
@@ -66,5 +67,6 @@ def run(arguments: argparse.Namespace) -> int:
             best = optimize(graph, (), options, progress)
     if arguments.out:
         files[:0] = best.export(arguments.out, arguments.name, python=arguments.python)
+        files.append(write_page(files[0], graph, best, options.device))
     shared.show(best.report, files, arguments)
     return 0

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pysuper import programs
 from pysuper.cli import shared
+from pysuper.draw.page import write_page
 from pysuper.driver import Tuner
 from pysuper.errors import Error
 from pysuper.export.names import check_name, default_name
@@ -33,5 +34,7 @@ def run(arguments: argparse.Namespace) -> int:
     saved = (arguments.out or path.parent) / f"{name}.pysuper"
     best.save(saved)
     files = best.export(arguments.out, name, python=arguments.python) if arguments.out else []
+    if files:
+        files.append(write_page(files[0], finalists.graph, best, tuner.device))
     shared.show(best.report, [*files, saved], arguments)
     return 0

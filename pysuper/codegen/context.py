@@ -78,6 +78,7 @@ class Context:
         self.counters.update({axis: names.fresh("i") for axis in added})
         self.origins: dict[int, Expr] = dict.fromkeys(range(len(program.axes)), Expr())
         self.frames = [Frame(TOP)]
+        self.named: dict[str, int] = {}  # the value of the listing that each name was made for
         self._invariants: dict[str, str] = {}
 
     @property
@@ -138,7 +139,9 @@ class Context:
     def name(self, id: int, suffix: str = "") -> str:
         value = self.program.values[id]
         stem = self.buffers[value.buffer] if value.kind == "load" else f"v{self.program.labels[id]}"
-        return self.names.fresh(f"{stem}_{suffix}")
+        name = self.names.fresh(f"{stem}_{suffix}")
+        self.named[name] = self.program.labels[id]
+        return name
 
     def positions(self, layout: Layout, point: Point, origins: Origins | None = None) -> dict[int, Expr]:
         """Where a register's element lies on each axis."""

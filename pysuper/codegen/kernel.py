@@ -33,6 +33,7 @@ class _Fitted(NamedTuple):
     shared_bytes: int
     pipeline: Pipeline
     is_persistent: bool
+    shared_values: tuple[int, ...]
 
 
 def generate(
@@ -95,7 +96,17 @@ def generate(
     source, arch = wrapped("\n".join(lines)), device.arch + "a" * bool(maps)
     persistent = device.sms // cluster * cluster if fitted[0].is_persistent else 0
     return Kernel(
-        entry, source, arch, blocks, threads, shared_bytes, tuple(used), tuple(maps), cluster, persistent
+        entry,
+        source,
+        arch,
+        blocks,
+        threads,
+        shared_bytes,
+        tuple(used),
+        tuple(maps),
+        cluster,
+        persistent,
+        tuple(each.shared_values for each in fitted),
     )
 
 
@@ -152,4 +163,5 @@ def _fitted(
     for each in allocations:
         head.add(f"constexpr int {each.name} = {each.offset};  // {each.size} shared bytes")
     head.items.append(roles.specialized(code, pipeline) if pipeline.rings else code)
-    return _Fitted(head, needed, pipeline, is_persistent)
+    shared_values = {context.named[each.name] for each in allocations if each.name in context.named}
+    return _Fitted(head, needed, pipeline, is_persistent, tuple(sorted(shared_values)))

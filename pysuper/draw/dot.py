@@ -46,7 +46,10 @@ def source(diagram: Diagram, *, downward: bool | None = None) -> str:
     panels = diagram.panels[:MOST_PANELS]
     if downward is None:
         downward = len(panels) > 1 or _longest_path(panels[0]) > LONGEST_ROW
-    numbers, columns = itertools.count(), len(panels) if len(panels) < 4 else math.ceil(math.sqrt(len(panels)))
+    numbers, columns = (
+        itertools.count(),
+        len(panels) if len(panels) < 4 else math.ceil(math.sqrt(len(panels))),
+    )
     lines = [
         f'graph [rankdir={"TB" if downward else "LR"}, pack=8, packmode="array_lu1", pad=0.1, '
         f'nodesep=0.16, ranksep=0.3, nslimit=20, fontname="{FONT}", labelloc=t, labeljust=l, '

@@ -77,4 +77,6 @@ def _picture(panels: Sequence[Panel], id: str) -> Markup | None:
 
 
 def _highlighted(cuda: str) -> str:
-    return Markup(pygments.highlight(cuda, CudaLexer(), _formatter)) if len(cuda) <= MOST_HIGHLIGHTED else cuda
+    return (
+        Markup(pygments.highlight(cuda, CudaLexer(), _formatter)) if len(cuda) <= MOST_HIGHLIGHTED else cuda
+    )

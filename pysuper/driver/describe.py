@@ -30,6 +30,10 @@ def launches_of(plan: Plan) -> list[Launch]:
     return [launch for step in plan.steps for launch in step.stage.launches]
 
 
+def traffic(plan: Plan) -> float:
+    return sum(launch.counts.get("footprint_bytes", 0) for launch in launches_of(plan))
+
+
 def signature(graph: Graph) -> str:
     inputs = ", ".join(f"{name}={each}" for name, each in graph.inputs.items())
     return f"{graph.name}({inputs}) -> {', '.join(map(str, graph.outputs))}"

@@ -93,6 +93,8 @@ class Run:
             unfused_microseconds=unfused.microseconds,
             unfused_timing="modelled",
             unfused_launches=len(describe.launches_of(unfused)),
+            modelled_bytes=describe.traffic(plan),
+            unfused_bytes=describe.traffic(unfused),
             limit=describe.limit(graph.kn, plan, device),
             steps=describe.steps(plan),
             verification=[self._contest.checks[plan], *describe.verification(candidate, graph.name)],

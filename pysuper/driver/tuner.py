@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from pysuper.devices import Device
 from pysuper.driver import cache as disk
 from pysuper.driver import samples
 from pysuper.driver.options import TIMEOUT, Options
@@ -45,6 +46,10 @@ class Tuner:
         self.graph, self.ref_input, self._examples = as_graph(program, examples), ref_input, examples
         self._options = Options.from_user(None, False, cache, budget, ref_input, allow_tf32, timeout)
         samples.check_ref_input(self.graph, ref_input)
+
+    @property
+    def device(self) -> Device:
+        return self._options.device
 
     def tune(self, progress: Progress | None = None) -> Result:
         """The fastest of the finalists that were given, or else of a new search for this GPU."""

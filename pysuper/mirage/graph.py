@@ -17,6 +17,8 @@ from pysuper.builder import dtypes, structure
 from pysuper.builder.kernels import KernelBuilder, graph_of
 from pysuper.builder.tensors import DTensor, Operator, Shape
 from pysuper.builder.threadblock import TBGraph
+from pysuper.draw.diagram import Diagram
+from pysuper.draw.written import written_diagram
 from pysuper.errors import Error
 from pysuper.export import single_source
 from pysuper.files import write_files
@@ -211,6 +213,9 @@ class KNGraph(KernelBuilder, Graph):
 
     def get_graph_structure(self) -> list[dict[str, Any]]:
         return structure.describe(self.shown_operators)
+
+    def diagram(self) -> Diagram:
+        return self.result.diagram() if self.is_optimized else written_diagram(self.name, self.operators)
 
     @property
     def is_optimized(self) -> bool:

@@ -111,7 +111,9 @@ def test_the_manuals_attention_has_two_launches_and_a_rescaled_loop(tmp_path):
     subprocess.run([sys.executable, script, tmp_path / "attention.dot"], check=True)
     dot = (tmp_path / "attention.dot").read_text()
     assert dot.count("Threadblock graph of") == 2
-    assert all(word in dot for word in ["rescaled by", "[style=dashed]", "blocks along", "accumulator", "fmap"])
+    assert all(
+        word in dot for word in ["rescaled by", "[style=dashed]", "blocks along", "accumulator", "fmap"]
+    )
 
 
 def test_a_hand_written_graph_is_drawn_in_mirages_words():

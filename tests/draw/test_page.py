@@ -51,7 +51,9 @@ def test_a_search_writes_a_whole_page_in_which_names_stay_text(tmp_path, capsys)
     assert not {"script", "img"} & set(page.tags) and name in page.text and argument in page.text
     assert all(each.startswith(("#", "data:")) for each in page.values("href", "src", "xlink:href"))
     ids = page.values("id")
-    assert len(ids) == len(set(ids)) and {each[1:] for each in page.values("href") if each[0] == "#"} <= set(ids)
+    assert len(ids) == len(set(ids)) and {each[1:] for each in page.values("href") if each[0] == "#"} <= set(
+        ids
+    )
     for said in [*report["steps"], *report["verification"], *(e["difference"] for e in report["runners_up"])]:
         assert said in page.text
     cuda = (tmp_path / "k.cu").read_text()
@@ -82,5 +84,8 @@ def test_the_roofline_places_the_result():
     assert result.tflops == pytest.approx(flops / report.microseconds / 1e6)
     for mark in plot.marks:
         assert mark.tflops < mark.intensity * device.memory_gbps / 1e3
-        assert plot.x.start < plot.x(mark.intensity) < plot.x.end and plot.y.end < plot.y(mark.tflops) < plot.y.start
+        assert (
+            plot.x.start < plot.x(mark.intensity) < plot.x.end
+            and plot.y.end < plot.y(mark.tflops) < plot.y.start
+        )
     assert np.isclose(plot.x(100) - plot.x(10), plot.x(10) - plot.x(1), atol=0.2)

@@ -58,7 +58,7 @@ def mirage(data):
 
 
 def _use(loaded, data):
-    """What has loaded can be saved, drawn and run. One graph in eight also meets the search and the verifier."""
+    """It can be saved, drawn and run. One graph in eight also meets the search and the verifier."""
     text = loaded.to_json()
     try:
         again = pysuper.Graph.from_json(text.encode())
