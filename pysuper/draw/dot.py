@@ -51,15 +51,13 @@ def source(diagram: Diagram, *, downward: bool | None = None) -> str:
         len(panels) if len(panels) < 4 else math.ceil(math.sqrt(len(panels))),
     )
     lines = [
-        f'graph [rankdir={"TB" if downward else "LR"}, pack=8, packmode="array_lu1", pad=0.1, '
+        f'graph [rankdir={"TB" if downward else "LR"}, pack=8, packmode="array_tlu{columns}", pad=0.1, '
         f'nodesep=0.16, ranksep=0.3, nslimit=20, fontname="{FONT}", labelloc=t, labeljust=l, '
         f"label={_heading(diagram, narrow=downward and len(panels) == 1)}]",
         f'node [shape=box, fontname="{FONT}", fontsize=11, margin="0.08,0.04", width=0.4, height=0.3]',
         f'edge [color="{FAINT}", penwidth=0.8, arrowsize=0.55]',
+        *(line for order, panel in enumerate(panels) for line in _panel(panel, order, numbers)),
     ]
-    for start in range(0, len(panels), columns):  # `pack` keeps a cluster whole, and stacks them
-        row = [line for panel in panels[start : start + columns] for line in _panel(panel, numbers)]
-        lines += _cluster(next(numbers), f"style=invis, margin=6, sortv={start}", '""', row)
     return "\n".join(["digraph pysuper {", *_indented(lines), "}\n"])
 
 
@@ -70,7 +68,7 @@ def _longest_path(panel: Panel) -> int:
     return max(lengths.values(), default=0)
 
 
-def _panel(panel: Panel, numbers: Iterator[int]) -> list[str]:
+def _panel(panel: Panel, order: int, numbers: Iterator[int]) -> list[str]:
     names = {key: f"n{next(numbers)}" for key in panel.boxes}
     contents: dict[Group | None, list[str | Group]] = {None: []}
 
@@ -99,7 +97,7 @@ def _panel(panel: Panel, numbers: Iterator[int]) -> list[str]:
     last = [names[key] for key, box in panel.boxes.items() if box.style == "output" and key not in read]
     arrows += [f"{{rank=max; {'; '.join(last)}}}"] * (len(last) > 1)
     rest = [f"{panel.left_out:,} more nodes and edges are not drawn"] if panel.left_out else []
-    look = 'style="rounded,filled", color="#c3cad4", fillcolor="#fafbfc", margin=10'
+    look = f'style="rounded,filled", color="#c3cad4", fillcolor="#fafbfc", margin=10, sortv={order}'
     caption = _caption(panel.title, [*panel.details, *rest], 12)
     return _cluster(next(numbers), look, caption, [*body(None), *arrows])
 
