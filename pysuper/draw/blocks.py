@@ -100,9 +100,7 @@ class _Painter:
             else "\N{LEFTWARDS ARROW}"
         )
         style = "accumulator" if accumulates else self._home(id)
-        self.panel.add(id, Box(style, f"v{id} {sign} {term.text}", details, group), term.sources)
-        for source in factor.sources:
-            self.panel.connect(source, id, dashed=True)
+        self.panel.add(id, Box(style, f"v{id} {sign} {term.text}", details, group), term.sources, factor.sources)
         self._terms[id] = Term(f"v{id}", (id,))
 
     def _term(self, value: Value) -> Term:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 # Layout takes more than linear time, and nobody reads a larger picture.
 MOST_BOXES = 240  # in a panel
-MOST_ARROWS = 2 * MOST_BOXES
+MOST_LENGTH = 1000  # of its arrows together, in rows
 MOST_PANELS = 16
 
 Style = Literal["device", "output", "shared", "registers", "operator", "accumulator", "kernel", "composite"]
@@ -34,29 +34,28 @@ class Box:
 
 @dataclass
 class Panel:
-    """One graph. It keeps its first boxes and arrows, and counts the rest."""
+    """One graph. It keeps its first boxes, and counts the rest."""
 
     title: str
     details: Sequence[str] = ()
     boxes: dict[Hashable, Box] = field(default_factory=dict)
     arrows: dict[tuple[Hashable, Hashable], bool] = field(default_factory=dict)  # whether each is dashed
     left_out: int = 0
+    rows: dict[Hashable, int] = field(default_factory=dict)  # roughly; a box that reads none has no row yet
+    length: int = 0  # of all arrows, in rows
 
-    def add(self, key: Hashable, box: Box, sources: Iterable[Hashable] = ()) -> None:
-        if key in self.boxes or len(self.boxes) < MOST_BOXES:
-            self.boxes[key] = box
-        else:
+    def add(
+        self, key: Hashable, box: Box, sources: Iterable[Hashable] = (), dashed: Collection[Hashable] = ()
+    ) -> None:
+        if key not in self.boxes and (len(self.boxes) >= MOST_BOXES or self.length > MOST_LENGTH):
             self.left_out += 1
-        for source in sources:
-            self.connect(source, key)
-
-    def connect(self, source: Hashable, target: Hashable, *, dashed: bool = False) -> None:
-        if source not in self.boxes or target not in self.boxes:
             return
-        if len(self.arrows) < MOST_ARROWS:
-            self.arrows.setdefault((source, target), dashed)
-        else:
-            self.left_out += 1
+        self.boxes[key] = box
+        if drawn := [each for each in (*sources, *dashed) if each in self.boxes]:
+            row = self.rows[key] = 1 + max(self.rows.get(each, 0) for each in drawn)
+            for source in drawn:
+                self.arrows[source, key] = source in dashed
+                self.length += row - self.rows.setdefault(source, row - 1)
 
 
 @dataclass(frozen=True)

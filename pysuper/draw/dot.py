@@ -45,7 +45,7 @@ def source(diagram: Diagram, *, downward: bool | None = None) -> str:
     """Graphs run down the page, side by side. A short one that is alone runs from left to right."""
     panels = diagram.panels[:MOST_PANELS]
     if downward is None:
-        downward = len(panels) > 1 or _longest_path(panels[0]) > LONGEST_ROW
+        downward = len(panels) > 1 or max(panels[0].rows.values(), default=0) >= LONGEST_ROW
     numbers, columns = (
         itertools.count(),
         len(panels) if len(panels) < 4 else math.ceil(math.sqrt(len(panels))),
@@ -59,13 +59,6 @@ def source(diagram: Diagram, *, downward: bool | None = None) -> str:
         *(line for order, panel in enumerate(panels) for line in _panel(panel, order, numbers)),
     ]
     return "\n".join(["digraph pysuper {", *_indented(lines), "}\n"])
-
-
-def _longest_path(panel: Panel) -> int:
-    lengths = dict.fromkeys(panel.boxes, 1)
-    for first, second in panel.arrows:
-        lengths[second] = max(lengths[second], lengths[first] + 1)
-    return max(lengths.values(), default=0)
 
 
 def _panel(panel: Panel, order: int, numbers: Iterator[int]) -> list[str]:
@@ -96,7 +89,7 @@ def _panel(panel: Panel, order: int, numbers: Iterator[int]) -> list[str]:
     read = {first for first, _ in panel.arrows}
     last = [names[key] for key, box in panel.boxes.items() if box.style == "output" and key not in read]
     arrows += [f"{{rank=max; {'; '.join(last)}}}"] * (len(last) > 1)
-    rest = [f"{panel.left_out:,} more nodes and edges are not drawn"] if panel.left_out else []
+    rest = [f"{panel.left_out:,} more boxes are not drawn"] if panel.left_out else []
     look = f'style="rounded,filled", color="#c3cad4", fillcolor="#fafbfc", margin=10, sortv={order}'
     caption = _caption(panel.title, [*panel.details, *rest], 12)
     return _cluster(next(numbers), look, caption, [*body(None), *arrows])

@@ -194,13 +194,15 @@ def test_a_name_that_cannot_be_printed_is_marked():
     assert texts(pysuper.trace(np.exp, X).drawing("a\0\n\udc80"))[0] == "a" + "\ufffd" * 3
 
 
-def test_a_large_graph_says_what_it_leaves_out():
+@pytest.mark.parametrize(("has_long_arrows", "drawn"), [(False, diagram.MOST_BOXES), (True, 45)])
+def test_a_large_graph_says_what_it_leaves_out(has_long_arrows, drawn):
     def deep(x):
-        for _ in range(diagram.MOST_BOXES + 9):
-            x = x @ x
-        return x
+        y = x
+        for _ in range(298):
+            y = y @ (x if has_long_arrows else y)
+        return y
 
-    assert "11 more nodes and edges are not drawn" in texts(pysuper.trace(deep, W).drawing())
+    assert f"{300 - drawn} more boxes are not drawn" in texts(pysuper.trace(deep, W).drawing())
 
 
 def test_the_show_command(tmp_path, monkeypatch, capsys):
