@@ -17,6 +17,7 @@ from pysuper.errors import Error
 FLOATS = ("float16", "bfloat16", "float32")
 INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
 DTYPES = (*FLOATS, *INTEGERS, "bool")
+MOST_RANK, ELEMENT_BITS = 32, 56  # as in src/ir/limits.h
 FULL_ALIGNMENT = 16  # bytes; no access is wider
 
 
@@ -29,6 +30,13 @@ class Spec:
     strides: tuple[int, ...]
     alignment: int = FULL_ALIGNMENT
 
+    @property
+    def nbytes(self) -> int:
+        """The least that holds it. Strides may repeat elements."""
+        return (
+            min(math.prod(self.shape), _span(self.shape, self.strides) + 1) * numpy_dtype(self.dtype).itemsize
+        )
+
     def __str__(self) -> str:
         return f"{self.dtype}[{','.join(map(str, self.shape))}]"
 
@@ -36,14 +44,21 @@ class Spec:
 def spec(shape: int | Sequence[int], dtype: Any, strides: Sequence[int] | None = None) -> Spec:
     """Stands for an aligned array, row-major unless `strides` (in elements) says otherwise."""
     extents = _integers(shape, "shape")
+    if len(extents) > MOST_RANK:
+        raise Error(f"rank {len(extents)} is over the limit of {MOST_RANK}")
+    if any(abs(extent) >= 2**64 for extent in extents):  # too long to print, perhaps
+        raise Error(f"a shape has too many elements: the limit is 2**{ELEMENT_BITS}")
     if any(extent < 0 for extent in extents):
         raise Error(f"shape {extents} has a negative extent")
-    if math.prod(max(extent, 1) for extent in extents) >= 2**63:
-        raise Error(f"shape {extents} has too many elements")
+    if math.prod(max(extent, 1) for extent in extents) > 2**ELEMENT_BITS:
+        raise Error(f"shape {extents} has too many elements: the limit is 2**{ELEMENT_BITS}")
     steps = row_major(extents) if strides is None else _integers(strides, "strides")
     if len(steps) != len(extents):
         raise Error(f"strides {steps} do not fit shape {extents}")
-    return Spec(extents, supported_dtype(dtype), _canonical_strides(extents, steps))
+    steps = _canonical_strides(extents, steps)
+    if _span(extents, steps) > 2**ELEMENT_BITS:
+        raise Error(f"its strides make shape {extents} span over the limit of 2**{ELEMENT_BITS} elements")
+    return Spec(extents, supported_dtype(dtype), steps)
 
 
 def output_strides(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:
@@ -153,6 +168,10 @@ def _placement(array: Any) -> tuple[int, Sequence[int]]:
     if array.layout != sys.modules["torch"].strided:
         raise Error(f"a tensor with layout {array.layout} is not supported; pass a dense one")
     return array.data_ptr(), [step * array.element_size() for step in array.stride()]
+
+
+def _span(shape: Sequence[int], strides: Sequence[int]) -> int:
+    return sum(abs(step) * max(extent - 1, 0) for step, extent in zip(strides, shape, strict=True))
 
 
 def _canonical_strides(shape: tuple[int, ...], strides: Sequence[int]) -> tuple[int, ...]:

@@ -3,13 +3,13 @@
 import dataclasses
 import difflib
 import functools
-import json
 import types
 import typing
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+from pysuper import json_text
 from pysuper.errors import Error
 
 MOST_BYTES = 2**24  # of a file written by hand or by a script
@@ -20,15 +20,11 @@ _hints = functools.cache(typing.get_type_hints)
 def read_json(path: Path, what: str, version: int) -> dict[str, Any]:
     """The object in a file of any Unicode encoding, without its "format", which is `version` if absent."""
     try:
-        with path.open("rb") as file:
-            contents = file.read(MOST_BYTES + 1)
-        if len(contents) > MOST_BYTES:
-            raise Error(f"{path} is over {MOST_BYTES // 2**20} MiB, the limit for a {what}")
-        fields = json.loads(contents, object_pairs_hook=_without_repeats)
+        fields = json_text.parse(json_text.read(path, MOST_BYTES))
     except OSError as error:
         raise Error(f"cannot read the {what} {path}: {error.strerror}") from error
-    except (ValueError, RecursionError) as error:
-        raise Error(f"{path} is not JSON: {error}") from error
+    except Error as error:
+        raise Error(f"the {what} {path}: {error}") from error
     if not isinstance(fields, dict):
         raise Error(f"{path} must hold a JSON object")
     if (found := fields.pop("format", version)) != version:
@@ -46,15 +42,6 @@ def unknown_key(where: str, key: object, keys: Collection[str]) -> Error:
     return Error(
         f"{where} has the unknown key {key!r}; {suggestion(key, keys)}the keys are {', '.join(keys)}"
     )
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in fields:
-            raise ValueError(f"the key {key!r} is given twice")
-        fields[key] = value
-    return fields
 
 
 def decode(kind: Any, value: Any) -> Any:

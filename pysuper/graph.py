@@ -17,6 +17,8 @@ from pysuper.draw.diagram import Diagram
 from pysuper.draw.program import program_diagram
 from pysuper.errors import Error
 from pysuper.files import write_files
+from pysuper.json_text import MOST_GRAPH_BYTES
+from pysuper.limits import needing_memory
 from pysuper.records import Composite, Operation
 
 
@@ -43,6 +45,11 @@ class Graph(Drawable):
         strides = self.output_strides or [row_major(node.shape) for node in nodes]
         return [Spec(node.shape, node.dtype, steps) for node, steps in zip(nodes, strides, strict=True)]
 
+    @property
+    def nbytes(self) -> int:
+        """Of its inputs and outputs."""
+        return sum(each.nbytes for each in (*self.inputs.values(), *self.outputs))
+
     def frozen(self) -> Graph:
         """The graph as it is now. Only one that is being written by hand can change."""
         return self
@@ -56,7 +63,8 @@ class Graph(Drawable):
             fits = given.dtype == wanted.dtype or (is_float(given.dtype) and is_float(wanted.dtype))
             if given.shape != wanted.shape or not fits:
                 raise Error(f"{self.name}: argument {name} must be {wanted}, not {given}")
-        results = reference.evaluate(self.kn, values)
+        with needing_memory(f"evaluating {self.name}", sum(each.nbytes for each in self.outputs)):
+            results = reference.evaluate(self.kn, values)
         return tuple(results) if self.returns_tuple else results[0]
 
     def diagram(self) -> Diagram:
@@ -77,7 +85,12 @@ class Graph(Drawable):
         return Graph.from_json, (self.to_json().encode(),)
 
     def save(self, path: str | PathLike[str]) -> None:
-        write_files({Path(path): self.to_json().encode()})
+        if len(contents := self.to_json().encode()) > MOST_GRAPH_BYTES:
+            raise Error(
+                f"{self.name} is over the limit of {MOST_GRAPH_BYTES // 2**30} GiB for a graph file; "
+                "pass its largest constants as arguments"
+            )
+        write_files({Path(path): contents})
 
     def pruned(self, inputs: list[Spec] | None = None) -> Graph:
         """A copy without the nodes that no output needs. `inputs` gives the inputs another layout."""

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from pysuper import block_json
+from pysuper import block_json, json_text
 from pysuper._core import CyKNGraph, operators
 from pysuper.arrays import INTEGERS, is_float, numpy_dtype, output_strides, row_major, spec, supported_dtype
 from pysuper.errors import Error
@@ -85,7 +85,7 @@ def loads(
     text: str | bytes,
 ) -> tuple[CyKNGraph, str, bool, tuple[Operation, ...], tuple[Composite, ...], tuple[Shape, ...]]:
     """The fields of a `Graph`."""
-    document = _object(_parse(text))
+    document = _object(json_text.parse(text))
     if "format" not in document:
         raise Error("key 'format' is missing; is this a graph written by graph.save?")
     with _at("format"):
@@ -97,9 +97,9 @@ def loads(
         ["name", "returns_tuple", "operations", "composites", "output_strides"],
     )
 
-    kn, ids = CyKNGraph(), dict[int | str, int]()
+    kn, ids, names = CyKNGraph(), dict[int | str, int](), set[str]()
     with _at("nodes"):
-        _list(document["nodes"], lambda each: _add(kn, ids, _object(each)))
+        _list(document["nodes"], lambda each: _add(kn, ids, names, _object(each)))
     with _at("outputs"):
         if not _list(document["outputs"], lambda each: kn.mark_output(_reference(ids, each))):
             raise Error("a graph needs at least one output")
@@ -110,7 +110,8 @@ def loads(
     with _at("operations"):
         operations = _list(document.get("operations", []), lambda each: _operation(ids, _object(each)))
     with _at("composites"):
-        composites = _list(document.get("composites", []), lambda each: _composite(kn, ids, _object(each)))
+        nodes = nodes_of(kn) if "composites" in document else []
+        composites = _list(document.get("composites", []), lambda each: _composite(nodes, ids, _object(each)))
     with _at("output_strides"):
         strides = _list(document.get("output_strides", []), lambda each: _list(each, _integer))
         _expect(len(strides) in (0, len(kn.outputs)), "a list for each output", strides)
@@ -139,44 +140,23 @@ def _at(key: str | int) -> Iterator[None]:
         raise _KeyedError(step, str(error)) from None
 
 
-def _parse(text: str | bytes) -> Any:
-    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(found := dict(pairs)) < len(pairs):
-            keys = [key for key, _ in pairs]
-            raise Error(f"key {max(keys, key=keys.count)!r} occurs twice in {_shown(found)}")
-        return found
-
-    try:
-        return json.loads(text, object_pairs_hook=without_repeats)
-    except json.JSONDecodeError as error:
-        problem = f"line {error.lineno}, column {error.colno}: {error.msg}" if error.doc else "it is empty"
-        raise Error(f"not valid JSON: {problem}") from None
-    except UnicodeDecodeError:
-        raise Error("not valid JSON: it is not text in UTF-8 or UTF-16") from None
-    except (RecursionError, ValueError) as error:
-        raise Error(f"not valid JSON: {error}") from None
-
-
-def _add(kn: CyKNGraph, ids: dict[int | str, int], entry: dict[str, Any]) -> None:
+def _add(kn: CyKNGraph, ids: dict[int | str, int], names: set[str], entry: dict[str, Any]) -> None:
     fields = _fields(entry, ids)
     with _at("id"):
         own = entry["id"] if isinstance(entry["id"], str) else _integer(entry["id"])
         _expect(own not in ids, "an id that no earlier node has", own)
     if fields["kind"] == "input":
         with _at("name"):
-            taken = any(kn.node(id).name == fields["name"] for id in kn.inputs)
-            _expect(not taken, "a name that no earlier input has", fields["name"])
+            _expect(fields["name"] not in names, "a name that no earlier input has", fields["name"])
+            names.add(fields["name"])
         with _at("strides"):
             fields["strides"] = spec(fields["shape"], fields["dtype"], fields.get("strides")).strides
     ids[own] = id = kn.add(Node(**fields))
-    for key in ("dtype", "shape"):
-        with _at(key):
-            inferred = getattr(kn.node(id), key)
-            _expect(
-                fields.get(key, inferred) == inferred,
-                f"{_shown(inferred)}, from the operands",
-                entry.get(key),
-            )
+    added = kn.node(id)
+    for key, inferred in ("dtype", added.dtype), ("shape", added.shape):
+        if fields.get(key, inferred) != inferred:
+            with _at(key):
+                _expect(False, f"{_shown(inferred)}, from the operands", entry[key])
 
 
 def _operation(ids: dict[int | str, int], entry: dict[str, Any]) -> Operation:
@@ -189,7 +169,7 @@ def _operation(ids: dict[int | str, int], entry: dict[str, Any]) -> Operation:
         return Operation(name, attributes, _list(entry["nodes"], lambda each: _reference(ids, each)))
 
 
-def _composite(kn: CyKNGraph, ids: dict[int | str, int], entry: dict[str, Any]) -> Composite:
+def _composite(nodes: Sequence[Node], ids: dict[int | str, int], entry: dict[str, Any]) -> Composite:
     def external(value: Any) -> External:
         _check_keys(_object(value), ["compiler", "symbol"], ["source", "blocks", "threads", "shared_bytes"])
         return External(**value)
@@ -206,10 +186,12 @@ def _composite(kn: CyKNGraph, ids: dict[int | str, int], entry: dict[str, Any]) 
         "external": external,
     }
     composite = Composite(**_read(entry, readers, {}))
-    nodes, edge = nodes_of(kn), composite.inputs + composite.outputs
+    edge = composite.inputs + composite.outputs
     with _at("outputs"):
         inside = between(nodes, composite.inputs, composite.outputs)
-        is_closed = inside and {*inside} >= {*composite.outputs} and not {*inside} & {*kn.inputs}
+        is_closed = (
+            inside and {*inside} >= {*composite.outputs} and all(nodes[id].kind != "input" for id in inside)
+        )
         _expect(
             bool(is_closed), "nodes that are computed from the composite's inputs alone", entry["outputs"]
         )
@@ -270,7 +252,7 @@ def _check_keys(entry: dict[str, Any], required: list[str], optional: list[str])
 
 
 def _suggestion(word: str, choices: Collection[str]) -> str:
-    close = difflib.get_close_matches(word.lower(), choices, n=1)
+    close = difflib.get_close_matches(word[:100].lower(), choices, n=1)
     return f"; did you mean {close[0]!r}?" if close else f"; expected one of {', '.join(choices)}"
 
 

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from pysuper import json_text
 from pysuper.builder import dtypes
 from pysuper.builder.kernels import KernelBuilder
 from pysuper.builder.operators import FORMULAS, Builder
@@ -82,11 +83,11 @@ def _tensor(tensor: Tensor) -> Entry:
 
 def load(path: Path) -> KernelBuilder:
     try:
-        entries = json.loads(path.read_bytes())
+        entries = json_text.parse(json_text.read(path))
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, RecursionError) as error:
-        raise Error(f"{path} is not JSON: {error}") from None
+    except Error as error:
+        raise Error(f"{path}: {error}") from None
     if isinstance(entries, list) and len(entries) == 1 and isinstance(entries[0], list):
         entries = entries[0]
     if not isinstance(entries, list) or not entries:

@@ -100,7 +100,9 @@ class _Painter:
             else "\N{LEFTWARDS ARROW}"
         )
         style = "accumulator" if accumulates else self._home(id)
-        self.panel.add(id, Box(style, f"v{id} {sign} {term.text}", details, group), term.sources, factor.sources)
+        self.panel.add(
+            id, Box(style, f"v{id} {sign} {term.text}", details, group), term.sources, factor.sources
+        )
         self._terms[id] = Term(f"v{id}", (id,))
 
     def _term(self, value: Value) -> Term:

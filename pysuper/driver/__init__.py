@@ -7,7 +7,7 @@ from pysuper.driver import cache as disk
 from pysuper.driver import samples
 from pysuper.driver.options import Options
 from pysuper.driver.progress import Progress
-from pysuper.driver.run import Run, modelled_microseconds, worth_searching
+from pysuper.driver.run import Run, modelled_microseconds, room_to_check, worth_searching
 from pysuper.driver.tuner import Tuner
 from pysuper.frontend import as_graph
 from pysuper.graph import Graph
@@ -54,7 +54,8 @@ def optimize(
 ) -> Result:
     """`superoptimize`, for a caller that wants to watch or interrupt it."""
     samples.check_ref_input(graph, options.ref_input)
-    return disk.remembered(graph, options, lambda: Run(graph, examples, options, progress).best())
+    with room_to_check(graph):
+        return disk.remembered(graph, options, lambda: Run(graph, examples, options, progress).best())
 
 
 def estimate(

@@ -9,10 +9,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from pysuper import json_text
 from pysuper.arrays import is_instance
 from pysuper.errors import Error
 from pysuper.frontend.tracing import example_spec, trace_function
 from pysuper.graph import Graph
+from pysuper.limits import needing_memory
 
 __all__ = ["as_graph", "load", "trace"]
 
@@ -37,7 +39,8 @@ def load(path: str | PathLike[str], sizes: Sizes | None = None) -> Graph:
     if not isinstance(path, str | PathLike):
         raise Error(f"expected the path of a graph file, not {type(path).__name__}")
     try:
-        return _read(Path(path), sizes or {})
+        with needing_memory("loading it", advice="split it"):
+            return _read(Path(path), sizes or {})
     except OSError as error:
         raise Error(f"cannot read {error.filename or path}: {error.strerror}") from None
     except Error as error:
@@ -50,7 +53,7 @@ def _read(path: Path, sizes: Sizes) -> Graph:
         if not find_spec(package):
             raise Error(f"reading it needs {package}; run: pip install 'pysuper[{package}]'")
         return import_module(reader).load(path, sizes)
-    graph = Graph.from_json(path.read_bytes())
+    graph = Graph.from_json(json_text.read(path))
     shapes = {name: each.shape for name, each in graph.inputs.items()}
     if differing := [name for name, shape in sizes.items() if shapes.get(name) != shape]:
         raise Error(f"{differing[0]} cannot be set, as the graph is fixed: {graph!r}")

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from pysuper import json_text
 from pysuper.arrays import numpy_dtype, spec
 from pysuper.decoding import decode
 from pysuper.errors import Error
@@ -90,7 +91,7 @@ def unpack(path: Path) -> tuple[list[Executable], Any]:
     with zipfile.ZipFile(path) as archive:
         if sum(each.file_size for each in archive.infolist()) > MOST_INFLATION * path.stat().st_size:
             raise ValueError(f"it would unpack to over {MOST_INFLATION} times its size")
-        index = json.loads(archive.read(INDEX))
+        index = json_text.parse(archive.read(INDEX))
         if index["format"] != FORMAT:
             raise Error(
                 f"{path} has result format {index['format']}, and this pysuper reads format {FORMAT}; "

@@ -14,6 +14,7 @@ from pysuper.arrays import Spec, is_float, to_host
 from pysuper.errors import Error
 from pysuper.frontend import as_graph
 from pysuper.graph import Graph
+from pysuper.limits import needing_memory
 from pysuper.verify import fields, witness
 from pysuper.verify._eval import Pipeline
 from pysuper.verify.sampling import Pair
@@ -46,6 +47,11 @@ def equivalent(a: Program, b: Program, *examples: Any) -> Verdict:
     """
     first, second = _graphs(a, b, examples)
     arrays = [None if isinstance(each, Spec) else to_host(each) for each in examples]
+    with needing_memory(f"comparing {first.name} with {second.name}", first.nbytes):
+        return _compare(first, second, arrays)
+
+
+def _compare(first: Graph, second: Graph, arrays: Sequence[np.ndarray | None]) -> Verdict:
     if _signature(first) != _signature(second):
         outputs = (", ".join(map(str, graph.outputs)) for graph in (first, second))
         return Verdict(

@@ -12,6 +12,7 @@ namespace {
 
 constexpr const char* kKindNames[] = {"input",  "array",    "scalar", "iota",  "map",
                                       "reduce", "contract", "view",   "gather"};
+constexpr int kMostComposedTerms = 64;
 
 void require_operands(const Node& node, size_t count) {
   const std::string what = node.kind == NodeKind::map ? op_info(node.op).name : node_kind_name(node.kind);
@@ -175,15 +176,10 @@ void KNGraph::infer_view(Node& view) const {
   if (source.kind == NodeKind::scalar) {
     view = {.dtype = source.dtype, .shape = view.shape, .scalar = source.scalar};
   } else if (source.kind == NodeKind::view) {
-    std::vector<Index> composed;
-    for (const Index& index : source.index)
-      composed.push_back(index.substitute(view.index).simplify(view.shape));
-    // Reshapes and transposes in turn would double the terms each time.
-    if (std::ranges::any_of(composed, [](const Index& each) { return term_count(each) > kMaxIndexTerms; }))
-      return;
-    for (const Index& index : composed) check_reach(index, view.shape);
-    view.index = composed;
-    view.args = source.args;
+    if (auto index = composed(source.index, view.index, view.shape, kMostComposedTerms)) {
+      view.index = *index;
+      view.args = source.args;
+    }
   }
 }
 

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ir/error.h"
-
 namespace pysuper {
 namespace {
 
@@ -22,9 +20,19 @@ double reach_of(const Index& index, const Shape& extents) {
   return reach;
 }
 
+// Counts no further than one past the limit.
+int term_count(const Index& index) {
+  int count = 0;
+  for (const IndexTerm& term : index.terms()) {
+    count += 1 + (term.dividend ? term_count(*term.dividend) : 0);
+    if (count > kMaxIndexTerms) break;
+  }
+  return std::min(count, kMaxIndexTerms + 1);
+}
+
 }  // namespace
 
-void fail_overflow() { fail("an index is over the limit of 2**", kElementBits); }
+void fail_overflow() { throw Overflow(text("an index is over the limit of 2**", kElementBits)); }
 
 void check_shape(const Shape& shape) {
   require(shape.size() <= kMaxRank, "rank ", shape.size(), " is over the limit of ", kMaxRank);
@@ -48,21 +56,26 @@ void check_layout(const Buffer& buffer) {
           " spans over the limit of 2**", kElementBits, " elements");
 }
 
-int term_count(const Index& index) {
-  int count = 0;
-  for (const IndexTerm& term : index.terms()) {
-    count += 1 + (term.dividend ? term_count(*term.dividend) : 0);
-    if (count > kMaxIndexTerms) break;
-  }
-  return std::min(count, kMaxIndexTerms + 1);
-}
-
 void check_terms(const Index& index) {
   require(term_count(index) <= kMaxIndexTerms, "an index is over the limit of ", kMaxIndexTerms, " terms");
 }
 
 void check_reach(const Index& index, const Shape& extents) {
   if (reach_of(index, extents) > kMaxElements) fail_overflow();
+}
+
+std::optional<std::vector<Index>> composed(const std::vector<Index>& outer, const std::vector<Index>& inner,
+                                           const Shape& extents, int most_terms) {
+  std::vector<Index> all;
+  try {
+    for (const Index& index : outer) {
+      const Index& made = all.emplace_back(index.substitute(inner).simplify(extents));
+      if (term_count(made) > most_terms || reach_of(made, extents) > kMaxElements) return {};
+    }
+  } catch (const Overflow&) {
+    return {};
+  }
+  return all;
 }
 
 }  // namespace pysuper

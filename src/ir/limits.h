@@ -2,6 +2,9 @@
 // overflows.
 #pragma once
 
+#include <optional>
+
+#include "ir/error.h"
 #include "ir/index.h"
 
 namespace pysuper {
@@ -12,6 +15,9 @@ constexpr std::size_t kMaxValues = 1 << 13;  // of a block program
 constexpr int kElementBits = 56;             // of a tensor's size, of its span in memory, and of an index
 constexpr int kMaxIndexTerms = 256;          // with those inside its quotients and remainders
 
+struct Overflow : Error {
+  using Error::Error;
+};
 [[noreturn]] void fail_overflow();
 
 // Each fails rather than overflow. No result is the lowest integer, so each can be negated.
@@ -31,9 +37,12 @@ inline Extent times(Extent a, Extent b) {
 void check_shape(const Shape& shape);
 void check_layout(const Buffer& buffer);
 
-// Counts no further than one past the limit.
-int term_count(const Index& index);
 void check_terms(const Index& index);
 void check_reach(const Index& index, const Shape& extents);
+
+// `outer` at `inner`, unless that is past the limits. Reshapes and transposes in turn double the terms each
+// time.
+std::optional<std::vector<Index>> composed(const std::vector<Index>& outer, const std::vector<Index>& inner,
+                                           const Shape& extents, int most_terms = kMaxIndexTerms);
 
 }  // namespace pysuper

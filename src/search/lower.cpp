@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <map>
 
-#include "ir/error.h"
+#include "ir/limits.h"
 #include "search/axes.h"
 
 namespace pysuper {
 namespace {
+
+constexpr size_t kMostVisits = 1 << 15;  // of a node at new indices; they need not give new terms
 
 using Indices = std::vector<Index>;
 
@@ -49,6 +51,7 @@ class Lowering {
 
   int term(int id, const Indices& index) {
     if (const auto found = terms_.find({id, index}); found != terms_.end()) return found->second;
+    if (terms_.size() > kMostVisits) throw Infeasible{};
     const int made = make(id, index);
     return terms_[{id, index}] = made;
   }
@@ -145,8 +148,9 @@ class Lowering {
     const Shape& source = graph_.node(node.args[0]).shape;
     const int zero = constant(node.dtype, {});
     if (element_count(source) == 0) return zero;
-    Indices inner;
-    for (const Index& each : node.index) inner.push_back(each.substitute(index).simplify(region_.extents));
+    const auto found = composed(node.index, index, region_.extents);
+    if (!found) throw Infeasible{};
+    const Indices& inner = *found;
     const int value = term(node.args[0], inner);
     int inside = region_.integer(1, DType::boolean);
     for (size_t dim = 0; dim < source.size(); ++dim) {

@@ -125,7 +125,8 @@ void Points::limit_inlining(int most) {
     at_most[id] = 1;
     for (int arg : node.args) at_most[id] += shared_[arg] ? 0 : at_most[arg];
     if (at_most[id] > most) at_most[id] = inlined(id).size();
-    shared_[id] = shared_[id] || at_most[id] > most + (node.kind == NodeKind::view ? kSpareViews : 0);
+    shared_[id] =
+        shared_[id] || at_most[id] > most + (node.kind == NodeKind::view ? std::min(most, kSpareViews) : 0);
   }
 }
 

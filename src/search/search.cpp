@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/error.h"
+#include "ir/limits.h"
 #include "search/bounds.h"
 #include "search/lower.h"
 
@@ -78,6 +78,9 @@ int Search::plan(Problem& problem, const Constraints& constraints, double cutoff
     if (!candidate) return -1;
     stages_.push_back({problem.graph, std::move(*candidate)});
   } catch (const Infeasible&) {
+    problem.least = INFINITY;  // at any cutoff
+    return -1;
+  } catch (const Overflow&) {
     return -1;
   }
   owners_.push_back(&problem);
@@ -90,7 +93,7 @@ double Search::score(Problem& problem, double cutoff) {
     const long before = effort_.schedules;
     problem.stage = plan(problem, problem.constraints, cutoff);
     problem.schedules = effort_.schedules - before;
-    if (problem.stage < 0) problem.least = cutoff;
+    if (problem.stage < 0) problem.least = std::max(problem.least, cutoff);
   }
   return problem.stage < 0 ? std::max(problem.least, cutoff) : stages_[problem.stage].candidate.score();
 }

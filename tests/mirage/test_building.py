@@ -116,7 +116,7 @@ def test_a_stored_file_with_the_older_names_and_no_marked_output():
         ('"input_map"', '"map"', "key 'input_map' is missing"),
         ('"data_type": 940', '"data_type": 7', "data_type 7"),
         ("[{", "[[], [], {", "checkpoint of"),
-        ("[{", "{", "not JSON"),
+        ("[{", "{", "not valid JSON"),
     ],
 )
 def test_a_bad_file_is_named_and_changes_nothing(old, new, message, tmp_path):
