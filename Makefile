@@ -30,6 +30,7 @@ lint: $(VENV)/package.installed $(VENV)/lint.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/clang-format --dry-run --Werror $(NATIVE_CODE)
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 format: $(VENV)/lint.installed
 	$(BIN)/ruff check --fix .

@@ -60,8 +60,8 @@ cdef extern from "ir/index.h" namespace "pysuper" nogil:
         CIndex axis(int) except +raise_python_error
         int64_t constant()
         vector[IndexTerm] terms()
-        CIndex operator+(CIndex)
-        CIndex operator*(int64_t)
+        CIndex operator+(CIndex) except +raise_python_error
+        CIndex operator*(int64_t) except +raise_python_error
         cbool operator==(CIndex)
         CIndex quotient(int64_t) except +raise_python_error
         CIndex remainder(int64_t) except +raise_python_error
