@@ -7,6 +7,7 @@ namespace {
 
 // A node whose expression is larger gets a buffer. This bounds both recomputation and recursion.
 constexpr Extent kLargestInlined = 96;
+constexpr int kMostDivisions = 3;  // inlined in a row; each can double the terms of an index
 
 DType in_block(DType dtype) { return is_float(dtype) ? DType::f32 : dtype; }
 
@@ -154,12 +155,23 @@ std::vector<bool> choose_stored(const KNGraph& graph) {
   const auto& nodes = graph.nodes();
   std::vector<bool> stored(nodes.size());
   std::vector<Extent> sizes;
+  std::vector<int> divisions;  // views that divide an index, on the way to each node
   for (const Node& node : nodes) {
     if (node.kind == NodeKind::gather || (node.kind == NodeKind::view && graph.pads(node))) {
       stored[node.args[0]] = true;
     }
     Extent size = 1;
-    for (int arg : node.args) size += stored[arg] ? 1 : sizes[arg];
+    int divided = 0;
+    for (int arg : node.args) {
+      size += stored[arg] ? 1 : sizes[arg];
+      divided = std::max(divided, stored[arg] ? 0 : divisions[arg]);
+    }
+    if (std::ranges::any_of(node.index, &Index::divided_axes)) {
+      const bool is_too_deep = divided == kMostDivisions || nodes[node.args[0]].kind == NodeKind::view;
+      if (is_too_deep) stored[node.args[0]] = true;
+      divided = is_too_deep ? 1 : divided + 1;
+    }
+    divisions.push_back(divided);
     stored[sizes.size()] = size > kLargestInlined || node.kind == NodeKind::array ||
                            node.kind == NodeKind::reduce || node.kind == NodeKind::contract;
     sizes.push_back(size);
