@@ -45,11 +45,6 @@ class Graph(Drawable):
         strides = self.output_strides or [row_major(node.shape) for node in nodes]
         return [Spec(node.shape, node.dtype, steps) for node, steps in zip(nodes, strides, strict=True)]
 
-    @property
-    def nbytes(self) -> int:
-        """Of its inputs and outputs."""
-        return sum(each.nbytes for each in (*self.inputs.values(), *self.outputs))
-
     def frozen(self) -> Graph:
         """The graph as it is now. Only one that is being written by hand can change."""
         return self

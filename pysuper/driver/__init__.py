@@ -7,10 +7,11 @@ from pysuper.driver import cache as disk
 from pysuper.driver import samples
 from pysuper.driver.options import Options
 from pysuper.driver.progress import Progress
-from pysuper.driver.run import Run, modelled_microseconds, room_to_check, worth_searching
+from pysuper.driver.run import Run, modelled_microseconds, worth_searching
 from pysuper.driver.tuner import Tuner
 from pysuper.frontend import as_graph
 from pysuper.graph import Graph
+from pysuper.limits import needing_memory
 from pysuper.result import Finalists, Result
 from pysuper.targets import Target
 
@@ -54,7 +55,7 @@ def optimize(
 ) -> Result:
     """`superoptimize`, for a caller that wants to watch or interrupt it."""
     samples.check_ref_input(graph, options.ref_input)
-    with room_to_check(graph):
+    with needing_memory(f"the search for {graph.name}"):
         return disk.remembered(graph, options, lambda: Run(graph, examples, options, progress).best())
 
 

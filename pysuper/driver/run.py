@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +15,6 @@ from pysuper.driver.piecewise import PiecewiseSearch
 from pysuper.driver.progress import Progress
 from pysuper.driver.race import racing
 from pysuper.graph import Graph
-from pysuper.limits import needing_memory
 from pysuper.plan import Plan
 from pysuper.report import Report, RunnerUp
 from pysuper.result import Finalists, Result
@@ -35,8 +33,7 @@ class Run:
         values = samples.values_of(examples, len(graph.inputs))
         self._search = start_search(graph, options)
         self._progress.on_interrupt(self._search.stop)
-        with room_to_check(graph):
-            checker = Checker(graph.kn, samples.filled(graph, values), sample_only=options.measure)
+        checker = Checker(graph.kn, samples.filled(graph, values), sample_only=options.measure)
         self._contest = Contest(graph, values, options.device, self._search, checker, self._progress)
         self._plans: dict[str, Plan] = {}  # of each result, by fingerprint
 
@@ -112,11 +109,6 @@ class Run:
         )
         self._plans[candidate.executable.fingerprint] = plan
         return Result(candidate.executable, report, returns_tuple=graph.returns_tuple)
-
-
-def room_to_check(graph: Graph) -> AbstractContextManager[None]:
-    advice = "use smaller shapes, or pysuper.estimate, which checks nothing"
-    return needing_memory(f"checking the kernels of {graph.name}", graph.nbytes, advice)
 
 
 def start_search(graph: Graph, options: Options) -> Search | PiecewiseSearch:

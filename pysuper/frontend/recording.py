@@ -31,6 +31,7 @@ class Recording:
     def __init__(self) -> None:
         self.kn = CyKNGraph()
         self.label = ""  # names new nodes, in place of the user's function
+        self.writes = 0  # to arrays, in place
         self._calls: list[_Call] = []
         self._running: _Call | None = None
         self._calls_of_view: dict[int, set[_Call]] = {}

@@ -72,6 +72,7 @@ class Tie:
     key: Any = None  # the view is `base[key]`; None for any other view
     region: Region = ()
     seen: int = field(init=False)  # how many of the base's writes the view has caught up with
+    checked: int = field(init=False, default=-1)  # how many writes the whole trace had made by then
 
     def __post_init__(self) -> None:
         self.seen = len(self.base.writes)
@@ -122,21 +123,30 @@ class Traced(NDArrayOperatorsMixin):
         """Takes a value of the same shape and type that differs only in `region`, or an unknown one."""
         id = UNKNOWN if value is None else value.id
         self._catch_up()
-        self._id = id
-        self.writes.append(region)
-        if tie := self.tie:
-            known = UNKNOWN not in (id, tie.base._id) and tie.key is not None
-            tie.base.overwrite(RULES["updated"](tie.base, tie.key, value) if known else None, tie.region)
+        array = self
+        while True:
+            array._id = id
+            array.writes.append(region)
+            if not (tie := array.tie):
+                break
             tie.seen += 1
+            known = UNKNOWN not in (id, tie.base._id) and tie.key is not None
+            changed = Traced(self._kn, id, array.shape, array.type)
+            id = RULES["updated"](tie.base, tie.key, changed).id if known else UNKNOWN
+            array, region = tie.base, tie.region
+        current_recording().writes += 1
 
     def _catch_up(self) -> None:
-        """Reads the base again if a write to it may have reached this view."""
-        if tie := self.tie:
-            tie.base._catch_up()
-            writes, tie.seen = tie.base.writes[tie.seen :], len(tie.base.writes)
+        """Reads the base again if a write to it may have reached this view. Views may be nested deeply."""
+        array, stale, now = self, [], current_recording().writes
+        while array.tie and array.tie.checked != now:
+            stale.append((array, array.tie))
+            array = array.tie.base
+        for view, tie in reversed(stale):
+            writes, tie.seen, tie.checked = tie.base.writes[tie.seen :], len(tie.base.writes), now
             if any(_may_overlap(each, tie.region) for each in writes):
-                self._id = UNKNOWN if tie.key is None or tie.base._id == UNKNOWN else tie.base[tie.key].id
-                self.writes.append(())
+                view._id = UNKNOWN if tie.key is None or tie.base._id == UNKNOWN else tie.base[tie.key].id
+                view.writes.append(())
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         name = f"{function.__module__.replace('numpy', 'np')}.{function.__name__}"

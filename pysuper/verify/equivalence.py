@@ -47,7 +47,13 @@ def equivalent(a: Program, b: Program, *examples: Any) -> Verdict:
     """
     first, second = _graphs(a, b, examples)
     arrays = [None if isinstance(each, Spec) else to_host(each) for each in examples]
-    with needing_memory(f"comparing {first.name} with {second.name}", first.nbytes):
+    meanings = Meanings(first.kn)
+    if _signature(first) == _signature(second) and _outputs(meanings, first.kn) == _outputs(
+        meanings, second.kn
+    ):
+        return Verdict("equal", "they are the same expression")
+    least = sum(each.nbytes for each in (*first.inputs.values(), *first.outputs))
+    with needing_memory(f"comparing {first.name} with {second.name}", least):
         return _compare(first, second, arrays)
 
 
@@ -60,9 +66,6 @@ def _compare(first: Graph, second: Graph, arrays: Sequence[np.ndarray | None]) -
             next(witness.candidates(first.kn, arrays, ())).arrays,
         )
 
-    meanings = Meanings(first.kn)
-    if _outputs(meanings, first.kn) == _outputs(meanings, second.kn):
-        return Verdict("equal", "they are the same expression")
     mismatch = _find_mismatch(first.kn, second.kn)
     if mismatch and any(others := [respelled(first.kn), respelled(second.kn)]):
         mismatch = _find_mismatch(others[0] or first.kn, others[1] or second.kn)

@@ -99,6 +99,7 @@ class Pipeline:
         context, access = self.context, box.access
         size = box.panels * box.panel_bytes
         allocation = self.reserve(f"{context.buffers[access.number]}_tile", size * ring.slots, box.alignment)
+        context.named[allocation.name] = self.program.labels[id]
         ring.bytes += access.bytes
         ring.readers |= self.program.users[id]
         ring.claim.text = f"{ring.name}.claim({ring.bytes});"

@@ -1,0 +1,21 @@
+"""A few mutants of each target's seeds, the same on every run. docs/limits.md says how to fuzz at length."""
+
+import random
+
+import pytest
+from fuzz.mutation import mutated
+from fuzz.seeds import SEEDS
+from fuzz.targets import TARGETS
+
+MUTANTS = 150
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(each, marks=[pytest.mark.nvcc] * (each == "ptx")) for each in TARGETS]
+)
+def test_a_mutant_works_or_gets_an_error(name):
+    seeds, chance = [each.encode() for each in SEEDS[name]()], random.Random(0)
+    mutants = {mutated(chance.choice(seeds), chance) for _ in range(MUTANTS)}
+    assert len(mutants) > MUTANTS // 2
+    for data in [*seeds, *sorted(mutants)]:
+        TARGETS[name](data)
