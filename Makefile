@@ -10,7 +10,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint deps/pins.txt
 NATIVE_CODE = $(shell find . -name '.?*' -prune -o -name build -prune -o -name kernels -prune -o \
 	-type f \( -name '*.cpp' -o -name '*.c' -o -name '*.h' -o -name '*.cuh' \) -print)
 
-.PHONY: demo test gpu lint format build clean
+.PHONY: demo test gpu sanitize lint format build clean
 
 demo: build
 	$(BIN)/pysuper search examples/rmsnorm_matmul.py:rmsnorm_matmul \
@@ -24,6 +24,10 @@ gpu:
 	started=$$(date +%s) && $(PYTHON) setup.py --quiet build_ext --inplace && \
 		PYTHONPATH="$(CURDIR)$${PYTHONPATH:+:$$PYTHONPATH}" \
 		$(PYTHON) benchmarks/on_gpu.py --started $$started --out "$(OUT)" $(GPU_FLAGS)
+
+sanitize: $(VENV)/package.installed $(VENV)/test.installed
+	PYTHON=$(BIN)/python .ci/sanitized -m pytest --capture=sys --numprocesses auto --maxprocesses 4 \
+		tests/fuzz tests/ir tests/search/test_algebra.py tests/sim/test_faults.py tests/sim/test_launch.py
 
 lint: $(VENV)/package.installed $(VENV)/lint.installed
 	$(BIN)/ruff check .

@@ -142,8 +142,7 @@ def test_a_deep_graph_passes_every_stage_on_a_small_stack():
     script = """
         import threading, runpy, sys
         threading.stack_size(2**19)
-        thread = threading.Thread(target=runpy.run_path, args=[sys.argv.pop(1)], kwargs={"run_name": "__main__"})
-        thread.start()
+        threading.Thread(target=runpy.run_path, args=[sys.argv.pop(1), None, "__main__"]).start()
     """
     benchmark = Path(__file__).parent.parent / "benchmarks" / "depth.py"
     command = [sys.executable, "-c", textwrap.dedent(script), benchmark, "10000"]
