@@ -54,13 +54,13 @@ def _argument_names(function: Callable[..., Any], name: str, count: int) -> list
         bound = signature.bind(*range(count))
     except TypeError as error:
         raise Error(f"{name}{signature} cannot be called with {count} examples: {error}") from None
-    names: list[str] = []
+    names: dict[str, None] = {}
     for parameter, taken in bound.arguments.items():
         for each in [f"{parameter}{n}" for n in range(len(taken))] if type(taken) is tuple else [parameter]:
             while each in names:
                 each += "_"
-            names.append(each)
-    return names
+            names[each] = None
+    return list(names)
 
 
 def add_input(name: str, spec: Spec) -> Traced:
