@@ -142,7 +142,9 @@ def test_a_deep_graph_passes_every_stage_on_a_small_stack():
     script = """
         import threading, runpy, sys
         threading.stack_size(2**19)
-        threading.Thread(target=runpy.run_path, args=[sys.argv.pop(1), None, "__main__"]).start()
+        thread = threading.Thread(target=runpy.run_path, args=[sys.argv.pop(1), None, "__main__"])
+        thread.start()
+        thread.join()
     """
     benchmark = Path(__file__).parent.parent / "benchmarks" / "depth.py"
     command = [sys.executable, "-c", textwrap.dedent(script), benchmark, "10000"]

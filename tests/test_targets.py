@@ -43,10 +43,10 @@ def test_a_description_is_a_device_its_fields_or_a_file(tmp_path):
     ("text", "message"),
     [
         ('{"format": 2}', "device description format 2"),
-        ('{"sms": 1, "sms": 2}', "'sms' is given twice"),
+        ('{"sms": 1, "sms": 2}', "'sms' occurs twice"),
         ('{"SMs": 1}', "did you mean sms"),
-        ("[" * 100_000, "not JSON"),
-        (" " * 2**25, "over 16 MiB"),
+        ("[" * 100_000, "nest deeper"),
+        (" " * 2**25, "limit of 16 MiB"),
     ],
     ids=range(5),
 )

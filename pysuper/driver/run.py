@@ -18,6 +18,7 @@ from pysuper.graph import Graph
 from pysuper.plan import Plan
 from pysuper.report import Report, RunnerUp
 from pysuper.result import Finalists, Result
+from pysuper.runtime import sparse
 
 SCHEDULES_TO_EXPLAIN = 500  # runners-up that will not be measured are not worth a longer search
 NEIGHBOURS_AT_ONCE = 4
@@ -30,6 +31,8 @@ class Run:
     ) -> None:
         self._graph, self._options, self._progress = graph, options, progress or Progress()
         self._deadline = time.monotonic() + (TUNING_SECONDS if options.budget is None else options.budget)
+        for number, output in enumerate(graph.outputs):
+            sparse.check_size(f"output {number} of {graph.name}", output.nbytes)
         values = samples.values_of(examples, len(graph.inputs))
         self._search = start_search(graph, options)
         self._progress.on_interrupt(self._search.stop)

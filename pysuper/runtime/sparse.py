@@ -25,13 +25,15 @@ _map.restype = ctypes.c_void_p
 _map.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
 
 
+def check_size(name: str, nbytes: int) -> None:
+    if nbytes > MOST_BYTES:
+        raise Error(f"{name} would take {nbytes / 2**30:,.0f} GiB, and the limit is {MOST_BYTES // 2**30}")
+
+
 def repeating(buffer: Buffer, pattern: np.ndarray) -> np.ndarray:
     """A new array, no better aligned than promised, whose memory repeats the pattern's."""
     before, count = memory.extent(buffer)
-    if count > MOST_BYTES:
-        raise Error(
-            f"{buffer.name} would take {count / 2**30:,.0f} GiB, and the limit is {MOST_BYTES // 2**30}"
-        )
+    check_size(buffer.name, count)
     start, unit = (buffer.alignment - before) % FULL_ALIGNMENT, pattern.view(np.uint8)
     if count <= 2 * PERIOD:
         storage = memory.poisoned_bytes(count, start)

@@ -100,7 +100,7 @@ def test_an_error_names_the_file_and_the_key(old, new, message, tmp_path):
 
 @pytest.mark.parametrize("text", ["", "[]", "[" * 100_000, b"\x93NUMPY\xff\xfe"], ids=len)
 def test_a_file_that_is_no_graph(text, tmp_path):
-    with pytest.raises(pysuper.Error, match=r"not valid JSON|expected an object"):
+    with pytest.raises(pysuper.Error, match=r"not valid JSON|expected an object|nest deeper"):
         load_text(text, tmp_path)
 
 
