@@ -10,7 +10,7 @@ if not _find_spec("pysuper._core"):
 
 from pysuper import draw as visualizer  # Mirage's name for it
 from pysuper import mirage, ops, sim
-from pysuper.arrays import spec
+from pysuper.arrays import in_place, scalar, spec
 from pysuper.composites import CudaKernel, bind_composite, merge_composite
 from pysuper.devices import Device
 from pysuper.driver import Tuner, estimate, finalists, superoptimize
@@ -21,12 +21,14 @@ from pysuper.loading import load
 from pysuper.mirage import *  # noqa: F403
 from pysuper.report import Report
 from pysuper.result import Finalists, Result
+from pysuper.sizes import Dim
 from pysuper.verify import equivalent
 from pysuper.version import __version__
 
 __all__ = [
     "CudaKernel",
     "Device",
+    "Dim",
     "Error",
     "Finalists",
     "Graph",
@@ -38,9 +40,11 @@ __all__ = [
     "equivalent",
     "estimate",
     "finalists",
+    "in_place",
     "load",
     "merge_composite",
     "ops",
+    "scalar",
     "sim",
     "spec",
     "superoptimize",

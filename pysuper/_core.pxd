@@ -99,6 +99,7 @@ cdef extern from "ir/kernel_graph.h" namespace "pysuper" nogil:
 
     cppclass KNGraph:
         int add(CNode) except +raise_python_error
+        int memory_of(int) except +raise_python_error
         void mark_output(int) except +raise_python_error
         CNode node(int) except +raise_python_error
         vector[CNode]& nodes()
@@ -132,7 +133,13 @@ cdef extern from "ir/threadblock_graph.h" namespace "pysuper" nogil:
         uint64_t over
         Unit unit
 
+    cppclass CLimit "pysuper::Limit":
+        int value
+        int64_t offset, divisor
+        cbool last
+
     cppclass CLoop "pysuper::Loop":
+        vector[CLimit] limits
         vector[int] axes
         vector[CIndex] first, last, kept
         int part
@@ -165,6 +172,9 @@ cdef extern from "ir/nest.h" namespace "pysuper" nogil:
 
     Nest nest_of(TBGraph) except +raise_python_error
     string listing(TBGraph) except +raise_python_error
+
+cdef extern from "ir/overwrite.h" namespace "pysuper" nogil:
+    string find_overwrite_fault(TBGraph, int, int) except +raise_python_error
 
 cdef class Index:
     cdef CIndex index

@@ -164,6 +164,9 @@ cdef class CyKNGraph:
             node.data = make_shared[string](<string>record.data)
         return self.graph.add(node)
 
+    def memory_of(self, int id):
+        return self.graph.memory_of(id)
+
     def mark_output(self, int id):
         self.graph.mark_output(id)
 
@@ -197,10 +200,18 @@ cdef CAxis axis_struct(object record) except *:
 
 cdef CLoop loop_struct(object record) except *:
     cdef CLoop loop
+    cdef CLimit limit
+    for each in record.limits:
+        limit.value, limit.offset, limit.divisor, limit.last = each.value, each.offset, each.divisor, each.last
+        loop.limits.push_back(limit)
     loop.axes, loop.part = record.axes, record.part
     loop.first, loop.last = index_structs(record.first), index_structs(record.last)
     loop.kept = index_structs(record.kept)
     return loop
+
+
+cdef tuple limit_records(vector[CLimit] limits):
+    return tuple([records.Limit(each.value, each.offset, each.divisor, each.last) for each in limits])
 
 
 cdef CValue value_struct(object record) except *:
@@ -263,7 +274,8 @@ cdef class CyTBGraph:
     def loops(self):
         return tuple([
             records.Loop(
-                tuple(each.axes), wrap_indices(each.first), wrap_indices(each.last), each.part, wrap_indices(each.kept)
+                tuple(each.axes), wrap_indices(each.first), wrap_indices(each.last), each.part, wrap_indices(each.kept),
+                limit_records(each.limits),
             )
             for each in self.graph.loops
         ])
@@ -322,6 +334,9 @@ cdef class CyTBGraph:
     def offset(self, size_t buffer, index):
         cdef CBuffer accessed = buffer_struct(self.buffers[buffer])
         return wrap_index(offset_of(accessed, index_structs(index), self.graph.extents()))
+
+    def overwrite_fault(self, int written, int read):
+        return find_overwrite_fault(self.graph, written, read)
 
     def __str__(self):
         return listing(self.graph)

@@ -56,7 +56,7 @@ cdef extern from "search/search.h" namespace "pysuper" nogil:
     cppclass CSlot "pysuper::Slot":
         CBuffer buffer
         string role
-        int node
+        int node, same_as
 
     cppclass CStep "pysuper::Step":
         int stage
@@ -163,7 +163,7 @@ cdef class Search:
         return self.stages[id]
 
     cdef object plan_record(self, CPlan& plan):
-        slots = [Slot(buffer_record(slot.buffer), slot.role, slot.node) for slot in plan.slots]
+        slots = [Slot(buffer_record(slot.buffer), slot.role, slot.node, slot.same_as) for slot in plan.slots]
         steps = [Step(self.stage(step.stage), tuple(step.bindings)) for step in plan.steps]
         return Plan(tuple(slots), tuple(steps))
 

@@ -5,18 +5,24 @@ from __future__ import annotations
 import math
 import operator
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from pysuper.errors import Error
+from pysuper.sizes import Dim
 
 FLOATS = ("float16", "bfloat16", "float32")
+FLOAT8 = "float8_e4m3fn"  # only stored: arithmetic on it takes a wider float
+EXTRA_DTYPES = {"bfloat16": "uint16", FLOAT8: "uint8"}  # ml_dtypes has them, and others carry their bits
 INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
-DTYPES = (*FLOATS, *INTEGERS, "bool")
+DTYPES = (*FLOATS, *INTEGERS, "bool")  # that have arithmetic
+STORED_DTYPES = (*DTYPES, FLOAT8)
+SCALARS = ("float32", "int32", "int64")
 MOST_RANK, ELEMENT_BITS = 32, 56  # as in src/ir/limits.h
 FULL_ALIGNMENT = 16  # bytes; no access is wider
 
@@ -29,6 +35,10 @@ class Spec:
     dtype: str
     strides: tuple[int, ...]
     alignment: int = FULL_ALIGNMENT
+    in_place: bool = False
+    by_value: bool = False
+    dims: tuple[Dim | None, ...] = ()  # if some extent is a Dim; the shape then has its upper bound
+    keeps_strides: bool = False  # at smaller sizes too; else it is row-major at each
 
     @property
     def nbytes(self) -> int:
@@ -38,11 +48,17 @@ class Spec:
         )
 
     def __str__(self) -> str:
-        return f"{self.dtype}[{','.join(map(str, self.shape))}]"
+        extents = (dim.name if dim else str(n) for n, dim in zip_longest(self.shape, self.dims))
+        return f"{self.dtype}[{','.join(extents)}]"
 
 
-def spec(shape: int | Sequence[int], dtype: Any, strides: Sequence[int] | None = None) -> Spec:
+def spec(shape: int | Dim | Sequence[int | Dim], dtype: Any, strides: Sequence[int] | None = None) -> Spec:
     """Stands for an aligned array, row-major unless `strides` (in elements) says otherwise."""
+    listed: Any = [shape] if isinstance(shape, Dim) else shape
+    if isinstance(listed, list | tuple) and any(isinstance(each, Dim) for each in listed):
+        largest = spec([each.high if isinstance(each, Dim) else each for each in listed], dtype, strides)
+        dims = tuple(each if isinstance(each, Dim) else None for each in listed)
+        return replace(largest, dims=dims, keeps_strides=strides is not None)
     extents = _integers(shape, "shape")
     if len(extents) > MOST_RANK:
         raise Error(f"rank {len(extents)} is over the limit of {MOST_RANK}")
@@ -63,14 +79,45 @@ def spec(shape: int | Sequence[int], dtype: Any, strides: Sequence[int] | None =
 
 def output_strides(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:
     """Strides for an output, checked: each must step over all that the smaller ones span."""
-    steps, span = spec(shape, "bool", strides).strides, 1
-    for step, extent in sorted(zip(steps, shape, strict=True)):
-        if extent > 1 and step < span and 0 not in shape:
-            raise Error(
-                f"strides {tuple(strides)} make elements of an output of shape {tuple(shape)} overlap"
-            )
-        span += step * (extent - 1)
+    steps = spec(shape, "bool", strides).strides
+    if _may_overlap(shape, steps):
+        raise Error(f"strides {tuple(strides)} make elements of an output of shape {tuple(shape)} overlap")
     return steps
+
+
+def _may_overlap(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    span = 1
+    for step, extent in sorted(zip(strides, shape, strict=True)):
+        if extent > 1 and step < span and 0 not in shape:
+            return True
+        span += step * (extent - 1)
+    return False
+
+
+def scalar(dtype: Any = "float32") -> Spec:
+    """Stands for a number that each call passes by value. A float is weak, as Python's are."""
+    if (name := dtype_name(dtype)) not in SCALARS:
+        raise Error(f"a scalar is {', '.join(SCALARS[:-1])} or {SCALARS[-1]}, not {name}")
+    return replace(spec((), name), by_value=True)
+
+
+def spec_at(example: Spec, sizes: Mapping[str, int]) -> Spec:
+    """With a number for each Dim."""
+    if not example.dims:
+        return example
+    shape = tuple(sizes[dim.name] if dim else n for n, dim in zip(example.shape, example.dims, strict=True))
+    strides = example.strides if example.keeps_strides else row_major(shape)
+    return replace(example, shape=shape, strides=strides, dims=(), keeps_strides=False)
+
+
+def in_place(example: Any) -> Spec:
+    """Stands for an argument that the kernels overwrite. The function changes it, and returns it too."""
+    found = spec_of(example)
+    if found.by_value:
+        raise Error("a scalar is passed by value, so it cannot be changed in place; use spec((), dtype)")
+    if _may_overlap(found.shape, [abs(each) for each in found.strides]):
+        raise Error(f"strides {found.strides} may give two elements one place, so they cannot be written")
+    return replace(found, in_place=True)
 
 
 def spec_of(array: Any) -> Spec:
@@ -89,7 +136,7 @@ def spec_of(array: Any) -> Spec:
     if 0 in shape:
         return spec(shape, dtype)
     size = numpy_dtype(dtype).itemsize
-    address, byte_strides = _placement(array)
+    address, byte_strides = placement(array)
     if address % size or any(step % size for step, n in zip(byte_strides, shape, strict=True) if n > 1):
         raise Error(f"the elements of a {dtype} array must lie at multiples of {size} bytes; pass a copy")
     strides = _canonical_strides(shape, [step // size for step in byte_strides])
@@ -102,14 +149,27 @@ def to_host(array: Any) -> np.ndarray:
         tensor = array.detach()
         if tensor.is_meta:
             raise Error("a tensor on the meta device has no values")
-        if dtype_name(tensor.dtype) == "bfloat16":
-            return tensor.cpu().view(sys.modules["torch"].int16).numpy().view(ml_dtypes.bfloat16)
+        if (name := dtype_name(tensor.dtype)) in EXTRA_DTYPES:
+            bits = getattr(sys.modules["torch"], EXTRA_DTYPES[name])
+            return tensor.cpu().view(bits).numpy().view(numpy_dtype(name))
         return tensor.numpy(force=True)
     if is_instance(array, "cupy", "ndarray"):
         return array.get()
     if isinstance(array, np.ndarray | np.generic):
         return np.asarray(array)
     raise Error(f"expected a NumPy, CuPy or torch array, not {type(array).__name__}")
+
+
+def number_as(name: str, dtype: str, value: Any) -> np.ndarray:
+    """A scalar argument, as an array of rank 0."""
+    number = value.item() if isinstance(value, np.ndarray | np.generic) and not value.ndim else value
+    if not isinstance(number, int | float if is_float(dtype) else int):
+        wanted = "a number" if is_float(dtype) else "an integer"
+        raise Error(f"argument {name} is passed by value, so it must be {wanted}, not {type(value).__name__}")
+    try:
+        return np.asarray(number, dtype)
+    except OverflowError:
+        raise Error(f"argument {name} is {number}, which {dtype} cannot hold") from None
 
 
 def is_array(value: Any) -> bool:
@@ -121,7 +181,7 @@ def is_array(value: Any) -> bool:
 
 
 def numpy_dtype(name: str) -> np.dtype:
-    return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+    return np.dtype(getattr(ml_dtypes, name) if name in EXTRA_DTYPES else name)
 
 
 def dtype_name(dtype: Any) -> str:
@@ -141,13 +201,13 @@ def supported_dtype(dtype: Any) -> str:
     name = dtype_name(dtype)
     if name == "float64":
         raise Error("float64 is not supported; use float32, as in x.astype(np.float32)")
-    if name not in DTYPES:
-        raise Error(f"dtype {name} is not supported; use one of {', '.join(DTYPES)}")
+    if name not in STORED_DTYPES:
+        raise Error(f"dtype {name} is not supported; use one of {', '.join(STORED_DTYPES)}")
     return name
 
 
 def is_float(name: str) -> bool:
-    return name in FLOATS or name == "float64"
+    return name in FLOATS or name in ("float64", FLOAT8)
 
 
 def row_major(shape: Sequence[int]) -> tuple[int, ...]:
@@ -159,10 +219,10 @@ def is_instance(value: Any, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
-def _placement(array: Any) -> tuple[int, Sequence[int]]:
+def placement(array: Any) -> tuple[int, Sequence[int]]:
     """The address of the first element, and the strides in bytes."""
-    if isinstance(array, np.ndarray):
-        return array.ctypes.data, array.strides
+    if isinstance(array, np.ndarray | np.generic):
+        return np.asarray(array).ctypes.data, array.strides
     if is_instance(array, "cupy", "ndarray"):
         return array.data.ptr, array.strides
     if array.layout != sys.modules["torch"].strided:

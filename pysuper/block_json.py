@@ -9,7 +9,7 @@ from typing import Any
 from pysuper._core import CyTBGraph, Index
 from pysuper.errors import Error
 from pysuper.index_text import parse_index
-from pysuper.records import Axis, Buffer, Loop, Store, Value
+from pysuper.records import Axis, Buffer, Limit, Loop, Store, Value
 
 PLAIN_FIELDS = ("grid", "warps", "stages", "warpgroups", "cluster")
 RECORDS: dict[str, Callable[..., Any]] = {
@@ -52,11 +52,16 @@ def _fields(record: Any) -> dict[str, Any]:
 
 def _encoded(value: Any) -> Any:
     if isinstance(value, tuple):
-        return [each.format() if isinstance(each, Index) else each for each in value]
+        return [
+            each.format() if isinstance(each, Index) else vars(each) if isinstance(each, Limit) else each
+            for each in value
+        ]
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _decoded(name: str, value: Any, rank: int) -> Any:
+    if name == "limits":
+        return tuple(Limit(**each) for each in value)
     if isinstance(value, list):
         return tuple(parse_index(each, rank) if isinstance(each, str) else each for each in value)
     return float(value) if name == "scalar" and isinstance(value, str) else value

@@ -53,6 +53,13 @@ def decode(kind: Any, value: Any) -> Any:
         return kind(**{name: decode(_hints(kind).get(name), each) for name, each in value.items()})
     if origin in (types.UnionType, typing.Union):  # of one kind and None
         return None if value is None else decode(parameters[0], value)
+    if (
+        origin is tuple
+        and ... not in parameters
+        and isinstance(value, list)
+        and len(value) == len(parameters)
+    ):
+        return tuple(map(decode, parameters, value))
     if origin in (list, tuple) and isinstance(value, list):
         return origin(decode(parameters[0], each) for each in value)
     if origin in (dict, Mapping) and isinstance(value, dict):

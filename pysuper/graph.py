@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -11,7 +12,7 @@ import numpy as np
 
 from pysuper import graph_json, reference
 from pysuper._core import CyKNGraph
-from pysuper.arrays import Spec, is_float, row_major, to_host
+from pysuper.arrays import Spec, is_float, number_as, row_major, to_host
 from pysuper.draw import Drawable
 from pysuper.draw.diagram import Diagram
 from pysuper.draw.program import program_diagram
@@ -19,7 +20,19 @@ from pysuper.errors import Error
 from pysuper.files import write_files
 from pysuper.json_text import MOST_GRAPH_BYTES
 from pysuper.limits import needing_memory
-from pysuper.records import Composite, Operation
+from pysuper.records import Buffer, Composite, Operation
+from pysuper.sizes import Dim, Size
+
+
+@dataclass(frozen=True)
+class RunTimeSizes:
+    """What a padded graph stands for. Its last inputs are the sizes."""
+
+    dims: tuple[Dim, ...]
+    inputs: tuple[tuple[Size, ...], ...]  # the real shapes of the others
+    outputs: tuple[tuple[Size, ...], ...]
+    nodes: Mapping[int, tuple[Size, ...]]  # where they are known
+    strided: tuple[int, ...]  # the inputs whose strides are the same at every size
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,12 +45,31 @@ class Graph(Drawable):
     operations: tuple[Operation, ...] = ()
     composites: tuple[Composite, ...] = ()
     output_strides: tuple[tuple[int, ...], ...] = ()  # of each output, unless all are row-major
+    scalars: tuple[int, ...] = ()  # the arguments that are passed by value
+    sizes: RunTimeSizes | None = None
 
     @property
     def inputs(self) -> dict[str, Spec]:
         """The arguments by name, in order."""
         nodes = map(self.kn.node, self.kn.inputs)
         return {node.name: Spec(node.shape, node.dtype, node.strides, node.alignment) for node in nodes}
+
+    @property
+    def input_buffers(self) -> list[Buffer]:
+        buffers = [
+            Buffer(name, each.dtype, each.shape, each.strides, each.alignment, number in self.scalars)
+            for number, (name, each) in enumerate(self.inputs.items())
+        ]
+        if not (sizes := self.sizes):
+            return buffers
+        arrays = enumerate(zip(buffers, sizes.inputs, strict=False))
+        return [
+            *(buffer.with_sizes(shape, number not in sizes.strided) for number, (buffer, shape) in arrays),
+            *(
+                replace(each, dim=dim)
+                for each, dim in zip(buffers[len(sizes.inputs) :], sizes.dims, strict=True)
+            ),
+        ]
 
     @property
     def outputs(self) -> list[Spec]:
@@ -51,8 +83,12 @@ class Graph(Drawable):
 
     def evaluate(self, *arrays: Any) -> np.ndarray | tuple[np.ndarray, ...]:
         """The program's value on the CPU, in float64. Any float dtype may stand for a float input."""
-        values = [to_host(array) for array in arrays]
-        self.check_count(len(values))
+        self.check_count(len(arrays))
+        pairs = zip(self.input_buffers, arrays, strict=True)
+        values = [
+            number_as(each.name, each.dtype, array) if each.by_value else to_host(array)
+            for each, array in pairs
+        ]
         for (name, wanted), value in zip(self.inputs.items(), values, strict=True):
             given = Spec(value.shape, value.dtype.name, ())
             fits = given.dtype == wanted.dtype or (is_float(given.dtype) and is_float(wanted.dtype))
@@ -68,7 +104,13 @@ class Graph(Drawable):
     def to_json(self) -> str:
         """The text of the graph's file. Equal traces give equal text."""
         return graph_json.dumps(
-            self.kn, self.name, self.returns_tuple, self.operations, self.composites, self.output_strides
+            self.kn,
+            self.name,
+            self.returns_tuple,
+            self.operations,
+            self.composites,
+            self.output_strides,
+            self.scalars,
         )
 
     @classmethod

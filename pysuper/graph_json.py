@@ -12,7 +12,16 @@ from typing import Any
 
 from pysuper import block_json, json_text
 from pysuper._core import CyKNGraph, operators
-from pysuper.arrays import INTEGERS, is_float, numpy_dtype, output_strides, row_major, spec, supported_dtype
+from pysuper.arrays import (
+    INTEGERS,
+    SCALARS,
+    is_float,
+    numpy_dtype,
+    output_strides,
+    row_major,
+    spec,
+    supported_dtype,
+)
 from pysuper.errors import Error
 from pysuper.external import External
 from pysuper.index_text import LARGEST, parse_index
@@ -33,6 +42,7 @@ REQUIRED = {
     "contract": ("args", "labels"),
     "view": ("args", "shape", "index"),
     "gather": ("args",),
+    "update": ("args", "index", "dims"),
 }
 
 
@@ -43,10 +53,12 @@ def dumps(
     operations: Sequence[Operation],
     composites: Sequence[Composite],
     strides: Sequence[Shape],
+    scalars: Sequence[int],
 ) -> str:
     """The file's text, with one node on each line."""
     values = {"format": FORMAT, "name": name, "returns_tuple": returns_tuple, "outputs": kn.outputs}
     values |= {"output_strides": strides} if strides else {}
+    values |= {"scalars": [kn.inputs[each] for each in scalars]} if scalars else {}
     entries = [f'  "{key}": {json.dumps(value)}' for key, value in values.items()]
     entries.append(_lines("nodes", [_node_object(id, kn.node(id)) for id in range(len(kn))]))
     if operations:
@@ -83,7 +95,9 @@ def _composite_object(composite: Composite) -> dict[str, Any]:
 
 def loads(
     text: str | bytes,
-) -> tuple[CyKNGraph, str, bool, tuple[Operation, ...], tuple[Composite, ...], tuple[Shape, ...]]:
+) -> tuple[
+    CyKNGraph, str, bool, tuple[Operation, ...], tuple[Composite, ...], tuple[Shape, ...], tuple[int, ...]
+]:
     """The fields of a `Graph`."""
     document = _object(json_text.parse(text))
     if "format" not in document:
@@ -94,7 +108,7 @@ def loads(
     _check_keys(
         document,
         ["format", "nodes", "outputs"],
-        ["name", "returns_tuple", "operations", "composites", "output_strides"],
+        ["name", "returns_tuple", "operations", "composites", "output_strides", "scalars"],
     )
 
     kn, ids, names = CyKNGraph(), dict[int | str, int](), set[str]()
@@ -118,8 +132,29 @@ def loads(
         strides = tuple(
             output_strides(kn.node(id).shape, each) for id, each in zip(kn.outputs, strides, strict=False)
         )
+    with _at("scalars"):
+        scalars = _list(document.get("scalars", []), lambda each: _by_value(kn, _reference(ids, each)))
     with _at("name"):
-        return kn, _name(document.get("name", "program")), returns_tuple, operations, composites, strides
+        return (
+            kn,
+            _name(document.get("name", "program")),
+            returns_tuple,
+            operations,
+            composites,
+            strides,
+            scalars,
+        )
+
+
+def _by_value(kn: CyKNGraph, id: int) -> int:
+    node = kn.node(id)
+    fits = node.kind == "input" and not node.shape and node.dtype in SCALARS
+    _expect(
+        fits,
+        f"an input of rank 0 and of {' or '.join(SCALARS)}",
+        f"{node.kind} {spec(node.shape, node.dtype)}",
+    )
+    return kn.inputs.index(id)
 
 
 class _KeyedError(Error):
@@ -141,7 +176,7 @@ def _at(key: str | int) -> Iterator[None]:
 
 
 def _add(kn: CyKNGraph, ids: dict[int | str, int], names: set[str], entry: dict[str, Any]) -> None:
-    fields = _fields(entry, ids)
+    fields = _fields(kn, entry, ids)
     with _at("id"):
         own = entry["id"] if isinstance(entry["id"], str) else _integer(entry["id"])
         _expect(own not in ids, "an id that no earlier node has", own)
@@ -215,7 +250,7 @@ def _read(entry: dict[str, Any], readers: Mapping[str, Any], fields: dict[str, A
     return fields
 
 
-def _fields(entry: dict[str, Any], ids: dict[int | str, int]) -> dict[str, Any]:
+def _fields(kn: CyKNGraph, entry: dict[str, Any], ids: dict[int | str, int]) -> dict[str, Any]:
     """The fields of the node's record."""
     if "kind" not in entry:
         raise Error("key 'kind' is missing")
@@ -229,17 +264,28 @@ def _fields(entry: dict[str, Any], ids: dict[int | str, int]) -> dict[str, Any]:
         "name": _name,
         "dtype": lambda value: supported_dtype(_name(value)),
         "shape": lambda value: spec(_list(value, _integer), "bool").shape,
-        "op": lambda value: _choice(value, operators() if kind == "map" else ["add", "mul", "max", "min"]),
+        "op": lambda value: _choice(
+            value, sorted(operators().keys() - {"put"}) if kind == "map" else ["add", "mul", "max", "min"]
+        ),
         "args": lambda value: _list(value, lambda each: _reference(ids, each)),
         "dims": lambda value: _list(value, _small),
         "labels": lambda value: _list(value, lambda each: _list(each, _small)),
-        "index": lambda value: _list(value, lambda each: parse_index(each, len(fields["shape"]))),
+        "index": lambda value: _list(value, lambda each: parse_index(each, len(_index_shape(kn, fields)))),
         "scalar": lambda value: _scalar(value, fields["dtype"]),
         "data": lambda value: _data(value, fields["dtype"], fields["shape"]),
         "strides": lambda value: _list(value, _integer),
         "alignment": _small,
     }
     return _read(entry, readers, fields)
+
+
+def _index_shape(kn: CyKNGraph, fields: dict[str, Any]) -> tuple[int, ...]:
+    """An update's index ranges over its values."""
+    return (
+        kn.node(fields["args"][:2][-1]).shape
+        if fields["kind"] == "update" and fields["args"]
+        else fields.get("shape", ())
+    )
 
 
 def _check_keys(entry: dict[str, Any], required: list[str], optional: list[str]) -> None:

@@ -1,6 +1,10 @@
 """What the code generator makes of one launch."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pysuper.sizes import Size
 
 
 @dataclass(frozen=True)
@@ -13,6 +17,7 @@ class TensorMap:
     strides_bytes: tuple[int, ...]
     box: tuple[int, ...]
     swizzle: int  # bytes
+    sizes: tuple[Size, ...] = ()  # the shape, if it depends on run-time sizes
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,7 @@ class Kernel:
     threads: int
     shared_bytes: int  # dynamic
     buffers: tuple[int, ...]  # its arguments are pointers to these buffers of the stage
+    sizes: tuple[str, ...] = field(default=(), kw_only=True)  # and next these run-time sizes
     tensor_maps: tuple[TensorMap, ...] = ()  # and then these, by value
     cluster: int = 1  # blocks along x; the kernel itself says so too
     persistent_blocks: int = 0  # if any, so many blocks had best take turns at the work of `blocks`
@@ -33,3 +39,13 @@ class Kernel:
     def grid(self) -> int:
         """The blocks to launch, along x."""
         return self.persistent_blocks or self.blocks
+
+    def maps_for(self, arguments: Sequence[Any]) -> Sequence[TensorMap]:
+        """Its tensor maps, at the run-time sizes among a launch's arguments."""
+        if not self.sizes:
+            return self.tensor_maps
+        sizes = dict(zip(self.sizes, map(int, arguments[len(self.buffers) :]), strict=True))
+        return [
+            replace(each, shape=tuple(n.at(sizes) for n in each.sizes) or each.shape)
+            for each in self.tensor_maps
+        ]

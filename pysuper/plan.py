@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from pysuper.records import Buffer, Composite
+from pysuper.sizes import Dim
 
 if TYPE_CHECKING:
     from pysuper._core import CyKNGraph, CyTBGraph
@@ -34,6 +35,7 @@ class Stage:
     rewrites: tuple[str, ...] = ()  # the named decisions that led here
     id: int = -1  # its number in the search
     by_hand: bool = False
+    dims: tuple[Dim, ...] = ()  # the run-time sizes that its buffers may name
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Slot:
     buffer: Buffer
     role: Role
     node: int = -1  # the node of the user's graph whose value it holds; -1 for a stage's scratch
+    same_as: int = -1  # the input's slot, for an output that is written in place
 
 
 @dataclass(frozen=True, eq=False)

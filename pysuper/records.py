@@ -6,14 +6,19 @@ They mirror the structs of `src/ir`, whose headers say what each field means. A 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
+
+from pysuper.arrays import row_major
+from pysuper.sizes import Dim, Size
 
 if TYPE_CHECKING:
     from pysuper._core import CyTBGraph, Index
     from pysuper.external import External
 
-NodeKind = Literal["input", "array", "scalar", "iota", "map", "reduce", "contract", "view", "gather"]
+NodeKind = Literal[
+    "input", "array", "scalar", "iota", "map", "reduce", "contract", "view", "gather", "update"
+]
 ValueKind = Literal["load", "constant", "position", "test", "map", "reduce", "product", "running", "previous"]
 Unit = Literal["scalar", "float16", "bfloat16", "tf32", "int8"]
 
@@ -82,6 +87,23 @@ class Buffer:
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     alignment: int = 16
+    # The engine sees none of the rest.
+    by_value: bool = False
+    dim: Dim | None = None  # the run-time size that it holds
+    sizes: tuple[Size, ...] = ()  # its real extents, if they vary; the shape has the largest
+    is_dense: bool = False  # it is row-major in its real extents; else the strides always hold
+
+    def with_sizes(self, sizes: tuple[Size, ...], is_dense: bool = False) -> Buffer:
+        return replace(self, sizes=sizes, is_dense=is_dense) if any(each.terms for each in sizes) else self
+
+    def at(self, sizes: Mapping[str, int]) -> Buffer:
+        """As it is in a call with these run-time sizes."""
+        if not self.sizes:
+            return self
+        shape = tuple(each.extent_at(sizes) for each in self.sizes)
+        return Buffer(
+            self.name, self.dtype, shape, row_major(shape) if self.is_dense else self.strides, self.alignment
+        )
 
 
 @dataclass(frozen=True)
@@ -113,12 +135,21 @@ class Value:
 
 
 @dataclass(frozen=True)
+class Limit:
+    value: int
+    offset: int = 0
+    divisor: int = 1
+    last: bool = True
+
+
+@dataclass(frozen=True)
 class Loop:
     axes: tuple[int, ...]
     first: tuple[Index, ...] = ()
     last: tuple[Index, ...] = ()
     part: int = -1
     kept: tuple[Index, ...] = ()
+    limits: tuple[Limit, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from pysuper._core import CyKNGraph, Index, identity
-from pysuper.arrays import is_float, numpy_dtype
+from pysuper.arrays import FLOAT8, is_float, numpy_dtype
 from pysuper.records import Node
 
 Window = tuple[range, ...]
@@ -62,6 +62,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "select": np.where,
     "cast": np.asarray,
     "floordiv": floor_quotient,
+    "put": lambda _, value: value,
+    "round_e4m3": lambda x: x.astype(numpy_dtype(FLOAT8)).astype(x.dtype),
     "erf": partial(special, "erf"),
     "erfc": partial(special, "erfc"),
 }
@@ -128,6 +130,9 @@ class _Evaluation:
                 return np.asarray(function_of(node.op)(*operands)).astype(_wide(node.dtype), copy=False)
             case "view":
                 return self.view(node, window, memo)
+            case "update":
+                table, *operands = (self.read(arg, _all_of(self.nodes[arg].shape), memo) for arg in node.args)
+                return updated(node, np.array(table, _wide(node.dtype)), *operands)[_slices(window)]
             case "gather":
                 table = self.read(node.args[0], _all_of(self.nodes[node.args[0]].shape), memo)
                 return _gather(table, [unbroadcast(self.read(arg, window, memo)) for arg in node.args[1:]])
@@ -270,6 +275,19 @@ def _gather(table: np.ndarray, indices: Sequence[np.ndarray]) -> np.ndarray:
         signed = index.astype(np.int64)
         positions.append(np.where(index < 0, signed + extent, signed))
     return _lookup(table, positions)
+
+
+def updated(node: Node, table: np.ndarray, values: np.ndarray, *places: np.ndarray) -> np.ndarray:
+    """Does an update in `table` itself."""
+    axes, inside = np.indices(values.shape, sparse=True), np.ones(values.shape, bool)
+    index = [positions_of(each, axes) for each in node.index]
+    for dim, place in zip(node.dims, places, strict=True):
+        index[dim] = index[dim] + unbroadcast(place).astype(np.int64)
+    for each, extent in zip(index, table.shape, strict=True):
+        inside &= (each >= 0) & (each < extent)
+    if table.ndim:
+        table[tuple(np.broadcast_to(each, values.shape)[inside] for each in index)] = values[inside]
+    return table if table.ndim else values.reshape(())
 
 
 def _reduce(node: Node, source: np.ndarray) -> np.ndarray:

@@ -92,6 +92,8 @@ class Report:
     cached: bool = False
     modelled_bytes: float = 0  # to and from device memory
     unfused_bytes: float = 0
+    sizes: str = ""  # the range of each run-time size; the figures are for their upper ends
+    parts: tuple["Report", ...] = ()  # a report for each part of those ranges
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **dataclasses.asdict(self)}, indent=1)
@@ -118,7 +120,8 @@ class Report:
 
     def explain(self) -> str:
         """Everything: each step, launch, runner-up and rejection, and each block program."""
-        return "\n".join(self._summary(None) + self._listings())
+        smaller = [f"\nFor {each.sizes}, {each.explain()}" for each in self.parts[:-1]]
+        return "\n".join(self._summary(None) + self._listings() + smaller)
 
     def _summary(self, most: int | None) -> list[str]:
         losers = [
@@ -130,6 +133,9 @@ class Report:
             self.headline(),
             "",
             *_section("Program", [self.signature], most),
+            *_section(
+                "Sizes", [f"{each.sizes}: {each.headline().partition(': ')[2]}" for each in self.parts], None
+            ),
             *_section("Time", self._times(), most and MOST_ITEMS),
             *_section("Steps", self.steps or ["the program as written"], most),
             *_section("Verified", self.verification, most),

@@ -20,8 +20,8 @@ from pysuper.errors import Error
 from pysuper.files import write_files
 from pysuper.graph import Graph
 from pysuper.report import Report
-from pysuper.runtime import archive, hardware, kinds
-from pysuper.runtime.arguments import check_arguments, fitted
+from pysuper.runtime import archive, hardware
+from pysuper.runtime.arguments import Signature, fitted
 from pysuper.runtime.executable import Executable
 from pysuper.runtime.simulator import simulate
 
@@ -36,7 +36,7 @@ class Result(Drawable):
         self.executable = executable
         self.report = report
         self.returns_tuple = returns_tuple
-        self._inputs = [executable.slots[slot].buffer for slot in executable.inputs]
+        self._signature = Signature(report.name, executable)
 
     def __getstate__(self) -> dict[str, Any]:
         """What is loaded on a GPU stays in this process."""
@@ -45,26 +45,27 @@ class Result(Drawable):
     def __repr__(self) -> str:
         return f"<pysuper.Result {self.report.headline()}>"
 
-    def __call__(self, *arrays: Any, inputs: Sequence[Any] | None = None) -> Any:
+    def __call__(self, *arrays: Any, out: Any = None, inputs: Sequence[Any] | None = None) -> Any:
         """Runs on the GPU, on the caller's current stream, and returns arrays of the kind it was given.
 
+        `out` is an array to write the output into, or a tuple with an array or None for each output.
         `inputs=[...]` is Mirage's form of the call, which always returns a list.
         """
         if inputs is not None:
             if arrays:
                 raise Error(f"{self.report.name}: pass the arrays either as arguments or as inputs=[...]")
-            outputs = self(*fitted(self.report.name, self._inputs, inputs))
+            outputs = self(*fitted(self.report.name, self._signature.inputs, inputs), out=out)
             return list(outputs) if self.returns_tuple else [outputs]
         if os.environ.get("PYSUPER_SIMULATE", "0") not in ("", "0"):
-            return self.simulate(*arrays)[0]
-        check_arguments(self.report.name, self._inputs, arrays)
-        return self._as_returned(self._dispatcher(arrays))
+            return self.simulate(*arrays, out=out)[0]
+        arguments = self._signature.bind(arrays, out)
+        return self._as_returned(self._dispatcher(arguments))
 
-    def simulate(self, *arrays: Any) -> tuple[Any, list[sim.Counters]]:
+    def simulate(self, *arrays: Any, out: Any = None) -> tuple[Any, list[sim.Counters]]:
         """Runs the same PTX on the CPU. Returns the outputs, in host memory, and each launch's counters."""
-        check_arguments(self.report.name, self._inputs, arrays)
-        outputs, counters = simulate(self.executable, [to_host(each) for each in arrays])
-        return self._as_returned(kinds.in_kind(outputs, arrays)), counters
+        arguments = self._signature.bind(arrays, out)
+        outputs, counters = simulate(self.executable, [to_host(each) for each in arguments.inputs])
+        return self._as_returned(self._signature.results_from_host(arguments, outputs)), counters
 
     def export(
         self, directory: str | os.PathLike[str], name: str | None = None, *, python: str | Sequence[str] = ()
@@ -112,7 +113,7 @@ class Result(Drawable):
             ) from None
         from pysuper.runtime.dispatch import Dispatcher
 
-        return Dispatcher(self.executable)
+        return Dispatcher(self.executable, self._signature)
 
     def _as_returned(self, outputs: Sequence[Any]) -> Any:
         return tuple(outputs) if self.returns_tuple else outputs[0]

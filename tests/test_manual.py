@@ -12,6 +12,7 @@ ROOT = Path(__file__).parent.parent
 PRINTS = {
     "rmsnorm_matmul.py": r"1 launch.*Relative error: \d\.\de-04",
     "alibi_attention.py": r"1 launch.*rescaled",
+    "serving.py": r"(\w+ +\d+\.\d us modelled\n){16}",
     "check_a_rewrite.py": r"centred_afterwards: equal.*centred_wrongly: different",
     "offload_convolutions.py": r"2 composites.*relu_1 covers mine.conv_bias_relu.*error: \d\.\de-07",
 }
@@ -37,6 +38,7 @@ def test_an_example_prints_what_it_promises(example, capsys):
         "docs/usage.md",
         "docs/tuning.md",
         "docs/codegen.md",
+        "docs/serving.md",
         "docs/verification.md",
         "docs/mirage.md",
         "docs/composites.md",

@@ -14,7 +14,6 @@ from triton.compiler import ASTSource
 
 from pysuper.arrays import FULL_ALIGNMENT
 from pysuper.devices import Device
-from pysuper.driver.samples import input_buffers
 from pysuper.graph import Graph
 from pysuper.kernel import Kernel
 from pysuper.plan import Slot
@@ -49,7 +48,7 @@ class Configuration:
 
 def executable_of(configuration: Configuration, graph: Graph, device: Device) -> Executable:
     (output,) = graph.outputs
-    slots = [Slot(each, "input") for each in input_buffers(graph)]
+    slots = [Slot(each, "input") for each in graph.input_buffers]
     slots.append(Slot(Buffer("out", output.dtype, output.shape, output.strides), "output"))
     for name, count in {**configuration.scratch, UNUSED: 1}.items():
         slots.append(Slot(Buffer(name, "float32", (count,), (1,)), "workspace"))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 from math import gcd, prod
@@ -30,6 +30,10 @@ class Access:
     gathered: tuple[tuple[int, Index], ...] = ()  # each such dimension, and what is added to its data
     data_axes: Collection[int] = ()  # those along which a gathered index varies
     folded: Collection[int] = ()  # those that only say where a patch starts
+    extents: tuple[Index, ...] = ()  # of the buffer, if they depend on run-time sizes
+    may_be_empty: bool = False  # at some run-time size
+    # Extents that multiply the stride of a dimension. The offset leaves such a dimension out.
+    scales: Mapping[int, tuple[Index, ...]] = field(default_factory=dict)
 
     @staticmethod
     def of(
@@ -53,6 +57,9 @@ class Access:
         data_axes = {*data_axes, *(axis for _, each in picks for axis in each.axes)}
         own = {axis: axes[axis] for axis in used}
         return Access(number, buffer, own, tuple(index), offset, tuple(margins), picks, data_axes)
+
+    def extent(self, dim: int) -> Index:
+        return self.extents[dim] if self.extents else Index(self.buffer.shape[dim])
 
     @property
     def itemsize(self) -> int:
@@ -99,7 +106,7 @@ class Access:
         axis = self.fastest
         if axis is None or axis in self.data_axes or self.tiles[axis] % width:
             return False
-        if any(self.buffer.strides[dim] % width for dim, _ in self.gathered):
+        if any(self.buffer.strides[dim] % width for dim in (*dict(self.gathered), *self.scales)):
             return False
         positions, element = self._vector(width)
         start = self.offset_at(positions) - element

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from pysuper._core import Index
-from pysuper.codegen.code import Allocation, Block
+from pysuper.codegen.code import Allocation, Block, Line
 from pysuper.codegen.expr import Expr, at_positions, variable
 from pysuper.codegen.layout import Layout
 from pysuper.codegen.program import TOP, Program
@@ -77,8 +77,10 @@ class Context:
         added = sorted({axis for patch in patches for axis in (*patch.windows, *patch.run)})
         self.counters.update({axis: names.fresh("i") for axis in added})
         self.origins: dict[int, Expr] = dict.fromkeys(range(len(program.axes)), Expr())
+        self.origins |= {id: variable(axis.name, axis.extent) for id, axis in program.sizes.axes.items()}
         self.frames = [Frame(TOP)]
         self.named: dict[str, int] = {}  # the value of the listing that each name was made for
+        self.exit = Line("", role="both")  # of a block that has nothing to do
         self._invariants: dict[str, str] = {}
 
     @property

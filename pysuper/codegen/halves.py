@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pysuper.arrays import numpy_dtype
+from pysuper.arrays import FLOAT8, numpy_dtype
 from pysuper.codegen.layout import Layout
 from pysuper.codegen.program import Program
 from pysuper.codegen.registers import Packing, Point, Tile
@@ -33,7 +33,7 @@ def in_pairs(values: Values, id: int, layout: Layout, packing: Packing) -> Tile 
     ):
         return None
     is_arithmetic = value.kind == "map" and value.op in ("add", "sub", "mul")
-    if not _is_byte(program, id) and not (
+    if not (_is_byte(program, id) or _is_float8(program, id)) and not (
         is_arithmetic and all(_fits(program, a, packing.dtype) for a in value.args)
     ):
         return None
@@ -53,10 +53,14 @@ def _is_byte(program: Program, id: int) -> bool:
     )
 
 
+def _is_float8(program: Program, id: int) -> bool:
+    return id in program.loads and program.loads[id].buffer.dtype == FLOAT8
+
+
 def _fits(program: Program, id: int, dtype: str) -> bool:
     value = program.values[id]
     if value.kind == "load":
-        return program.loads[id].buffer.dtype == dtype
+        return program.loads[id].buffer.dtype in (dtype, FLOAT8)
     if value.kind == "constant":
         return (
             abs(value.scalar) < 60000 and float(np.asarray(value.scalar, numpy_dtype(dtype))) == value.scalar
@@ -79,11 +83,13 @@ def _word(values: Values, id: int, layout: Layout, packing: Packing) -> _Word:
     if packing.axis not in own.axes:
         single = values.tile(id, own)
         return lambda point: f"ps::pair::both<{half}>({single.element(point)})"
-    if value.kind == "load":
+    if value.kind == "load" and not _is_float8(program, id):
         return values.words(id, own, packing).word
-    if _is_byte(program, id):
-        (source,) = value.args
-        tile = values.words(source, own, packing._replace(dtype=program.values[source].dtype))
+    if value.kind == "load" or _is_byte(program, id):
+        source, dtype = (
+            (id, FLOAT8) if value.kind == "load" else (value.args[0], program.values[value.args[0]].dtype)
+        )
+        tile = values.words(source, own, packing._replace(dtype=dtype))
         return lambda point: f"ps::pair::of_bytes<{half}>({tile.cell(point)}, {tile.place_in_pack(point)})"
     a, b = (_word(values, arg, layout, packing) for arg in value.args)
     return lambda point: f"ps::pair::{value.op}<{half}>({a(point)}, {b(point)})"

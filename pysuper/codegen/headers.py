@@ -14,6 +14,7 @@ _HEADERS = (
     "math",
     "integer",
     "trigonometry",
+    "float8",
     "pack",
     "pair",
     "global",

@@ -20,7 +20,7 @@ from pysuper.codegen.spelling import Names, c_type
 from pysuper.codegen.text import wrapped
 from pysuper.devices import Device
 from pysuper.kernel import Kernel, TensorMap
-from pysuper.plan import Launch
+from pysuper.plan import Launch, Stage
 
 REGISTERS_PER_SM = 65536
 MOST_REGISTERS = 255  # of a thread
@@ -37,13 +37,21 @@ class _Fitted(NamedTuple):
 
 
 def generate(
-    launch: Launch, entry: str, device: Device, *, names: Sequence[str] | None = None, exact: bool = True
+    launch: Launch,
+    entry: str,
+    device: Device,
+    *,
+    names: Sequence[str] | None = None,
+    exact: bool = True,
+    stage: Stage | None = None,
 ) -> Kernel:
     """`names` holds what the source should call each of the stage's buffers.
 
     `exact` is `needs_exact_intermediates` of the whole program.
     """
-    programs = [Program(graph, exact) for graph in launch.programs]
+    taken, buffers = Names([entry]), stage.buffers if stage else launch.programs[0].buffers
+    sizes = {dim: taken.fresh(dim.name) for dim in (stage.dims if stage else ())}
+    programs = [Program(graph, exact, stage, sizes) for graph in launch.programs]
     blocks = sum(graph.blocks for graph in launch.programs)
     if len({program.threads for program in programs}) != 1:
         raise Unsupported("schedule", "a launch needs block programs with equal numbers of warps")
@@ -52,15 +60,19 @@ def generate(
     if blocks > INT_MAX // 2:
         raise Unsupported("sizes", f"a grid cannot have {blocks} blocks")
 
-    buffers = launch.programs[0].buffers
     written = {each.number for program in programs for each in program.outputs}
     used = sorted(written | {each.number for program in programs for each in program.loads.values()})
-    taken = Names([entry])
+    held_sizes = {n: sizes[dim] for n in used if (dim := buffers[n].dim)}
+    used = [n for n in used if n not in held_sizes]
     spelled = {n: taken.fresh(names[n] if names else buffers[n].name) for n in used}
     parameters = [
-        f"{'' if n in written else 'const '}{c_type(buffers[n].dtype)}* __restrict__ {spelled[n]}"
+        f"{'' if n in written else 'const '}{c_type(buffers[n].dtype)}"
+        f"{'' if buffers[n].by_value else '* __restrict__'} {spelled[n]}"
         for n in used
     ]
+    parameters += [f"const int {name}" for name in sizes.values()]
+    # Every size's name is taken, whether or not a buffer holds it.
+    spelled |= held_sizes | {~number: name for number, name in enumerate(sizes.values())}
 
     body, first, fitted, maps = Block(), 0, list[_Fitted](), dict[TensorMap, str]()
     for program, graph in zip(programs, launch.programs, strict=True):
@@ -107,6 +119,7 @@ def generate(
         cluster,
         persistent,
         tuple(each.shared_values for each in fitted),
+        sizes=tuple(dim.name for dim in sizes),
     )
 
 
@@ -153,6 +166,7 @@ def _fitted(
     is_persistent = first_block is None and roles.should_persist(pipeline, graph.blocks, needed, device)
     if is_persistent:
         turns = f"for (int block = blockIdx.x; block < {graph.blocks}; block += gridDim.x)"
+        context.exit.text = context.exit.text.replace("return;", "continue;")
         code = Block(items=[Block("loop", turns, [code])])
     sync.insert_barriers(code)
     head = Block()

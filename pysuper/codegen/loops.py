@@ -35,7 +35,10 @@ def name_tiles(
 class LoopWriter:
     """Opens a loop. When its body has been written into `frame`, `close` adds it to the scope around it."""
 
-    def __init__(self, context: Context, id: int, around: LoopWriter | None) -> None:
+    def __init__(
+        self, context: Context, id: int, around: LoopWriter | None, limits: Sequence[str] = ()
+    ) -> None:
+        """`limits` has the variable that holds each of the loop's."""
         program = context.program
         self.context, self.loop, self.outer = context, program.loops[id], context.frame
         self.count = prod(program.axes[axis].tiles for axis in self.loop.axes)
@@ -43,7 +46,7 @@ class LoopWriter:
             raise Unsupported("sizes", f"a loop of {self.count} trips is too long")
         self.stem = "_".join(program.axes[axis].name for axis in self.loop.axes)
         self.trip = context.names.fresh(f"{self.stem}_trip")
-        self.first, self.end = self._bounds(self.outer.early)
+        self.first, self.end = self._bounds(self.outer.early, limits)
 
         self._around = around
         self._may_run_on = self._is_fixed and list(program.parent.values()).count(program.parent[id]) == 1
@@ -61,9 +64,9 @@ class LoopWriter:
         if is_innermost and len(self.loop.axes) == 1 and program.trips(id) >= LEAST_TRIPS:
             self.frame.interior = Interior(trip, context.names.fresh("at_edge"))
 
-    def _bounds(self, block: Block) -> tuple[str, str]:
+    def _bounds(self, block: Block, limits: Sequence[str]) -> tuple[str, str]:
         context, loop = self.context, self.loop
-        if not loop.first and not loop.last and loop.part < 0:
+        if not loop.first and not loop.last and not limits and loop.part < 0:
             return "0", str(self.count)
         starts, tile = context.positions_of({}), context.program.axes[loop.axes[0]].tile
         low, high = "0", str(self.count)
@@ -75,6 +78,14 @@ class LoopWriter:
             trip = f"ps::min<long long>({at_positions(index, starts) // tile}, {self.count - 1})"
             trip = f"ps::max<long long>(0, {trip})"
             low, high = f"ps::min<long long>({low}, {trip})", f"ps::max<long long>({high}, {trip} + 1)"
+        tiles = context.program.axes[loop.axes[0]].tiles
+        inner = f" * {self.count // tiles}" * (self.count > tiles)
+        for limit, name in zip(loop.limits, limits, strict=True):
+            trip = f"ps::tile_at({name}, {limit.offset}, {limit.divisor * tile}, {tiles})"
+            if limit.last:
+                high = f"ps::min<long long>({high}, ({trip} + 1){inner})"
+            else:
+                low = f"ps::max<long long>({low}, {trip}{inner})"
         first, end = (context.names.fresh(f"{self.stem}_{each}") for each in ("first", "end"))
         block.items.append(Line(f"int {first} = {low}, {end} = {high};", role="both"))
         if loop.part >= 0:

@@ -7,19 +7,22 @@ from collections.abc import Sequence
 from pysuper.codegen.arrange import Arrangement
 from pysuper.codegen.code import Block
 from pysuper.codegen.context import Context
+from pysuper.codegen.errors import Unsupported
 from pysuper.codegen.expr import Expr
 from pysuper.codegen.hopper.pipeline import Pipeline
+from pysuper.codegen.layout import Digit, Layout, Spread
 from pysuper.codegen.loops import LoopWriter, name_tiles
 from pysuper.codegen.program import TOP, operands
 from pysuper.codegen.reductions import Reductions
-from pysuper.codegen.stores import store
+from pysuper.codegen.stores import leave_if_idle, store
 from pysuper.codegen.values import Values
-from pysuper.records import Statement
+from pysuper.records import Limit, Statement
 
 
 def lower(context: Context, pipeline: Pipeline, block_number: Expr) -> Block:
     program = context.program
     context.origins.update(name_tiles(context, context.frame.head, program.grid, block_number, "block"))
+    leave_if_idle(context)
     _Lowering(context, pipeline).statements(program.body)
     pipeline.close(context.frame)
     return context.code
@@ -36,11 +39,13 @@ class _Lowering:
 
     def statements(self, body: Sequence[Statement]) -> None:
         """Maps and loads are left until something needs them."""
+        last = [each.id for each in body if each.kind == "store" and self.program.overwrites(each.id)]
         for number, statement in enumerate(body):
             if statement.kind == "loop":
                 self._loop(statement)
             elif statement.kind == "store":
-                store(self.values, statement.id)
+                if statement.id not in last:
+                    store(self.values, [statement.id])
             elif statement.id in self.arrangement.work and statement.id not in self.done:
                 group = [statement.id, *self._companions(statement.id, body[number + 1 :])]
                 self.reductions.accumulate(group)
@@ -48,6 +53,7 @@ class _Lowering:
             elif (value := self.program.values[statement.id]).kind in ("running", "previous"):
                 tiles = self.reductions.sums if value.kind == "running" else self.reductions.previous
                 self.values.results[statement.id] = tiles[value.args[0]]
+        store(self.values, last)
 
     def _companions(self, id: int, later: Sequence[Statement]) -> list[int]:
         """Later reductions that take the same steps over the same load, and whose operands are ready."""
@@ -74,7 +80,8 @@ class _Lowering:
     def _loop(self, statement: Statement) -> None:
         context, program = self.context, self.program
         results = [id for id, loop in program.walks.items() if loop == statement.id]
-        writer = LoopWriter(context, statement.id, self._loops.get(context.frame.scope))
+        limits = [self._widest(each) for each in program.loops[statement.id].limits]
+        writer = LoopWriter(context, statement.id, self._loops.get(context.frame.scope), limits)
         self._loops[statement.id] = writer
         with context.inside(context.frame):
             for id in results:
@@ -86,6 +93,29 @@ class _Lowering:
         context.code.items.append(settling)
         for id in results:
             self.reductions.finish(id)
+
+    def _widest(self, limit: Limit) -> str:
+        """Every thread reads the whole tile of a limit, so that all make the same trips."""
+        context, program = self.context, self.program
+        spreads = {
+            axis: Spread.of([Digit(program.axes[axis].tile)]) for axis in program.value_axes[limit.value]
+        }
+        earlier = set(map(id, context.frames[0].code.lines()))
+        tile, name = self.values.tile(limit.value, Layout.of(spreads)), context.name(limit.value, "limit")
+        context.code.add(f"long long {name} = {tile.element(dict.fromkeys(spreads, Expr()))};")
+        if spreads:
+            body, point = tile.region.visit(context.code)
+            body.add(
+                f"{name} = ps::{'max' if limit.last else 'min'}<long long>({name}, {tile.element(point)});"
+            )
+        if program.boxes and (
+            spreads or any(program.values[each].args for each in program.sources([limit.value]))
+        ):
+            raise Unsupported("schedule", "the producer warp cannot compute a loop's limit")
+        for line in context.frames[0].code.lines():
+            line.role = line.role if id(line) in earlier else "both"
+        context.frame.early = context.code.nest()  # nothing that needs the bounds can come sooner
+        return name
 
     def _outlives_scope(self, id: int) -> bool:
         """A loop can sit inside another that one of its results does not depend on."""

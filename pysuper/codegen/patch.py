@@ -65,7 +65,7 @@ def _with_window(patch: Patch, dim: int, new: int) -> Patch:
     within = Index.axis(new) + low
     moved = index + within
     margins = [each for each in access.margins if not steps.keys() & set(each.axes)]
-    margins += [moved, access.buffer.shape[dim] - 1 - moved]
+    margins += [moved, access.extent(dim) - 1 - moved]
     if len(index.axes) == 1 and min(steps.values()) > 0:  # so that what lies past its extent is still zero
         ((axis, step),) = steps.items()
         margins.append((access.axes[axis].extent - 1 - Index.axis(axis)) * step - within)

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from pysuper._core import CyKNGraph, CyTBGraph
 from pysuper.records import Node, Value
 
-_JUMPS = {"eq", "ne", "lt", "le", "floor", "ceil", "trunc", "rint", "floordiv", "mod"}
+_JUMPS = {"eq", "ne", "lt", "le", "floor", "ceil", "trunc", "rint", "floordiv", "mod", "round_e4m3"}
 _KEEP_ABSOLUTE_ERROR = {"add", "sub", "neg", "max", "min", "select", "cast"}
 
 

@@ -6,11 +6,16 @@ from math import prod
 
 from pysuper._core import CyTBGraph
 from pysuper.codegen.access import Access
+from pysuper.codegen.errors import Unsupported
 from pysuper.codegen.hopper.box import Box
 from pysuper.codegen.layout import LANES
 from pysuper.codegen.patch import patch_of
 from pysuper.codegen.rewrite import prepare
+from pysuper.codegen.sizes import Sizes
+from pysuper.plan import Stage
 from pysuper.records import Statement, Value
+from pysuper.sizes import Dim
+from pysuper.updates import unwrapped, updates_of
 
 TOP = -1  # the scope outside every loop
 
@@ -18,13 +23,22 @@ TOP = -1  # the scope outside every loop
 class Program:
     """Axes whose tile is 1 are left out of `value_axes`: no layout has to place them."""
 
-    def __init__(self, original: CyTBGraph, exact_stores: bool) -> None:
+    def __init__(
+        self,
+        original: CyTBGraph,
+        exact_stores: bool,
+        stage: Stage | None = None,
+        sizes: Mapping[Dim, str] | None = None,
+    ) -> None:
+        """`sizes` has the kernel's parameter for each run-time size."""
         graph, self.labels, self.precisions = prepare(original, exact_stores)
-        self.axes, self.grid, self.loops = graph.axes, graph.grid, graph.loops
+        self.sizes = Sizes(graph, stage.buffers if stage else (), sizes or {})
+        self.axes, self.grid, self.loops = (*graph.axes, *self.sizes.axes.values()), graph.grid, graph.loops
         self.values, self.stores, self.body = graph.values, graph.stores, graph.body
         self._original = original
         self.threads = LANES * graph.warps
-        self.value_axes = [self.tiled(axes) for axes in graph.value_axes]
+        self.all_axes = graph.value_axes
+        self.value_axes = [self.tiled(axes) for axes in self.all_axes]
 
         self.parent: dict[int, int] = {}  # of each loop
         self.scope: dict[int, int] = {}  # where each value that is used exists; for a loop's result, after it
@@ -39,12 +53,24 @@ class Program:
             self.users[store.value].add(~number)
 
         self.loads = {id: self._load(graph, id) for id in self.scope if self.values[id].kind == "load"}
-        self.outputs = [Access.of(graph, store.buffer, store.index) for store in self.stores]
+        self.updates = {each.output: each for each in updates_of(stage.graph)} if stage else {}
+        self.stored = [unwrapped(each.value, self.values) for each in self.stores]  # a value and its places
+        # As if no result were written in place.
+        self.results = [self.sizes.applied(Access.of(graph, each.buffer, each.index)) for each in self.stores]
+        self.outputs = [self._output(graph, number) for number in range(len(self.stores))]
         self.patches = {id: patch_of(access, len(self.axes)) for id, access in self.loads.items()}
         self.output_patches = [patch_of(each, len(self.axes), may_widen=False) for each in self.outputs]
         self.warpgroups = graph.warpgroups
         plain = [id for id, patch in self.patches.items() if self.warpgroups and not patch.is_folded]
         self.boxes = {id: box for id in plain if (box := Box.of(self.loads[id]))}
+        for id in set(plain) - self.boxes.keys():
+            value = self.values[id]
+            if not value.gathered and Box.of(
+                Access.of(graph, value.buffer, value.index)
+            ):  # as the search saw it
+                raise Unsupported(
+                    "schedule", f"no tensor map follows the run-time sizes of {self.loads[id].buffer.name}"
+                )
 
     def _find_scopes(self, body: Sequence[Statement], scope: int) -> None:
         for statement in body:
@@ -60,7 +86,22 @@ class Program:
     def _load(self, graph: CyTBGraph, id: int) -> Access:
         value = self.values[id]
         index_axes = {axis for arg in value.args for axis in self.value_axes[arg]}
-        return Access.of(graph, value.buffer, value.index, value.gathered, index_axes)
+        return self.sizes.applied(Access.of(graph, value.buffer, value.index, value.gathered, index_axes))
+
+    def _output(self, graph: CyTBGraph, number: int) -> Access:
+        store = self.stores[number]
+        if not (update := self.updates.get(store.buffer)):
+            return self.results[number]
+        extents = [axis.extent for axis in self.axes]
+        index = [each.substitute(store.index).simplify(extents) for each in update.node.index]
+        picked = {axis for each in store.index for axis in each.axes}
+        picked -= {axis for each in index for axis in each.axes}
+        picked.update(axis for id in self.stored[number][1:] for axis in self.value_axes[id])
+        return self.sizes.applied(Access.of(graph, update.table, index, update.node.dims, picked))
+
+    def overwrites(self, number: int) -> bool:
+        """Whether a store goes to a buffer that the program loads."""
+        return any(each.number == self.outputs[number].number for each in self.loads.values())
 
     def listing(self, names: Mapping[int, str]) -> str:
         """The program as it was given, with these names for its buffers."""

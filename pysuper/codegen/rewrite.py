@@ -45,8 +45,14 @@ def prepare(graph: CyTBGraph, exact_stores: bool) -> Prepared:
     for store in graph.stores:
         rewriter.label = store.value
         stores.append(replace(store, value=rewriter.plain(renamed[store.value])))
+    loops = [
+        replace(loop, limits=tuple(replace(each, value=renamed[each.value].id) for each in loop.limits))
+        for loop in graph.loops
+    ]
     return Prepared(
-        graph.replace(values=rewriter.values, stores=stores), rewriter.labels, rewriter.precisions
+        graph.replace(values=rewriter.values, stores=stores, loops=loops),
+        rewriter.labels,
+        rewriter.precisions,
     )
 
 

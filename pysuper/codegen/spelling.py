@@ -20,6 +20,7 @@ _TYPES = {
     "uint32": ("unsigned", 4),
     "int64": ("long long", 8),
     "uint64": ("unsigned long long", 8),
+    "float8_e4m3fn": ("ps::e4m3", 1),
     "float16": ("ps::f16", 2),
     "bfloat16": ("ps::bf16", 2),
     "tf32": ("ps::tf32", 4),

@@ -1,7 +1,12 @@
 """Stores. A value is written from the layout that it is in, unless shared memory saves traffic."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from pysuper.codegen import sync
 from pysuper.codegen.access import Access
 from pysuper.codegen.context import Context
+from pysuper.codegen.expr import at_positions, not_negative, variable
 from pysuper.codegen.hopper import stores as in_bulk
 from pysuper.codegen.layout import Layout
 from pysuper.codegen.program import TOP
@@ -13,14 +18,23 @@ from pysuper.codegen.values import Values
 SPARE_SECTORS = 16  # what a store may waste before its tile changes layout
 
 
-def store(values: Values, number: int) -> None:
+def store(values: Values, numbers: Sequence[int]) -> None:
+    """Before any store that overwrites what the block reads, every thread has read all that it needs."""
+    ready = [_prepare(values, number) for number in numbers]
+    if any(map(values.program.overwrites, numbers)):
+        values.context.code.items.append(sync.BARRIER)
+    for write in ready:
+        write()
+
+
+def _prepare(values: Values, number: int) -> Callable[[], None]:
     context, program = values.context, values.program
-    id, access, patch = program.stores[number].value, program.outputs[number], program.output_patches[number]
+    id, *places = program.stored[number]
+    access, patch = program.outputs[number], program.output_patches[number]
     axes, best = program.tiled(access.tiles), patch.access.own_layout(program.threads)
     natural = values.arrangement.natural(id)
-    if natural and (box := in_bulk.box_for(values, access, natural)):
-        in_bulk.store(values, id, box, natural, _writers(context, access, natural))
-        return
+    if natural and not program.overwrites(number) and (box := in_bulk.box_for(values, access, natural)):
+        return lambda: in_bulk.store(values, id, box, natural, _writers(context, access, natural))
     is_bound = natural is not None and natural.axes == axes
     layout = natural if natural and is_bound else values.arrangement.coalesced(axes)
     least = patch.access.sectors(best)
@@ -32,12 +46,13 @@ def store(values: Values, number: int) -> None:
     else:
         transfer = Transfer(context, access, best if is_wasteful else layout)
         tile = values.packed(id, transfer.layout, transfer.packing)
-    transfer.store(context.code.when(_writers(context, access, transfer.layout)), tile)
+    transfer = replace(transfer, indices=[values.tile(each, transfer.layout) for each in places])
+    return lambda: transfer.store(context.code.when(_writers(context, access, transfer.layout)), tile)
 
 
 def _through_shared(values: Values, number: int, source: Layout, target: Layout) -> Tile:
     context, program = values.context, values.program
-    id, access, patch = program.stores[number].value, program.outputs[number], program.output_patches[number]
+    id, access, patch = program.stored[number][0], program.outputs[number], program.output_patches[number]
     name, dtype, turned = context.name(id, "tile"), access.buffer.dtype, source.turned()
     turned = turned if turned and access.itemsize == 2 and turned.pairs == access.fastest else None
     if patch.run:
@@ -62,3 +77,24 @@ def _writers(context: Context, access: Access, layout: Layout) -> list[str]:
         context.origins[axis] for axis in program.grid if axis not in access.axes and axis not in parts
     ]
     return [*(f"{origin} == 0" for origin in lacking if origin.terms), *layout.first_copy(program.threads)]
+
+
+def leave_if_idle(context: Context) -> None:
+    """A block returns at once if all its results lie past a run-time size."""
+    program, reasons = context.program, []
+    if not program.sizes.axes:
+        return
+    inside = {
+        id: variable(f"@{id}", axis.tile if id in program.grid else axis.extent)
+        for id, axis in enumerate(program.axes)
+        if id not in program.sizes.axes
+    }
+    positions = context.positions_of(inside)
+    free = frozenset(each for position in inside.values() for each in position.variables)
+    for access in program.results:
+        edges = program.sizes.edges(access)
+        past = [not_negative((at_positions(each, positions) * -1 - 1).least(free)) for each in edges]
+        reasons.append(f"({' || '.join(past)})" if len(past) > 1 else "".join(past))
+    if all(reasons):
+        context.exit.text = f"if ({' && '.join(dict.fromkeys(reasons))}) return;"
+        context.frame.head.items.append(context.exit)

@@ -13,6 +13,7 @@ from pysuper.codegen.expr import Expr, at_positions, conditions
 from pysuper.codegen.layout import Layout
 from pysuper.codegen.registers import Packing, Point, Tile
 from pysuper.codegen.shared import SharedTile
+from pysuper.codegen.spelling import c_type
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,10 @@ class Transfer:
 
     def load(self, block: Block, tile: Tile, origins: Origins | None = None) -> None:
         body, point = tile.region.visit(block, self.packing.strides)
+        if self.access.buffer.by_value:
+            name = self.context.buffers[self.access.number]
+            body.add(f"{tile.cell(point)} = ps::pack<{c_type(tile.dtype)}>({{{name}}});")
+            return
         suffix, arguments = self._arguments(body, point, origins)
         body.add(f"{tile.cell(point)} = ps::load{suffix}<{self.packing.width}>({arguments});")
 
@@ -64,13 +69,20 @@ class Transfer:
                 edge = None if origins else self._only_at_edge(index)
                 guards.append(f"(!{edge} || {guard})" if edge else guard)
         varying, known = access.offset_at(positions).split()
-        pointer = [self.context.buffers[access.number]]
+        pointer, steps = [self.context.buffers[access.number]], dict[int, str]()
         for (dim, index), tile in zip(access.gathered, self.indices, strict=True):
             name, shift = self.context.names.fresh("index"), at_positions(index, positions)
             added = "" if shift == Expr() else f" + {shift.grouped}"
             body.add(f"const unsigned long long {name} = (long long){tile.element(point)}{added};")
-            guards.append(f"{name} < {access.buffer.shape[dim]}")
-            pointer.append(f"(long long){name} * {access.buffer.strides[dim]}")
+            guards.append(f"{name} < {at_positions(access.extent(dim), positions)}")
+            steps[dim] = name
+        for dim in access.scales.keys() - steps.keys():
+            steps[dim] = at_positions(access.index[dim], positions).grouped
+        for dim, count in sorted(steps.items()):
+            scales = "".join(
+                f" * {at_positions(each, positions).grouped}" for each in access.scales.get(dim, ())
+            )
+            pointer.append(f"(long long){count} * {access.buffer.strides[dim]}{scales}")
         arguments = " + ".join([*pointer, *(each.grouped for each in (varying, known) if each != Expr())])
         if not cuts:
             return "", ", ".join([arguments, " && ".join(guards)] if guards else [arguments])

@@ -3,13 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from pysuper.arrays import Spec, scalar, spec_of
 from pysuper.driver import cache as disk
 from pysuper.driver import samples
 from pysuper.driver.options import Options
 from pysuper.driver.progress import Progress
+from pysuper.driver.ranges import optimize_ranges
 from pysuper.driver.run import Run, modelled_microseconds, worth_searching
 from pysuper.driver.tuner import Tuner
-from pysuper.frontend import as_graph
+from pysuper.errors import Error
+from pysuper.frontend import as_graph, trace
+from pysuper.frontend.family import Family
 from pysuper.graph import Graph
 from pysuper.limits import needing_memory
 from pysuper.result import Finalists, Result
@@ -34,7 +38,8 @@ def superoptimize(
 
     Args:
         examples: An array or a `spec` for each argument. The kernels assume their dtypes, shapes, strides and
-            alignment. Their values are used only to test accuracy.
+            alignment. Their values are used only to test accuracy. A spec's extent may be a `Dim`, an
+            argument to overwrite is marked `in_place`, and a `scalar` is passed by value.
         target: A GPU's name, such as "h100", or a device description. Left out, it is the GPU present,
             or else "a100".
         measure: Whether the best few are timed on the GPU. Left out, they are if the target is present.
@@ -44,10 +49,21 @@ def superoptimize(
         allow_tf32: Lets float32 products round their operands to TF32, and so use the tensor cores.
     """
     options = Options.from_user(target, measure, cache, budget, ref_input, allow_tf32)
-    result = optimize(worth_searching(as_graph(function_or_graph, examples), options), examples, options)
+    if callable(function_or_graph) and any(isinstance(each, Spec) and each.dims for each in examples):
+        result = _for_ranges(function_or_graph, examples, options)
+    else:
+        result = optimize(worth_searching(as_graph(function_or_graph, examples), options), examples, options)
     if options.measure:
         result.prepare()  # so that even the first call can be captured in a CUDA graph
     return result
+
+
+def _for_ranges(function: Callable[..., Any], examples: Sequence[Any], options: Options) -> Result:
+    if options.ref_input is not None:
+        raise Error("ref_input has one size, so it cannot stand for a Dim; leave it out")
+    family = Family(lambda specs: trace(function, *specs), [spec_of(each) for each in examples])
+    values = [*examples, *[scalar("int32")] * len(family.dims)]
+    return optimize_ranges(family, lambda graph: optimize(graph, values, options))
 
 
 def optimize(

@@ -83,7 +83,7 @@ def _result_key(graph: Graph, options: Options) -> str:
 
 def _key(graph: Graph, facts: Sequence[Any], arrays: Sequence[Any] | None) -> str:
     digest = hashlib.sha256(json.dumps([_build(), facts, arrays is None]).encode())
-    digest.update(graph.to_json().encode())
+    digest.update((graph.to_json() + repr(graph.sizes)).encode())
     for array in arrays or ():
         digest.update(to_host(array).tobytes())
     return digest.hexdigest()

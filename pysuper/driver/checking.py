@@ -20,6 +20,7 @@ from pysuper.errors import Error
 from pysuper.plan import Launch, Stage, Step
 from pysuper.runtime import memory, simulator, sparse
 from pysuper.runtime.executable import Binary
+from pysuper.updates import updates_of
 
 MOST_REFERENCE_WORK = 2e8
 SAMPLED_BLOCKS = 4  # of each block program
@@ -28,10 +29,13 @@ SAMPLED_BLOCKS = 4  # of each block program
 class Checker:
     def __init__(self, graph: CyKNGraph, inputs: Sequence[np.ndarray], *, sample_only: bool = False) -> None:
         self._graph, self._inputs, self._sample_only = graph, inputs, sample_only
+        self._sizes: dict[str, int] = {}
 
     def check(self, candidate: Candidate) -> str:
         """Says what was shown, or raises Refused."""
+        self._sizes = candidate.executable.sizes_in(self._inputs)
         ran = "the compiled kernels ran in the PTX executor"
+        ran += "".join(f", with {name} = {size}" for name, size in self._sizes.items())
         if self._sample_only or not self._is_cheap(candidate):
             blocks = sum(self._check_sample(candidate, step) for step in first_steps(candidate.plan))
             total = sum(binary.kernel.blocks for binary in candidate.executable.binaries)
@@ -62,16 +66,34 @@ class Checker:
         return reference.evaluate(self._graph, self._inputs)
 
     def _compare_with_function(self, candidate: Candidate) -> str | None:
-        outputs = simulator.simulate(candidate.executable, self._inputs)[0]
-        evaluate = functools.partial(reference.evaluate, self._graph)
+        executable, sizes = candidate.executable, self._sizes
+
+        def real(slots: Sequence[int], arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+            pairs = zip(slots, arrays, strict=True)
+            return [memory.real_part(executable.slots[slot].buffer, each, sizes) for slot, each in pairs]
+
+        def evaluate(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+            return real(executable.outputs, reference.evaluate(self._graph, inputs))
+
+        outputs = simulator.simulate(executable, real(executable.inputs, self._fresh_inputs(candidate)))[0]
         tolerance = max(map(_tolerance, candidate.stages), default=0)
-        found = disagreement(outputs, self._expected, tolerance, evaluate, self._inputs)
+        found = disagreement(
+            outputs, real(executable.outputs, self._expected), tolerance, evaluate, self._inputs
+        )
         return found and f"in output {found[0]}, {found[1]}"
+
+    def _fresh_inputs(self, candidate: Candidate) -> list[np.ndarray]:
+        """Those that the kernels overwrite are copies."""
+        slots, written = candidate.plan.slots, candidate.executable.outputs
+        return [
+            memory.copied(slots[slot].buffer, each) if slot in written else each
+            for slot, each in enumerate(self._inputs)
+        ]
 
     def _given(self, candidate: Candidate) -> dict[int, np.ndarray]:
         slots, constants = candidate.plan.slots, candidate.executable.constants
         placed = {slot: memory.placed(slots[slot].buffer, array) for slot, array in constants.items()}
-        return dict(enumerate(self._inputs)) | placed
+        return dict(enumerate(self._fresh_inputs(candidate))) | placed
 
     def _check_every_block(self, candidate: Candidate) -> None:
         given = self._given(candidate)
@@ -105,13 +127,25 @@ class Checker:
             checked += len(blocks)
         return checked
 
+    def _footprint(self, stage: Stage, program: CyTBGraph, block: int) -> dict[int, tuple[np.ndarray, ...]]:
+        """The elements that a block writes within the run-time sizes."""
+        found = verify.written_by(program, block)
+        for number, index in found.items():
+            shape = stage.buffers[number].at(self._sizes).shape
+            inside = np.all([each < extent for each, extent in zip(index, shape, strict=True)], axis=0)
+            found[number] = tuple(each[inside] for each in index)
+        return found
+
     def _check_blocks(
         self, stage: Stage, launch: Launch, binary: Binary, arrays: list[np.ndarray], blocks: Sequence[int]
     ) -> None:
         """Runs the blocks in place, and compares what they write with what the interpreter does."""
         written = _written(launch)
         owners = [_owner(launch, block) for block in blocks]
-        footprints = [verify.written_by(program, block) for program, block in owners]
+        footprints = [self._footprint(stage, program, block) for program, block in owners]
+        for number, buffer in enumerate(stage.buffers):
+            if number not in written:  # a kernel reads zeros there
+                memory.zero_padded(buffer, arrays[number], self._sizes)
 
         def results(buffers: Sequence[np.ndarray]) -> list[np.ndarray]:
             parts = {each: [part[each] for part in footprints if each in part] for each in written}
@@ -128,11 +162,15 @@ class Checker:
                 verify.run_block(program, block, buffers)
             return results(buffers)
 
+        tables = {each.table for each in updates_of(stage.graph)}
+        before = [each.copy() if number in tables else each for number, each in enumerate(arrays)]
         try:
-            simulator.run_blocks(binary, arrays, blocks)
+            simulator.run_blocks(binary, stage.buffers, arrays, blocks, self._sizes)
         except Error as error:
             raise _refusal(stage, error) from error
-        if found := disagreement(results(arrays), interpret(arrays), _tolerance(stage), interpret, arrays):
+        for program, block in owners if tables else ():
+            verify.read_back(stage, program, block, before, arrays)
+        if found := disagreement(results(arrays), interpret(before), _tolerance(stage), interpret, before):
             raise _refusal(stage, f"in {stage.buffers[written[found[0]]].name}, {found[1]}")
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import ml_dtypes
 import numpy as np
 
-from pysuper.arrays import is_float
+from pysuper.arrays import FLOATS, is_float
 
 Evaluate = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]
 
@@ -21,7 +21,7 @@ NUDGES = 3
 
 def tolerance_of(dtypes: Sequence[str]) -> float:
     """The relative error to allow where values are rounded to each of these dtypes."""
-    return max([LEAST_TOLERANCE, *(ULPS * _epsilon(dtype) for dtype in dtypes if is_float(dtype))])
+    return max([LEAST_TOLERANCE, *(ULPS * _epsilon(dtype) for dtype in dtypes if dtype in FLOATS)])
 
 
 def disagreement(
@@ -88,4 +88,4 @@ def _nudged(inputs: Sequence[np.ndarray], seed: int, sign: int) -> list[np.ndarr
         directions = 2 * rng.integers(0, 2, array.shape, np.int8) - 1
         return np.asarray(array * (1 + step * directions)).astype(array.dtype)
 
-    return [nudge(each) if is_float(each.dtype.name) else each for each in inputs]
+    return [nudge(each) if each.dtype.name in FLOATS else each for each in inputs]

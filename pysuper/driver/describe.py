@@ -35,8 +35,17 @@ def traffic(plan: Plan) -> float:
 
 
 def signature(graph: Graph) -> str:
-    inputs = ", ".join(f"{name}={each}" for name, each in graph.inputs.items())
-    return f"{graph.name}({inputs}) -> {', '.join(map(str, graph.outputs))}"
+    def described(dtype: str, shape: Sequence[object]) -> str:
+        return f"{dtype}[{','.join(map(str, shape))}]"
+
+    inputs = [
+        f"{each.name}={described(each.dtype, each.sizes or each.shape)}"
+        for each in graph.input_buffers
+        if not each.dim
+    ]
+    shapes = graph.sizes.outputs if graph.sizes else [each.shape for each in graph.outputs]
+    outputs = [described(each.dtype, shape) for each, shape in zip(graph.outputs, shapes, strict=True)]
+    return f"{graph.name}({', '.join(inputs)}) -> {', '.join(outputs)}"
 
 
 def steps(plan: Plan) -> list[str]:

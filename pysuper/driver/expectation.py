@@ -36,6 +36,9 @@ class Expectation:
         self._tolerance = tolerance_of([*dtypes, *["float16"] * allow_tf32])  # TF32 also keeps ten bits
 
         shapes = [graph.node(id).shape for id in graph.outputs]
+        if any(graph.node(id).kind == "update" for id in graph.outputs):  # which only the reference follows
+            self._whole, self._patch_work = True, math.inf
+            return
         pipeline = Pipeline.lower(graph, "tf32" if allow_tf32 else "scalar")
         self._patches = [sampling.window(shapes, [at] * sampling.rank_of(shapes), *PATCH) for at in PLACES]
         self._probes = [Probe(pipeline, patch, "plain") for patch in self._patches]

@@ -17,10 +17,9 @@ from pysuper.graph import Graph
 from pysuper.kernel import Kernel
 from pysuper.plan import Launch, Plan, Stage, Step
 from pysuper.records import Buffer, Composite
-from pysuper.runtime import memory, nvrtc
+from pysuper.runtime import memory, nvrtc, simulator
 from pysuper.runtime.executable import Binary, Call
 from pysuper.runtime.origin import NamedOperator, Origin
-from pysuper.runtime.simulator import MOST_INSTRUCTIONS, run_blocks
 from pysuper.walks import between, nodes_of
 
 SAMPLED_BLOCKS = 8  # of a user's kernel that is too large to run in full
@@ -40,6 +39,7 @@ class Linker:
     def calls(self, plan: Plan, binaries: Mapping[Stage, Sequence[Binary]]) -> tuple[Call, ...]:
         calls: list[Call] = []
         previous = None
+        sizes = {slot.buffer.dim.name: number for number, slot in enumerate(plan.slots) if slot.buffer.dim}
         for step in plan.steps:
             composite, operators = step.composite, self._operators(step, plan)
             external = composite.external if composite else None
@@ -50,8 +50,9 @@ class Linker:
                         origin, external=external, external_slots=step.edge, continues=composite is previous
                     )
                 if not (external and external.source):
+                    slots = [step.bindings[each] for each in binary.kernel.buffers]
                     calls.append(
-                        Call(binary, tuple(step.bindings[each] for each in binary.kernel.buffers), origin)
+                        Call(binary, (*slots, *(sizes[each] for each in binary.kernel.sizes)), origin)
                     )
                 elif not origin.continues:
                     calls.append(
@@ -97,7 +98,9 @@ class Linker:
             launches = [
                 launch for each in plan.steps if each.composite is composite for launch in each.stage.launches
             ]
-            is_cheap = sum(each.counts["warp_instructions"] for each in launches) <= MOST_INSTRUCTIONS
+            is_cheap = (
+                sum(each.counts["warp_instructions"] for each in launches) <= simulator.MOST_INSTRUCTIONS
+            )
             buffers = [plan.slots[slot].buffer for slot in step.edge]
             try:
                 binary = _compiled(external, len(buffers), self._device)
@@ -123,7 +126,7 @@ def _check(binary: Binary, definition: Graph, output: Buffer, in_full: bool) -> 
     inputs, got = samples.filled(definition, [None] * len(definition.inputs)), memory.poisoned(output)
     count = binary.kernel.blocks
     blocks = np.unique(np.linspace(0, count - 1, count if in_full else SAMPLED_BLOCKS).round().astype(int))
-    run_blocks(binary, [*inputs, got], blocks.tolist())
+    simulator.launch(binary.kernel, binary.compiled.ptx, [*inputs, got], blocks.tolist())
     compared = np.ones(got.shape, bool)
     if not in_full:
         compared = got.view(f"u{got.itemsize}") != memory.poisoned(output).view(f"u{got.itemsize}")

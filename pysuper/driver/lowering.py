@@ -99,7 +99,9 @@ class Lowering:
                 entry = entry_name(self._graph.name, number)
                 try:
                     kernels.append(
-                        codegen.generate(launch, entry, self._device, names=names, exact=self._exact)
+                        codegen.generate(
+                            launch, entry, self._device, names=names, exact=self._exact, stage=step.stage
+                        )
                     )
                 except codegen.Unsupported as error:
                     raise Refused(step.stage, error.what, "generator", error) from error

@@ -7,6 +7,7 @@ from typing import Any
 
 from pysuper._search import Search
 from pysuper.driver import describe, samples
+from pysuper.driver.binding import BoundSearch
 from pysuper.driver.checking import Checker
 from pysuper.driver.contest import Contest
 from pysuper.driver.lowering import Candidate
@@ -14,6 +15,7 @@ from pysuper.driver.options import Options
 from pysuper.driver.piecewise import PiecewiseSearch
 from pysuper.driver.progress import Progress
 from pysuper.driver.race import racing
+from pysuper.errors import Error
 from pysuper.graph import Graph
 from pysuper.plan import Plan
 from pysuper.report import Report, RunnerUp
@@ -36,7 +38,9 @@ class Run:
         values = samples.values_of(examples, len(graph.inputs))
         self._search = start_search(graph, options)
         self._progress.on_interrupt(self._search.stop)
-        checker = Checker(graph.kn, samples.filled(graph, values), sample_only=options.measure)
+        checker = Checker(
+            graph.kn, samples.ragged(graph, samples.filled(graph, values)), sample_only=options.measure
+        )
         self._contest = Contest(graph, values, options.device, self._search, checker, self._progress)
         self._plans: dict[str, Plan] = {}  # of each result, by fingerprint
 
@@ -116,8 +120,11 @@ class Run:
 
 def start_search(graph: Graph, options: Options) -> Search | PiecewiseSearch:
     if graph.composites or graph.output_strides:
+        if graph.scalars or any(graph.kn.node(id).kind == "update" for id in graph.kn.outputs):
+            raise Error(f"{graph.name} has composites or output strides, so it cannot use scalar or in_place")
         return PiecewiseSearch(graph, options.device, allow_tf32=options.allow_tf32, budget=options.budget)
-    return Search(graph.kn, options.device, allow_tf32=options.allow_tf32, budget=options.budget)
+    search = BoundSearch(graph.kn, options.device, allow_tf32=options.allow_tf32, budget=options.budget)
+    return search.bind(graph)
 
 
 def modelled_microseconds(graph: Graph, options: Options) -> float:

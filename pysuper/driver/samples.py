@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pysuper.arrays import Spec, is_float, numpy_dtype, to_host
+from pysuper.arrays import Spec, is_float, number_as, numpy_dtype, to_host
 from pysuper.graph import Graph
 from pysuper.records import Buffer
 from pysuper.runtime import memory, sparse
@@ -28,31 +28,42 @@ def _varies(array: np.ndarray) -> bool:
     return array.size <= 1 or bool(np.any(spread != spread[0]))
 
 
-def input_buffers(graph: Graph) -> list[Buffer]:
+def filled(graph: Graph, values: Sequence[np.ndarray | None]) -> list[np.ndarray]:
+    """An array for each input: its values where they are given, and random ones elsewhere."""
+    inputs = zip(graph.input_buffers, roles_of(graph.kn), values, strict=True)
     return [
-        Buffer(name, each.dtype, each.shape, each.strides, each.alignment)
-        for name, each in graph.inputs.items()
+        draw(buffer, seed, positive=buffer.by_value, limit=role.limit)
+        if given is None
+        else memory.placed(buffer, given)
+        for seed, (buffer, role, given) in enumerate(inputs)
     ]
 
 
-def filled(graph: Graph, values: Sequence[np.ndarray | None]) -> list[np.ndarray]:
-    """An array for each input: its values where they are given, and random ones elsewhere."""
-    inputs = zip(input_buffers(graph), roles_of(graph.kn), values, strict=True)
+def ragged(graph: Graph, inputs: list[np.ndarray]) -> list[np.ndarray]:
+    """With each run-time size a little under its bound, so that it cuts a tile, and zeros past it."""
+    buffers = graph.input_buffers
+    sizes = {dim.name: max(dim.low, dim.high - 3, 1) for each in buffers if (dim := each.dim)}
     return [
-        draw(buffer, seed, limit=role.limit) if given is None else memory.placed(buffer, given)
-        for seed, (buffer, role, given) in enumerate(inputs)
+        np.array(sizes[buffer.dim.name], np.int32) if buffer.dim else memory.zero_padded(buffer, array, sizes)
+        for buffer, array in zip(buffers, inputs, strict=True)
     ]
 
 
 def to_measure_on(graph: Graph, ref_input: Sequence[Any] | None) -> list[np.ndarray]:
     if ref_input is None:
         return filled(graph, [None] * len(graph.inputs))
-    return filled(graph, [to_host(each) for each in ref_input])
+    return filled(
+        graph,
+        [
+            number_as(each.name, each.dtype, array) if each.by_value else to_host(array)
+            for each, array in zip(graph.input_buffers, ref_input, strict=True)
+        ],
+    )
 
 
 def check_ref_input(graph: Graph, ref_input: Sequence[Any] | None) -> None:
     if ref_input is not None:
-        check_values(f"ref_input of {graph.name}", input_buffers(graph), ref_input)
+        check_values(f"ref_input of {graph.name}", graph.input_buffers, ref_input)
 
 
 def draw(buffer: Buffer, seed: int, *, positive: bool = False, limit: int | None = None) -> np.ndarray:
@@ -60,7 +71,9 @@ def draw(buffer: Buffer, seed: int, *, positive: bool = False, limit: int | None
     rng, dtype = np.random.default_rng(seed), numpy_dtype(buffer.dtype)
     count = min(POOL, memory.extent(buffer)[1] // dtype.itemsize)
     pool: np.ndarray
-    if dtype.kind == "b":
+    if buffer.dim:
+        pool = np.array([buffer.dim.high])
+    elif dtype.kind == "b":
         pool = rng.integers(0, 2, count)
     elif not is_float(buffer.dtype):
         pool = rng.integers(0, min(limit or TYPICAL_INTEGER, np.iinfo(dtype).max + 1), count)

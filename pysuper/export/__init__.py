@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pysuper.arrays import EXTRA_DTYPES
 from pysuper.export import launcher, plan, python
 from pysuper.export.names import Names, default_name
 from pysuper.files import write_files
@@ -46,5 +47,5 @@ def single_source(executable: Executable, name: str) -> str:
 
 def _npy(array: np.ndarray) -> bytes:
     file = io.BytesIO()
-    np.save(file, array.view(np.uint16) if array.dtype.name == "bfloat16" else array)
+    np.save(file, array.view(EXTRA_DTYPES.get(array.dtype.name, array.dtype)))
     return file.getvalue()

@@ -18,6 +18,7 @@ class Names:
     launcher: str
     entries: Mapping[Binary, str]
     buffers: Mapping[int, str]  # by slot
+    sizes: Mapping[str, str]  # by their Dims' names
 
     @classmethod
     def choose(cls, executable: Executable, name: str) -> "Names":
@@ -37,7 +38,8 @@ class Names:
         ]
         wanted = [executable.slots[slot].buffer.name for slot in slots]
         buffers = distinct_identifiers(wanted, taken=[*LAUNCHER_LOCALS, *entries.values(), *symbols])
-        return cls(name, entries, dict(zip(slots, buffers, strict=True)))
+        by_slot = dict(zip(slots, buffers, strict=True))
+        return cls(name, entries, by_slot, {dim.name: by_slot[slot] for slot, dim in executable.dims.items()})
 
     def constant_file(self, slot: int) -> str:
         return f"{self.launcher}.{self.buffers[slot]}.npy"

@@ -7,17 +7,32 @@ from pysuper.export.names import Names
 from pysuper.kernel import TensorMap
 from pysuper.runtime import memory
 from pysuper.runtime.executable import Call, Executable
+from pysuper.sizes import Size
 
 FORMAT = 1
 
 
 def describe(executable: Executable, names: Names) -> dict[str, Any]:
+    numbers = {
+        slot: buffer for slot in executable.inputs if (buffer := executable.slots[slot].buffer).by_value
+    }
+    sizes = [
+        {"name": names.buffers[slot], "low": dim.low, "high": dim.high}
+        for slot, dim in executable.dims.items()
+    ]
+    scalars = [
+        {"name": names.buffers[slot], "dtype": buffer.dtype, "position": slot}
+        for slot, buffer in numbers.items()
+        if not buffer.dim
+    ]
     return {
         "format": FORMAT,
         "arch": executable.arch,
         "workspace_bytes": executable.workspace.nbytes,
-        "buffers": [_buffer(executable, names, slot) for slot in names.buffers],
-        "launches": [_launch(call, names) for call in executable.launches],
+        **({"sizes": sizes} if sizes else {}),
+        **({"scalars": scalars} if scalars else {}),
+        "buffers": [_buffer(executable, names, slot) for slot in names.buffers if slot not in numbers],
+        "launches": [_launch(executable, call, names) for call in executable.launches],
     }
 
 
@@ -34,14 +49,31 @@ def _buffer(executable: Executable, names: Names, slot: int) -> dict[str, Any]:
         if not memory.is_row_major(buffer):
             described["shape"] = [memory.extent(buffer)[1] // memory.itemsize(buffer)]
         return described
-    if not memory.is_row_major(buffer):
+    if (same_as := executable.slots[slot].same_as) >= 0:
+        return _buffer(executable, names, same_as) | {
+            "name": names.buffers[slot],
+            "role": role,
+            "same_as": names.buffers[same_as],
+        }
+    if buffer.sizes:
+        described["extents"] = _extents(buffer.sizes, names)
+    if memory.has_own_strides(buffer):
         described["strides"] = list(buffer.strides)
     if role == "constant":
         described["file"] = names.constant_file(slot)
     return described | {"alignment": buffer.alignment}
 
 
-def _launch(call: Call, names: Names) -> dict[str, Any]:
+def _extents(sizes: tuple[Size, ...], names: Names) -> list[Any]:
+    return [[each.constant, {names.sizes[name]: factor for name, factor in each.terms}] for each in sizes]
+
+
+def _argument(executable: Executable, slot: int, names: Names) -> dict[str, Any]:
+    buffer, name = executable.slots[slot].buffer, names.buffers[slot]
+    return {"scalar": name, "dtype": buffer.dtype} if buffer.by_value else {"buffer": name}
+
+
+def _launch(executable: Executable, call: Call, names: Names) -> dict[str, Any]:
     kernel, origin = call.binary.kernel, call.origin
     operators = [dataclasses.asdict(each) for each in origin.operators]
     if origin.external and origin.function:
@@ -57,13 +89,16 @@ def _launch(call: Call, names: Names) -> dict[str, Any]:
         "block": [kernel.threads, 1, 1],
         "shared_bytes": kernel.shared_bytes,
         "args": [
-            *({"buffer": name} for name in buffers),
-            *(_map(each, buffers) for each in kernel.tensor_maps),
+            *(_argument(executable, slot, names) for slot in call.slots),
+            *(_map(each, buffers, names) for each in kernel.tensor_maps),
         ],
         "operators": operators,
+        **({"when": {names.buffers[slot]: span for slot, *span in call.when}} if call.when else {}),
     } | ({"cluster": [kernel.cluster, 1, 1]} if kernel.cluster > 1 else {})
 
 
-def _map(described: TensorMap, buffers: list[str]) -> dict[str, Any]:
+def _map(described: TensorMap, buffers: list[str], names: Names) -> dict[str, Any]:
     fields = dataclasses.asdict(described)
+    if fields.pop("sizes"):
+        fields["extents"] = _extents(described.sizes, names)
     return {"tensor_map": {"buffer": buffers[fields.pop("argument")], **fields}}

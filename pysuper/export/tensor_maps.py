@@ -1,6 +1,6 @@
 """The part of an exported launcher that encodes tensor maps."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from pysuper.kernel import TensorMap
 
@@ -38,8 +38,10 @@ static cudaError_t encode(TensorMap &map, void *address, const cuuint64_t (&shap
 """
 
 
-def encoding(described: TensorMap, target: str, address: str) -> list[str]:
-    sizes = ", ".join(map(_braced, (described.shape, described.strides_bytes, described.box)))
+def encoding(described: TensorMap, target: str, address: str, names: Mapping[str, str]) -> list[str]:
+    """`names` has the launcher's parameter for each run-time size."""
+    shape = [f"cuuint64_t({each.format(names)})" for each in described.sizes] or described.shape
+    sizes = ", ".join(map(_braced, (shape, described.strides_bytes, described.box)))
     swizzle = f"{described.swizzle}B" if described.swizzle else "NONE"
     return [
         f"if (cudaError_t status = ps::encode({target}, {address},",
@@ -47,5 +49,5 @@ def encoding(described: TensorMap, target: str, address: str) -> list[str]:
     ]
 
 
-def _braced(values: Iterable[int]) -> str:
+def _braced(values: Iterable[object]) -> str:
     return "{" + ", ".join(map(str, reversed(list(values)))) + "}"

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pysuper import json_text
-from pysuper.arrays import is_instance
+from pysuper.arrays import Spec, is_instance
 from pysuper.errors import Error
 from pysuper.frontend.tracing import example_spec, trace_function
 from pysuper.graph import Graph
@@ -26,6 +26,8 @@ READERS = {".onnx": ("pysuper.frontend.onnx", "onnx"), ".pt2": ("pysuper.fronten
 def trace(function: Callable[..., Any], *examples: Any) -> Graph:
     """The graph of a NumPy function or a torch module, for arguments like `examples`: arrays or specs."""
     if is_instance(function, "torch.nn", "Module"):
+        if any(isinstance(each, Spec) and (each.in_place or each.by_value) for each in examples):
+            raise Error("in_place and scalar mark the arguments of a NumPy function, not of a torch module")
         return import_module("pysuper.frontend.aten").trace_module(function, examples)
     return trace_function(function, examples)
 
@@ -60,6 +62,14 @@ def _read(path: Path, sizes: Sizes) -> Graph:
     return graph
 
 
+def _check_marks(graph: Graph, position: int, given: Spec) -> None:
+    """An example cannot change how a graph takes its argument."""
+    kn, id = graph.kn, graph.kn.inputs[position]
+    is_written = any(each != id and kn.memory_of(each) == id for each in kn.outputs)
+    if (given.in_place, given.by_value) != (is_written, position in graph.scalars):
+        raise Error(f"{graph.name} was not traced with such a mark on {kn.node(id).name}; trace it again")
+
+
 def as_graph(program: Callable[..., Any] | Graph, examples: Sequence[Any] = ()) -> Graph:
     """Traces a function. A graph must fit the examples, if any, and takes their strides and alignment."""
     if not isinstance(program, Graph):
@@ -73,6 +83,8 @@ def as_graph(program: Callable[..., Any] | Graph, examples: Sequence[Any] = ()) 
         specs.append(given := example_spec(name, example))
         if (given.shape, given.dtype) != (wanted.shape, wanted.dtype):
             raise Error(f"{program.name}: argument {name} must be {wanted}, not {given}")
+        if given.in_place or given.by_value:
+            _check_marks(program, len(specs) - 1, given)
     if specs == list(program.inputs.values()):
         return program
     return program.pruned(specs)

@@ -11,7 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from pysuper.arrays import DTYPES, FLOATS, INTEGERS, dtype_name, is_array, is_float, to_host
+from pysuper.arrays import (
+    FLOAT8,
+    FLOATS,
+    INTEGERS,
+    STORED_DTYPES,
+    dtype_name,
+    is_array,
+    is_float,
+    numpy_dtype,
+    to_host,
+)
 from pysuper.errors import Error
 from pysuper.frontend.constants import constant
 from pysuper.frontend.primitives import cast, scalar
@@ -43,8 +53,8 @@ def has_traced(value: Any) -> bool:
 
 def type_named(dtype: Any) -> str:
     name = dtype_name(dtype)
-    if name not in DTYPES and name != "float64":
-        raise Error(f"dtype {name} is not supported; use one of {', '.join(DTYPES)}")
+    if name not in STORED_DTYPES and name != "float64":
+        raise Error(f"dtype {name} is not supported; use one of {', '.join(STORED_DTYPES)}")
     return name
 
 
@@ -61,6 +71,8 @@ def common_type(operands: Sequence[Operand]) -> str:
     weak = {type_of(each) for each in operands} - strong
     if floats := strong.intersection(FLOATS):
         return "float32" if len(floats) > 1 or strong & {"int16", "uint16"} else floats.pop()
+    if FLOAT8 in strong:
+        return FLOAT8
     if "float64" in weak:
         return "float64"
     return np.result_type(*(strong if strong - {"bool"} else strong | weak)).name
@@ -79,7 +91,7 @@ def convert(value: Operand, type: str) -> Traced:
     if isinstance(value, Traced):
         return value if value.type == type else cast(value, type)
     if isinstance(value, np.ndarray):
-        return constant(value, type)
+        return constant(value.astype(numpy_dtype(type)) if type == FLOAT8 else value, type)
     if not fits(value, type):  # type: ignore[arg-type]
         raise Error(f"{value} is out of bounds for {type}; convert the array with .astype first")
     return scalar(value, type)
@@ -94,7 +106,7 @@ def as_traced(value: Any, dtype: Any = None) -> Traced:
 def requested_type(dtype: Any, source: str) -> str:
     """Floats that the user widens to float64 must not be narrowed again by a float16 beside them."""
     type = type_named(dtype)
-    return "float32" if type == "float64" and source in FLOATS else type
+    return "float32" if type == "float64" and source in (*FLOATS, FLOAT8) else type
 
 
 def promoted(*values: Any, dtype: Any = None) -> list[Traced]:

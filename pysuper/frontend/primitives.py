@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pysuper._core import Index
-from pysuper.arrays import is_float
+from pysuper.arrays import FLOAT8, is_float, numpy_dtype
 from pysuper.errors import Error
 from pysuper.frontend.recording import current_graph
 from pysuper.frontend.traced import Traced, add_node
@@ -31,6 +31,7 @@ def replaced(items: Sequence[Any], dim: int, item: Any) -> list[Any]:
 
 
 def scalar(value: float, type: str, shape: Sequence[int] = ()) -> Traced:
+    value = float(np.asarray(float(value)).astype(numpy_dtype(type))) if type == FLOAT8 else value
     number = float(value) if is_float(type) else int(bool(value) if type == "bool" else value)
     return add_node(Node("scalar", stored(type), tuple(shape), scalar=number), type)
 
@@ -78,7 +79,15 @@ def shifted(x: Traced, shape: Sequence[int], offsets: Sequence[int]) -> Traced:
     return view(x, shape, [axis - offset for axis, offset in zip(axes(x.ndim), offsets, strict=True)])
 
 
+def _computable(x: Traced) -> int:
+    if x.type == FLOAT8:
+        raise Error(f"{FLOAT8} has no arithmetic; convert with .astype(np.float16) or .astype(np.float32)")
+    return x.id
+
+
 def apply(op: str, *operands: Traced) -> Traced:
+    if op not in ("select", *PREDICATES):
+        _computable(operands[-1])
     args = tuple(each.id for each in broadcast_together(operands))
     return add_node(Node("map", op=op, args=args), "bool" if op in PREDICATES else operands[-1].type)
 
@@ -91,15 +100,17 @@ def cast(x: Traced, type: str) -> Traced:
     value = scalar_value(x)
     if value is not None and (is_float(type) or not is_float(x.type)):
         return scalar(value, type, x.shape)
+    if type == FLOAT8:  # unlike a cast to 16 bits, this one always rounds
+        x = apply("round_e4m3", x if is_float(x.type) else cast(x, "float32"))
     return add_node(Node("map", stored(type), op="cast", args=(x.id,)), type)
 
 
 def reduce(op: str, x: Traced, dims: Sequence[int]) -> Traced:
-    return add_node(Node("reduce", op=op, args=(x.id,), dims=tuple(dims)), x.type)
+    return add_node(Node("reduce", op=op, args=(_computable(x),), dims=tuple(dims)), x.type)
 
 
 def contract(a: Traced, b: Traced, labels: Sequence[Sequence[int]]) -> Traced:
-    return add_node(Node("contract", args=(a.id, b.id), labels=tuple(map(tuple, labels))), a.type)
+    return add_node(Node("contract", args=(_computable(a), b.id), labels=tuple(map(tuple, labels))), a.type)
 
 
 def gather(table: Traced, indices: Sequence[Traced]) -> Traced:

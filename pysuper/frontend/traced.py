@@ -96,12 +96,13 @@ def _method(function: Any) -> Callable[..., Any]:
 class Traced(NDArrayOperatorsMixin):
     """`type` is the name of NumPy's dtype. The node of a float64 array is float32."""
 
-    __slots__ = ("_id", "_kn", "shape", "tie", "type", "writes")
+    __slots__ = ("_id", "_kn", "in_memory", "shape", "tie", "type", "writes")
 
     def __init__(self, kn: CyKNGraph, id: int, shape: tuple[int, ...], type: str) -> None:
         self._kn, self._id, self.shape, self.type = kn, id, shape, type
         self.tie: Tie | None = None
         self.writes: list[Region] = []
+        self.in_memory: int | None = None  # for an argument that is updated at once: the node that it holds
 
     @property
     def id(self) -> int:

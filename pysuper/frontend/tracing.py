@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from pysuper.arrays import Spec, is_array, spec_of
 from pysuper.errors import Error
-from pysuper.frontend import rules  # noqa: F401  (importing registers them)
+from pysuper.frontend import in_place, rules  # noqa: F401  (importing registers them)
 from pysuper.frontend.frames import place_of
 from pysuper.frontend.operands import as_traced
 from pysuper.frontend.recording import Recording
@@ -23,21 +24,46 @@ def trace_function(function: Callable[..., Any], examples: Sequence[Any]) -> Gra
     name = _name_of(function)
     names = _argument_names(function, name, len(examples))
     specs = [example_spec(*each) for each in zip(names, examples, strict=True)]
+    for at_once in (True, False):
+        graph = _record(function, name, dict(zip(names, specs, strict=True)), at_once)
+        if not (lost := any(each.in_place for each in specs) and in_place.lost_table(graph.kn)):
+            return graph
+    raise Error(
+        f"{lost} is overwritten, and is also copied whole into another argument; do that in two calls"
+    )
+
+
+def _record(function: Callable[..., Any], name: str, specs: dict[str, Spec], at_once: bool) -> Graph:
+    """`at_once` says whether assignments to an argument may change its memory before the function ends."""
     with Recording() as recording:
-        result = _call(function, [add_input(*each) for each in zip(names, specs, strict=True)])
+        inputs = {each: add_input(each, spec) for each, spec in specs.items()}
+        changed = {each: inputs[each].id for each, spec in specs.items() if spec.in_place}
+        for each, id in changed.items() if at_once else ():
+            inputs[each].in_memory = id
+        result = _call(function, list(inputs.values()))
         returns_tuple = isinstance(result, tuple | list)
-        for output in result if returns_tuple and len(result) else [result]:
+        outputs = result if returns_tuple and len(result) else [result]
+        for each, id in changed.items():
+            in_place.write_back(each, inputs[each], id, outputs)
+        for output in outputs:
             recording.kn.mark_output(_output(name, output).id)
-    return recording.graph(name, returns_tuple)
+    scalars = tuple(number for number, spec in enumerate(specs.values()) if spec.by_value)
+    return replace(recording.graph(name, returns_tuple), scalars=scalars)
 
 
 def example_spec(name: str, example: Any) -> Spec:
     try:
-        return spec_of(example)
+        found = spec_of(example)
     except Error as error:
         fixed = isinstance(example, int | float | str | None)
-        hint = "; fix a setting with a default argument or functools.partial" if fixed else ""
+        hint = "; fix a setting with a default argument or functools.partial, or use pysuper.scalar()" * fixed
         raise Error(f"argument {name}: {error}{hint}") from None
+    if found.dims:
+        raise Error(
+            f"argument {name} is {found}, but a graph has fixed shapes; "
+            "only superoptimize takes a Dim, with a function"
+        )
+    return found
 
 
 def _name_of(function: Any) -> str:
@@ -65,7 +91,8 @@ def _argument_names(function: Callable[..., Any], name: str, count: int) -> list
 
 def add_input(name: str, spec: Spec) -> Traced:
     return add_node(
-        Node("input", spec.dtype, spec.shape, strides=spec.strides, alignment=spec.alignment, name=name)
+        Node("input", spec.dtype, spec.shape, strides=spec.strides, alignment=spec.alignment, name=name),
+        "float64" if spec.by_value and spec.dtype == "float32" else None,  # which is weak
     )
 
 

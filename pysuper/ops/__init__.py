@@ -1,7 +1,15 @@
 """Common operators, written in NumPy. They take traced and plain arrays alike, and the search sees inside."""
 
 from pysuper.ops.layout import depth_to_space, space_to_depth
-from pysuper.ops.quantized import dequantize, quantize, quantized_relu
+from pysuper.ops.quantized import (
+    dequantize,
+    pack_int4,
+    quantize,
+    quantize_float8,
+    quantized_relu,
+    unpack_int4,
+)
+from pysuper.ops.selection import top_k
 from pysuper.ops.transformer import attention, gelu, layer_norm, rms_norm, rope, silu, softmax
 from pysuper.ops.windows import avg_pool2d, conv2d, max_pool2d
 
@@ -14,11 +22,15 @@ __all__ = [
     "gelu",
     "layer_norm",
     "max_pool2d",
+    "pack_int4",
     "quantize",
+    "quantize_float8",
     "quantized_relu",
     "rms_norm",
     "rope",
     "silu",
     "softmax",
     "space_to_depth",
+    "top_k",
+    "unpack_int4",
 ]

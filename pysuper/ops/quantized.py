@@ -1,16 +1,20 @@
-"""Affine quantization to 8 bits: a real value is `(stored - zero_point) * scale`."""
+"""Quantization: to float8, to 4 bits, and to 8, where a real value is `(stored - zero_point) * scale`."""
 
 import math
 import operator
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
-from pysuper.arrays import dtype_name, is_float, numpy_dtype
+from pysuper.arrays import FLOAT8, dtype_name, is_float, numpy_dtype
+from pysuper.errors import Error
 from pysuper.ops.operation import Array, operation, require_floats
 
 QUANTIZED = ("int8", "uint8")
 LARGEST_SHIFT = 31
+LARGEST_FLOAT8 = 448
+LEAST_FLOAT8_RANGE = 2.0**-40  # so that a group of zeros has a scale
 
 
 @operation
@@ -61,6 +65,42 @@ def quantized_relu(
     scale = float(np.float32(math.ldexp(multiplier, shift - 31)))
     above = np.maximum(x.astype(np.int32) - before, 0)
     return saturated(np.rint(above.astype(np.float32) * scale) + after, target)
+
+
+def quantize_float8(x: Array, group: int | None = None) -> tuple[Array, Array]:
+    """Values in float8_e4m3fn, and the float32 scales that multiply them.
+
+    There is a scale for each `group` elements of the last axis, or for all of it. It maps the largest to 448.
+    """
+    length = x.shape[-1] if group is None and x.ndim else group
+    if not x.ndim or not isinstance(length, int) or length < 1 or x.shape[-1] % length:
+        raise Error(f"quantize_float8: groups of {length} do not divide the last axis of shape {x.shape}")
+    groups = x.astype(np.float32).reshape(*x.shape[:-1], x.shape[-1] // length, length)
+    scales = np.maximum(np.abs(groups).max(-1), LEAST_FLOAT8_RANGE) / LARGEST_FLOAT8
+    values = np.clip(groups / scales[..., None], -LARGEST_FLOAT8, LARGEST_FLOAT8)
+    return values.astype(numpy_dtype(FLOAT8)).reshape(x.shape), scales
+
+
+@operation
+def unpack_int4(packed: Array, axis: int = -1, signed: bool = True) -> Array:
+    """Each integer's 4-bit fields along `axis`, lowest first: as int8 from -8 to 7, or uint8 from 0 to 15."""
+    if packed.dtype.kind not in "iu":
+        raise TypeError(f"packed values are integers, not {packed.dtype.name}")
+    dim, count = normalize_axis_index(axis, packed.ndim), 2 * packed.dtype.itemsize
+    shifts = (4 * np.arange(count)).astype(packed.dtype).reshape(count, *[1] * (packed.ndim - dim - 1))
+    fields = (np.expand_dims(packed, dim + 1) >> shifts) & 15
+    values = (fields.astype(np.int8) ^ 8) - 8 if signed else fields.astype(np.uint8)
+    return values.reshape(*packed.shape[:dim], count * packed.shape[dim], *packed.shape[dim + 1 :])
+
+
+@operation
+def pack_int4(x: Array, axis: int = -1) -> Array:
+    """The low four bits of each pair along `axis` in one uint8, the first in its low half."""
+    dim = normalize_axis_index(axis, x.ndim)
+    if x.dtype.kind not in "iu" or x.shape[dim] % 2:
+        raise ValueError(f"expected integers and an even extent, not {x.dtype.name} of shape {x.shape}")
+    low, high = (x[(*[slice(None)] * dim, slice(at, None, 2))].astype(np.uint8) & 15 for at in (0, 1))
+    return low | (high << 4)
 
 
 def saturated(x: Array, dtype: np.dtype) -> Array:

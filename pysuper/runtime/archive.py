@@ -63,6 +63,7 @@ def pack(executables: Sequence[Executable], notes: Mapping[str, Any]) -> bytes:
                         "kernel": numbers[call.binary],
                         "slots": call.slots,
                         "origin": dataclasses.asdict(call.origin),
+                        "when": call.when,
                     }
                     for call in each.calls
                 ],
@@ -127,13 +128,17 @@ def _executable(
             binaries[each["kernel"]],
             decode(tuple[int, ...], each["slots"]),
             decode(Origin, each.get("origin", {})),
+            decode(tuple[tuple[int, int, int], ...], each.get("when", [])),
         )
         for each in fields["calls"]
     )
     if not all(
         0 <= slot < len(slots)
         for call in calls
-        for slot in call.slots + call.origin.bindings + call.origin.external_slots
+        for slot in call.slots
+        + call.origin.bindings
+        + call.origin.external_slots
+        + tuple(each[0] for each in call.when)
     ):
         raise ValueError("a launch names a buffer that is not there")
     return Executable(decode(str, fields["arch"]), decode(str, fields["prelude"]), slots, constants, calls)

@@ -4,22 +4,113 @@ import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from pysuper.arrays import Spec, dtype_name, is_array, row_major, spec_of
+import numpy as np
+
+from pysuper.arrays import Spec, dtype_name, is_array, number_as, placement, row_major, spec_of
 from pysuper.errors import Error
 from pysuper.records import Buffer
-from pysuper.runtime.kinds import empty_like, is_torch, place_of
-from pysuper.runtime.memory import has_strides, is_row_major
+from pysuper.runtime import kinds
+from pysuper.runtime.executable import Executable
+from pysuper.runtime.memory import extent, has_strides, is_row_major
+from pysuper.sizes import Size
+
+
+class Arguments(NamedTuple):
+    """Those of one call, checked."""
+
+    inputs: list[Any]  # for each input slot: the caller's array, or a number as an array of rank 0
+    outputs: list[Any]  # for each output that needs memory: the caller's array, or None
+    buffers: Sequence[Buffer]  # of those outputs, at this call's sizes
+    arrays: list[Any]  # all the caller's
+
+
+class Signature:
+    """What a program takes."""
+
+    def __init__(self, name: str, executable: Executable) -> None:
+        self._name, self._executable = name, executable
+        slots = executable.slots
+        self.inputs = [slots[each].buffer for each in executable.inputs if each not in executable.dims]
+        self._outputs = [slots[each].buffer for each in executable.new_outputs]
+        self._written = [each for each in executable.inputs if each in executable.outputs]
+
+    def bind(self, given: Sequence[Any], out: Any = None) -> Arguments:
+        _check_count(self._name, self.inputs, given)
+        inputs, outputs, sizes = self.inputs, self._outputs, self._sizes_of(given)
+        if sizes:
+            inputs, outputs = ([each.at(sizes) for each in group] for group in (inputs, outputs))
+        targets = [None] * len(outputs) if out is None else self._targets(given, out)
+        pairs = [each for each in zip(inputs, given, strict=True) if not each[0].by_value]
+        changed = [(inputs[each], given[each]) for each in self._written]
+        changed += [each for each in zip(outputs, targets, strict=True) if each[1] is not None]
+        pairs += changed[len(self._written) :]
+        arrays = [array for _, array in pairs]
+        check_arguments(self._name, [buffer for buffer, _ in pairs], arrays)
+        for buffer, array in changed:
+            _check_writable(self._name, buffer, array, pairs)
+        values = [
+            number_as(buffer.name, buffer.dtype, each) if buffer.by_value else each
+            for buffer, each in zip(inputs, given, strict=True)
+        ]
+        return Arguments(
+            [*values, *(np.asarray(each, np.int32) for each in sizes.values())], targets, outputs, arrays
+        )
+
+    def results(self, arguments: Arguments, outputs: Sequence[Any]) -> list[Any]:
+        """All the outputs, given those that needed memory."""
+        executable = self._executable
+        held = dict(enumerate(arguments.inputs)) | dict(zip(executable.new_outputs, outputs, strict=True))
+        return [held[slot] for slot in executable.outputs]
+
+    def results_from_host(self, arguments: Arguments, computed: Sequence[np.ndarray]) -> list[Any]:
+        """The same, given every output in host memory. Each is copied to the caller's array, if any."""
+        wanted = self.results(arguments, arguments.outputs)
+        for target, array in zip(wanted, computed, strict=True):
+            if target is not None:
+                kinds.assign(target, array)
+        own = kinds.in_kind(computed, arguments.arrays)
+        return [array if target is None else target for target, array in zip(wanted, own, strict=True)]
+
+    def _sizes_of(self, given: Sequence[Any]) -> dict[str, int]:
+        """Each is read from the first extent that has it. The others are then checked as any shape is."""
+        sizes = {}
+        for dim in self._executable.dims.values():
+            own = Size(0, ((dim.name, 1),))
+            buffer, array = next(
+                each for each in zip(self.inputs, given, strict=True) if own in each[0].sizes
+            )
+            if not is_array(array) or array.ndim != len(buffer.shape):
+                found = f"shape {tuple(array.shape)}" if is_array(array) else type(array).__name__
+                shape = ", ".join(map(str, buffer.sizes))
+                raise Error(
+                    f"{self._name}: argument {buffer.name} must be an array of shape ({shape}), not {found}"
+                )
+            sizes[dim.name] = size = array.shape[buffer.sizes.index(own)]
+            if not dim.low <= size <= dim.high:
+                raise Error(
+                    f"{self._name}: argument {buffer.name} has {dim.name} = {size}, "
+                    f"but the kernels take {dim}; superoptimize again with a wider Dim"
+                )
+        return sizes
+
+    def _targets(self, given: Sequence[Any], out: Any) -> list[Any]:
+        slots, targets = self._executable.outputs, list(out) if isinstance(out, tuple | list) else [out]
+        if len(targets) != len(slots):
+            raise Error(f"{self._name}: out needs an array or None for each of {len(slots)} output(s)")
+        for slot, target in zip(slots, targets, strict=True):
+            if slot in self._written and target is not None and target is not given[slot]:
+                name = self.inputs[slot].name
+                raise Error(f"{self._name}: {name} is written in place, so out must have it or None there")
+        return [target for slot, target in zip(slots, targets, strict=True) if slot not in self._written]
 
 
 def check_values(name: str, buffers: Sequence[Buffer], arrays: Sequence[Any]) -> None:
     """Raises unless there is an array of the right dtype and shape for each buffer."""
-    if len(arrays) != len(buffers):
-        names = ", ".join(buffer.name for buffer in buffers)
-        raise Error(f"{name} takes {len(buffers)} array(s) ({names}), but was given {len(arrays)}")
+    _check_count(name, buffers, arrays)
     for buffer, array in zip(buffers, arrays, strict=True):
-        if mismatch := _wrong_values(buffer, array):
+        if not buffer.by_value and (mismatch := _wrong_values(buffer, array)):
             raise Error(f"{name}: argument {buffer.name} {mismatch}")
 
 
@@ -30,9 +121,34 @@ def check_arguments(name: str, buffers: Sequence[Buffer], arrays: Sequence[Any])
         if mismatch := _wrong_layout(buffer, spec_of(array)):
             way_out = "pass an array laid out like the example, or superoptimize again with this one"
             raise Error(f"{name}: argument {buffer.name} {mismatch}; {way_out}")
-        if place_of(array) != place_of(arrays[0]):
-            first = f"{buffers[0].name} is {place_of(arrays[0])}"
-            raise Error(f"{name}: argument {buffer.name} is {place_of(array)}, but {first}")
+        if kinds.place_of(array) != kinds.place_of(arrays[0]):
+            first = f"{buffers[0].name} is {kinds.place_of(arrays[0])}"
+            raise Error(f"{name}: argument {buffer.name} is {kinds.place_of(array)}, but {first}")
+
+
+def _check_count(name: str, buffers: Sequence[Buffer], arrays: Sequence[Any]) -> None:
+    if len(arrays) != len(buffers):
+        names = ", ".join(buffer.name for buffer in buffers)
+        raise Error(f"{name} takes {len(buffers)} array(s) ({names}), but was given {len(arrays)}")
+
+
+def _check_writable(name: str, buffer: Buffer, array: Any, others: Sequence[tuple[Buffer, Any]]) -> None:
+    if isinstance(array, np.generic) or (isinstance(array, np.ndarray) and not array.flags.writeable):
+        raise Error(f"{name}: {buffer.name} is written, but its array is read-only")
+    own = _span(buffer, array)
+    for other, held in others:
+        if other is not buffer and max(own.start, (span := _span(other, held)).start) < min(
+            own.stop, span.stop
+        ):
+            raise Error(
+                f"{name}: {buffer.name} is written, but overlaps {other.name}; pass separate arrays, "
+                "or mark an argument that should be overwritten with pysuper.in_place"
+            )
+
+
+def _span(buffer: Buffer, array: Any) -> range:
+    before, count = extent(buffer)
+    return range(start := placement(array)[0] - before, start + count)
 
 
 def fitted(name: str, buffers: Sequence[Buffer], arrays: Any) -> list[Any]:
@@ -48,7 +164,7 @@ def fitted(name: str, buffers: Sequence[Buffer], arrays: Any) -> list[Any]:
     for number, (buffer, array) in enumerate(zip(buffers, arrays, strict=True)):
         if mismatch := _wrong_layout(buffer, spec_of(array)):
             warnings.warn(f"{name}: argument {buffer.name} {mismatch}, so it is copied", stacklevel=3)
-            arrays[number] = empty_like(array, buffer)
+            arrays[number] = kinds.empty_like(array, buffer)
             arrays[number][...] = array
     return arrays
 
@@ -70,7 +186,7 @@ def _reshaped(buffer: Buffer, array: Any) -> Any:
     ):
         return array
     array, back = array.reshape(in_memory.shape), [order.index(dim) for dim in range(len(order))]
-    return array.permute(back) if is_torch(array) else array.transpose(back)
+    return array.permute(back) if kinds.is_torch(array) else array.transpose(back)
 
 
 def _wrong_values(buffer: Buffer, array: Any) -> str | None:

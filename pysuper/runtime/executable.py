@@ -4,14 +4,17 @@ import functools
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from pysuper.kernel import Kernel
 from pysuper.plan import Slot
+from pysuper.records import Buffer
 from pysuper.runtime.nvrtc import Compiled, Resources
 from pysuper.runtime.origin import Origin
 from pysuper.runtime.workspace import Workspace, plan_workspace
+from pysuper.sizes import Dim
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +35,10 @@ class Call:
     binary: Binary
     slots: tuple[int, ...]  # its arguments
     origin: Origin = field(default_factory=Origin)
+    when: tuple[tuple[int, int, int], ...] = ()  # it runs if each slot holds a size from low to high
+
+    def is_wanted(self, values: Mapping[int, Any]) -> bool:
+        return all(low <= values[slot] <= high for slot, low, high in self.when)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +58,27 @@ class Executable:
 
     @functools.cached_property
     def outputs(self) -> Sequence[int]:
-        return self.with_role("output")
+        """The slot that holds each. One that is written in place is an input's."""
+        outputs = self.with_role("output")
+        return [each if self.slots[each].same_as < 0 else self.slots[each].same_as for each in outputs]
+
+    @functools.cached_property
+    def dims(self) -> Mapping[int, Dim]:
+        """The run-time sizes, by slot. They are the last inputs."""
+        return {number: slot.buffer.dim for number, slot in enumerate(self.slots) if slot.buffer.dim}
+
+    def sizes_in(self, inputs: Sequence[Any]) -> dict[str, int]:
+        return {dim.name: int(inputs[slot]) for slot, dim in self.dims.items()}
+
+    def buffers_for(self, inputs: Sequence[Any]) -> list[Buffer]:
+        """Each slot's, at the run-time sizes in `inputs`."""
+        sizes = self.sizes_in(inputs)
+        return [slot.buffer.at(sizes) for slot in self.slots]
+
+    @functools.cached_property
+    def new_outputs(self) -> Sequence[int]:
+        """Those that need memory of their own."""
+        return [each for each in self.outputs if each not in self.inputs]
 
     @functools.cached_property
     def launches(self) -> Sequence[Call]:

@@ -81,6 +81,20 @@ class Allocation:
         return memory.view(self.buffer, host)
 
 
+@dataclass(frozen=True)
+class Number:
+    """Stands in for the Allocation of an argument that is passed by value."""
+
+    buffer: Buffer
+    address: Any  # a NumPy scalar
+
+    def copy(self) -> "Number":
+        return self
+
+    def download(self) -> np.ndarray:
+        return np.asarray(self.address)
+
+
 @functools.lru_cache(maxsize=1024)
 def _encoded(described: TensorMap, address: int) -> np.ndarray:
     """As a structure of one element, which CuPy passes by value."""
@@ -118,7 +132,7 @@ class LoadedKernel:
 
     def launch(self, addresses: Sequence[int], stream: Any) -> None:
         kernel = self._kernel
-        maps = [_encoded(each, addresses[each.argument]) for each in kernel.tensor_maps]
+        maps = [_encoded(each, addresses[each.argument]) for each in kernel.maps_for(addresses)]
         self._function((kernel.grid,), (kernel.threads,), [*addresses, *maps], kernel.shared_bytes, stream)
 
 
@@ -127,7 +141,7 @@ class Operands:
     """All the memory of one call."""
 
     executable: Executable
-    allocations: Mapping[int, Allocation]  # of the inputs, constants and outputs, by slot
+    allocations: Mapping[int, Allocation | Number]  # of the inputs, constants and outputs, by slot
     workspace: Allocation
 
     @property
@@ -155,12 +169,12 @@ class LoadedProgram:
         }
         self._constant_addresses = {slot: each.address for slot, each in self._constants.items()}
 
-    def enqueue(self, inputs: Sequence[int], outputs: Sequence[int], workspace: int, stream: Any) -> None:
+    def enqueue(self, inputs: Sequence[Any], outputs: Sequence[int], workspace: int, stream: Any) -> None:
         """Launches it on these addresses. It neither allocates nor waits, so a CUDA graph can capture it."""
         executable = self.executable
         addresses = {
             **dict(zip(executable.inputs, inputs, strict=True)),
-            **dict(zip(executable.outputs, outputs, strict=True)),
+            **dict(zip(executable.new_outputs, outputs, strict=True)),
             **self._constant_addresses,
             **executable.workspace.addresses(workspace),
         }
@@ -169,15 +183,21 @@ class LoadedProgram:
     def launch(self, addresses: Mapping[int, int], stream: Any) -> None:
         """As `enqueue`, given the address of every slot."""
         for call in self.executable.calls:
-            self._kernels[call.binary].launch([addresses[slot] for slot in call.slots], stream)
+            if not call.when or call.is_wanted(addresses):
+                self._kernels[call.binary].launch([addresses[slot] for slot in call.slots], stream)
 
     def operands(self, inputs: Sequence[np.ndarray], poison: int = memory.POISON) -> Operands:
         """Copies of host inputs, with outputs and workspace whose every byte is `poison`."""
         executable = self.executable
-        buffers = [slot.buffer for slot in executable.slots]
+        buffers = executable.buffers_for(inputs)
         given = zip(executable.inputs, inputs, strict=True)
-        allocations = {slot: Allocation.holding(buffers[slot], array) for slot, array in given}
-        allocations |= {slot: Allocation.filled(buffers[slot], poison) for slot in executable.outputs}
+        allocations: dict[int, Allocation | Number] = {
+            slot: Number(buffers[slot], array[()])
+            if buffers[slot].by_value
+            else Allocation.holding(buffers[slot], array)
+            for slot, array in given
+        }
+        allocations |= {slot: Allocation.filled(buffers[slot], poison) for slot in executable.new_outputs}
         workspace = Buffer("workspace", "uint8", (executable.workspace.nbytes,), (1,))
         return Operands(executable, allocations | self._constants, Allocation.filled(workspace, poison))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pysuper.arrays import numpy_dtype
+from pysuper.arrays import EXTRA_DTYPES, numpy_dtype
 from pysuper.records import Buffer
 from pysuper.runtime import memory
 
@@ -50,9 +50,17 @@ def empty_like(array: Any, buffer: Buffer) -> Any:
     return cupy.ndarray(buffer.shape, dtype, cupy.cuda.alloc(memory.extent(buffer)[1]), strides)
 
 
+def assign(target: Any, values: np.ndarray) -> None:
+    """Copies host values into an array of any kind."""
+    if is_torch(target):
+        target.detach().copy_(to_torch(values))
+    else:
+        target[...] = sys.modules["cupy"].asarray(values) if is_cupy(target) else values
+
+
 def to_torch(array: np.ndarray) -> Any:
     import torch
 
-    if array.dtype.name == "bfloat16":  # torch takes no such NumPy array
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    if (name := array.dtype.name) in EXTRA_DTYPES:  # torch takes no such NumPy array
+        return torch.from_numpy(array.view(EXTRA_DTYPES[name])).view(getattr(torch, name))
     return torch.from_numpy(array)

@@ -1,5 +1,6 @@
 """Host arrays laid out as a kernel's buffers are: with their strides and their alignment."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,12 @@ def has_strides(buffer: Buffer, strides: tuple[int, ...]) -> bool:
 
 def is_row_major(buffer: Buffer) -> bool:
     return has_strides(buffer, row_major(buffer.shape))
+
+
+def has_own_strides(buffer: Buffer) -> bool:
+    """Whether it fails to be row-major at some run-time size, if it has any."""
+    is_padded = any(each.terms for each in buffer.sizes[1:])
+    return not buffer.is_dense and (is_padded or not is_row_major(buffer))
 
 
 def view(buffer: Buffer, memory: np.ndarray) -> np.ndarray:
@@ -72,6 +79,23 @@ def placed(buffer: Buffer, values: Any) -> np.ndarray:
     fits = (array.dtype.name, array.shape) == (buffer.dtype, buffer.shape) and array.flags.aligned
     if fits and has_strides(buffer, strides) and array.ctypes.data % buffer.alignment == 0:
         return array
+    return copied(buffer, array)
+
+
+def copied(buffer: Buffer, array: np.ndarray) -> np.ndarray:
     copy = poisoned(buffer)
     copy[...] = array
     return copy
+
+
+def real_part(buffer: Buffer, array: np.ndarray, sizes: Mapping[str, int]) -> np.ndarray:
+    """A view of what lies within the run-time sizes, in an array of the buffer's largest shape."""
+    key: Any = (*map(slice, buffer.at(sizes).shape), ...)
+    return array[key]
+
+
+def zero_padded(buffer: Buffer, array: np.ndarray, sizes: Mapping[str, int]) -> np.ndarray:
+    """Clears, in place, what lies past the run-time sizes."""
+    for dim, extent in enumerate(buffer.at(sizes).shape if buffer.sizes else ()):
+        array[(*[slice(None)] * dim, slice(extent, None))] = 0
+    return array

@@ -23,6 +23,7 @@ class PlainProgram:
         self._graph, self._library = graph, library
         self._nodes = reference.live_nodes(graph)
         self._last_user = {arg: id for id, node in self._nodes.items() for arg in node.args}
+        self._tables: dict[int, Any] = {}  # the inputs, which unlike other values can be written
         self._uploaded: dict[int, Any] = {}  # by the first call, so that later ones can be captured
 
     def inputs_from(self, arrays: Sequence[np.ndarray]) -> list[Any]:
@@ -30,6 +31,7 @@ class PlainProgram:
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
         values, outputs = dict(zip(self._graph.inputs, inputs, strict=True)), self._graph.outputs
+        self._tables = dict(values)
         for id, node in self._nodes.items():
             if id not in values:
                 value = self._library.asarray(self._compute(id, node, [values[arg] for arg in node.args]))
@@ -54,6 +56,14 @@ class PlainProgram:
                 return reference.contract(wide, node.labels, self._library.matmul)
             case "gather":
                 return operands[0][tuple(operands[1:])]
+            case "update":  # as a user would write it, in the table's own memory
+                table, values, *places = operands
+                axes = self._library.indices(values.shape, sparse=True)
+                index = [reference.positions_of(each, axes) for each in node.index]
+                for dim, place in zip(node.dims, places, strict=True):
+                    index[dim] = (index[dim] + reference.unbroadcast(place)) % table.shape[dim]
+                self._tables[self._graph.memory_of(id)][tuple(index)] = values
+                return table
             case "view":
                 return self._view(id, node, operands[0])
         raise Error(f"it has no plain form of {node.kind}")

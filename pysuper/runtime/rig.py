@@ -50,6 +50,9 @@ class Rig:
                 samples = timing.samples_of(
                     timing.captured(enqueue, self._stream), len(turns), count, self._stream
                 )
+            if len(executable.new_outputs) < len(executable.outputs):  # each replay changed its inputs again
+                sets.append(program.operands(self._inputs, OTHER_POISON))
+                program.launch(sets[-1].addresses, self._stream)
             return samples, self._outcome(sets[-1])[1]
 
     def time_plain(self, graph: Graph, count: int) -> list[float]:
@@ -73,7 +76,10 @@ class Rig:
     def _outcome(self, operands: Operands) -> tuple[list[np.ndarray], str]:
         for slot, before in zip(operands.executable.inputs, self._inputs, strict=True):
             allocation = operands.allocations[slot]
-            if allocation.download().tobytes() != before.tobytes():
+            if (
+                slot not in operands.executable.outputs
+                and allocation.download().tobytes() != before.tobytes()
+            ):
                 raise Error(f"it overwrote the input {allocation.buffer.name}")
         outputs, digest = operands.download_outputs(), hashlib.sha256()
         for output in outputs:

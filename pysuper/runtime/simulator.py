@@ -1,11 +1,13 @@
 """Runs compiled programs in the PTX executor."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from pysuper import sim
 from pysuper.kernel import Kernel
+from pysuper.records import Buffer
 from pysuper.runtime import memory
 from pysuper.runtime.executable import Binary, Executable
 
@@ -16,16 +18,19 @@ def simulate(
     executable: Executable, inputs: Sequence[np.ndarray]
 ) -> tuple[list[np.ndarray], list[sim.Counters]]:
     """The outputs, and the counters of each launch. The workspace is packed as it is on a GPU."""
-    buffers = [slot.buffer for slot in executable.slots]
+    buffers = executable.buffers_for(inputs)
     given = {**dict(zip(executable.inputs, inputs, strict=True)), **executable.constants}
     arrays = {slot: memory.placed(buffers[slot], array) for slot, array in given.items()}
-    arrays |= {slot: memory.poisoned(buffers[slot]) for slot in executable.outputs}
+    arrays |= {slot: memory.poisoned(buffers[slot]) for slot in executable.new_outputs}
     workspace = memory.poisoned_bytes(executable.workspace.nbytes)
     for slot, offset in executable.workspace.offsets.items():
         arrays[slot] = memory.view(buffers[slot], workspace[offset:])
     counters: list[sim.Counters] = []
     for call in executable.calls:
-        own = launch(call.binary.kernel, call.binary.compiled.ptx, [arrays[slot] for slot in call.slots])
+        if not call.is_wanted(arrays):
+            continue
+        arguments = [_argument(buffers[slot], arrays[slot]) for slot in call.slots]
+        own = launch(call.binary.kernel, call.binary.compiled.ptx, arguments)
         if call.origin.continues:
             before = counters.pop()
             own = sim.Counters.of(before.blocks + own.blocks, before.footprint_bytes + own.footprint_bytes)
@@ -33,20 +38,39 @@ def simulate(
     return [arrays[slot] for slot in executable.outputs], counters
 
 
-def run_blocks(binary: Binary, arrays: Sequence[np.ndarray], blocks: Sequence[int]) -> None:
-    """Runs these blocks of one kernel, in place. `arrays` has one for each buffer of its stage."""
-    launch(binary.kernel, binary.compiled.ptx, [arrays[number] for number in binary.kernel.buffers], blocks)
+def run_blocks(
+    binary: Binary,
+    buffers: Sequence[Buffer],
+    arrays: Sequence[np.ndarray],
+    blocks: Sequence[int],
+    sizes: Mapping[str, int],
+) -> None:
+    """Runs these blocks of one kernel, in place. `arrays` are its stage's, at their largest."""
+    kernel = binary.kernel
+    parts = {each: memory.real_part(buffers[each], arrays[each], sizes) for each in kernel.buffers}
+    placed = {each: memory.placed(buffers[each].at(sizes), part) for each, part in parts.items()}
+    arguments = [_argument(buffers[each], placed[each]) for each in kernel.buffers]
+    launch(
+        kernel, binary.compiled.ptx, [*arguments, *(np.int32(sizes[name]) for name in kernel.sizes)], blocks
+    )
+    for each, part in parts.items():
+        if placed[each] is not part:
+            part[...] = placed[each]
+
+
+def _argument(buffer: Buffer, array: np.ndarray) -> Any:
+    return array[()] if buffer.by_value else array
 
 
 def launch(
-    kernel: Kernel, ptx: str, arrays: Sequence[np.ndarray], blocks: Sequence[int] | None = None
+    kernel: Kernel, ptx: str, arrays: Sequence[Any], blocks: Sequence[int] | None = None
 ) -> sim.Counters:
-    """`arrays` are those of `kernel.buffers`. To run only some `blocks`, each gets a block of its own."""
+    """`arrays` are its buffers and its sizes. To run only some `blocks`, each gets a block of its own."""
     maps = [
         sim.TensorMap(
             arrays[each.argument], each.dtype, each.shape, each.strides_bytes, each.box, each.swizzle
         )
-        for each in kernel.tensor_maps
+        for each in kernel.maps_for(arrays)
     ]
     grid = kernel.grid if blocks is None else kernel.blocks
     return sim.launch(

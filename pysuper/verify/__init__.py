@@ -2,6 +2,7 @@
 
 from pysuper.verify.blocks import run_block, written_by
 from pysuper.verify.equivalence import Verdict, equivalent
+from pysuper.verify.in_place import read_back
 from pysuper.verify.rejection import Rejected
 from pysuper.verify.stages import Evidence, check_stage
 from pysuper.verify.wiring import check_plan
@@ -13,6 +14,7 @@ __all__ = [
     "check_plan",
     "check_stage",
     "equivalent",
+    "read_back",
     "run_block",
     "written_by",
 ]

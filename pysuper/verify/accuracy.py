@@ -16,7 +16,7 @@ import ml_dtypes
 import numpy as np
 
 from pysuper._core import CyKNGraph
-from pysuper.arrays import is_float, numpy_dtype
+from pysuper.arrays import FLOATS, is_float, numpy_dtype
 from pysuper.verify import draws, sampling
 from pysuper.verify.roles import Role
 from pysuper.verify.sampling import Pair, Source
@@ -91,7 +91,7 @@ class AccuracyTest:
         self.dtypes = [graph.node(id).dtype for id in graph.outputs]
         self.floors = [SLACK * _ulp(graph, id) for id in graph.outputs]
         self.ceilings = [
-            float(ml_dtypes.finfo(each).max) / HEADROOM if is_float(each) else math.inf
+            float(ml_dtypes.finfo(each).max) / HEADROOM if each in FLOATS else math.inf
             for each in self.dtypes
         ]
         self.seeds = itertools.count()
@@ -177,7 +177,7 @@ def _ulp(graph: CyKNGraph, id: int) -> float:
     if node.kind == "map" and node.op == "cast" and is_float(node.dtype):
         dtypes.append(graph.node(node.args[0]).dtype)
     return max(
-        (float(ml_dtypes.finfo(numpy_dtype(each)).eps) for each in dtypes if is_float(each)), default=0
+        (float(ml_dtypes.finfo(numpy_dtype(each)).eps) for each in dtypes if each in FLOATS), default=0
     )
 
 

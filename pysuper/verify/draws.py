@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from pysuper.arrays import is_float, numpy_dtype
+from pysuper.arrays import FLOAT8, is_float, numpy_dtype
 from pysuper.verify.roles import Role
 from pysuper.verify.sampling import Source
 
@@ -24,6 +24,8 @@ def integers(role: Role, limit: float = math.inf) -> Source:
     """Of every size below the limit, and within range if the input is an index. Some are negative."""
     if role.node.dtype == "bool":
         return _pool(role, np.array([False, True]))
+    if dim := role.dim:  # near its top, where the fewest terms are masked
+        return _pool(role, np.arange(max(dim.low, dim.high - min(dim.high // 4, POOL)), dim.high + 1))
     rng, info = np.random.default_rng(0), np.iinfo(role.node.dtype)
     top = max(1, min(limit if role.limit is None else role.limit, info.max + 1, 2**62))
     sizes = (top + 1.0) ** rng.random(POOL) - 1
@@ -43,4 +45,5 @@ def masked(role: Role) -> Source:
 
 
 def _pool(role: Role, values: np.ndarray, run: int = 1) -> Source:
+    values = values.clip(-448, 448) if role.node.dtype == FLOAT8 else values  # past these it has only NaN
     return Source(values.astype(numpy_dtype(role.node.dtype)), drawn=True, run=run)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pysuper._core import CyKNGraph
 from pysuper.arrays import is_float
 from pysuper.records import Node
+from pysuper.sizes import Dim
 from pysuper.walks import nodes_of, reachable
 
 
@@ -16,7 +17,8 @@ from pysuper.walks import nodes_of, reachable
 class Role:
     node: Node
     scale: float = 1  # of typical values: a weight's keeps its product near 1
-    limit: int | None = None  # of an index
+    limit: int | None = None  # of an index or a length
+    dim: Dim | None = None  # the run-time size that it is
     feeds_exp: bool = False
     masks: bool = False  # a boolean, or a float that could hold minus infinity to mask an exponent
 
@@ -43,6 +45,17 @@ def roles_of(graph: CyKNGraph) -> list[Role]:
             for index, extent in zip(node.args[1:], nodes[node.args[0]].shape, strict=True):
                 for role in upstream([index], lambda each: each.kind != "gather"):
                     role.limit = min(extent, role.limit or extent)
+        elif node.kind == "update":
+            for role in upstream(node.args[2:], lambda each: each.kind != "gather"):
+                role.limit = role.limit or math.prod(node.shape[dim] for dim in node.dims)
+        elif node.kind == "map" and node.op in ("lt", "le"):
+            extents = [
+                nodes[id].shape[0]
+                for id in reachable(nodes, node.args, lambda id: not _only_moves(nodes[id]))
+                if nodes[id].kind == "iota"
+            ]
+            for role in upstream(node.args, _only_moves) if extents else ():
+                role.limit = role.limit or max(extents) + 1  # a length
         elif node.kind == "contract" and (operands := upstream(node.args, _only_moves)):
             weight = max(operands, key=lambda role: math.prod(role.node.shape))
             weight.scale = min(weight.scale, _depth(node, nodes[node.args[0]]) ** -0.5)

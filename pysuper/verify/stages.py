@@ -12,7 +12,7 @@ from pysuper._core import CyTBGraph
 from pysuper.arrays import is_float
 from pysuper.errors import Error
 from pysuper.plan import Stage
-from pysuper.verify import accuracy, fields, sampling
+from pysuper.verify import accuracy, fields, in_place, sampling
 from pysuper.verify._eval import Pipeline, skip_fault
 from pysuper.verify.rejection import Decision, Rejected
 from pysuper.verify.roles import Role, roles_of
@@ -44,11 +44,16 @@ def check_stage(stage: Stage, examples: Sequence[np.ndarray | None] | None = Non
 
     `examples` has a host array, or None, for each input of the stage.
     """
-    graph, roles = stage.graph, roles_of(stage.graph)
+    roles = roles_of(stage.graph)
     _check_examples(roles, examples or ())
     _check_buffers(stage)
+    for role, buffer in zip(roles, stage.buffers, strict=False):
+        role.dim = buffer.dim
+    in_place.check_overwrites(stage)
+    first_place, stage = len(stage.buffers), in_place.with_places(stage)
+    graph, places = stage.graph, range(first_place, len(stage.buffers))
     programs = [program for launch in stage.launches for program in launch.programs]
-    outputs = range(len(roles), len(roles) + len(graph.outputs))
+    outputs = [*range(len(roles), len(roles) + len(graph.outputs) - len(places)), *places]
     candidate = Pipeline(stage.buffers, range(len(roles)), outputs, programs)
     if fault := _coverage_fault(stage, candidate):
         raise Rejected(fault)

@@ -9,6 +9,7 @@ from pysuper._core import CyKNGraph
 from pysuper.arrays import is_float
 from pysuper.plan import Plan, Slot, Step
 from pysuper.records import Node
+from pysuper.updates import updates_of
 from pysuper.verify.rejection import Rejected
 
 
@@ -53,8 +54,13 @@ def check_plan(graph: CyKNGraph, plan: Plan) -> None:
     held: dict[int, int | None] = {number: wanted[id] for number, id in given}
     for step in plan.steps:
         _run(step, plan, meanings, held)
+    declared = {plan.slots[number].same_as for number in slots["output"]}
+    for number, id in zip(slots["input"] + slots["constant"], (*graph.inputs, *constants), strict=True):
+        if held[number] != wanted[id] and number not in declared:
+            raise Rejected(f"{plan.slots[number].buffer.name} is overwritten, but is not an output")
     for position, (number, id) in enumerate(zip(slots["output"], graph.outputs, strict=True)):
-        if held.get(number) != wanted[id] and 0 not in graph.node(id).shape:
+        same_as = plan.slots[number].same_as
+        if held.get(number if same_as < 0 else same_as) != wanted[id] and 0 not in graph.node(id).shape:
             raise Rejected(f"the plan's stages do not add up to output {position} of the graph", "algebra")
 
 
@@ -85,3 +91,8 @@ def _run(step: Step, plan: Plan, meanings: Meanings, held: dict[int, int | None]
     numbers = meanings.of(stage.graph, inputs)
     held |= dict.fromkeys(writes)
     held |= {number: numbers[id] for number, id in zip(writes, stage.graph.outputs, strict=False)}
+    for update in updates_of(stage.graph):
+        if reads.count(reads[update.table]) > 1:
+            raise Rejected("a stage overwrites a buffer that it has under two names")
+        held[step.bindings[update.output]] = None
+        held[reads[update.table]] = numbers[update.id]

@@ -80,6 +80,12 @@ PS_DEVICE float exchange(float x, int bit) {
   return other;
 }
 
+// The tile that holds the position `value + offset`, or -1 before the first, or `tiles` past the last.
+PS_DEVICE int tile_at(long long value, long long offset, long long tile, int tiles) {
+  if (value < -offset) return -1;
+  return value >= tile * tiles - offset ? tiles : (value + offset) / tile;
+}
+
 // Cuts the trips [first, end) into `parts` runs, and keeps the one numbered `part`.
 PS_DEVICE void take_part(int& first, int& end, int part, int parts) {
   const int length = (max(end - first, 0) + parts - 1) / parts;

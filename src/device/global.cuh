@@ -28,12 +28,18 @@ PS_DEVICE Pack<T, N> load(const T* from, bool guard = true) {
   return result;
 }
 
+// Of memory that the kernel also writes, which must not be read as if it were constant.
 template <int N, class T>
-PS_DEVICE Pack<T, N> load_part(const T* from, int count) {
+PS_DEVICE Pack<T, N> load(T* from, bool guard = true) {
+  return guard ? get<T, N>(from) : Pack<T, N>{};
+}
+
+template <int N, class T>
+PS_DEVICE auto load_part(T* from, int count) {
   if (count == N) return load<N>(from);
-  Pack<T, N> result = {};
+  decltype(load<N>(from)) result = {};
   PS_UNROLL(i, N - 1) {
-    const Pack<T, 1> element = load<1>(from + i, i < count);
+    const auto element = load<1>(from + i, i < count);
     PS_UNROLL(w, element.kWords)
     result.word[i * sizeof(T) / 4 + w] |= element.word[w] << i * sizeof(T) % 4 * 8;
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base.cuh"
+#include "float8.cuh"
 
 namespace ps {
 
@@ -25,6 +26,8 @@ struct Pack {
       asm("mov.b32 {%0, %1}, %2;" : "=h"(low), "=h"(high) : "r"(word[i / 2]));
       asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(i % 2 ? high : low));
       return value;
+    } else if constexpr (is_same<T, e4m3>) {
+      return Pack<f16, 2>{e4m3_as_f16(word[i / 4], i & 2)}[i % 2];
     } else if constexpr (is_same<T, bf16>) {
       return __uint_as_float(i % 2 ? word[i / 2] & 0xffff0000 : word[i / 2] << 16);
     } else if constexpr (is_same<T, float> || is_same<T, tf32>) {
@@ -67,7 +70,12 @@ PS_DEVICE Pack<T, N> pack(const Value (&values)[N]) {
     PS_UNROLL(i, result.kWords) result.word[i] = unsigned(values[i * 4 / sizeof(T)] >> i * 4 % sizeof(T) * 8);
   } else {
     unsigned bits[N];
-    PS_UNROLL(i, N) bits[i] = values[i] & (sizeof(T) == 1 ? 0xff : 0xffff);
+    PS_UNROLL(i, N) {
+      if constexpr (is_same<T, e4m3>)
+        bits[i] = e4m3_bits(values[i]);
+      else
+        bits[i] = values[i] & (sizeof(T) == 1 ? 0xff : 0xffff);
+    }
     result = pack_bits<T>(bits);
   }
   return result;

@@ -44,7 +44,9 @@ template <class T, class Byte, int N>
 PS_DEVICE unsigned of_bytes(const Pack<Byte, N>& bytes, int first) {
   constexpr bool is_signed = is_same<Byte, signed char>;
   const unsigned word = bytes.word[first / 4], order = first % 4 ? 0x4342 : 0x4140;
-  if constexpr (is_same<T, f16>) {
+  if constexpr (is_same<Byte, e4m3>) {
+    return is_same<T, f16> ? e4m3_as_f16(word, first % 4) : pack<T>({bytes[first], bytes[first + 1]}).word[0];
+  } else if constexpr (is_same<T, f16>) {
     const unsigned biased = __byte_perm(is_signed ? word ^ 0x80808080 : word, 0x64, order);  // 1024 + byte
     return sub<T>(biased, is_signed ? 0x64806480 : 0x64006400);
   } else {

@@ -126,7 +126,7 @@ Bounds term_bounds(const Value& reduction, const std::vector<Bounds>& values) {
   return reduction.kind == ValueKind::product ? product(first, values[reduction.args[1]]) : first;
 }
 
-std::vector<Bounds> bounds_of(const TBGraph& program, const Box& box) {
+std::vector<Bounds> bounds_of(const TBGraph& program, const Box& box, const std::map<int, bool>& settled) {
   std::vector<Bounds> values;
   for (const Value& value : program.values) {
     Bounds own = value_bounds(program, value, values, box);
@@ -135,6 +135,7 @@ std::vector<Bounds> bounds_of(const TBGraph& program, const Box& box) {
           return box[axis].low == 0 && box[axis].high == program.axes[axis].extent - 1;
         });
     if (sees_all_terms && value.op == Op::add && term_bounds(value, values).is(0)) own = point(0);
+    if (const auto found = settled.find(values.size()); found != settled.end()) own = point(found->second);
     values.push_back(fitted(own, value.dtype));
   }
   return values;

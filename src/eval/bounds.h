@@ -1,6 +1,8 @@
 // Bounds on the values of a block program, as its axes range over a box. Data may be any real number.
 #pragma once
 
+#include <map>
+
 #include "eval/positions.h"
 #include "ir/threadblock_graph.h"
 
@@ -14,7 +16,9 @@ struct Bounds {
   bool is(double number) const { return low == number && high == number; }
 };
 
-std::vector<Bounds> bounds_of(const TBGraph& program, const Box& box);
+// `settled` holds the outcomes of comparisons that are known by other means.
+std::vector<Bounds> bounds_of(const TBGraph& program, const Box& box,
+                              const std::map<int, bool>& settled = {});
 
 // What one term of a reduction can be, given the bounds of its operands.
 Bounds term_bounds(const Value& reduction, const std::vector<Bounds>& values);

@@ -70,6 +70,9 @@ PlaneSet computed_planes(const ValueDemand& value) {
 }
 
 void find_planes(ProgramDemand& demand) {
+  for (const Loop& loop : demand.program.loops) {
+    for (const Limit& limit : loop.limits) demand.values[limit.value].planes.set(kPlain);
+  }
   for (int id = demand.values.size(); id-- > 0;) {
     const Value& value = demand.program.values[id];
     const PlaneSet planes = computed_planes(demand.values[id]);

@@ -64,6 +64,7 @@ class Interpreter {
       if (program_.loop_of(program_.values[inner.id].over) == statement.id) start_reduction(inner.id);
     }
     Interval trips = bounded_trips(program_, loop, window_.origin());
+    for (const Limit& limit : loop.limits) narrow(trips, loop, limit);
     if (loop.part >= 0) {
       const Extent run =
           ceil_div(std::max<Extent>(trips.high - trips.low + 1, 0), program_.axes[loop.part].extent);
@@ -71,6 +72,21 @@ class Interpreter {
       trips.high = std::min(trips.high, trips.low + run - 1);
     }
     walk(loop.axes, trips, statement.body);
+  }
+
+  void narrow(Interval& trips, const Loop& loop, const Limit& limit) const {
+    constexpr Extent kFar = Extent{1} << 40;
+    Extent inner = 1, widest = limit.last ? -kFar : kFar;
+    for (size_t i = 1; i < loop.axes.size(); ++i) inner *= program_.axes[loop.axes[i]].tiles();
+    for (Word word : tiles_[limit.value][kPlain]) {
+      const Extent value = std::clamp(Extent(word), -kFar, kFar);
+      widest = limit.last ? std::max(widest, value) : std::min(widest, value);
+    }
+    const Axis& axis = program_.axes[loop.axes[0]];
+    const Extent tile =
+        std::clamp<Extent>(floor_div(widest + limit.offset, limit.divisor * axis.tile), -1, axis.tiles());
+    if (limit.last) trips.high = std::min(trips.high, (tile + 1) * inner - 1);
+    if (!limit.last) trips.low = std::max(trips.low, tile * inner);
   }
 
   void start_reduction(int id) {

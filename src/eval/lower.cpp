@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "eval/pipeline.h"
+#include "ir/error.h"
 
 namespace pysuper {
 namespace {
@@ -71,6 +72,8 @@ class ProgramBuilder {
       case NodeKind::reduce: return reduce(node, index);
       case NodeKind::contract: return contract(node, index);
       case NodeKind::gather: return gather(node, index);
+      case NodeKind::update:
+        fail("a graph that works in place cannot be compared; trace it without in_place");
       default: break;
     }
     std::vector<int> args;
@@ -166,14 +169,15 @@ std::vector<bool> choose_stored(const KNGraph& graph) {
       size += stored[arg] ? 1 : sizes[arg];
       divided = std::max(divided, stored[arg] ? 0 : divisions[arg]);
     }
-    if (std::ranges::any_of(node.index, &Index::divided_axes)) {
+    if (node.kind == NodeKind::view && std::ranges::any_of(node.index, &Index::divided_axes)) {
       const bool is_too_deep = divided == kMostDivisions || nodes[node.args[0]].kind == NodeKind::view;
       if (is_too_deep) stored[node.args[0]] = true;
       divided = is_too_deep ? 1 : divided + 1;
     }
     divisions.push_back(divided);
-    stored[sizes.size()] = size > kLargestInlined || node.kind == NodeKind::array ||
-                           node.kind == NodeKind::reduce || node.kind == NodeKind::contract;
+    stored[sizes.size()] = (size > kLargestInlined && node.kind != NodeKind::update) ||
+                           node.kind == NodeKind::array || node.kind == NodeKind::reduce ||
+                           node.kind == NodeKind::contract;
     sizes.push_back(size);
   }
   return stored;

@@ -73,6 +73,10 @@ double widen_float16(std::uint32_t bits) {
   return std::bit_cast<float>(std::bit_cast<std::uint32_t>(size) | (bits & 0x8000) << 16);
 }
 
+double widen_float8(std::uint32_t bits) {
+  return (bits & 0x7f) == 0x7f ? NAN : 256 * widen_float16((bits & 0x80) << 8 | (bits & 0x7f) << 7);
+}
+
 }  // namespace
 
 double to_real(Word word, DType dtype) {
@@ -100,6 +104,7 @@ Word read_element(const char* address, DType dtype) {
     case DType::u16: return unaligned<std::uint16_t>(address);
     case DType::i32: return unaligned<std::int32_t>(address);
     case DType::u32: return unaligned<std::uint32_t>(address);
+    case DType::f8: return word_of(widen_float8(unaligned<std::uint8_t>(address)));
     case DType::f16: return word_of(widen_float16(unaligned<std::uint16_t>(address)));
     case DType::bf16: return word_of(std::bit_cast<float>(unaligned<std::uint16_t>(address) * 0x10000u));
     case DType::f32: return word_of(unaligned<float>(address));
@@ -152,6 +157,8 @@ void PlainArithmetic::dot(DType dtype, std::span<Word> totals, std::span<const W
 void PlainArithmetic::round_for_store(DType stored, std::span<Word> words) const {
   if (!is_float(stored)) {
     for (Word& word : words) word = wrap(word, stored);
+  } else if (rounding_ != Rounding::none && stored == DType::f8) {
+    for (Word& word : words) word = word_of(round_to_float8(real_of(word)));
   } else if (rounding_ != Rounding::none) {
     round_to(stored == DType::f16 ? kFloat16 : stored == DType::bf16 ? kBFloat16 : kFloat32, words);
   }

@@ -40,6 +40,11 @@ class SkipProof {
     for (int axis : outer) limits.push_back(program_.axes[axis].tiles());
     Shape origin(program_.axes.size());
     Box box = box_of(program_.extents());
+    for (const Limit& limit : loop.limits) {
+      if (is_masked(box, settled_beyond(limit))) continue;
+      return text("the loop over ", program_.axes[loop.axes[0]].name, " skips what lies beyond v",
+                  limit.value, ", which is not shown to be masked");
+    }
     do {
       for (size_t i = 0; i < outer.size(); ++i) {
         const Axis& axis = program_.axes[outer[i]];
@@ -60,8 +65,31 @@ class SkipProof {
   }
 
  private:
-  bool is_masked(const Box& box) const {
-    const std::vector<Bounds> values = bounds_of(program_, box);
+  // The comparisons of a position with the limit's value, where they come out one way all beyond the limit.
+  // Past a last position, `divisor * p > value + offset`; before a first, `divisor * (p + 1) <= value +
+  // offset`.
+  std::map<int, bool> settled_beyond(const Limit& limit) const {
+    const Index scaled = Index::axis(program_.loops[loop_].axes[0]) * limit.divisor;
+    std::map<int, bool> settled;
+    for (size_t id = 0; id < program_.values.size(); ++id) {
+      const Value& value = program_.values[id];
+      if (value.kind != ValueKind::map || (value.op != Op::lt && value.op != Op::le)) continue;
+      const bool is_left = value.args[1] == limit.value;  // the position is
+      const Value& position = program_.values[value.args[!is_left]];
+      if (value.args[is_left] != limit.value || position.kind != ValueKind::position) continue;
+      const Interval all = position.index[0].range(program_.extents());
+      if (wrap(all.low, position.dtype) != all.low || wrap(all.high, position.dtype) != all.high) continue;
+      const Interval rest = (position.index[0] - scaled).range(program_.extents());
+      // How far the position is at least above the value, or at least below it.
+      const Extent gap = limit.last ? rest.low + limit.offset + 1 : limit.divisor - limit.offset - rest.high;
+      const bool holds = is_left != limit.last;
+      if (gap >= (holds == (value.op == Op::lt))) settled[id] = holds;
+    }
+    return settled;
+  }
+
+  bool is_masked(const Box& box, const std::map<int, bool>& settled = {}) const {
+    const std::vector<Bounds> values = bounds_of(program_, box, settled);
     return std::ranges::all_of(program_.values, [&](const Value& value) {
       if (program_.loop_of(value.over) != loop_) return true;
       const Word identity = word_of(identity_of(value.op, value.dtype), value.dtype);

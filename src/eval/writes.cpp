@@ -32,7 +32,7 @@ std::string find_loop_fault(const TBGraph& program, const std::vector<Statement>
     const std::string& name = program.buffers[store.buffer].name;
     for (int id : around) {
       const Loop& loop = program.loops[id];
-      if (!loop.first.empty() || !loop.last.empty() ||
+      if (!loop.first.empty() || !loop.last.empty() || !loop.limits.empty() ||
           (loop.part >= 0 && program.axes[loop.part].extent > 1)) {
         return text(name, " is written in a loop that skips tiles");
       }

@@ -10,8 +10,8 @@
 namespace pysuper {
 namespace {
 
-constexpr const char* kKindNames[] = {"input",  "array",    "scalar", "iota",  "map",
-                                      "reduce", "contract", "view",   "gather"};
+constexpr const char* kKindNames[] = {"input",  "array",    "scalar", "iota",   "map",
+                                      "reduce", "contract", "view",   "gather", "update"};
 constexpr int kMostComposedTerms = 64;
 
 void require_operands(const Node& node, size_t count) {
@@ -106,7 +106,8 @@ void KNGraph::infer_map(Node& map) const {
   const Node& last = node(map.args.back());
   for (size_t i = 0; i < map.args.size(); ++i) {
     const Node& arg = node(map.args[i]);
-    const DType wanted = map.op == Op::select && i == 0 ? DType::boolean : last.dtype;
+    const DType first = map.op == Op::select ? DType::boolean : map.op == Op::put ? arg.dtype : last.dtype;
+    const DType wanted = i == 0 ? first : last.dtype;
     require(arg.shape == last.shape, op.name, ": shapes ", arg.shape, " and ", last.shape, " differ");
     require(arg.dtype == wanted, op.name, ": an operand is ", dtype_name(arg.dtype), ", not ",
             dtype_name(wanted));
@@ -198,6 +199,36 @@ void KNGraph::infer_gather(Node& gather) const {
   }
 }
 
+void KNGraph::infer_update(Node& update) const {
+  require_operands(update, 2 + update.dims.size());
+  const Node &table = node(update.args[0]), &values = node(update.args[1]);
+  require(table.kind == NodeKind::input || table.kind == NodeKind::update,
+          "only an input, or an update of one, can be updated");
+  require(values.dtype == table.dtype, "update: the values are ", dtype_name(values.dtype), ", not ",
+          dtype_name(table.dtype));
+  require(update.index.size() == table.shape.size(), "an update of shape ", table.shape, " needs ",
+          table.shape.size(), " indices, not ", update.index.size());
+  for (Index& index : update.index) {
+    require(index.axes() >> values.shape.size() == 0, "index ", index.format(), " does not fit shape ",
+            values.shape);
+    index = index.simplify(values.shape);
+  }
+  for (size_t i = 0; i < update.dims.size(); ++i) {
+    const Node& place = node(update.args[2 + i]);
+    require(size_t(update.dims[i]) < table.shape.size() && (i == 0 || update.dims[i - 1] < update.dims[i]),
+            "update: ", update.dims, " are not ascending dimensions of shape ", table.shape);
+    require(!is_float(place.dtype) && place.dtype != DType::boolean && place.shape == values.shape,
+            "update: a place must be integers of shape ", values.shape);
+  }
+  update.dtype = table.dtype;
+  update.shape = table.shape;
+}
+
+int KNGraph::memory_of(int id) const {
+  while (node(id).kind == NodeKind::update) id = node(id).args[0];
+  return id;
+}
+
 int KNGraph::add(Node added) {
   check_shape(added.shape);
   switch (added.kind) {
@@ -206,6 +237,7 @@ int KNGraph::add(Node added) {
     case NodeKind::contract: infer_contract(added); break;
     case NodeKind::view: infer_view(added); break;
     case NodeKind::gather: infer_gather(added); break;
+    case NodeKind::update: infer_update(added); break;
     default: check_leaf(added);
   }
   check_shape(added.shape);

@@ -13,7 +13,18 @@
 
 namespace pysuper {
 
-enum class NodeKind : std::uint8_t { input, array, scalar, iota, map, reduce, contract, view, gather };
+enum class NodeKind : std::uint8_t {
+  input,
+  array,
+  scalar,
+  iota,
+  map,
+  reduce,
+  contract,
+  view,
+  gather,
+  update
+};
 
 std::string node_kind_name(NodeKind kind);
 NodeKind node_kind_named(const std::string& name);
@@ -25,7 +36,7 @@ struct Node {
   std::vector<int> args;
   Op op = Op::add;           // map, reduce
   Scalar scalar;             // scalar: the value of every element
-  std::vector<int> dims;     // reduce: the dimensions that it removes, ascending
+  std::vector<int> dims;     // reduce: the dimensions that it removes, ascending. update: see below
   std::vector<Index> index;  // view: for each dimension of the source, over this node's; outside reads zero
   // contract: the labels of the first operand, the second and the result, as in einsum. A label occurs at
   // most once in each; those that the result lacks are summed.
@@ -41,6 +52,10 @@ struct Node {
 //   a float to an integer rounds toward zero.
 // gather: args are a table and, for each of its dimensions, an integer tensor of the node's shape. A negative
 //   index counts from the end, and one out of range reads zero.
+// update: args are a table, values, and for each of `dims` an integer tensor of the values' shape. It is the
+//   table after `table[index] = values`, with those integers added to the index. A place outside the table is
+//   not written, and no two values share a place. The table is an input or an update, and is changed in its
+//   own memory.
 class KNGraph {
  public:
   // Checks the node and returns its id, or that of an equal one. Infers the shape of a map, reduce,
@@ -56,12 +71,16 @@ class KNGraph {
   // Whether some element of a view lies outside its source.
   bool pads(const Node& view) const;
 
+  // The input in whose memory an update lies. An input is its own.
+  int memory_of(int id) const;
+
  private:
   void infer_map(Node& node) const;
   void infer_reduce(Node& node) const;
   void infer_contract(Node& node) const;
   void infer_view(Node& node) const;
   void infer_gather(Node& node) const;
+  void infer_update(Node& node) const;
 
   std::vector<Node> nodes_;
   std::vector<int> inputs_, outputs_;

@@ -78,10 +78,19 @@ class Lister {
     }
   }
 
+  std::string limits(const Loop& loop) const {
+    std::string all;
+    for (const Limit& limit : loop.limits) {
+      const Index bound = (Index::axis(0) + limit.offset).quotient(limit.divisor);
+      all += (limit.last ? " to " : " from ") + bound.format({name(limit.value)});
+    }
+    return all;
+  }
+
   std::string header(const Loop& loop) const {
     return text("for ", tiling(loop.axes), loop.first.empty() ? "" : " from " + indices(loop.first),
                 loop.last.empty() ? "" : " to " + indices(loop.last),
-                loop.kept.empty() ? "" : " and through " + indices(loop.kept),
+                loop.kept.empty() ? "" : " and through " + indices(loop.kept), limits(loop),
                 loop.part < 0 ? "" : " in part " + names_[loop.part], ":");
   }
 

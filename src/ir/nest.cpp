@@ -109,6 +109,11 @@ class Nester {
     const auto place_before = [&](int operand) {
       if (!inside(nest_.scope[operand], loop)) place_value(operand, nest_.parent[loop], outer);
     };
+    for (const Limit& limit : graph_.loops[loop].limits) {
+      const int scope = nest_.scope[limit.value];
+      require(scope < 0 || !inside(scope, loop), "a loop's limit must exist before it");
+      place_before(limit.value);
+    }
     std::vector<int> results;
     for (size_t id = 0; id < graph_.values.size(); ++id) {
       if (!inside(nest_.scope[id], loop)) continue;

@@ -1,5 +1,6 @@
 #include "ir/ops.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "ir/error.h"
@@ -65,6 +66,7 @@ constexpr OpInfo kOps[] = {
     {"not", 1, nullptr, INTEGER(dtype == DType::boolean ? !x[0] : ~x[0]), "", "ps::invert({0})"},
     {"select", 3, REAL(x[0] ? x[1] : x[2]), INTEGER(x[0] ? x[1] : x[2]), "{0} ? {1} : {2}", "{0} ? {1} : {2}"},
     {"cast", 1, REAL(x[0]), INTEGER(x[0]), "{0}", "{0}"},
+    {"put", 2, REAL(x[1]), INTEGER(x[1]), "{1}", "{1}", 0},
 
     {"xor", 2, nullptr, INTEGER(x[0] ^ x[1]), "", "{0} ^ {1}", 1, 0, true},
     {"shl", 2, nullptr, INTEGER(Bits(x[1]) >= 64 ? 0 : Bits(x[0]) << x[1]), "", "ps::shl({0}, {1})"},
@@ -88,6 +90,7 @@ constexpr OpInfo kOps[] = {
     {"ceil", 1, REAL(std::ceil(x[0])), nullptr, "ceilf({0})", "", 1, 1},
     {"trunc", 1, REAL(std::trunc(x[0])), nullptr, "truncf({0})", "", 1, 1},
     {"rint", 1, REAL(std::nearbyint(x[0])), nullptr, "rintf({0})", "", 1, 1},
+    {"round_e4m3", 1, REAL(round_to_float8(x[0])), nullptr, "ps::round_e4m3({0})", "", 7},
 };
 // clang-format on
 
@@ -100,6 +103,12 @@ Op op_named(const std::string& name) {
     if (name == each.name) return static_cast<Op>(&each - kOps);
   }
   fail("unknown operator '", name, "'");
+}
+
+double round_to_float8(double value) {
+  if (!(std::abs(value) <= 464)) return NAN;
+  const int last_place = std::ilogb(std::max(std::abs(value), 0x1p-6)) - 3;
+  return std::ldexp(std::nearbyint(std::ldexp(value, -last_place)), last_place);
 }
 
 bool is_reduction(Op op) { return op == Op::add || op == Op::mul || op == Op::max || op == Op::min; }

@@ -30,7 +30,8 @@ enum class Op : std::uint8_t {
   bit_or,
   bit_not,
   select,
-  cast
+  cast,
+  put  // its second operand, which a store then writes at the place that its first gives
 };
 
 struct OpInfo {
@@ -49,6 +50,9 @@ struct OpInfo {
 std::span<const OpInfo> op_table();
 inline const OpInfo& op_info(Op op) { return op_table()[static_cast<int>(op)]; }
 Op op_named(const std::string& name);
+
+// To nearest, ties to even. The format has no infinity, so what overflows becomes NaN.
+double round_to_float8(double value);
 
 // add, mul, max and min reduce.
 bool is_reduction(Op op);

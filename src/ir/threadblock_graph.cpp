@@ -85,6 +85,11 @@ void check_roles(const TBGraph& graph) {
     require(loop.axes.size() == 1 || (loop.first.empty() && loop.last.empty()),
             "a bounded loop has one axis");
     for (const auto* bounds : {&loop.first, &loop.last, &loop.kept}) check_indices(graph, *bounds);
+    for (const Limit& limit : loop.limits) {
+      require(size_t(limit.value) < graph.values.size() && limit.divisor > 0, "a loop's limit has no value");
+      const DType dtype = graph.values[limit.value].dtype;
+      require(!is_float(dtype) && dtype != DType::u64, "a loop's limit cannot be ", dtype_name(dtype));
+    }
     require(loop.part < 0 || (std::ranges::count(graph.grid, loop.part) && graph.axes[loop.part].tile == 1),
             "the part of a loop must be a grid axis with tile 1");
   }
@@ -96,7 +101,7 @@ void check_value(const TBGraph& graph, int id) {
   for (int operand : value.operands()) {
     require(operand >= 0 && operand < id, "value ", id, " uses ", operand, ", which is not before it");
   }
-  require(!is_half(value.dtype), "value ", id, " is ", dtype_name(value.dtype),
+  require(!is_float(value.dtype) || value.dtype == DType::f32, "value ", id, " is ", dtype_name(value.dtype),
           "; floats in a block are float32");
   check_known(graph, value.over);
   check_indices(graph, value.index);

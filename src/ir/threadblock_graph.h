@@ -72,6 +72,13 @@ struct Value {
   bool operator==(const Value&) const = default;
 };
 
+// A bound that is data: the position `(value + offset) // divisor`, at its widest over the value's tile.
+struct Limit {
+  int value = -1;  // an integer that exists before the loop
+  Extent offset = 0, divisor = 1;
+  bool last = true;  // else it is a first position
+};
+
 // Walks the tiles of its axes, the last fastest.
 struct Loop {
   std::vector<int> axes;
@@ -84,6 +91,8 @@ struct Loop {
   // Positions that widen the bounds to reach them, after being clamped to the axis. A union of masks needs
   // these.
   std::vector<Index> kept;
+  // These narrow what is left, along the first of any number of axes.
+  std::vector<Limit> limits;
 
   AxisSet bounding_axes() const;
 };

@@ -62,17 +62,42 @@ std::optional<Split> find_split(const Index& index, const Shape& extents) {
   return {};
 }
 
+void split_axis(Region& region, Split split) {
+  Shape extents = region.extents;
+  std::vector<Index> replacements = identity_index(extents.size());
+  replacements[split.axis] = Index::axis(split.axis) * split.low + Index::axis(extents.size());
+  extents[split.axis] /= split.low;
+  extents.push_back(split.low);
+  region = remap(region, extents, replacements);
+}
+
+// An input that is overwritten must be read as it is written, so `x[k]` is split to match `x[128 * n + p]`.
+bool split_to_match(Region& region) {
+  std::vector<std::pair<int, IndexTerm>> steps;
+  for (const Use& use : uses_of(region)) {
+    if (use.buffer < 0 || !std::ranges::count(region.buffers, use.buffer, &Buffer::overwrites)) continue;
+    for (const IndexTerm& term : use.index.terms()) {
+      if (!term.dividend) steps.emplace_back(use.buffer, term);
+    }
+  }
+  for (const auto& [buffer, whole] : steps) {
+    for (const auto& [other, part] : steps) {
+      const Extent extent = region.extents[whole.axis], low = region.extents[part.axis];
+      if (other != buffer || part.coefficient != whole.coefficient || low >= extent || extent % low) continue;
+      if (region.extents.size() >= kMaxAxes) return false;
+      split_axis(region, {whole.axis, low});
+      return true;
+    }
+  }
+  return false;
+}
+
 bool split_one(Region& region) {
   if (region.extents.size() >= kMaxAxes) return false;
   for (const Use& use : uses_of(region)) {
     const auto split = use.buffer < 0 ? std::nullopt : find_split(use.index, region.extents);
     if (!split) continue;
-    Shape extents = region.extents;
-    std::vector<Index> replacements = identity_index(extents.size());
-    replacements[split->axis] = Index::axis(split->axis) * split->low + Index::axis(extents.size());
-    extents[split->axis] /= split->low;
-    extents.push_back(split->low);
-    region = remap(region, extents, replacements);
+    split_axis(region, *split);
     return true;
   }
   return false;
@@ -142,6 +167,7 @@ bool fuse_one(Region& region) {
 }  // namespace
 
 Region arrange_axes(Region region) {
+  while (split_one(region) || split_to_match(region)) region = extract(region, region.stores);
   while (split_one(region) || merge_all(region) || fuse_one(region)) region = extract(region, region.stores);
   return extract(region, region.stores);
 }

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "search/bounds.h"
+#include "search/in_place.h"
 #include "search/repair.h"
 
 namespace pysuper {
@@ -184,6 +185,7 @@ std::optional<Draft> shared_launch(const Region& region, const std::vector<std::
   std::vector<double> work;
   for (const auto& stores : groups) {
     const Region& piece = pieces.emplace_back(extract(region, stores));
+    if (reads_what_others_overwrite(piece, region)) return {};
     work.push_back(piece.volume(piece.stored_axes()));
     for (int id : piece.live()) work.back() = std::max(work.back(), piece.volume(piece.axes(id)));
   }

@@ -5,6 +5,7 @@
 
 #include "ir/limits.h"
 #include "search/axes.h"
+#include "search/in_place.h"
 
 namespace pysuper {
 namespace {
@@ -32,6 +33,7 @@ class Lowering {
       for (Extent extent : node.shape) index.push_back(fresh(extent));
       region_.stores.push_back({buffer, index, term(id, index)});
     }
+    plan_updates(graph_, region_);
     return std::move(region_);
   }
 
@@ -67,6 +69,7 @@ class Lowering {
       case NodeKind::contract: return contract(id, index);
       case NodeKind::view: return view(node, index);
       case NodeKind::gather: return gather(node, index);
+      case NodeKind::update: throw Infeasible{};  // only a later launch can read it
       default: fail("a stage takes its constant arrays as inputs");
     }
   }
@@ -124,8 +127,10 @@ class Lowering {
   Unit unit_for(DType dtype, int summand) const {
     if (region_.is_map(summand, Op::mul)) {
       const std::vector<int>& operands = region_[summand].args;
-      const auto stored = stored_dtype(operands[0]);
-      if (stored && stored == stored_dtype(operands[1])) {
+      auto stored = stored_dtype(operands[0]), other = stored_dtype(operands[1]);
+      if (stored == DType::f8) std::swap(stored, other);
+      if (stored == DType::f8) stored = DType::f16;  // either 16-bit format holds every float8
+      if (stored && (stored == other || other == DType::f8)) {
         if (*stored == DType::i8 && dtype == DType::i32) return Unit::i8;
         if (is_half(*stored)) dtype = *stored;  // widened operands lose nothing on the tensor cores
       }

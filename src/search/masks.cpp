@@ -41,23 +41,6 @@ Known map_result(const TBGraph& graph, const Value& map, const std::vector<Known
 
 double number_of(Scalar scalar, DType dtype) { return is_float(dtype) ? scalar.real : scalar.integer; }
 
-// Whether the loop's reductions gain nothing wherever the value `test` is `outcome`.
-bool adds_nothing(const TBGraph& graph, int loop, int test, bool outcome) {
-  std::vector<Known> known(graph.values.size());
-  for (size_t id = 0; id < known.size(); ++id) {
-    const Value& value = graph.values[id];
-    if (value.kind == ValueKind::constant && (is_float(value.dtype) || std::abs(value.scalar.integer) <= 1)) {
-      known[id] = number_of(value.scalar, value.dtype);
-    }
-    if (value.kind == ValueKind::map) known[id] = map_result(graph, value, known);
-    if (int(id) == test) known[id] = outcome;
-    if (graph.loop_of(value.over) != loop) continue;
-    const double identity = number_of(identity_of(value.op, value.dtype), value.dtype);
-    if (std::ranges::none_of(value.args, [&](int arg) { return known[arg] == identity; })) return false;
-  }
-  return true;
-}
-
 // The axes whose tiles are fixed while the loop runs.
 AxisSet axes_outside(const TBGraph& graph, const std::vector<AxisSet>& value_axes, int loop) {
   AxisSet outside = ~AxisSet{0};
@@ -207,6 +190,22 @@ Interval walked_positions(const TBGraph& graph, const Mask& mask, const Corners&
 }
 
 }  // namespace
+
+bool adds_nothing(const TBGraph& graph, int loop, int test, bool outcome) {
+  std::vector<Known> known(graph.values.size());
+  for (size_t id = 0; id < known.size(); ++id) {
+    const Value& value = graph.values[id];
+    if (value.kind == ValueKind::constant && (is_float(value.dtype) || std::abs(value.scalar.integer) <= 1)) {
+      known[id] = number_of(value.scalar, value.dtype);
+    }
+    if (value.kind == ValueKind::map) known[id] = map_result(graph, value, known);
+    if (int(id) == test) known[id] = outcome;
+    if (graph.loop_of(value.over) != loop) continue;
+    const double identity = number_of(identity_of(value.op, value.dtype), value.dtype);
+    if (std::ranges::none_of(value.args, [&](int arg) { return known[arg] == identity; })) return false;
+  }
+  return true;
+}
 
 std::vector<Mask> find_masks(const TBGraph& graph) {
   std::vector<Mask> masks;

@@ -16,6 +16,9 @@ struct Mask {
   std::vector<Index> first, last, kept;  // as in Loop
 };
 
+// Whether the loop's reductions gain nothing wherever the value `test` is `outcome`.
+bool adds_nothing(const TBGraph& graph, int loop, int test, bool outcome);
+
 std::vector<Mask> find_masks(const TBGraph& graph);
 
 // Orders the grid so that the blocks with the most trips start first.

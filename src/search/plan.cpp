@@ -44,6 +44,11 @@ Plan assemble(const KNGraph& graph, const Points& points, const std::vector<Chos
       bindings.push_back(output >= 0
                              ? first_output + output
                              : add_slot((*buffers)[bindings.size()], text("t", node), "workspace", node));
+      if (graph.node(node).kind == NodeKind::update) {
+        readable[node] = readable.at(graph.memory_of(node));  // the slot that was just bound is never touched
+        for (int each : points[point].outputs) plan.slots[first_output + each].same_as = readable[node];
+        continue;
+      }
       if (points[point].shared) readable[node] = bindings.back();  // a copy for later stages comes last
     }
     while (bindings.size() < buffers->size()) {

@@ -16,6 +16,7 @@ struct Slot {
   Buffer buffer;
   std::string role;  // input, constant, output or workspace
   int node = -1;     // of the user's graph
+  int same_as = -1;  // the input's slot, for an output that is written in place
 };
 
 struct Step {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 #include <map>
+#include <ranges>
 #include <set>
 
 #include "ir/error.h"
@@ -13,6 +14,7 @@ namespace {
 constexpr int kSpareViews = 4;  // a view may be larger than its source, so it is stored only in a long chain
 
 bool is_anchor(const Node& node) { return node.kind == NodeKind::reduce || node.kind == NodeKind::contract; }
+bool is_update(const Node& node) { return node.kind == NodeKind::update; }
 bool is_cast(const Node& node) { return node.kind == NodeKind::map && node.op == Op::cast; }
 
 bool is_matrix_product(const KNGraph& graph, const Node& node) {
@@ -31,6 +33,14 @@ int cast_to(KNGraph& graph, int id, DType dtype) {
   return graph.add({.kind = NodeKind::map, .dtype = dtype, .args = {id}, .op = Op::cast});
 }
 
+int placed_values(KNGraph& graph, int update) {
+  const std::vector<int> args = graph.node(update).args;
+  int values = args[1];
+  for (int place : args | std::views::drop(2) | std::views::reverse)
+    values = graph.add({.kind = NodeKind::map, .args = {place, values}, .op = Op::put});
+  return values;
+}
+
 }  // namespace
 
 Points::Points(const KNGraph& graph, int most_inlined) : graph_(graph) {
@@ -42,7 +52,7 @@ Points::Points(const KNGraph& graph, int most_inlined) : graph_(graph) {
     for (int arg : graph.node(id).args) users_[arg].push_back(id);
   }
   for (int id = 0; id < count; ++id) {
-    int latest = is_anchor(graph.node(id)) ? id : -1;
+    int latest = is_anchor(graph.node(id)) || is_update(graph.node(id)) ? id : -1;
     for (int arg : graph.node(id).args) latest = std::max(latest, latest_anchor_[arg]);
     latest_anchor_.push_back(latest);
   }
@@ -50,6 +60,7 @@ Points::Points(const KNGraph& graph, int most_inlined) : graph_(graph) {
   optional_.resize(count);
   mark_tails();
   mark_operands();
+  mark_updates();
   limit_inlining(most_inlined);
   order();
   for (int point = 0; point < size(); ++point) {
@@ -103,6 +114,24 @@ void Points::mark_operands() {
         source = graph_.node(source).args[0];
       }
       if (!shared_[source] && !graph_.node(source).args.empty()) shared_[operand] = optional_[operand] = true;
+    }
+  }
+}
+
+// What is computed from a table can be stored before any table changes, so some partition is always safe.
+void Points::mark_updates() {
+  std::vector<int> updates;
+  std::set<int> tables;
+  for (size_t id = 0; id < users_.size(); ++id) {
+    if (users_[id].empty() || !is_update(graph_.node(id))) continue;
+    updates.push_back(id);
+    tables.insert(graph_.node(id).args[0]);
+    shared_[id] = true;
+  }
+  for (int id : updates) {
+    for (int arg : graph_.node(id).args | std::views::drop(1)) {
+      const auto is_table = [&](int source) { return source != arg && tables.contains(source); };
+      if (std::ranges::any_of(inlined(arg), is_table)) shared_[arg] = true, optional_[arg] = false;
     }
   }
 }
@@ -161,7 +190,8 @@ void Points::order() {
     for (int other : needs) points_[point_of_[other]].last_user = size();
     point_of_[id] = size();
     const DType dtype = graph_.node(id).dtype;
-    const DType storage = is_half(dtype) && !only_tensor_cores_read(id) ? DType::f32 : dtype;
+    const DType storage =
+        is_half(dtype) && !is_update(graph_.node(id)) && !only_tensor_cores_read(id) ? DType::f32 : dtype;
     points_.push_back({id, storage, bool(shared_[id]), bool(optional_[id])});
   }
   for (size_t output = 0; output < graph_.outputs().size(); ++output) {
@@ -190,9 +220,13 @@ Piece Points::piece(int begin, int end) const {
   Piece piece;
   for (int point = begin; point < end; ++point) {
     const Point& own = points_[point];
+    if (is_update(graph_.node(own.node))) continue;
     for (int output : own.outputs) piece.results.push_back({point, output});
     const bool output_serves = !own.outputs.empty() && own.storage == graph_.node(own.node).dtype;
     if (own.last_user >= end && !output_serves) piece.results.push_back({point, -1});
+  }
+  for (int point = begin; point < end; ++point) {
+    if (is_update(graph_.node(points_[point].node))) piece.results.push_back({point, -1});
   }
   const auto is_stored = [&](int id) { return shared_[id] && point_of_[id] < begin; };
 
@@ -202,7 +236,9 @@ Piece Points::piece(int begin, int end) const {
     if (const auto found = copies.find(id); found != copies.end()) return found->second;
     Node node = graph_.node(id);
     const DType dtype = node.dtype;
-    if (is_stored(id) || node.kind == NodeKind::array) {
+    if (is_stored(id) && is_update(node)) {
+      node = graph_.node(graph_.memory_of(id));
+    } else if (is_stored(id) || node.kind == NodeKind::array) {
       node = {.kind = NodeKind::input,
               .dtype = is_stored(id) ? points_[point_of_[id]].storage : dtype,
               .shape = node.shape,
@@ -214,7 +250,8 @@ Piece Points::piece(int begin, int end) const {
     return copies[id] = made;
   };
   for (const auto [point, output] : piece.results) {
-    const int made = copy(points_[point].node);
+    int made = copy(points_[point].node);
+    if (is_update(piece.graph.node(made))) made = placed_values(piece.graph, made);
     piece.graph.mark_output(output < 0 ? cast_to(piece.graph, made, points_[point].storage) : made);
   }
   return piece;

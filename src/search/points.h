@@ -2,7 +2,10 @@
 // a run of consecutive points; all other nodes are recomputed by each stage that needs them.
 //
 // A point is a reduction or a contraction together with the maps that only it feeds, or a computed operand
-// of a contraction, or a computed table of a gather, or an output.
+// of a contraction, or a computed table of a gather, or an output, or an update.
+//
+// An update is a barrier: the points that read its table come before it, and those that read the result are
+// in later stages.
 #pragma once
 
 #include <vector>
@@ -29,6 +32,7 @@ struct Piece {
     int output;  // of the whole graph, or -1 for a copy that only later stages read
   };
 
+  // Its updates have no users. Their values, each under a `put` for each of its places, are its last outputs.
   KNGraph graph;
   std::vector<int> sources;  // for each input, the node of the whole graph
   std::vector<Result> results;
@@ -47,6 +51,7 @@ class Points {
  private:
   void mark_tails();
   void mark_operands();
+  void mark_updates();
   void limit_inlining(int most);
   void order();
   int tail_of(int anchor) const;

@@ -5,6 +5,8 @@
 #include <map>
 
 #include "ir/error.h"
+#include "search/in_place.h"
+#include "search/limits.h"
 #include "search/sizes.h"
 
 namespace pysuper {
@@ -31,6 +33,8 @@ class Instantiation {
       graph_.stores.push_back({store.buffer, renamed(store.index, outputs), value(store.value, outputs)});
     }
     name_axes();
+    if (!overwrites_safely(graph_)) throw Infeasible{};
+    find_limits(graph_);
     std::vector<Mask> masks = find_masks(graph_);
     order_longest_first(graph_, masks);
     return {std::move(graph_), std::move(masks), part_, std::move(tile_tests_)};
@@ -110,7 +114,7 @@ class Instantiation {
     return over | at->second;
   }
 
-  // By their strides in the largest operand.
+  // By their strides in the largest operand. A gather's axes may jump furthest.
   std::vector<int> slowest_first(int reduction, AxisSet walked) const {
     std::vector<int> axes = members(walked);
     if (axes.size() == 1) return axes;
@@ -123,8 +127,11 @@ class Instantiation {
     if (largest < 0) return axes;
     const Index offset =
         offset_of(region_.buffers[region_[largest].buffer], region_[largest].index, region_.extents);
-    std::ranges::stable_sort(axes, std::greater{},
-                             [&](int axis) { return std::abs(offset.coefficient(axis)); });
+    AxisSet gathered = 0;
+    for (int index : region_[largest].args) gathered |= region_.axes(index);
+    std::ranges::stable_sort(axes, std::greater{}, [&](int axis) {
+      return std::pair(bool(gathered & bit(axis)), std::abs(offset.coefficient(axis)));
+    });
     return axes;
   }
 
@@ -244,7 +251,7 @@ std::vector<Roles> role_choices(const Region& region, AxisSet looped) {
     reduced |= region[id].over;
     repeated |= region.stored_axes() & ~region.axes(id);
   }
-  const AxisSet shared = region.stored_axes() & reduced & ~looped;
+  const AxisSet shared = (region.stored_axes() & reduced & ~looped) | mixed_in_place(region);
   std::vector<Roles> choices;
   if (shared) choices.push_back({.looped = looped, .kept = shared});
   choices.push_back({.looped = looped});

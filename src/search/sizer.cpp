@@ -1,5 +1,7 @@
 #include "search/sizer.h"
 
+#include "search/limits.h"
+
 #include <algorithm>
 #include <bit>
 #include <numeric>
@@ -451,6 +453,7 @@ TBGraph sized_graph(const Profile& profile, const Sizes& sizes) {
     index = Index::axis(term.axis).remainder(sizes.tile[term.axis]) * term.coefficient;
   }
   bound_loops(graph, profile.skeleton.masks);
+  drop_wide_limits(graph);
   return graph;
 }
 

@@ -58,7 +58,7 @@ def test_a_long_chain_of_large_nodes(monkeypatch):
 
 
 def test_every_operator_has_a_function():
-    assert all(callable(reference._function(name)) for name in operators())
+    assert all(callable(reference.function_of(name)) for name in operators())
 
 
 def test_erf_without_scipy(monkeypatch):

@@ -37,10 +37,12 @@ class Function:
     most_shared_bytes: int = DEFAULT_SHARED_BYTES
 
     @property
-    def arity(self):
+    def parameters(self):
+        """The bits of each."""
         if self.ptx is None:
-            return 0
-        return re.search(rf"\.entry\s+{self.entry}\s*\(([^)]*)\)", self.ptx)[1].count(".param")
+            return []
+        declared = re.search(rf"\.entry\s+{self.entry}\s*\(([^)]*)\)", self.ptx)[1]
+        return [int(each) for each in re.findall(r"\.param\s+(?:\.align \d+ )?\.[a-z](\d+)", declared)]
 
 
 @dataclass(frozen=True)
@@ -89,8 +91,12 @@ class Gpu:
         assert shared_bytes <= function.most_shared_bytes, (
             "the kernel did not ask for this much shared memory"
         )
-        pointers = (ctypes.POINTER(ctypes.c_uint64) * function.arity).from_address(parameters)
-        launch = Launch(handle, grid, block, shared_bytes, tuple(each[0] for each in pointers))
+        pointers = (ctypes.POINTER(ctypes.c_uint64) * len(function.parameters)).from_address(parameters)
+        words = [
+            np.uint32(each[0] % 2**32) if bits == 32 else each[0]
+            for each, bits in zip(pointers, function.parameters, strict=True)
+        ]
+        launch = Launch(handle, grid, block, shared_bytes, tuple(words))
         self.streams_used.append(stream)
         if stream in self.capturing:
             self.capturing[stream].append(launch)
@@ -142,6 +148,8 @@ class Gpu:
         return LAUNCH_MILLISECONDS + 1e-6 * counters.warp_instructions
 
     def _argument_at(self, address):
+        if isinstance(address, np.generic):  # a number of 32 bits
+            return address
         if isinstance(self.objects.get(address), sim.TensorMap):
             return self.objects[address]
         for start, storage in self.allocations.items():

@@ -16,6 +16,7 @@ from pysuper._core import Index
 from pysuper.codegen.access import LINE_BYTES, VECTOR_BYTES, Access
 from pysuper.codegen.expr import INT_MAX, Expr, at_positions
 from pysuper.kernel import TensorMap
+from pysuper.sizes import Size
 
 LONGEST_SIDE = 256
 MOST_TILED_AXES = 4
@@ -35,6 +36,9 @@ class Box:
     def of(access: Access) -> Box | None:
         tiles, fastest, offset = access.tiles, access.fastest, access.offset
         edges = [access.axes[axis].extent - 1 - Index.axis(axis) for axis in tiles]
+        edges += [access.extent(dim) - 1 - Index.axis(axis) for axis, dim in _spanning(access).items()]
+        if access.scales or access.may_be_empty:
+            return None
         if fastest is None or access.gathered or any(margin not in edges for margin in access.margins):
             return None
         strides = {axis: offset.coefficient(axis) for axis in tiles}
@@ -118,6 +122,7 @@ class Box:
     def tensor_map(self, argument: int, sizes: Mapping[int, int]) -> TensorMap:
         """The map that moves so many elements along each tiled axis."""
         order = list(reversed(list(self.strides)))
+        varying = {axis: self.access.buffer.sizes[dim] for axis, dim in _spanning(self.access).items()}
         return TensorMap(
             argument,
             self.access.buffer.dtype,
@@ -125,9 +130,22 @@ class Box:
             tuple(self.strides[axis] * self.access.itemsize for axis in order),
             tuple(sizes.get(axis, 1) for axis in order),
             self.swizzle,
+            tuple(varying.get(axis, Size(self._extent(axis))) for axis in order if varying),
         )
 
     def corner(self, positions: Mapping[int, Expr]) -> str:
         """The coordinates that a copy takes, from the position on each axis."""
         rest = at_positions(self.rest, positions) // self.strides.get(_REST, 1)
         return ", ".join(str(rest if axis == _REST else positions[axis]) for axis in self.strides)
+
+
+def _spanning(access: Access) -> dict[int, int]:
+    """The tiled axes that are a whole dimension of run-time extent, with that dimension."""
+    return {
+        axis: dim
+        for dim, size in enumerate(access.buffer.sizes)
+        for axis in access.tiles
+        if size.terms
+        and access.index[dim] == Index.axis(axis)
+        and access.axes[axis].extent == access.buffer.shape[dim]
+    }

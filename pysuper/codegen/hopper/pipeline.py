@@ -20,6 +20,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from pysuper._core import Index
 from pysuper.codegen.code import Allocation, Block, Line
 from pysuper.codegen.context import Context, Frame
 from pysuper.codegen.expr import Expr, variable
@@ -76,6 +77,13 @@ class Pipeline:
         if axis is None or cluster == 1 or program.axes[axis].tiles % cluster:
             return None
         bounds = [index for loop in program.loops for index in (*loop.first, *loop.last, *loop.kept)]
+        bounds += [edge for each in program.results for edge in program.sizes.edges(each)]
+        bounds += [
+            Index.axis(a)
+            for loop in program.loops
+            for each in loop.limits
+            for a in program.all_axes[each.value]
+        ]
         is_free = all(axis not in index.axes for index in bounds) and all(
             x.part != axis for x in program.loops
         )

@@ -25,7 +25,7 @@ def should_persist(pipeline: Pipeline, blocks: int, shared_bytes: int, device: D
     """
     program = pipeline.program
     is_alone = program.threads > WARPGROUP or 2 * shared_bytes > device.shared_per_block
-    is_even = not any(loop.first or loop.last for loop in program.loops)
+    is_even = not any(loop.first or loop.last or loop.limits for loop in program.loops)
     return bool(pipeline.rings) and blocks > device.sms and is_alone and is_even
 
 

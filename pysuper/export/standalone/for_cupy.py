@@ -10,11 +10,15 @@ from pysuper.export.standalone.launching import (
     PLAN,
     _buffers,
     _check,
-    _check_count,
+    _check_sizes,
     _constant_file,
     _functions,
     _launch,
     _loading,
+    _returned,
+    _sized,
+    _sizes,
+    _split,
 )
 
 
@@ -42,20 +46,22 @@ def prepare(gpu: int | None = None) -> None:
         _constants(gpu)
 
 
-def run(*arrays: Any) -> Any:
-    _check_count(arrays)
+def run(*arguments: Any) -> Any:
+    arrays, scalars = _split(arguments)
     for buffer, array in zip(_buffers("input"), arrays, strict=True):
         if not isinstance(array, cupy.ndarray) or array.device != arrays[0].device:
             raise TypeError(f"{buffer['name']} must be a CuPy array, on the same GPU as the others")
+    _check_sizes(sizes := _sizes(arrays))
+    for buffer, array in zip(_sized("input", sizes), arrays, strict=True):
         strides = [each // array.itemsize for each in array.strides]
         _check(buffer, array.dtype.name, array.shape, strides, array.data.ptr)
     with arrays[0].device if arrays else cupy.cuda.Device() as gpu:
         prepare(gpu.id)
-        outputs = [_empty(each) for each in _buffers("output")]
+        outputs = [_empty(each) for each in _sized("output", sizes)]
         workspace = cupy.cuda.alloc(PLAN["workspace_bytes"])
         pointers = [each.data.ptr for each in (*arrays, *_constants(gpu.id), *outputs)]
-        _launch(gpu.id, cupy.cuda.get_current_stream().ptr, pointers, workspace.ptr)
-    return tuple(outputs) if PLAN["returns_tuple"] else outputs[0]
+        _launch(gpu.id, cupy.cuda.get_current_stream().ptr, pointers, workspace.ptr, sizes, scalars)
+    return _returned(arrays, outputs)
 
 
 def _empty(buffer: dict[str, Any]) -> Any:

@@ -14,11 +14,15 @@ from pysuper.export.standalone.launching import (
     PLAN,
     _buffers,
     _check,
-    _check_count,
+    _check_sizes,
     _constant_file,
     _functions,
     _launch,
     _loading,
+    _returned,
+    _sized,
+    _sizes,
+    _split,
     _strides,
 )
 
@@ -37,18 +41,21 @@ def prepare(gpu: int | None = None) -> None:
         _constants(gpu)
 
 
-def _outputs(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+def _outputs(tensors: Sequence[torch.Tensor], *_: Any) -> list[torch.Tensor]:
     return [
         tensors[0].new_empty_strided(each["shape"], _strides(each), dtype=getattr(torch, each["dtype"]))
-        for each in _buffers("output")
+        for each in _sized("output", _sizes(tensors))
     ]
 
 
-@torch.library.custom_op(f"pysuper_export::{PLAN['name']}", mutates_args=())
-def _operator(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    _check_count(tensors)
+_MUTATED = ["tensors"] * any("same_as" in each for each in _buffers("output"))
+
+
+@torch.library.custom_op(f"pysuper_export::{PLAN['name']}", mutates_args=_MUTATED)
+def _operator(tensors: Sequence[torch.Tensor], scalars: Sequence[torch.types.Number]) -> list[torch.Tensor]:
+    _check_sizes(sizes := _sizes(tensors))
     gpu = tensors[0].get_device()
-    for buffer, tensor in zip(_buffers("input"), tensors, strict=True):
+    for buffer, tensor in zip(_sized("input", sizes), tensors, strict=True):
         if not tensor.is_cuda or tensor.get_device() != gpu:
             raise TypeError(f"{buffer['name']} must be on a GPU, the same as the others")
         _check(
@@ -58,13 +65,13 @@ def _operator(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     outputs = _outputs(tensors)
     workspace = tensors[0].new_empty(PLAN["workspace_bytes"], dtype=torch.uint8)
     pointers = [each.data_ptr() for each in (*tensors, *_constants(gpu), *outputs)]
-    _launch(gpu, torch.cuda.current_stream(gpu).cuda_stream, pointers, workspace.data_ptr())
+    _launch(gpu, torch.cuda.current_stream(gpu).cuda_stream, pointers, workspace.data_ptr(), sizes, scalars)
     return outputs
 
 
 _operator.register_fake(_outputs)
 
 
-def run(*tensors: torch.Tensor) -> Any:
-    outputs = _operator(list(tensors))
-    return tuple(outputs) if PLAN["returns_tuple"] else outputs[0]
+def run(*arguments: Any) -> Any:
+    tensors, scalars = _split(arguments)
+    return _returned(tensors, _operator(tensors, scalars))

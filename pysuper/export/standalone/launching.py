@@ -17,6 +17,7 @@ PLAN: dict[str, Any] = {}  # as in the export's JSON
 KERNELS: dict[str, dict[str, str]] = {}  # by entry: its symbol, and its cubin and PTX, compressed
 
 _MOST_SHARED_BYTES, _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 8, 75, 76  # attributes, by their numbers in cuda.h
+_SCALARS: dict[str, Any] = {"float32": ctypes.c_float, "int32": ctypes.c_int32, "int64": ctypes.c_int64}
 _loading = threading.Lock()
 
 
@@ -48,10 +49,56 @@ def _check(
         raise ValueError(f"{name} must be aligned to {buffer['alignment']} bytes")
 
 
-def _check_count(arrays: Sequence[Any]) -> None:
-    names = [each["name"] for each in _buffers("input")]
-    if len(arrays) != len(names):
-        raise TypeError(f"expected {len(names)} arrays ({', '.join(names)}), not {len(arrays)}")
+def _split(arguments: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+    """The arrays, and the scalars."""
+    names, scalars = [each["name"] for each in _buffers("input")], PLAN.get("scalars", [])
+    for each in scalars:
+        names.insert(each["position"], each["name"])
+    if len(arguments) != len(names):
+        raise TypeError(f"expected {len(names)} arrays ({', '.join(names)}), not {len(arguments)}")
+    positions = [each["position"] for each in scalars]
+    return [each for at, each in enumerate(arguments) if at not in positions], [
+        arguments[at] for at in positions
+    ]
+
+
+def _sizes(arrays: Sequence[Any]) -> dict[str, Any]:
+    """The run-time sizes, each from the first extent that has it."""
+    sizes: dict[str, Any] = {}
+    for buffer, array in zip(_buffers("input"), arrays, strict=True):
+        for (_, terms), extent in zip(buffer.get("extents", ()), array.shape, strict=False):
+            sizes = dict.fromkeys(terms, extent) | sizes
+    return sizes
+
+
+def _check_sizes(sizes: Mapping[str, int]) -> None:
+    for each in PLAN.get("sizes", ()):
+        if not each["low"] <= sizes.get(each["name"], -1) <= each["high"]:
+            raise ValueError(
+                f"{each['name']} must be from {each['low']} to {each['high']}, not {sizes.get(each['name'])}"
+            )
+
+
+def _at(described: dict[str, Any], sizes: Mapping[str, int]) -> dict[str, Any]:
+    """A buffer or a tensor map, with its shape at these sizes."""
+    if "extents" not in described:
+        return described
+    shape = [
+        start + sum(n * sizes[name] for name, n in terms.items()) for start, terms in described["extents"]
+    ]
+    return described | {"shape": [max(each, 0) for each in shape]}
+
+
+def _sized(role: str, sizes: Mapping[str, int]) -> list[dict[str, Any]]:
+    """The buffers that have memory of their own."""
+    return [_at(each, sizes) for each in _buffers(role) if "same_as" not in each]
+
+
+def _returned(inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
+    """An output that is written in place is its input."""
+    given, new = dict(zip([each["name"] for each in _buffers("input")], inputs, strict=True)), iter(outputs)
+    results = [given[each["same_as"]] if "same_as" in each else next(new) for each in _buffers("output")]
+    return tuple(results) if PLAN["returns_tuple"] else results[0]
 
 
 @functools.cache
@@ -107,20 +154,32 @@ def _functions(gpu: int) -> dict[str, ctypes.c_void_p]:
     return functions
 
 
-def _launch(gpu: int, stream: int, pointers: Sequence[int], workspace: int) -> None:
-    """`pointers` has the address of each input, constant and output."""
-    named = [*_buffers("input"), *_buffers("constant"), *_buffers("output")]
+def _launch(
+    gpu: int,
+    stream: int,
+    pointers: Sequence[int],
+    workspace: int,
+    sizes: Mapping[str, int],
+    scalars: Sequence[Any],
+) -> None:
+    """`pointers` has the address of each input, constant and new output."""
+    named = [*_buffers("input"), *_buffers("constant"), *_sized("output", sizes)]
     addresses = {each["name"]: pointer for each, pointer in zip(named, pointers, strict=True)}
     addresses |= {each["name"]: workspace + each["offset"] for each in _buffers("workspace")}
+    addresses |= {
+        each["name"]: value for each, value in zip(PLAN.get("scalars", ()), scalars, strict=True)
+    } | dict(sizes)
     with _on(gpu):
         for launch in PLAN["launches"]:
+            if not all(low <= sizes[name] <= high for name, (low, high) in launch.get("when", {}).items()):
+                continue
             values = [_argument(each, addresses) for each in launch["args"]]
             parameters = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-            function, sizes = _functions(gpu)[launch["entry"]], [*launch["grid"], *launch["block"]]
+            function, shape = _functions(gpu)[launch["entry"]], [*launch["grid"], *launch["block"]]
             _driver(
                 "cuLaunchKernel",
                 function,
-                *sizes,
+                *shape,
                 launch["shared_bytes"],
                 ctypes.c_void_p(stream),
                 parameters,
@@ -130,5 +189,9 @@ def _launch(gpu: int, stream: int, pointers: Sequence[int], workspace: int) -> N
 
 def _argument(described: Mapping[str, Any], addresses: Mapping[str, int]) -> Any:
     if "tensor_map" in described:
-        return encode_tensor_map(described["tensor_map"], addresses[described["tensor_map"]["buffer"]])
+        return encode_tensor_map(
+            _at(described["tensor_map"], addresses), addresses[described["tensor_map"]["buffer"]]
+        )
+    if "scalar" in described:
+        return _SCALARS[described["dtype"]](addresses[described["scalar"]])
     return ctypes.c_void_p(addresses[described["buffer"]])

@@ -12,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from pysuper._core import Index
 from pysuper.errors import Error
+from pysuper.frontend import in_place
 from pysuper.frontend.operands import as_traced, has_traced
 from pysuper.frontend.primitives import broadcast, cast, gather, iota, positions, replaced, view
 from pysuper.frontend.rules.elementwise import where
@@ -50,6 +51,8 @@ def updated(x: Traced, key: Any, value: Traced) -> Traced:
     value = broadcast(value.reshape(_without_leading_ones(value.shape, len(shape))), shape)
     if not value.size:
         return x
+    if in_place.is_written_at_once(x, entries, value):
+        return in_place.written(x, entries, parted, value)
     if any(map(is_index_array, entries)):
         value = _scattered(sliced(x, entries), *index_arrays(entries, parted), value)
         extents = iter(x.shape)

@@ -12,13 +12,15 @@ from pysuper._core import identity
 from pysuper.arrays import is_float
 from pysuper.errors import Error
 from pysuper.frontend.operands import as_traced, promoted
-from pysuper.frontend.primitives import cast, positions, scalar, stored
-from pysuper.frontend.rules.elementwise import where
+from pysuper.frontend.primitives import cast, positions, replaced, scalar, shifted, stored
+from pysuper.frontend.rules.elementwise import arithmetic, where
 from pysuper.frontend.rules.reductions import accumulated, dims_of, floating, fold
 from pysuper.frontend.rules.views import expand_dims
 from pysuper.frontend.traced import Traced, numpy, rule
 
-LONGEST_PAIRED_AXIS = 1 << 14  # scans and sorts take time quadratic in it
+LONGEST_PAIRED_AXIS = 1 << 14  # sorts take time quadratic in it
+LONGEST_PAIRED_SCAN = 256
+SCAN_RUN = 32
 
 
 def along(a: Traced, axis: int | None) -> tuple[Traced, int]:
@@ -43,8 +45,8 @@ def paired(x: Traced, dim: int) -> tuple[Traced, Traced]:
     """Positions along `dim` and along a new dimension after it."""
     if x.shape[dim] > LONGEST_PAIRED_AXIS:
         raise Error(
-            f"a running total or a sort takes time quadratic in its axis, which may have at most "
-            f"{LONGEST_PAIRED_AXIS} elements, not {x.shape[dim]}"
+            f"a sort takes time quadratic in its axis, which may have at most {LONGEST_PAIRED_AXIS} "
+            f"elements, not {x.shape[dim]}; for the largest few, use pysuper.ops.top_k"
         )
     shape = (*x.shape[: dim + 1], *x.shape[dim:])
     return positions(shape, dim), positions(shape, dim + 1)
@@ -52,9 +54,33 @@ def paired(x: Traced, dim: int) -> tuple[Traced, Traced]:
 
 def scan(op: str, a: Traced, axis: int | None = None, dtype: Any = None) -> Traced:
     x, dim = along(accumulated(a, dtype) if op in ("add", "mul") else as_traced(a, dtype), axis)
-    own, other = paired(x, dim)
-    terms = where(other <= own, expand_dims(x, dim), scalar(identity(op, stored(x.type)), x.type))
-    return fold(op, terms, dim + 1, False) if x.size else x
+    return _scanned(op, x, dim) if x.size else x
+
+
+def _scanned(op: str, x: Traced, dim: int, lag: int = 0) -> Traced:
+    """A long axis is cut into runs. Each is scanned, and then takes in the scan of the totals before it."""
+    neutral = scalar(identity(op, stored(x.type)), x.type)
+    if x.shape[dim] <= LONGEST_PAIRED_SCAN:
+        own, other = paired(x, dim)
+        return fold(
+            op,
+            where(other + lag <= own if lag else other <= own, expand_dims(x, dim), neutral),
+            dim + 1,
+            False,
+        )
+    runs = in_runs(x, dim, SCAN_RUN, neutral)
+    before = expand_dims(_scanned(op, fold(op, runs, dim + 1, False), dim, lag=1), dim + 1)
+    whole = arithmetic(op, before, _scanned(op, runs, dim + 1, lag)).reshape(replaced(x.shape, dim, -1))
+    return whole[(*[slice(None)] * dim, slice(x.shape[dim]))].handle()
+
+
+def in_runs(x: Traced, dim: int, length: int, fill: Traced) -> Traced:
+    """Splits a dimension in two, of which the second has this length. `fill` completes the last run."""
+    count = -(-x.shape[dim] // length)
+    shape = replaced(x.shape, dim, count * length)
+    if shape != list(x.shape):
+        x = where(positions(shape, dim) < x.shape[dim], shifted(x, shape, [0] * x.ndim), fill)
+    return x.reshape(*shape[:dim], count, length, *shape[dim + 1 :])
 
 
 rule(np.cumsum)(partial(scan, "add"))

@@ -1,0 +1,107 @@
+"""Arguments that a function changes in their own memory.
+
+An assignment to a small part of one, such as `cache[slots] = k`, becomes an `update` node that writes only
+that part. Any other change is traced as usual, and one update at the end replaces the whole array.
+
+An update destroys its table, so nothing later may need the old values. Where something does, the function is
+traced again with updates only at its end.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pysuper._core import CyKNGraph, Index
+from pysuper.errors import Error
+from pysuper.frontend.operands import as_traced
+from pysuper.frontend.primitives import axes, broadcast, cast, iota
+from pysuper.frontend.rules.indexing import Entry, index_arrays, is_index_array
+from pysuper.frontend.traced import Traced, add_node, numpy
+from pysuper.records import Node
+from pysuper.reference import live_nodes
+
+LARGEST_SLICE = 1 / 4  # of its array; a larger one may as well fuse with what reads the array later
+
+
+def is_written_at_once(x: Traced, entries: list[Entry], value: Traced) -> bool:
+    is_small = any(map(is_index_array, entries)) or value.size <= LARGEST_SLICE * x.size
+    return x.in_memory == x.id and is_small
+
+
+def written(x: Traced, entries: list[Entry], parted: bool, value: Traced) -> Traced:
+    """`x` after `x[key] = value`, where the value has the shape of `x[key]`."""
+    kept = [each for each in entries if not isinstance(each, int)]
+    arrays, first = index_arrays(entries, parted) if any(map(is_index_array, kept)) else ({}, 0)
+    picks = np.broadcast_shapes(*(each.shape for each in arrays.values()))
+    others = iter([*range(first), *range(first + len(picks), value.ndim)])
+    index, dims = list[Index](), []
+    for entry in entries:
+        if entry is None:
+            next(others)
+        elif isinstance(entry, range):
+            index.append(Index.axis(next(others)) * (entry.step if len(entry) > 1 else 1) + entry.start)
+        else:
+            dims += [len(index)] * is_index_array(entry)
+            index.append(Index(0 if is_index_array(entry) else entry))
+    places = _places(list(arrays.values()), [x.shape[dim] for dim in dims]) if dims else []
+    trailing = (..., *[None] * (value.ndim - first - len(picks)))
+    args = (x.id, value.id, *(broadcast(each[trailing], value.shape).id for each in places))
+    result = add_node(Node("update", args=args, index=tuple(index), dims=tuple(dims)), x.type)
+    x.in_memory = result.id
+    return result
+
+
+def _places(indices: Sequence[Any], extents: Sequence[int]) -> list[Traced]:
+    """Counted from the start. Of equal indices the last wins, as in NumPy, and the others get no place."""
+    picks = np.broadcast_shapes(*(each.shape for each in indices))
+    type = "int32" if math.prod(extents) < 2**31 else "int64"
+    places, inside, number = [], as_traced(True), as_traced(0, type)
+    for index, extent in zip(indices, extents, strict=True):
+        wide = as_traced(index)
+        wide = cast(wide, type if wide.type == "int32" else "int64")
+        inside = inside & (wide >= -extent) & (wide < extent)
+        places.append(cast(numpy.where(wide < 0, wide + extent, wide), type))
+        number = number * extent + places[-1]
+    if (count := math.prod(picks)) > 1:
+        flat, turn = broadcast(numpy.where(inside, number, -1), picks).ravel(), iota(count)
+        inside = inside & ~((turn[:, None] < turn) & (flat[:, None] == flat)).any(-1).reshape(picks)
+    return [numpy.where(inside, places[0], -1), *places[1:]]
+
+
+def write_back(name: str, argument: Traced, start: int, outputs: Sequence[Any]) -> None:
+    """Leaves an argument's last value in its memory. `start` is its input node."""
+    if argument.id == start and argument.size:
+        raise Error(f"{name} is marked in_place, but is never changed; write {name}[...] = y or {name} += y")
+    if not any(each is argument for each in outputs):
+        raise Error(f"{name} is changed in place, so the function must return it too")
+    if argument.size and argument.id != argument.in_memory:
+        table = start if argument.in_memory is None else argument.in_memory
+        node = Node("update", args=(table, argument.id), index=tuple(axes(argument.ndim)))
+        argument.overwrite(add_node(node, argument.type))
+
+
+def lost_table(kn: CyKNGraph) -> str | None:
+    """The name of an argument whose old values are needed after an update, if there is one.
+
+    A reduction is stored before any later update, and so is what an update computes from a table.
+    """
+    nodes = live_nodes(kn)
+    for id, update in nodes.items():
+        if update.kind != "update":
+            continue
+        table = update.args[0]
+        is_lost = table in kn.outputs and nodes[table].kind == "update"
+        readers = {table}
+        for other, node in nodes.items():
+            if node.kind == "update":
+                is_lost |= other >= id and table in node.args[other == id :]
+            elif readers.intersection(node.args):
+                is_lost |= other > id
+                readers |= set() if node.kind in ("reduce", "contract") else {other}
+        if is_lost:
+            return nodes[kn.memory_of(id)].name
+    return None

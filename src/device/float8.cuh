@@ -1,0 +1,38 @@
+// The float8 format e4m3: no infinity, and NaN where all seven low bits are set.
+#pragma once
+
+#include "base.cuh"
+
+namespace ps {
+
+struct e4m3 {
+  unsigned char bits;
+};
+
+// Two float16, from the bytes numbered `first` and `first + 1`.
+PS_DEVICE unsigned e4m3_as_f16(unsigned word, int first) {
+  unsigned result;
+#if __CUDA_ARCH__ >= 890
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(result) : "h"((unsigned short)(word >> 8 * first)));
+#else
+  // Moved to the place of float16's fields, the bits stand for 1/256 of the value. Only a NaN's carry over.
+  const unsigned spread = __byte_perm(word, 0, first ? 0x3424 : 0x1404), size = spread >> 1 & 0x3f803f80;
+  const unsigned small = spread & 0x80008000 | size | size + 0x00800080 & 0x40004000;
+  asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(result) : "r"(small), "r"(0x5c005c00));
+#endif
+  return result;
+}
+
+// To nearest, ties to even: adding `shifter` pushes the unwanted bits off the end. Overflow gives NaN.
+PS_DEVICE float round_e4m3(float x) {
+  const float shifter = fmaxf(__uint_as_float(__float_as_uint(x) & 0x7f800000), 0x1p-6f) * 0x1p20f;
+  const float size = __fsub_rn(__fadd_rn(fabsf(x), shifter), shifter);
+  return size <= 448 ? copysignf(size, x) : nan();
+}
+
+PS_DEVICE unsigned e4m3_bits(float x) {
+  const unsigned scaled = __float_as_uint(round_e4m3(x) * 0x1p-120f);
+  return scaled >> 24 & 0x80 | scaled >> 20 & 0x7f;
+}
+
+}  // namespace ps
