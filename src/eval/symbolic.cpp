@@ -51,13 +51,13 @@ std::optional<bool> settled(const Operation& operation, Word a, Word b) {
   return apply_plain(operation, {first.value_or(0), second.value_or(0)});
 }
 
-// A program in which terms cancel to 0 must agree with one that has the constant 0, and so is computed
+// A program in which terms cancel to 0 or 1 must agree with one that has that constant, and so is computed
 // exactly.
 std::optional<Word> beside_constant(const Operation& operation, const Operands& operands, size_t i) {
   const bool first = operands[0].plain;
-  if (first == bool(operands[1].plain) || operands[first].words[i] != 0) return std::nullopt;
-  const Word constant = operands[!first].plain[i];
-  return apply_plain(operation, {first ? constant : 0, first ? 0 : constant});
+  if (first == bool(operands[1].plain) || operands[first].words[i] > 1) return std::nullopt;
+  const Word constant = operands[!first].plain[i], other = word_of(double(operands[first].words[i]));
+  return apply_plain(operation, {first ? constant : other, first ? other : constant});
 }
 
 }  // namespace

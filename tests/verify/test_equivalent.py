@@ -123,6 +123,7 @@ EQUAL = {
         lambda x: np.where(x - x < 0.5, np.maximum(x - x, 0.1), 7) + (x - x) // 0.75,
         lambda x: x * 0 + 0.1,
     ),
+    "a quotient that cancels": (lambda x: np.minimum(x / x, 0.25), lambda x: x * 0 + 0.25),
     "nothing": (lambda x: x[:, :0].sum(-1), lambda x: x[:, 0] * 0),
 }
 
