@@ -6,6 +6,14 @@
 
 namespace ps {
 
+PS_DEVICE float widen_f16(unsigned pair, bool is_high) {
+  unsigned short low, high;
+  float value;
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(low), "=h"(high) : "r"(pair));
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(is_high ? high : low));
+  return value;
+}
+
 template <class T, int N>
 struct Pack {
   static constexpr int kBytes = N * sizeof(T), kWords = (kBytes + 3) / 4;
@@ -21,13 +29,9 @@ struct Pack {
 
   PS_DEVICE auto operator[](int i) const {
     if constexpr (is_same<T, f16>) {
-      unsigned short low, high;
-      float value;
-      asm("mov.b32 {%0, %1}, %2;" : "=h"(low), "=h"(high) : "r"(word[i / 2]));
-      asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(i % 2 ? high : low));
-      return value;
+      return widen_f16(word[i / 2], i % 2);
     } else if constexpr (is_same<T, e4m3>) {
-      return Pack<f16, 2>{e4m3_as_f16(word[i / 4], i & 2)}[i % 2];
+      return widen_f16(e4m3_as_f16(word[i / 4], i & 2), i % 2);
     } else if constexpr (is_same<T, bf16>) {
       return __uint_as_float(i % 2 ? word[i / 2] & 0xffff0000 : word[i / 2] << 16);
     } else if constexpr (is_same<T, float> || is_same<T, tf32>) {

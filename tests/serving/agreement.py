@@ -9,7 +9,7 @@ from pysuper.arrays import FLOAT8, FLOATS, numpy_dtype, spec_at
 def optimized(function, *examples, target="a100"):
     best = pysuper.superoptimize(function, *examples, target=target, measure=False)
     reports = best.report.parts or [best.report]
-    assert not [each for report in reports for each in report.rejections if each.by != "compiler"]
+    assert not [each for report in reports for each in report.rejections if "spill" not in each.reason]
     return best
 
 
