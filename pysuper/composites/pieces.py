@@ -42,7 +42,8 @@ def subgraph(
         return id
 
     for id, buffer in inputs:
-        given = add(id, Node("input", **vars(buffer)))
+        node = Node("input", buffer.dtype, buffer.shape, strides=buffer.strides, alignment=buffer.alignment)
+        given = add(id, replace(node, name=buffer.name))
         ids.setdefault(id, add(id, Node("map", nodes[id].dtype, args=(given,), op="cast")))
     for id in between(nodes, ids, (id for id, _ in outputs)):
         ids[id] = add(id, replace(nodes[id], args=tuple(ids[arg] for arg in nodes[id].args)))
