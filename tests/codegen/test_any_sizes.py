@@ -1,4 +1,4 @@
-"""The search's schedules give right kernels with any tiles, warps and pipeline depth."""
+"""The search's schedules give right kernels with any tiles, warps and pipeline depth, and with bulk loads."""
 
 import random
 from dataclasses import replace
@@ -10,14 +10,14 @@ from codegen.blocks import TOLERANCE, assert_close
 from codegen.programs import PROGRAMS
 
 import pysuper
-from pysuper import codegen, sim
+from pysuper import codegen
 from pysuper._search import Search
 from pysuper.devices import DEVICES
 from pysuper.plan import Launch
-from pysuper.runtime import memory
+from pysuper.runtime import memory, simulator
 from pysuper.runtime.nvrtc import compile_cuda
 
-DEVICE = DEVICES["a100"]
+DEVICE, HOPPER = DEVICES["a100"], DEVICES["h100"]
 TILES = (1, 2, 3, 4, 8, 8, 12, 16, 16, 16, 24, 32, 32, 32, 40, 48, 64, 64, 128)
 MOST_ELEMENTS = 128  # of a tile, in one thread; more takes long to compile
 
@@ -65,19 +65,21 @@ def run(plan, inputs, rng, exact):
         for launch in step.stage.launches:
             warps = rng.choice([1, 2, 3, 4, 4, 6, 8])
             blocks = tuple(resized(each, warps, rng) for each in launch.programs)
-            try:
-                kernel = codegen.generate(
-                    Launch(blocks) if all(blocks) else launch, "kernel", DEVICE, exact=exact
+            blocks, device = blocks if all(blocks) else launch.programs, DEVICE
+            if len(blocks) == 1 and blocks[0].warps in (4, 8) and rng.random() < 0.4:
+                blocks, device = (
+                    (blocks[0].replace(warpgroups=True, cluster=rng.randint(1, 2)),),
+                    replace(HOPPER, sms=2),
                 )
+            try:
+                kernel = codegen.generate(Launch(blocks), "kernel", device, exact=exact)
             except codegen.Unsupported as error:
                 assert "shared memory" in str(error)
                 kernel = codegen.generate(launch, "kernel", DEVICE)
             print(kernel.source)
             ptx = compile_cuda(codegen.prelude([kernel]) + kernel.source, kernel.arch).ptx
             args = [arrays[step.bindings[number]] for number in kernel.buffers]
-            sim.launch(
-                ptx, "kernel", (kernel.blocks, 1, 1), (kernel.threads, 1, 1), args, kernel.shared_bytes
-            )
+            simulator.launch(kernel, ptx, args)
     return [array for array, slot in zip(arrays, plan.slots, strict=True) if slot.role == "output"]
 
 
