@@ -63,6 +63,12 @@ class GlobalMemory {
       outside(access, lane, address, size);
     return *buffers_[index];
   }
+  // Null outside every array.
+  const void* host_address(u64 address) const {
+    const u64 index = (address >> kWindowShift) - kFirstBuffer;
+    return index < buffers_.size() && buffers_[index]->holds(address, 1) ? buffers_[index]->at(address)
+                                                                         : nullptr;
+  }
   // Names a generic address for a message.
   std::string describe(u64 address) const;
   u64 footprint_bytes() const;

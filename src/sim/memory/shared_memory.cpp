@@ -20,9 +20,54 @@ void SharedMemory::reset() {
   for (u32 offset = 0; Cell& cell : cells_) {
     cell.writes.clear();
     cell.reads.clear();
-    cell.undefined = offset - kReservedShared.offset < kReservedShared.bytes ? 0 : 0xffff;
+    cell.undefined = offset - kReservedShared.offset < kReservedShared.bytes ? ~cell.allocated : kWholeCell;
     offset += kWidestAccess;
   }
+}
+
+Mask SharedMemory::read_quickly(const Access& access, const Row& offsets, Mask lanes,
+                                u8 (*into)[kWidestAccess]) {
+  if (access.use != Use{}) return lanes;
+  const Past past = access.past;
+  const std::span cells(cells_);
+  const u8* const data = data_.data();
+  Entry mine = entry_of(access, 0, kWholeCell);
+  for (u32 lane : LanesOf{lanes}) {
+    const u32 index = offsets[lane] / kWidestAccess;
+    if (index >= cells.size()) continue;
+    Cell& cell = cells[index];
+    if (cell.undefined || cell.writes.size() != 1 || cell.reads.size() == cell.reads.capacity()) continue;
+    if (const Entry& write = cell.writes[0]; !past.covers(write.group, write.lanes, write.time)) continue;
+    cell.reads.emplace_back(mine).lanes = only(lane);
+    std::memcpy(into[lane], data + offsets[lane], kWidestAccess);
+    lanes &= ~only(lane);
+  }
+  return lanes;
+}
+
+Mask SharedMemory::write_quickly(const Access& access, const Row& offsets, Mask lanes,
+                                 const u8 (*from)[kWidestAccess]) {
+  if (access.use.strong || access.agent_lane) return lanes;
+  const Past past = access.past;
+  const auto is_past = [past](const Entry& entry) {
+    return past.covers(entry.group, entry.lanes, entry.time);
+  };
+  const std::span cells(cells_);
+  u8* const data = data_.data();
+  const Entry mine = entry_of(access, 0, kWholeCell);
+  for (u32 lane : LanesOf{lanes}) {
+    const u32 index = offsets[lane] / kWidestAccess;
+    if (index >= cells.size()) continue;
+    Cell& cell = cells[index];
+    if (cell.undefined || cell.writes.size() != 1 || !is_past(cell.writes[0]) ||
+        !std::ranges::all_of(cell.reads, is_past))
+      continue;
+    (cell.writes[0] = mine).lanes = only(lane);
+    cell.reads.clear();
+    std::memcpy(data + offsets[lane], from[lane], kWidestAccess);
+    lanes &= ~only(lane);
+  }
+  return lanes;
 }
 
 void SharedMemory::check_read(const Access& access, Mask lanes, u32 offset, u16 bytes, Cell& cell) {

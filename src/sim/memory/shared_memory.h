@@ -20,7 +20,12 @@ class SharedMemory {
   [[gnu::always_inline]] void write(const Access& access, u32 lane, u32 offset, u32 size, const u8* from,
                                     Bytes undefined = 0);
 
-  // The shadow state outgrows the host's cache, so a warp asks for all of its lanes' before using any.
+  // The same for each lane's whole 16 bytes, in a tight loop. These leave to `read` and `write` every lane
+  // that is not plainly right, and return those lanes.
+  Mask read_quickly(const Access& access, const Row& offsets, Mask lanes, u8 (*into)[kWidestAccess]);
+  Mask write_quickly(const Access& access, const Row& offsets, Mask lanes, const u8 (*from)[kWidestAccess]);
+
+  // The shadow state outgrows the host's cache, so it pays to ask for several cells before using any.
   void prefetch(u32 offset) const {
     if (offset >= data_.size()) return;
     const Cell& cell = cells_[offset / kWidestAccess];
@@ -36,6 +41,8 @@ class SharedMemory {
   }
 
  private:
+  static constexpr u16 kWholeCell = 0xffff;
+
   struct Entry {
     u32 time;
     Mask lanes;
@@ -46,7 +53,7 @@ class SharedMemory {
 
   struct alignas(64) Cell {
     std::vector<Entry> writes, reads;
-    u16 allocated = 0, undefined = 0;
+    u16 allocated = 0, undefined = 0;  // bytes; one that is defined is also allocated
   };
 
   static Entry entry_of(const Access& access, Mask lanes, u16 bytes) {

@@ -12,6 +12,7 @@ void load_sources(const Access& access, const Addresses& sources, Mask lanes, co
                   Payload& into) {
   GlobalMemory& memory = access.warp.cluster.launch.global;
   GlobalMemory::Port port(memory, access);
+  for (u32 lane : LanesOf{lanes}) __builtin_prefetch(memory.host_address(sources[lane]));
   for (u32 lane : LanesOf{lanes}) {
     const u32 size = sizes[lane];
     if (size > access.instruction.size) {
