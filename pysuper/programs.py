@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from pysuper.arrays import DTYPES, Spec, numpy_dtype, spec
+from pysuper.arrays import EXTRA_DTYPES, STORED_DTYPES, Spec, numpy_dtype, spec
 from pysuper.decoding import suggestion
 from pysuper.errors import Error
 from pysuper.frontend import READERS, Sizes, trace
@@ -27,7 +27,7 @@ DTYPE_SPELLINGS = {
     **dict.fromkeys(["f64", "fp64", "double", "float64"], "float64"),
     "bf16": "bfloat16",
     **{f"{kind[0]}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
-    **{name: name for name in DTYPES},
+    **{name: name for name in STORED_DTYPES},
 }
 AMBIGUOUS = {"float": "float32 or float16", "int": "int32 or int64", "long": "int64 or int32"}
 INPUT = re.compile(
@@ -67,7 +67,7 @@ def _dtype(spelling: str) -> str:
         raise Error(f"NumPy, torch and C disagree on what {spelling} is; write {AMBIGUOUS[spelling]}")
     if spelling not in DTYPE_SPELLINGS:
         hint = suggestion(spelling, DTYPE_SPELLINGS)
-        raise Error(f"that is not a dtype; {hint}use one of {', '.join(DTYPES)}")
+        raise Error(f"that is not a dtype; {hint}use one of {', '.join(STORED_DTYPES)}")
     return DTYPE_SPELLINGS[spelling]
 
 
@@ -115,9 +115,10 @@ def read_arrays(path: Path, graph: Graph) -> list[np.ndarray]:
         raise Error(f"cannot read {path}: {error.strerror or error}") from error
     except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise Error(f"{path} is not a file of arrays from np.savez: {error}") from error
-    return [  # NumPy's files have no name for bfloat16
-        array.view(numpy_dtype("bfloat16"))
-        if wanted.dtype == "bfloat16" and array.dtype in ("V2", "u2")
+    return [  # NumPy's files have no name for these
+        array.view(numpy_dtype(wanted.dtype))
+        if wanted.dtype in EXTRA_DTYPES
+        and array.dtype in (EXTRA_DTYPES[wanted.dtype], f"V{numpy_dtype(wanted.dtype).itemsize}")
         else array
         for array, wanted in zip(arrays, graph.inputs.values(), strict=True)
     ]

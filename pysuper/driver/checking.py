@@ -21,6 +21,7 @@ from pysuper.plan import Launch, Stage, Step
 from pysuper.runtime import memory, simulator, sparse
 from pysuper.runtime.executable import Binary
 from pysuper.updates import updates_of
+from pysuper.walks import nodes_of, reachable
 
 MOST_REFERENCE_WORK = 2e8
 SAMPLED_BLOCKS = 4  # of each block program
@@ -111,6 +112,7 @@ class Checker:
     def _check_sample(self, candidate: Candidate, step: Step) -> int:
         """Earlier launches do not run in full, so random values stand in for their results."""
         stage, given, checked = step.stage, self._given(candidate), 0
+        placing = _inputs_of_places(stage.graph)
         first_scratch = len(stage.graph.inputs) + len(stage.graph.outputs)
 
         def array_for(number: int, written: bool) -> np.ndarray:
@@ -118,6 +120,9 @@ class Checker:
                 return sparse.poisoned(stage.buffers[number])
             if step.bindings[number] in given:
                 return given[step.bindings[number]]
+            node = candidate.plan.slots[step.bindings[number]].node
+            if number in placing and node >= 0:  # random places would collide
+                return memory.placed(stage.buffers[number], self._value_of(node))
             return samples.draw(stage.buffers[number], number, positive=number >= first_scratch)
 
         for launch, binary in zip(stage.launches, candidate.stages[stage].binaries, strict=True):
@@ -126,6 +131,13 @@ class Checker:
             self._check_blocks(stage, launch, binary, arrays, blocks)
             checked += len(blocks)
         return checked
+
+    def _value_of(self, id: int) -> np.ndarray:
+        graph = CyKNGraph()
+        for node in nodes_of(self._graph):
+            graph.add(node)
+        graph.mark_output(id)
+        return reference.evaluate(graph, self._inputs)[0]
 
     def _footprint(self, stage: Stage, program: CyTBGraph, block: int) -> dict[int, tuple[np.ndarray, ...]]:
         """The elements that a block writes within the run-time sizes."""
@@ -176,6 +188,13 @@ class Checker:
 
 def _refusal(stage: Stage, reason: str | Error) -> Refused:
     return Refused(stage, "schedule", "check in the PTX executor", reason)
+
+
+def _inputs_of_places(stage: CyKNGraph) -> set[int]:
+    """The inputs of a stage that decide where its updates go."""
+    places = [id for each in updates_of(stage) for id in each.node.args[2:]]
+    needed = set(reachable(nodes_of(stage), places, lambda _: False)) if places else set()
+    return {number for number, id in enumerate(stage.inputs) if id in needed}
 
 
 def _written(launch: Launch) -> list[int]:

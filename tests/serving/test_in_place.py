@@ -8,6 +8,8 @@ import pysuper
 from pysuper import in_place, spec, verify
 from pysuper._search import Search
 from pysuper.devices import DEVICES
+from pysuper.driver import Options, Run
+from pysuper.runtime import simulator
 
 ROWS, SQUARE = spec((6, 1000), "float32"), spec((96, 96), "float32")
 CACHE, VALUES, SLOTS = spec((2, 50, 3, 40), "float16"), spec((7, 3, 40), "float16"), spec(7, "int64")
@@ -190,3 +192,13 @@ def test_a_plan_that_reads_a_table_too_late_is_rejected():
     verify.check_plan(graph, plan)
     with pytest.raises(verify.Rejected, match="do not add up"):
         verify.check_plan(graph, replace(plan, steps=(*plan.steps[1:], plan.steps[0])))
+
+
+@pytest.mark.parametrize("function", [write_both, accumulate, parted_indices])
+def test_sampled_blocks_are_checked_even_if_an_earlier_launch_finds_their_places(function, monkeypatch):
+    monkeypatch.setattr(simulator, "MOST_INSTRUCTIONS", 0)
+    examples = [in_place(spec((2, 9, 3, 8), "float16")), spec((40, 3, 8), "float16"), spec(40, "int32")]
+    graph = pysuper.trace(function, *examples)
+    result = Run(graph, (), Options.from_user("a100")).build(Search(graph.kn, DEVICES["a100"]).unfused())
+    assert "blocks were compared" in result.report.verification[0]
+    assert_agrees(result, function, *drawn(examples))

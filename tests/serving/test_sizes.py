@@ -12,7 +12,9 @@ from stand_ins.gpu import Gpu
 
 import pysuper
 from pysuper import Dim, in_place, ops, spec
+from pysuper.codegen.sizes import Sizes
 from pysuper.devices import DEVICES
+from pysuper.runtime import simulator
 
 TOKENS, FEW = Dim("tokens", 0, 200), Dim("tokens", 1, 24)
 
@@ -225,3 +227,19 @@ def test_a_torch_module_takes_a_dim():
     module = torch.nn.Sequential(torch.nn.Linear(16, 8), torch.nn.GELU())
     best, x = optimized(module, spec((FEW, 16), "float32")), torch.randn(5, 16)
     torch.testing.assert_close(best.simulate(x)[0], module(x))
+
+
+@pytest.mark.parametrize("case", ["attention", "scatter", "mean"])
+def test_sampled_blocks_are_checked_at_a_ragged_size(case, monkeypatch):
+    monkeypatch.setattr(simulator, "MOST_INSTRUCTIONS", 0)
+    function, examples = CASES[case]
+    report = pysuper.superoptimize(function, *examples, cache=False, measure=False).report
+    assert not [each for part in report.parts for each in part.rejections]
+    assert "with tokens = 21, and" in report.parts[-1].verification[0]
+    assert "blocks were compared" in report.parts[-1].verification[0]
+
+
+def test_a_kernel_that_ignores_its_size_is_refused(monkeypatch):
+    monkeypatch.setattr(Sizes, "applied", lambda self, access: access)
+    with pytest.raises(pysuper.Error, match="out_of_bounds"):
+        pysuper.superoptimize(np.exp, half(Dim("tokens", 20, 24), 8), cache=False, measure=False)
