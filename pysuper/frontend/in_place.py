@@ -20,7 +20,7 @@ from pysuper.errors import Error
 from pysuper.frontend.operands import as_traced
 from pysuper.frontend.primitives import axes, broadcast, cast, iota
 from pysuper.frontend.rules.indexing import Entry, index_arrays, is_index_array
-from pysuper.frontend.traced import Traced, add_node, numpy
+from pysuper.frontend.traced import UNKNOWN, Traced, add_node, numpy
 from pysuper.records import Node
 from pysuper.reference import live_nodes
 
@@ -79,7 +79,7 @@ def write_back(name: str, argument: Traced, start: int, outputs: Sequence[Any]) 
     if not any(each is argument for each in outputs):
         raise Error(f"{name} is changed in place, so the function must return it too")
     if argument.size and argument.id != argument.in_memory:
-        table = start if argument.in_memory is None else argument.in_memory
+        table = start if argument.in_memory in (None, UNKNOWN) else argument.in_memory
         node = Node("update", args=(table, argument.id), index=tuple(axes(argument.ndim)))
         argument.overwrite(add_node(node, argument.type))
 

@@ -102,7 +102,7 @@ class Traced(NDArrayOperatorsMixin):
         self._kn, self._id, self.shape, self.type = kn, id, shape, type
         self.tie: Tie | None = None
         self.writes: list[Region] = []
-        self.in_memory: int | None = None  # for an argument that is updated at once: the node that it holds
+        self.in_memory: int | None = None  # of an argument in place: its memory's node, if that is followed
 
     @property
     def id(self) -> int:

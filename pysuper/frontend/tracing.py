@@ -13,7 +13,7 @@ from pysuper.frontend import in_place, rules  # noqa: F401  (importing registers
 from pysuper.frontend.frames import place_of
 from pysuper.frontend.operands import as_traced
 from pysuper.frontend.recording import Recording
-from pysuper.frontend.traced import Traced, add_node
+from pysuper.frontend.traced import UNKNOWN, Traced, add_node
 from pysuper.graph import Graph
 from pysuper.records import Node
 
@@ -38,8 +38,8 @@ def _record(function: Callable[..., Any], name: str, specs: dict[str, Spec], at_
     with Recording() as recording:
         inputs = {each: add_input(each, spec) for each, spec in specs.items()}
         changed = {each: inputs[each].id for each, spec in specs.items() if spec.in_place}
-        for each, id in changed.items() if at_once else ():
-            inputs[each].in_memory = id
+        for each, id in changed.items():
+            inputs[each].in_memory = id if at_once else UNKNOWN
         result = _call(function, list(inputs.values()))
         returns_tuple = isinstance(result, tuple | list)
         outputs = result if returns_tuple and len(result) else [result]

@@ -21,7 +21,7 @@ def drawn(examples, seed=0, integers=8, **sizes):
             return 0.5
         if "int" in spec.dtype:
             return rng.integers(0, 256 if spec.dtype == "uint8" else integers, spec.shape).astype(spec.dtype)
-        return (rng.standard_normal(spec.shape) / 2).astype(numpy_dtype(spec.dtype))
+        return np.asarray(rng.standard_normal(spec.shape) / 2, numpy_dtype(spec.dtype))
 
     return [draw(spec_at(each, sizes)) for each in examples]
 

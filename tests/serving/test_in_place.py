@@ -70,10 +70,16 @@ def parted_indices(kv, k, slots):
     return kv
 
 
+def count(total, x):
+    total += x.sum()
+    return total
+
+
 TABLE = [in_place(CACHE), VALUES, SLOTS]
 CASES = [
     (normalize, [in_place(ROWS)], 1),
     (normalize, [in_place(spec((2, 100_000), "float32"))], 3),
+    (count, [in_place(spec((), "float32")), spec(9, "float32")], 1),
     (swap_halves, [in_place(ROWS)], 1),
     (transpose, [in_place(SQUARE)], 2),
     (cross, [in_place(SQUARE)] * 2, 3),

@@ -134,6 +134,14 @@ def test_nothing_past_the_size_reaches_a_result(case):
         assert_agrees(best, function, *drawn(examples, tokens=tokens))
 
 
+def test_a_sum_over_nothing_is_zero():
+    def sums(x):
+        return x.sum(0), x.T @ x, x[1:] - x[:-1]
+
+    examples = [half(Dim("tokens", 0, 20), 16)]
+    assert_agrees(optimized(sums, *examples), sums, *drawn(examples, tokens=0))
+
+
 def test_two_sizes_and_a_slice_of_a_larger_cache():
     def decode(q, k):
         return ops.softmax(q @ k.mT) @ k

@@ -66,7 +66,8 @@ def _deliver(result: Traced, out: Any, casting: str) -> Traced:
     if out is None:
         return result.handle()
     augmented = user_instruction() == "BINARY_OP"  # in `y += x`, Python rebinds y to what this returns
-    if augmented and not out.ndim:
+    is_overwritten = isinstance(out, Traced) and out.in_memory is not None
+    if augmented and not out.ndim and not is_overwritten:
         return result.handle()  # NumPy's reductions and elements are scalars, which never change
     if isinstance(out, Traced):
         copy_into(out, result, casting)
