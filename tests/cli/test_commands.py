@@ -126,8 +126,8 @@ def test_ctrl_c_once_gives_the_best_so_far_and_twice_quits(presses, status, monk
                 signal.raise_signal(signal.SIGINT)
             return self.search.best()
 
-    genuine = run.Search
-    monkeypatch.setattr(run, "Search", Interrupted)
+    genuine = run.start_search
+    monkeypatch.setattr(run, "start_search", Interrupted)
     assert main(["search", "graph.json", "--no-cache"]) == status
     assert ("stopped early" in " ".join(capsys.readouterr().out.split())) == (status == 0)
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler

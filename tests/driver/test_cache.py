@@ -62,7 +62,7 @@ def test_the_oldest_entry_goes_and_other_files_stay(folder, monkeypatch):
 
 def test_a_hit_neither_searches_nor_compiles(monkeypatch):
     search()
-    monkeypatch.setattr(run, "Search", None)
+    monkeypatch.setattr(run, "start_search", None)
     monkeypatch.setattr(nvrtc, "compile_cuda", None)
     assert search().report.cached
 
