@@ -1,11 +1,10 @@
 """What a launch was made from, kept beside its code for drawings, exports and users' assertions."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from pysuper import block_json
+from pysuper import block_json, json_text
 from pysuper._core import CyTBGraph
 from pysuper.external import External
 
@@ -30,7 +29,7 @@ class Origin:
 
     @property
     def programs(self) -> list[CyTBGraph]:
-        return [block_json.decode(json.loads(each)) for each in self.encoded_programs]
+        return [block_json.decode(json_text.parse(each)) for each in self.encoded_programs]
 
     @property
     def function(self) -> str | None:

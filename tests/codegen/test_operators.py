@@ -29,11 +29,12 @@ NUMPY = {
     "floordiv": np.floor_divide,
     "pow": np.power,
     "atan2": np.arctan2,
+    "round_e4m3": lambda x: x.astype(numpy_dtype("float8_e4m3fn")).astype(x.dtype),
     "erf": np.vectorize(math.erf),
     "erfc": np.vectorize(math.erfc),
 }
 REALS = [0, 1e-20, 3e-4, 0.009, 0.5, 0.995, 1, 1.004, 2.5, 3, 11, 1e3, np.inf]
-PLAIN = [each for each in operators().values() if each.name not in ("select", "cast")]
+PLAIN = [each for each in operators().values() if each.name not in ("select", "cast", "put")]
 
 
 def applied(ops, a, b, dtype):

@@ -15,7 +15,7 @@ MUTANTS = 150
 )
 def test_a_mutant_works_or_gets_an_error(name):
     seeds, chance = [each.encode() for each in SEEDS[name]()], random.Random(0)
-    mutants = {mutated(chance.choice(seeds), chance) for _ in range(MUTANTS)}
+    mutants = {mutated(chance.choice(seeds), chance) for _ in range(2 * MUTANTS)}  # many repeat
     assert len(mutants) > MUTANTS // 2
     for data in [*seeds, *sorted(mutants)]:
         TARGETS[name](data)

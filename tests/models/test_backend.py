@@ -113,7 +113,7 @@ def test_a_region_that_measures_slower_stays_with_pytorch(times, launches, monke
         result = optimize(*args)
         result.report = replace(result.report, timing="measured")
         simulate = result.simulate
-        result.simulate = lambda *arrays: calls.append(arrays) or simulate(*arrays)
+        result.simulate = lambda *arrays, **out: calls.append(arrays) or simulate(*arrays, **out)
         return result
 
     monkeypatch.setattr(region, "optimize", measured)
