@@ -10,6 +10,7 @@ from pysuper.arrays import numpy_dtype
 from pysuper.devices import DEVICES
 from pysuper.plan import Launch
 from pysuper.records import Axis, Buffer, Loop, Store, Value
+from pysuper.runtime import memory
 from pysuper.runtime.nvrtc import compile_cuda
 
 TOLERANCE = {"float32": 2e-5, "float16": 3e-3, "bfloat16": 2e-2}
@@ -22,6 +23,15 @@ def normal(shape, dtype="float16", scale=1.0, seed=0):
 
 def integers(shape, dtype, low=-128, high=128, seed=0):
     return np.random.default_rng([seed, *np.atleast_1d(shape)]).integers(low, high, shape).astype(dtype)
+
+
+def slot_arrays(plan, inputs):
+    """An array for each slot of a plan: the inputs, and poison for the rest."""
+    given = iter(inputs)
+    return [
+        memory.placed(slot.buffer, next(given)) if slot.role == "input" else memory.poisoned(slot.buffer)
+        for slot in plan.slots
+    ]
 
 
 def wide(array):

@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 import pytest
-from codegen.blocks import TOLERANCE, assert_close
+from codegen.blocks import TOLERANCE, assert_close, slot_arrays
 from codegen.programs import PROGRAMS
 
 import pysuper
@@ -14,7 +14,7 @@ from pysuper import codegen
 from pysuper._search import Search
 from pysuper.devices import DEVICES
 from pysuper.plan import Launch
-from pysuper.runtime import memory, simulator
+from pysuper.runtime import simulator
 from pysuper.runtime.nvrtc import compile_cuda
 
 DEVICE, HOPPER = DEVICES["a100"], DEVICES["h100"]
@@ -56,11 +56,7 @@ def resized(block, warps, rng):
 
 
 def run(plan, inputs, rng, exact):
-    given = iter(inputs)
-    arrays = [
-        memory.placed(slot.buffer, next(given)) if slot.role == "input" else memory.poisoned(slot.buffer)
-        for slot in plan.slots
-    ]
+    arrays = slot_arrays(plan, inputs)
     for step in plan.steps:
         for launch in step.stage.launches:
             warps = rng.choice([1, 2, 3, 4, 4, 6, 8])

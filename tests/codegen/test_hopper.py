@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from codegen.blocks import TOLERANCE, assert_close, integers
+from codegen.blocks import TOLERANCE, assert_close, integers, slot_arrays
 from codegen.programs import brain, half, single, weights
 
 import pysuper
@@ -14,7 +14,7 @@ from pysuper._search import Search
 from pysuper.devices import DEVICES
 from pysuper.driver import finalists
 from pysuper.plan import Launch
-from pysuper.runtime import memory, simulator
+from pysuper.runtime import simulator
 from pysuper.runtime.nvrtc import compile_cuda
 
 # So few SMs that small programs fill them, and their blocks persist.
@@ -121,12 +121,9 @@ def resized(block, warps, rng):
 def run(name, change):
     """Checks the outputs. Returns the first kernel, and what the compiler said of it."""
     function, inputs, _ = CASES[name]
-    graph, given, compiled = pysuper.trace(function, *inputs), iter(inputs), []
+    graph, compiled = pysuper.trace(function, *inputs), []
     plan = plan_on_warpgroups(graph)
-    arrays = [
-        memory.placed(slot.buffer, next(given)) if slot.role == "input" else memory.poisoned(slot.buffer)
-        for slot in plan.slots
-    ]
+    arrays = slot_arrays(plan, inputs)
     for step in plan.steps:
         for launch in step.stage.launches:
             changed = change(launch) if launch.programs[0].warpgroups else launch
