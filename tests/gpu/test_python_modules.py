@@ -46,7 +46,7 @@ def test_the_torch_module_is_an_operator(torch, gpu, tmp_path):
     module = exported(pysuper.superoptimize(gated, *inputs, target=gpu, measure=False), "torch", tmp_path)
     output = module["run"](*[torch.from_numpy(each).cuda() for each in inputs])
     assert_computes(gated, output.cpu().numpy(), inputs)
-    (fake,) = torch.ops.pysuper_export.gated([torch.from_numpy(each).to("meta") for each in inputs])
+    (fake,) = torch.ops.pysuper_export.gated([torch.from_numpy(each).to("meta") for each in inputs], [])
     assert (fake.shape, fake.dtype) == (output.shape, output.dtype)
     with pytest.raises(TypeError, match="x must be on a GPU"):
         module["run"](*map(torch.from_numpy, inputs))
