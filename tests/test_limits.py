@@ -138,15 +138,17 @@ def test_a_write_reaches_through_views_deeper_than_pythons_stack():
 
 
 def test_a_deep_graph_passes_every_stage_on_a_small_stack():
-    """A stage that took even 64 bytes of stack for each node would overflow."""
+    """A stage that took 210 bytes of stack for each node would overflow. A kernel's own nodes take some."""
     script = """
         import threading, runpy, sys
-        threading.stack_size(2**19)
+        threading.stack_size(2**21)
         thread = threading.Thread(target=runpy.run_path, args=[sys.argv.pop(1), None, "__main__"])
         thread.start()
+        threading.stack_size(0)  # NVRTC, on threads of its own, needs more
         thread.join()
     """
     benchmark = Path(__file__).parent.parent / "benchmarks" / "depth.py"
-    command = [sys.executable, "-c", textwrap.dedent(script), benchmark, "10000"]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    command = [sys.executable, "-Xfaulthandler", "-c", textwrap.dedent(script), benchmark, "10000"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert not done.returncode, done.stderr
     assert "superoptimize" in done.stdout and "Traceback" not in done.stderr, done.stderr

@@ -69,6 +69,7 @@ class _Painter:
         trips = math.prod(self._axes[axis].tiles for axis in loop.axes)
         words = ("from", loop.first), ("to", loop.last), ("and through", loop.kept)
         bounds = [f"{word} {self._indices(indices)}" for word, indices in words if indices]
+        bounds += [f"{'to' if each.last else 'from'} a limit set by v{each.value}" for each in loop.limits]
         details = [f"{'up to ' * bool(bounds)}{trips} trip{'s' * (trips != 1)}", *bounds]
         if loop.part >= 0:
             details.append(

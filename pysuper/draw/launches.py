@@ -11,7 +11,7 @@ from pysuper.report import LaunchReport, Report, counted
 
 if TYPE_CHECKING:
     from pysuper.plan import Slot
-    from pysuper.runtime.executable import Call, Executable
+    from pysuper.runtime.executable import Binary, Call, Executable
 
 MICRO = "\N{MICRO SIGN}s"
 
@@ -19,7 +19,7 @@ MICRO = "\N{MICRO SIGN}s"
 def result_diagram(executable: Executable, report: Report) -> Diagram:
     panels = [panel for each in kernel_panels(executable).values() for panel in each]
     subtitle = (
-        f"{counted(len(executable.launches), 'launch', 'launches')} for {report.target}, "
+        f"{counted(len(report.launches), 'launch', 'launches')} for {report.target}, "
         f"{report.microseconds:.1f} {MICRO} {report.timing}"
     )
     return Diagram(report.name, [launch_panel(executable, report), *panels], subtitle)
@@ -27,16 +27,21 @@ def result_diagram(executable: Executable, report: Report) -> Diagram:
 
 def launch_panel(executable: Executable, report: Report) -> Panel:
     panel, slots = Panel("Kernel graph"), executable.slots
+    outputs = set(executable.outputs)
+    entries = _entries(executable)
     figures = {each.entry: each for each in report.launches}
 
     def add_tensors(numbers: Sequence[int], sources: Sequence[object] = ()) -> None:
         for number in numbers:
-            panel.add(number, _tensor_box(slots[number]), sources)
+            panel.add(number, _tensor_box(slots[number], number in outputs), sources)
 
     for number, call in enumerate(executable.launches):
-        read, written = _traffic(call)
+        read, written = _traffic(call, outputs.intersection(executable.inputs))
         add_tensors([slot for slot in read if slots[slot].role in ("input", "constant")])
-        panel.add(("launch", number), _launch_box(call, figures.get(call.binary.kernel.entry)), read)
+        entry = entries[call.binary]
+        ranges = [f"if {low} <= {slots[slot].buffer.name} <= {high}" for slot, low, high in call.when]
+        own = None if ranges else figures.get(entry)  # the report is of one range
+        panel.add(("launch", number), _launch_box(call, entry, own, ranges), read)
         add_tensors(written, [("launch", number)])
     add_tensors([slot for slot in [*executable.inputs, *executable.outputs] if slot not in panel.boxes])
     return panel
@@ -45,14 +50,15 @@ def launch_panel(executable: Executable, report: Report) -> Panel:
 def kernel_panels(executable: Executable) -> dict[str, list[Panel]]:
     """By entry. A kernel that is launched again is drawn once, with the tensors of its first launch."""
     panels: dict[str, list[Panel]] = {}
+    entries = _entries(executable)
     for call in executable.launches:
-        kernel, origin = call.binary.kernel, call.origin
-        if kernel.entry in panels or origin.external:
+        kernel, origin, entry = call.binary.kernel, call.origin, entries[call.binary]
+        if entry in panels or origin.external:
             continue
         programs, buffers = origin.programs, [executable.slots[slot].buffer.name for slot in origin.bindings]
-        panels[kernel.entry] = [
+        panels[entry] = [
             block_panel(
-                kernel.entry + f", program {number} of {len(programs)}" * (len(programs) > 1),
+                entry + f", program {number} of {len(programs)}" * (len(programs) > 1),
                 program,
                 shared,
                 buffers,
@@ -62,23 +68,32 @@ def kernel_panels(executable: Executable) -> dict[str, list[Panel]]:
     return panels
 
 
-def _traffic(call: Call) -> tuple[list[int], list[int]]:
+def _entries(executable: Executable) -> dict[Binary, str]:
+    """Numbered as in an export: the kernels for each range of a run-time size were compiled from 0."""
+    stems = {each: each.kernel.entry.rpartition("_")[0] for each in executable.binaries}
+    return {each: f"{stem}_{number}" for number, (each, stem) in enumerate(stems.items())}
+
+
+def _traffic(call: Call, in_place: set[int]) -> tuple[list[int], list[int]]:
     """The slots that it reads, and those that it writes."""
     origin = call.origin
     if origin.external:
         return list(origin.external_slots[:-1]), list(origin.external_slots[-1:])
     written = {origin.bindings[store.buffer] for program in origin.programs for store in program.stores}
-    return [slot for slot in call.slots if slot not in written], sorted(written)
+    read = [slot for slot in call.slots if slot not in written]
+    if written.difference(call.slots):  # what is stored under a `put` goes into an input
+        written = (written | in_place).intersection(call.slots)
+    return read, sorted(written)
 
 
-def _tensor_box(slot: Slot) -> Box:
+def _tensor_box(slot: Slot, is_output: bool) -> Box:
     buffer = slot.buffer
     return Box(
-        "output" if slot.role == "output" else "device", buffer.name, [tensor(buffer.shape, buffer.dtype)]
+        "output" if is_output else "device", buffer.name, [tensor(buffer.sizes or buffer.shape, buffer.dtype)]
     )
 
 
-def _launch_box(call: Call, figures: LaunchReport | None) -> Box:
+def _launch_box(call: Call, entry: str, figures: LaunchReport | None, ranges: Sequence[str]) -> Box:
     kernel, external = call.binary.kernel, call.origin.external
     names = list(dict.fromkeys(each.name for each in call.origin.operators))
     if external:
@@ -86,4 +101,4 @@ def _launch_box(call: Call, figures: LaunchReport | None) -> Box:
     details = [", ".join(names)] * bool(names)
     details.append(f"{counted(kernel.blocks, 'block')}{TIMES}{kernel.threads} threads")
     details += [f"{figures.modelled_microseconds:.1f} {MICRO} modelled"] if figures else []
-    return Box("kernel", kernel.entry, details)
+    return Box("kernel", entry, [*ranges, *details])

@@ -216,3 +216,18 @@ def test_the_show_command(tmp_path, monkeypatch, capsys):
     assert {each.name for each in tmp_path.glob("*.svg")} == {"twice.svg", "up.svg", "best.svg"}
     assert "Mine" in Path("best.svg").read_text()
     assert main(["show", "missing.json"]) == 2 and "cannot read" in capsys.readouterr().err
+
+
+def test_run_time_sizes_and_outputs_in_place_are_shown():
+    def add(x, total):
+        total += x
+        return total
+
+    rows = spec((pysuper.Dim("tokens", 1, 64), 32), "float32")
+    best = pysuper.superoptimize(add, rows, pysuper.in_place(rows), target="a100", measure=False)
+    panel = best.diagram().panels[0]
+    assert titles(panel, "output") == ["total"] and set(titles(panel, "device")) <= {"x", "tokens"}
+    assert ("add_0", "total") in arrows(panel)
+    kernels = titles(panel, "kernel")
+    assert len(set(kernels)) == len(kernels) == len(best.executable.launches)
+    assert any(each.startswith("tokens") and "32" in each for each in texts(best.drawing()))
