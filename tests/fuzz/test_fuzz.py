@@ -19,3 +19,10 @@ def test_a_mutant_works_or_gets_an_error(name):
     assert len(mutants) > MUTANTS // 2
     for data in [*seeds, *sorted(mutants)]:
         TARGETS[name](data)
+
+
+def test_a_result_whose_block_program_is_not_json_gets_an_error():
+    (seed,) = SEEDS["result"]()
+    damaged = seed.replace('"{\\"grid\\"', '"}{\\"grid\\"')
+    assert damaged != seed
+    TARGETS["result"](damaged.encode())
