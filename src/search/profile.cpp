@@ -3,14 +3,18 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <ranges>
 #include <set>
 #include <utility>
 
 #include "ir/error.h"
 #include "ir/nest.h"
+#include "search/tiling.h"
 
 namespace pysuper {
 namespace {
+
+constexpr int kExactInstructions = 12;  // of exp, log and their like, for results in float32
 
 class Profiler {
  public:
@@ -29,6 +33,11 @@ class Profiler {
     }
     describe_loops();
     mark_values();
+    const auto is_single = [&](const Store& store) {
+      return graph_.buffers[store.buffer].dtype == DType::f32;
+    };
+    exact_ = std::ranges::any_of(graph_.stores, is_single) &&
+             std::ranges::none_of(graph_.buffers, is_half, &Buffer::dtype);
     for (size_t id = 0; id < graph_.values.size(); ++id) describe(id);
     for (const Store& store : graph_.stores) {
       const AxisSet axes = axes_of(store.index);
@@ -48,6 +57,7 @@ class Profiler {
     bool after_tensor = false, after_reduction = false;
     bool needed_after_reduction = false;
     bool followed = false;
+    bool in_pairs = false;  // an operand of the tensor cores that is computed two halves at a time
     int load_depth = 0;
     int access = -1;
   };
@@ -81,6 +91,10 @@ class Profiler {
       marks.after_tensor |= value.unit != Unit::scalar;
       marks.after_reduction |= value.reduces() && graph_.loop_of(value.over) < 0;
       if (value.kind == ValueKind::running) marks_[value.args[0]].followed = true;
+      if (value.unit == Unit::f16 || value.unit == Unit::bf16) {
+        for (int arg : value.args) mark_pairs(arg);
+      }
+      profile_.reduced |= value.over;
     }
     for (int id = graph_.values.size() - 1; id >= 0; --id) {
       const Value& value = graph_.values[id];
@@ -92,6 +106,33 @@ class Profiler {
             maps && (marks_[id].after_reduction || marks_[id].needed_after_reduction);
       }
     }
+  }
+
+  bool is_byte(int id) const {
+    const Value& value = graph_.values[id];
+    return value.kind == ValueKind::map && value.op == Op::cast &&
+           size_of(graph_.values[value.args[0]].dtype) == 1;
+  }
+
+  void mark_pairs(int id) {
+    const Value& value = graph_.values[id];
+    const auto fits = [&](int arg) { return graph_.values[arg].args.empty() || is_byte(arg); };
+    const bool is_simple =
+        value.kind == ValueKind::map && value.op <= Op::mul && std::ranges::all_of(value.args, fits);
+    marks_[id].in_pairs = is_simple || is_byte(id);
+    for (int arg : value.args) marks_[arg].in_pairs |= is_simple && is_byte(arg);
+  }
+
+  bool is_windowed(int id) const {
+    const Value& value = graph_.values[id];
+    return value.kind == ValueKind::load && std::ranges::any_of(value.index, [&](const Index& index) {
+             return std::popcount(index.axes()) > 1 &&
+                    index.range(extents_).high + 1 < product_of_extents(index.axes());
+           });
+  }
+
+  double product_of_extents(AxisSet axes) const {
+    return product_over(axes, [&](int axis) { return extents_[axis]; });
   }
 
   Site site_of(int id, AxisSet axes) const {
@@ -114,9 +155,14 @@ class Profiler {
   void add_map(int id) {
     const Value& map = graph_.values[id];
     const OpInfo& op = op_info(map.op);
+    if (marks_[id].in_pairs) return add_arithmetic(id, map.op == Op::cast ? 1.25 : 0.5, 0.5, 0);
+    if (map.op == Op::cast && marks_[id].feeds_tensor && map.dtype == DType::i32) return;  // bytes stay bytes
     if (map.op == Op::div && axes_[map.args[1]] != axes_[id])
       return add_arithmetic(id, 1, 1, 0);  // by a reciprocal
-    add_arithmetic(id, op.instructions, is_float(map.dtype) ? op.instructions - op.special : 0, op.special);
+    const double instructions = exact_ && op.special && map.op != Op::div
+                                    ? std::max(op.instructions, kExactInstructions)
+                                    : op.instructions;
+    add_arithmetic(id, instructions, is_float(map.dtype) ? instructions - op.special : 0, op.special);
   }
 
   void add_arithmetic(int id, double instructions, double floats, double special) {
@@ -140,10 +186,17 @@ class Profiler {
     marks_[id].access = profile_.accesses.size();
     add_access(std::move(access), load.buffer, load.index);
     if (!load.gathered.empty()) profile_.accesses.back().regular = 0;
-    const bool direct = std::ranges::any_of(graph_.values, [&](const Value& user) {
-      return user.kind != ValueKind::product && std::ranges::count(user.args, id);
+    const bool direct = std::ranges::any_of(std::views::iota(id, int(marks_.size())), [&](int user) {
+      const Value& value = graph_.values[user];
+      return value.unit == Unit::scalar && !marks_[user].in_pairs && std::ranges::count(value.args, id);
     });
-    if (direct && size_of(graph_.buffers[load.buffer].dtype) < 4) add_arithmetic(id, 1, 0, 0);  // widening
+    const DType dtype = graph_.buffers[load.buffer].dtype;
+    if (direct && !is_multiplied_in_place(id))
+      add_arithmetic(id, dtype == DType::f16 ? 2 : 1, 0, 0);  // widening
+  }
+
+  bool is_multiplied_in_place(int id) const {
+    return marks_[id].feeds_product && size_of(graph_.buffers[graph_.values[id].buffer].dtype) >= 4;
   }
 
   void add_access(Access access, int buffer, const std::vector<Index>& index) {
@@ -151,16 +204,24 @@ class Profiler {
     const Index offset = offset_of(accessed, index, extents_);
     access.bytes = size_of(accessed.dtype);
     Extent alignment = std::gcd<Extent>(accessed.alignment, offset.constant() * access.bytes);
+    access.base_alignment = accessed.alignment;
+    access.shift = offset.constant() * access.bytes & 15;
     for (const IndexTerm& term : offset.terms()) {
       const Extent stride = std::abs(term.coefficient) * access.bytes;
-      if (!term.dividend) access.steps.push_back({term.axis, stride});
-      if (!term.dividend && term.coefficient > 0) access.regular |= bit(term.axis) & ~offset.divided_axes();
       if (term.coefficient != 1) alignment = std::gcd(alignment, stride);
+      if (term.dividend) {
+        if (term.coefficient != 1) access.base_alignment = std::gcd<Extent>(access.base_alignment, stride);
+        continue;
+      }
+      const auto has_it = [&](const Index& each) { return each.axes() & bit(term.axis); };
+      access.steps.push_back({term.axis, stride, int(std::ranges::find_if(index, has_it) - index.begin())});
+      if (term.coefficient > 0) access.regular |= bit(term.axis) & ~offset.divided_axes();
     }
-    for (size_t dim = 0; dim < index.size(); ++dim) {
-      if (!index[dim].within(accessed.shape[dim], extents_)) access.regular = 0;
-    }
-    std::ranges::sort(access.steps, {}, &Access::Step::stride);
+    for (size_t dim = 0; dim < index.size(); ++dim)
+      access.padded |= !index[dim].within(accessed.shape[dim], extents_);
+    if (access.padded) access.regular = 0;
+    std::ranges::sort(access.steps, {},
+                      [&](const Access::Step& step) { return std::pair(step.stride, -extents_[step.axis]); });
     access.alignment = std::max<Extent>(alignment, access.bytes);
     const int part = profile_.skeleton.part;
     const bool parted = access.stores && part >= 0;
@@ -205,12 +266,14 @@ class Profiler {
     for (int side : {0, 1}) {
       const int arg = value.args[side];
       std::vector<char> seen(id);
-      product.operands[side] = {axes_[arg] & tiled,
-                                nest_.scope[arg],
-                                staged_bytes(arg, axes_[arg], seen),
-                                graph_.values[arg].kind != ValueKind::load && value.unit != Unit::i8,
-                                !operands_.emplace(arg, value.over).second,
-                                plain_load(arg, value.unit)};
+      product.operands[side] = {
+          axes_[arg] & tiled,
+          nest_.scope[arg],
+          staged_bytes(arg, axes_[arg], seen),
+          graph_.values[arg].kind != ValueKind::load && value.unit != Unit::i8 && !marks_[arg].in_pairs,
+          is_windowed(arg),
+          !operands_.emplace(arg, value.over).second,
+          plain_load(arg, value.unit)};
     }
     if (value.unit != Unit::scalar)
       profile_.tensor_axes |= product.operands[0].axes | product.operands[1].axes;
@@ -223,6 +286,7 @@ class Profiler {
   const std::vector<AxisSet> axes_;
   std::vector<Marks> marks_;
   Nest nest_;
+  bool exact_ = false;
   std::set<std::pair<int, AxisSet>> operands_;  // with the axes that their product sums
   std::map<int, double> touched_;               // bytes of each buffer
 };

@@ -20,12 +20,16 @@ struct Access : Site {
   struct Step {
     int axis;
     Extent stride;  // bytes
+    int dim;        // of the buffer
   };
 
   std::vector<Step> steps;  // by increasing stride
   int bytes = 4;            // of an element
   int alignment = 16;       // of every row
   AxisSet regular = 0;      // the axes along which it takes even steps forward, inside its buffer
+  int base_alignment = 16;  // of the buffer, and of what the steps leave out
+  int shift = 0;            // the bytes by which the first element is past a multiple of 16
+  bool padded = false;      // it reaches outside the buffer
   bool stores = false;
   bool staged = false;  // reaches a product through shared memory
   bool held = false;    // is needed again after a reduction
@@ -48,6 +52,7 @@ struct Product : Reduction {
     int scope = -1;
     int staged_bytes = 0;  // read from shared memory for each element
     bool computed = false;
+    bool windowed = false;  // reads overlapping windows, which are not zero past the extents of their axes
     bool repeated = false;  // an earlier product has it in registers
     int load = -1;          // the access, if memory holds it in the unit's type
   };
@@ -72,6 +77,7 @@ struct Profile {
   std::vector<Reduction> reductions;
   std::vector<Product> products;
   AxisSet whole = 0;
+  AxisSet reduced = 0;
   AxisSet tensor_axes = 0;
   double footprint = 0;       // without the stores of a split,
   double part_footprint = 0;  // which take this much for each part

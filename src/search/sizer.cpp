@@ -51,6 +51,9 @@ class Moves {
     sizes.tile.fill(1);
     sizes.warps.fill(1);
     for (int axis : members(profile_.whole)) sizes.tile[axis] = tile_covering(extent(axis));
+    for (int axis : tiled_) {  // the taps of a window, say
+      if (profile_.reduced & bit(axis) && extent(axis) < 8) sizes.tile[axis] = extent(axis);
+    }
     for (const Access& access : profile_.accesses) {
       if (access.steps.empty() || access.steps[0].axis == profile_.skeleton.part) continue;
       grow(sizes, bit(access.steps[0].axis), row_bytes / access.bytes);
@@ -113,6 +116,8 @@ class Moves {
       offer([&](Sizes& to) { return widen(to, a) && add_warps(to, a); });
       offer([&](Sizes& to) { return narrow(to, a) && drop_warps(to, a); });
       offer([&](Sizes& to) { return widen(to, a) && scale_parts(to, 2); });
+      if (extent(a) < 8 && from.tile[a] != extent(a))
+        offer([&](Sizes& to) { return to.tile[a] = extent(a); });
       if (!fine) continue;
       offer([&](Sizes& to) { return narrow(to, a) && scale_parts(to, 0.5); });
       for (int deeper : {-1, 1}) {

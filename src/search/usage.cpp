@@ -3,42 +3,38 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <utility>
 
+#include "search/tiling.h"
 #include "search/warpgroups.h"
 
 namespace pysuper {
 namespace {
 
-constexpr double kLanes = 32;
 constexpr double kWavefrontBytes = 128;
-constexpr double kBaseRegisters = 32;
-constexpr double kPrologueInstructions = 40;  // of each warp
-constexpr double kTripInstructions = 12;
+constexpr double kBaseRegisters = 26;
+constexpr double kLeastCopyBytes = 4;  // of cp.async
+// Instructions of each warp. They are those of the PTX, where every address takes an addition.
+constexpr double kPrologueInstructions = 16, kTripInstructions = 6, kRingInstructions = 8;
+constexpr double kAddressInstructions = 14, kSwizzleInstructions = 14;  // once for each access
+constexpr double kGuardInstructions = 2.5;
 constexpr double kBulkCopyInstructions = 24, kWgmmaInstructions = 4;
 constexpr double kDrainFlops = 32 * 4096;      // that the tensor cores lose to each wait: 32 clocks
 constexpr double kStagingBytesPerWarp = 4096;  // for bulk stores
 constexpr int kMaskSamples = 8;
 
-template <class Each>
-double product_over(AxisSet axes, Each each) {
-  double product = 1;
-  for (; axes; axes &= axes - 1) product *= each(std::countr_zero(axes));
-  return product;
-}
-
-class Tally {
+class Tally : Tiling {
  public:
   Tally(const Profile& profile, const Sizes& sizes)
-      : profile_(profile),
+      : Tiling(profile, sizes),
+        profile_(profile),
         graph_(profile.skeleton.graph),
         sizes_(sizes),
-        threads_(kLanes * sizes.block_warps) {
-    for (size_t axis = 0; axis < graph_.axes.size(); ++axis)
-      tiles_[axis] = (extent(axis) - 1) / sizes.tile[axis] + 1;
-  }
+        warps_(sizes.block_warps),
+        threads_(kLanes * sizes.block_warps) {}
 
   Usage run() {
-    usage_.warps = sizes_.block_warps;
+    usage_.warps = warps_;
     usage_.warpgroups = sizes_.warpgroups;
     usage_.footprint = profile_.footprint + profile_.part_footprint * sizes_.parts;
     usage_.blocks = 1;
@@ -46,6 +42,7 @@ class Tally {
     std::fill_n(scopes_.begin(), graph_.loops.size() + 1,
                 Scope{.trips = 1, .most_trips = 1, .runs = 1, .most_runs = 1});
     for (int loop : profile_.outer_first) count_trips(loop);
+    deal_threads();
     for (const Access& access : profile_.accesses) add_access(access);
     for (const Arithmetic& arithmetic : profile_.arithmetic) add_arithmetic(arithmetic);
     for (const Reduction& reduction : profile_.reductions) add_reduction(reduction);
@@ -58,29 +55,38 @@ class Tally {
 
  private:
   struct Scope {
-    double trips, most_trips;  // in the average block, and the longest
-    double runs, most_runs;    // of its body
-    Work work;                 // of one run
-    double registers, shared_bytes;
+    double trips, most_trips;                            // in the average block, and the longest
+    double runs, most_runs;                              // of its body
+    Work work;                                           // of one run
+    double registers, fragment_registers, shared_bytes;  // the fragments are of one product at a time
     int load_depth;
     bool prefetches;
+    const Access* largest;  // of those that go straight to registers
   };
 
   Scope& scope(int loop) { return scopes_[loop + 1]; }
   Scope& around(int loop) { return scope(loop < 0 ? -1 : profile_.parent[loop]); }
-  Extent extent(int axis) const {
-    return axis == profile_.skeleton.part ? sizes_.parts : graph_.axes[axis].extent;
+
+  void deal_threads() {
+    for (const Access& access : profile_.accesses) {
+      const Access*& largest = scope(access.scope).largest;
+      const bool is_direct = !access.fragments && !access.staged;
+      if (is_direct && (!largest || elements(access.axes) > elements(largest->axes))) largest = &access;
+    }
+    for (int loop = -1; loop < int(graph_.loops.size()); ++loop)
+      deals_[loop + 1] = scope(loop).largest ? deal(*scope(loop).largest) : Deal{};
   }
-  double tiles(int axis) const { return tiles_[axis]; }
-  double filled(int axis) const { return extent(axis) / tiles(axis); }
-  double elements(AxisSet axes) const {
-    return product_over(axes, [&](int axis) { return sizes_.tile[axis]; });
-  }
-  double warps_along(AxisSet axes) const {
-    return product_over(axes, [&](int axis) { return sizes_.warps[axis]; });
+
+  // The threads' arrangement for a site, if it follows from an access that has all of its axes.
+  const Deal* deal_for(const Site& site, AxisSet axes) const {
+    const Deal& own = deals_[site.scope + 1];
+    const bool busy = own.lanes_along(own.axes) * own.warps_along(own.axes) * 2 >= threads_;
+    return !site.fragments && own.axes && !(axes & ~own.axes) && busy ? &own : nullptr;
   }
 
   double per_thread(const Site& site, AxisSet axes) const {
+    if (const Deal* dealt = deal_for(site, axes))
+      return elements(axes) / dealt->lanes_along(axes) / dealt->warps_along(axes);
     if (!site.fragments) return std::max(1.0, elements(axes) / threads_);
     const bool plane = std::ranges::any_of(profile_.products, [&](const Product& product) {
       return bool(axes & product.side(0)) + bool(axes & product.side(1)) + bool(axes & product.over) > 1;
@@ -106,57 +112,82 @@ class Tally {
     }
     own.runs = own.trips * around(loop).runs;
     own.most_runs = own.most_trips * around(loop).most_runs;
-    own.work.instructions = kTripInstructions * sizes_.block_warps;
+    own.work.instructions = kTripInstructions * warps_;
   }
 
   void add_access(const Access& access) {
-    double run = access.bytes, rows = 1;  // the tile, as rows of contiguous bytes
-    bool contiguous = true;
-    AxisSet scattered = access.axes;
-    for (const auto [axis, stride] : access.steps) {
-      scattered &= ~bit(axis);
-      contiguous &= stride <= std::max(run, 16.0);
-      if (contiguous) run += stride * (filled(axis) - 1);
-      if (!contiguous) rows *= filled(axis);
-    }
-    rows *= product_over(scattered, [&](int axis) { return filled(axis); });
-    const bool dense = !access.steps.empty() && access.steps[0].stride == access.bytes;
-    const unsigned row_bytes = dense ? sizes_.tile[access.steps[0].axis] * access.bytes : access.bytes;
-    const double vector = std::min<unsigned>(access.alignment, row_bytes & -row_bytes);
-    const double bytes = elements(access.axes) * access.bytes;
-    const double requests = std::max(bytes / vector / kLanes, 1.0);
-
-    Scope& own = scope(access.scope);
+    const Box touched = box(access);
     if (is_boxed(access, sizes_) && !access.stores && (access.staged || access.scope >= 0))
-      return add_bulk_load(access, rows * std::ceil(run / 32), bytes);
-    own.work.sectors +=
-        rows * (std::ceil(run / 32) + (access.alignment < 16 ? std::ceil(run / vector / kLanes) : 0));
-    own.work.instructions += std::max<double>(requests, sizes_.block_warps) * (vector < 4 ? 4 : 3);
-    if (access.stores) {
-      if (sizes_.warpgroups && access.fragments) reserved_bytes_ += staging_bytes(access, bytes);
-      own.work.instructions += access.bytes < 4 ? elements(access.axes) / kLanes / 2 : 0;
-      own.work.wavefronts += access.fragments ? 2 * bytes / kWavefrontBytes : 0;
-      return;
-    }
-    const bool pipelined = access.scope >= 0 && profile_.innermost[access.scope];
-    own.load_depth = std::max(own.load_depth, access.depth);
-    if (access.staged) {
-      own.work.wavefronts += std::max(requests, bytes / kWavefrontBytes);
-      own.shared_bytes += bytes * (pipelined ? sizes_.stages : 1);
-      own.prefetches |= pipelined && vector >= 4;
-      own.registers += vector < 4 ? elements(access.axes) / threads_ : 1;
-    } else {
-      const double each = access.held ? 4 : std::max<double>(access.bytes, 4 * access.bytes / vector);
-      const double registers = per_thread(access, access.axes) * each / 4;
-      own.registers += access.fragments && access.scope < 0 ? std::min(registers, 16.0) : registers + 2;
-    }
+      return add_bulk_load(access, touched.sectors, touched.bytes);
+    scope(-1).work.instructions += kAddressInstructions * warps_;
+    Scope& own = scope(access.scope);
+    if (!access.stores) own.load_depth = std::max(own.load_depth, access.depth);
+    const bool overlaps = touched.bytes < elements(access.axes) * access.bytes / 2;
+    if (access.stores) return add_store(access, touched);
+    access.staged || overlaps ? add_staged_load(access, touched) : add_direct_load(access, touched);
+    if (overlaps && !access.staged) own.work.wavefronts += elements(access.axes) / kLanes / 2;
+  }
+
+  // The instructions that move a box with every thread in its own place. A warp with nothing to move skips.
+  double moving(const Box& touched, double each) const {
+    const double requests = std::ceil(touched.bytes / touched.vector / kLanes);
+    return requests * (each + (touched.ragged ? kGuardInstructions : 0)) + 3 * warps_;
+  }
+
+  void add_store(const Access& access, const Box& touched) {
+    Work& work = scope(access.scope).work;
+    const double each = per_thread(access, access.axes) * warps_;
+    work.sectors += touched.sectors;
+    work.instructions += moving(touched, 2) + each * (access.bytes < 4 ? 0.5 : 1);
+    if (!access.fragments) return;
+    if (sizes_.warpgroups) reserved_bytes_ += staging_bytes(access, touched.bytes);
+    if (access.bytes >= 4 || warps_along(profile_.reduced) > 1) return;  // whole sectors need no exchange
+    work.wavefronts += 2 * touched.bytes / kWavefrontBytes;
+    work.instructions += each * 0.75 + 2 * kSwizzleInstructions * warps_;
+  }
+
+  void add_direct_load(const Access& access, const Box& touched) {
+    Scope& own = scope(access.scope);
+    const Deal* dealt = deal_for(access, access.axes);
+    const double held = per_thread(access, access.axes),
+                 width = std::min(touched.vector / access.bytes, held);
+    const double copies = dealt ? warps_ / dealt->warps_along(access.axes) : 1;  // warps that load the same
+    own.work.sectors += std::max(touched.sectors * copies, held / width * warps_);
+    const bool guards = touched.ragged && access.scope < 0;
+    own.work.instructions +=
+        held / width * warps_ * (2 + (guards ? kGuardInstructions + touched.vector / 4 : 0));
+    const double each = access.held ? 4 : std::max<double>(access.bytes, 4 / width);
+    const double registers = held * each / 4;
+    own.registers += access.fragments && access.scope < 0 ? std::min(registers, 16.0) : registers + 2;
+  }
+
+  void add_staged_load(const Access& access, const Box& touched) {
+    Scope& own = scope(access.scope);
+    const bool asynchronous = touched.vector >= kLeastCopyBytes;
+    const bool pipelined = asynchronous && access.scope >= 0 && profile_.innermost[access.scope];
+    const double passes = touched.bytes / std::min(touched.vector * kLanes, kWavefrontBytes);
+    scope(-1).work.instructions += 2 * kSwizzleInstructions * warps_;
+    own.work.sectors += touched.sectors;
+    own.work.instructions += moving(touched, asynchronous ? 3 : 5);
+    own.work.wavefronts += std::max(passes, 1.0) * (touched.folded ? 1.25 : 1);
+    own.shared_bytes += touched.bytes * (pipelined ? std::min<double>(sizes_.stages, own.most_runs) : 1);
+    if (pipelined && !std::exchange(own.prefetches, true))
+      own.work.instructions += kRingInstructions * warps_;
+    own.registers += asynchronous ? 2 : touched.bytes / access.bytes / threads_;
+    if (!touched.folded || !access.fragments) return;
+    // The tensor cores cannot read such rows, so the tile is turned.
+    const double words = touched.bytes / kWavefrontBytes;
+    own.work.wavefronts += 2.25 * words;
+    own.work.instructions += 4 * words;
+    own.shared_bytes += 1.4 * touched.bytes;
+    own.fragment_registers = std::max(own.fragment_registers, words / warps_);
   }
 
   // Results leave a panel at a time if their rows lie along memory; otherwise the whole tile is rearranged.
   double staging_bytes(const Access& store, double bytes) const {
     const bool along_rows = !store.steps.empty() && sizes_.warps[store.steps[0].axis] == 1;
     if (along_rows && store.bytes >= 4) return 0;
-    return along_rows && is_boxed(store, sizes_) ? kStagingBytesPerWarp * sizes_.block_warps : bytes;
+    return along_rows && is_boxed(store, sizes_) ? kStagingBytesPerWarp * warps_ : bytes;
   }
 
   void add_bulk_load(const Access& access, double sectors, double bytes) {
@@ -173,7 +204,7 @@ class Tally {
 
   void add_arithmetic(const Arithmetic& arithmetic) {
     Work& work = scope(arithmetic.scope).work;
-    const double each = per_thread(arithmetic, arithmetic.axes) * sizes_.block_warps;
+    const double each = per_thread(arithmetic, arithmetic.axes) * warps_;
     work.instructions += each * arithmetic.instructions;
     work.float_instructions += each * arithmetic.floats;
     work.special_instructions += each * arithmetic.special;
@@ -184,33 +215,47 @@ class Tally {
     return reduction.accumulates && !reduction.followed ? around(reduction.scope) : scope(reduction.scope);
   }
 
+  // An accumulator outlives its loop, and is still held while the next loop runs.
+  Scope& keeper(const Reduction& reduction) {
+    return reduction.accumulates ? around(reduction.scope) : scope(reduction.scope);
+  }
+
+  // Each warp writes its partial results, and each thread then adds up those of its own elements.
   void meet_across_warps(const Reduction& reduction, double results, double warps) {
     if (warps <= 1) return;
     Scope& own = meeting(reduction);
-    const double words = elements(reduction.axes) * warps;
-    own.work.wavefronts += 2 * std::max<double>(words / kLanes, sizes_.block_warps);
-    own.work.instructions += (3 * results + 10) * sizes_.block_warps;
-    exchange_bytes_ = std::max(exchange_bytes_, 4 * words);
+    const bool keeps_layout = reduction.followed || !reduction.fragments;
+    const double gathered = warps * (keeps_layout ? results : std::ceil(elements(reduction.axes) / threads_));
+    own.work.wavefronts += (results + gathered) * warps_;
+    own.work.instructions += (2 * results + 2.5 * gathered + 4) * warps_;
+    scope(-1).work.instructions += 2 * kSwizzleInstructions * warps_;
+    const double bytes = 4 * elements(reduction.axes) * warps;
+    const bool is_last = &own == &scope(-1) && (reduction.accumulates || graph_.loops.empty());
+    (is_last ? exchange_bytes_ : own.shared_bytes) += bytes;
   }
 
   void add_reduction(const Reduction& reduction) {
-    const double terms = per_thread(reduction, reduction.axes | reduction.over);
-    const double results = per_thread(reduction, reduction.axes);
+    const AxisSet all = reduction.axes | reduction.over;
+    const Deal* dealt = deal_for(reduction, all);
+    const double terms = per_thread(reduction, all), results = per_thread(reduction, reduction.axes);
     const double sharers = std::min(elements(reduction.over), threads_ * results / elements(reduction.axes));
+    const double lanes = reduction.fragments ? 4
+                         : dealt             ? dealt->lanes_along(reduction.over)
+                                             : std::min(sharers, kLanes);
+    const double warps = reduction.fragments ? warps_along(reduction.over)
+                         : dealt             ? dealt->warps_along(reduction.over)
+                                             : sharers / kLanes;
     Scope& own = scope(reduction.scope);
-    own.work.instructions += terms * sizes_.block_warps;
-    own.work.float_instructions += terms * sizes_.block_warps;
-    own.registers += reduction.fragments ? results : std::min(terms, 4 * results);
-    const double shuffles = results * (reduction.fragments ? 2 : std::log2(std::min(sharers, kLanes)));
-    meeting(reduction).work.instructions += 2 * shuffles * sizes_.block_warps;
-    meeting(reduction).work.wavefronts += shuffles * sizes_.block_warps / 2;
-    meet_across_warps(reduction, results,
-                      reduction.fragments ? warps_along(reduction.over) : sharers / kLanes);
+    own.work.instructions += terms * warps_;
+    own.work.float_instructions += terms * warps_;
+    keeper(reduction).registers += reduction.fragments ? results : std::min(terms, 2 * results);
+    meeting(reduction).work.instructions += 2 * results * std::log2(lanes) * warps_;
+    meet_across_warps(reduction, results, warps);
   }
 
   void add_tensor_product(const Product& product) {
     const AxisSet all = product.axes | product.over;
-    const double flops = 2 * elements(all) / warps_along(all) * sizes_.block_warps;
+    const double flops = 2 * elements(all) / warps_along(all) * warps_;
     const double slowness = 16.0 / product.depth_multiple();
     const double accumulators = elements(product.axes) / warps_along(product.axes) / kLanes;
     Scope& own = scope(product.scope);
@@ -218,22 +263,32 @@ class Tally {
     own.work.tensor_time += flops * slowness;
     own.work.instructions +=
         sizes_.warpgroups ? add_wgmmas(product, flops * slowness) : flops * slowness / 4096;
-    if (product.rescaled) own.work.instructions += accumulators * sizes_.block_warps;
-    own.registers += accumulators;
+    if (product.rescaled) own.work.instructions += accumulators * warps_;
+    if (product.accumulates) keeper(product).work.instructions += accumulators * warps_;  // to clear them
+    keeper(product).registers += accumulators;
+    double streamed = 0;
     const double steps = elements(product.over) / warps_along(product.over) / product.depth_multiple();
     for (int which : {0, 1}) {
       const Product::Operand& operand = product.operands[which];
       if (operand.repeated || is_read_in_place(profile_, product, which, sizes_)) continue;
       const double each = elements(operand.axes) / warps_along(operand.axes);  // for one warp
-      const double wavefronts = each * operand.staged_bytes / kWavefrontBytes * sizes_.block_warps;
+      const double wavefronts = each * operand.staged_bytes / kWavefrontBytes * warps_;
       Scope& home = scope(operand.scope);
       home.work.wavefronts += wavefronts;
-      home.work.instructions +=
-          wavefronts / 2 + (operand.computed ? each / kLanes / 2 * sizes_.block_warps : 0);
       const double registers = each * slowness / kLanes / 2;
       const bool streams = operand.scope == product.scope && operand.staged_bytes && !sizes_.warpgroups;
-      own.registers += streams ? std::min(registers / steps * (operand.computed ? 2 : 1.5), 32.0) : registers;
+      const double matrices = streams && registers / steps < 4 ? 2 : 4;  // that one instruction reads
+      const bool masked = operand.windowed && (product.over & ragged());
+      home.work.instructions += 2.2 * wavefronts / matrices + each / kLanes * warps_ *
+                                                                  (masked             ? 5
+                                                                   : operand.computed ? 0.5
+                                                                                      : 0);
+      home.work.wavefronts += masked ? wavefronts : 0;
+      if (streams) streamed += std::min(registers / steps * (operand.computed ? 2 : 1.5), 32.0);
+      if (!streams)
+        (operand.scope == product.scope && !sizes_.warpgroups ? streamed : own.registers) += registers;
     }
+    own.fragment_registers = std::max(own.fragment_registers, streamed);
     meet_across_warps(product, accumulators, warps_along(product.over));
   }
 
@@ -245,7 +300,7 @@ class Tally {
     scope(product.scope).work.wavefronts += wgmmas * (columns + (in_place ? 64 : 0)) * 32 / kWavefrontBytes;
     if (!in_place || !product.accumulates || product.rescaled) {
       usage_.drains = true;
-      scope(product.scope).work.tensor_time += kDrainFlops * sizes_.block_warps / kWarpgroupWarps;
+      scope(product.scope).work.tensor_time += kDrainFlops * warps_ / kWarpgroupWarps;
     }
     return wgmmas * kWarpgroupWarps * kWgmmaInstructions;
   }
@@ -253,7 +308,7 @@ class Tally {
   // Each thread holds a square of results, and reads a row and a column of operands for each step.
   void add_scalar_product(const Product& product) {
     const double results = std::max(1.0, elements(product.axes) / threads_);
-    const double steps = results * elements(product.over) * sizes_.block_warps;
+    const double steps = results * elements(product.over) * warps_;
     const double shorter =
         std::min({std::sqrt(results), elements(product.side(0)), elements(product.side(1))});
     const double reads = steps * (1 / shorter + shorter / results);
@@ -268,22 +323,23 @@ class Tally {
   }
 
   void total() {
-    scope(-1).work.instructions += kPrologueInstructions * sizes_.block_warps;
+    scope(-1).work.instructions += kPrologueInstructions * warps_;
     double longest = 0;
     for (int loop = -1; loop < int(graph_.loops.size()); ++loop) {
       const Scope& own = scope(loop);
       usage_.work.add(own.work, own.runs);
       longest += own.work.instructions * own.most_runs;
-      usage_.code += own.work.instructions / sizes_.block_warps;
+      usage_.code += own.work.instructions / warps_;
       usage_.trips = std::max(usage_.trips, own.runs);
       usage_.round_trips += round_trips_of(loop);
-      double registers = scope(-1).registers, shared_bytes = scope(-1).shared_bytes;
+      double registers = scope(-1).registers + own.fragment_registers, shared_bytes = scope(-1).shared_bytes;
       for (int outer = loop; outer >= 0; outer = profile_.parent[outer]) {
         registers += scope(outer).registers;
         shared_bytes += scope(outer).shared_bytes;
       }
       usage_.registers = std::max(usage_.registers, kBaseRegisters + registers);
-      usage_.shared_bytes = std::max(usage_.shared_bytes, shared_bytes + exchange_bytes_ + reserved_bytes_);
+      usage_.shared_bytes =
+          std::max(usage_.shared_bytes, std::max(shared_bytes, exchange_bytes_) + reserved_bytes_);
     }
     usage_.longest = longest / usage_.work.instructions;
     count_side_passes();
@@ -315,16 +371,28 @@ class Tally {
   double round_trips_of(int loop) {
     const Scope& own = scope(loop);
     const double in_flight = own.prefetches ? std::max(1, sizes_.stages - !sizes_.warpgroups) : 1;
-    return std::ceil(own.most_trips / in_flight) * around(loop).most_runs * own.load_depth;
+    if (loop < 0) return own.load_depth - (own.load_depth && overlaps_a_loop());
+    const bool runs_on = own.prefetches && std::ranges::count(profile_.parent, profile_.parent[loop]) == 1;
+    const double outer = around(loop).most_runs;
+    return own.load_depth *
+           (runs_on ? std::ceil(own.most_runs / in_flight) : std::ceil(own.most_trips / in_flight) * outer);
+  }
+
+  // Whether the loads outside the loops are issued together with a loop's first.
+  bool overlaps_a_loop() {
+    const Access* largest = scope(-1).largest;
+    const bool is_small =
+        !largest || largest->stores || per_thread(*largest, largest->axes) * largest->bytes <= 64;
+    return is_small && !graph_.loops.empty() && scope(profile_.outer_first.back()).load_depth;
   }
 
   const Profile& profile_;
   const TBGraph& graph_;
   const Sizes& sizes_;
-  const double threads_;
-  std::array<double, kMostAxes> tiles_;
+  const double warps_, threads_;
   std::array<Scope, kMostAxes + 1> scopes_;
-  double exchange_bytes_ = 0;
+  std::array<Deal, kMostAxes + 1> deals_;
+  double exchange_bytes_ = 0;  // of the partial results that take the tiles' place at the end
   double reserved_bytes_ = 0;  // for bulk copies, all through the kernel
   Usage usage_;
 };

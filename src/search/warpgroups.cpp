@@ -46,7 +46,7 @@ bool is_boxed(const Access& access, const Sizes& sizes) {
   const AxisSet axes = tiled(access.axes, sizes);
   if (!sizes.warpgroups || !axes || (axes & ~access.regular) || std::popcount(axes) > kMostBoxAxes)
     return false;
-  const auto [fastest, stride] = access.steps[0];
+  const auto [fastest, stride, dim] = access.steps[0];
   return access.alignment == 16 && stride == access.bytes &&
          sizes.tile[fastest] * stride % kLeastRowBytes == 0 &&
          std::ranges::all_of(access.steps | std::views::drop(1),
