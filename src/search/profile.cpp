@@ -57,6 +57,7 @@ class Profiler {
     bool after_tensor = false, after_reduction = false;
     bool needed_after_reduction = false;
     bool followed = false;
+    bool is_free = false;   // part of its user's instruction
     bool in_pairs = false;  // an operand of the tensor cores that is computed two halves at a time
     int load_depth = 0;
     int access = -1;
@@ -95,6 +96,7 @@ class Profiler {
         for (int arg : value.args) mark_pairs(arg);
       }
       profile_.reduced |= value.over;
+      for (int arg : value.args) marks_[arg].is_free |= absorbs(value, graph_.values[arg]);
     }
     for (int id = graph_.values.size() - 1; id >= 0; --id) {
       const Value& value = graph_.values[id];
@@ -106,6 +108,16 @@ class Profiler {
             maps && (marks_[id].after_reduction || marks_[id].needed_after_reduction);
       }
     }
+  }
+
+  // A sum takes a product with it, a constant factor is folded, and the tensor cores take bytes as they are.
+  bool absorbs(const Value& user, const Value& arg) const {
+    if (arg.kind != ValueKind::map) return false;
+    if (arg.op == Op::cast) return user.unit == Unit::i8;
+    if (arg.op != Op::mul || user.kind == ValueKind::product) return false;
+    const auto is_constant = [&](int id) { return graph_.values[id].kind == ValueKind::constant; };
+    return user.op == Op::add || user.op == Op::sub ||
+           (user.op != Op::mul && std::ranges::any_of(arg.args, is_constant));
   }
 
   bool is_byte(int id) const {
@@ -156,7 +168,7 @@ class Profiler {
     const Value& map = graph_.values[id];
     const OpInfo& op = op_info(map.op);
     if (marks_[id].in_pairs) return add_arithmetic(id, map.op == Op::cast ? 1.25 : 0.5, 0.5, 0);
-    if (map.op == Op::cast && marks_[id].feeds_tensor && map.dtype == DType::i32) return;  // bytes stay bytes
+    if (marks_[id].is_free) return;
     if (map.op == Op::div && axes_[map.args[1]] != axes_[id])
       return add_arithmetic(id, 1, 1, 0);  // by a reciprocal
     const double instructions = exact_ && op.special && map.op != Op::div
@@ -188,7 +200,8 @@ class Profiler {
     if (!load.gathered.empty()) profile_.accesses.back().regular = 0;
     const bool direct = std::ranges::any_of(std::views::iota(id, int(marks_.size())), [&](int user) {
       const Value& value = graph_.values[user];
-      return value.unit == Unit::scalar && !marks_[user].in_pairs && std::ranges::count(value.args, id);
+      const bool keeps_bits = marks_[user].in_pairs || (value.op == Op::cast && marks_[user].is_free);
+      return value.unit == Unit::scalar && !keeps_bits && std::ranges::count(value.args, id);
     });
     const DType dtype = graph_.buffers[load.buffer].dtype;
     if (direct && !is_multiplied_in_place(id))
@@ -240,14 +253,17 @@ class Profiler {
             marks_[id].followed};
   }
 
-  // The bytes of the loads that have all of an operand's axes.
-  int staged_bytes(int id, AxisSet axes, std::vector<char>& seen) const {
+  // Counts the loads that an operand is a map of.
+  void add_sources(Product::Operand& operand, int id, AxisSet axes, std::vector<char>& seen) const {
     const Value& value = graph_.values[id];
-    if (axes_[id] != axes || std::exchange(seen[id], true)) return 0;
-    if (value.kind == ValueKind::load) return size_of(graph_.buffers[value.buffer].dtype);
-    int bytes = 0;
-    for (int arg : value.args) bytes += value.kind == ValueKind::map ? staged_bytes(arg, axes, seen) : 0;
-    return bytes;
+    if (std::exchange(seen[id], true)) return;
+    if (value.kind == ValueKind::load && axes_[id] == axes) {
+      operand.staged_bytes += size_of(graph_.buffers[value.buffer].dtype);
+    } else if (value.kind == ValueKind::load) {
+      operand.broadcasts += nest_.scope[id] == operand.scope;
+    } else if (value.kind == ValueKind::map) {
+      for (int arg : value.args) add_sources(operand, arg, axes, seen);
+    }
   }
 
   int plain_load(int id, Unit unit) const {
@@ -266,14 +282,13 @@ class Profiler {
     for (int side : {0, 1}) {
       const int arg = value.args[side];
       std::vector<char> seen(id);
-      product.operands[side] = {
-          axes_[arg] & tiled,
-          nest_.scope[arg],
-          staged_bytes(arg, axes_[arg], seen),
-          graph_.values[arg].kind != ValueKind::load && value.unit != Unit::i8 && !marks_[arg].in_pairs,
-          is_windowed(arg),
-          !operands_.emplace(arg, value.over).second,
-          plain_load(arg, value.unit)};
+      Product::Operand& operand = product.operands[side] = {axes_[arg] & tiled, nest_.scope[arg]};
+      add_sources(operand, arg, axes_[arg], seen);
+      operand.computed =
+          graph_.values[arg].kind != ValueKind::load && value.unit != Unit::i8 && !marks_[arg].in_pairs;
+      operand.windowed = is_windowed(arg);
+      operand.repeated = !operands_.emplace(arg, value.over).second;
+      operand.load = plain_load(arg, value.unit);
     }
     if (value.unit != Unit::scalar)
       profile_.tensor_axes |= product.operands[0].axes | product.operands[1].axes;

@@ -51,6 +51,7 @@ struct Product : Reduction {
     AxisSet axes = 0;
     int scope = -1;
     int staged_bytes = 0;  // read from shared memory for each element
+    int broadcasts = 0;    // loads that lack some of its axes, such as a gain
     bool computed = false;
     bool windowed = false;  // reads overlapping windows, which are not zero past the extents of their axes
     bool repeated = false;  // an earlier product has it in registers

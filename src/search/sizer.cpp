@@ -18,7 +18,7 @@ constexpr double kUnfit = 1e12;     // added to the score of sizes that exceed a
 constexpr double kRegisterDoubt = 0.03, kCodeDoubt = 0.03, kSharedDoubt = 0.02, kRaggedDoubt = 0.05;
 constexpr double kIdleDoubt = 0.05, kAmpleWarps = 8;
 constexpr double kClusterDoubt = 0.01, kShallowDoubt = 0.03;
-constexpr int kUsualWarps = 4;
+constexpr int kUsualWarps = 4, kSpareRegisters = 2, kManyAxes = 6;
 
 bool is_tile(Extent tile) { return tile > 0 && tile >> std::countr_zero(std::uint64_t(tile)) <= 7; }
 
@@ -102,6 +102,19 @@ class Moves {
     }
     sizes.stages = std::min(sizes.stages, 2);
     return sizes;
+  }
+
+  std::vector<Sizes> doubled(const Sizes& from) const {
+    std::vector<Sizes> found;
+    for (int a : graph_.grid) {
+      for (int b : graph_.grid) {
+        Sizes to = from;
+        if (a != profile_.skeleton.part && b != profile_.skeleton.part && widen(to, a) && add_warps(to, a) &&
+            (a == b || widen(to, b)))
+          found.push_back(to);
+      }
+    }
+    return found;
   }
 
   template <class Visit>
@@ -210,7 +223,9 @@ class Moves {
   static bool narrow(Sizes& sizes, int axis) { return (sizes.tile[axis] = halved(sizes.tile[axis])) > 0; }
 
   bool resize(Sizes& sizes, int axis, int tile) const {
-    const bool pointless = tile > sizes.tile[axis] && sizes.tile[axis] >= extent(axis);
+    const bool is_ample =
+        sizes.tile[axis] >= extent(axis) || (tensor_.empty() && tile > tile_covering(extent(axis)));
+    const bool pointless = tile > sizes.tile[axis] && is_ample;
     sizes.tile[axis] = tile;
     return !pointless && is_tile(tile) && tile <= kLargestTile;
   }
@@ -279,6 +294,16 @@ class Descent {
       if (programs_.size() > 1) moved |= step_together(best);
     }
     if (best.score >= kUnfit) best.score = INFINITY;
+    return best;
+  }
+
+  // With many axes, whole waves of blocks leave many local minima. This doubles the block along each axis in
+  // turn, and descends again.
+  Sized enlarged(const Sized& from) {
+    Sized best = from;
+    if (programs_.size() > 1 || std::popcount(programs_[0]->tensor_axes) < kManyAxes) return best;
+    for (const Sizes& sizes : moves_[0].doubled(from.sizes[0]))
+      best = faster(std::move(best), descend({{sizes}}, true));
     return best;
   }
 
@@ -354,7 +379,7 @@ class Descent {
   }
 
   double excess(const Usage& usage) const {
-    const double registers = std::min(limits_.registers, 0.875 * 65536 / (32 * usage.warps));
+    const double registers = std::min(limits_.registers, 65536.0 / (32 * usage.warps) - kSpareRegisters);
     const double shared = limits_.device.shared_per_sm - 2048;
     const auto over = [](double used, double limit) { return used > limit ? used / limit : 0; };
     return over(usage.registers, registers) + over(usage.shared_bytes, shared) + over(usage.code, kMostCode) +
@@ -432,6 +457,7 @@ Sized size_finely(const Programs& programs, const Limits& limits, Sized rough) {
   Sized best = faster(descent.descend(std::move(rough), true), descent.with_warpgroups(true));
   for (const auto& [row_bytes, side] : {std::pair{128, 64}, {512, 8}})
     best = faster(std::move(best), descent.from(row_bytes, side, true));
+  if (std::isfinite(best.score)) best = descent.enlarged(best);
   share_warps(best.sizes);
   return best;
 }

@@ -14,6 +14,14 @@ constexpr double kSectorBytes = 32;
 // The largest power of two that divides `bytes`, up to `most`.
 Extent aligned(Extent most, Extent bytes) { return (most | bytes) & -(most | bytes); }
 
+// Shares as many of the threads as divide what is left of an axis.
+Extent take(Extent& threads, Extent& left) {
+  const Extent taken = aligned(threads, left);
+  threads /= taken;
+  left /= taken;
+  return taken;
+}
+
 }  // namespace
 
 Tiling::Tiling(const Profile& profile, const Sizes& sizes) : profile_(profile), sizes_(sizes) {
@@ -93,20 +101,33 @@ Deal Tiling::deal(const Access& access) const {
   for (; rest; rest &= rest - 1) order[count++] = std::countr_zero(rest);
 
   const Extent threads = 32 * sizes_.block_warps;
-  Extent run = std::max(1, access.alignment / access.bytes), lanes = 32, warps = sizes_.block_warps;
+  const Extent widest =
+      count ? aligned(std::max(1, access.alignment / access.bytes), sizes_.tile[order[0]]) : 1;
+  Extent run = widest, lanes = 32, warps = sizes_.block_warps;
   while (run > 1 && Extent(elements(access.axes)) % (run * threads)) run /= 2;
   for (int axis : std::span(order).first(count)) {
-    left[axis] = sizes_.tile[axis] / aligned(std::exchange(run, 1), sizes_.tile[axis]);
-    lanes /= deal.lanes[axis] = aligned(lanes, left[axis]);
-    left[axis] /= deal.lanes[axis];
+    left[axis] = sizes_.tile[axis] / (axis == order[0] ? run : 1);
+    deal.lanes[axis] = take(lanes, left[axis]);
   }
   for (bool reduced : {false, true}) {
     for (int axis : std::span(order).first(count)) {
-      if (bool(profile_.reduced & bit(axis)) == reduced)
-        warps /= deal.warps[axis] = aligned(warps, left[axis]);
+      if (bool(profile_.reduced & bit(axis)) == reduced) deal.warps[axis] = take(warps, left[axis]);
     }
   }
-  return deal;
+  if ((lanes * warps == 1 && run == widest) || !count || profile_.reduced & bit(order[0])) return deal;
+
+  // Any number of threads can cover the axes that are not reduced.
+  Deal uneven = deal;
+  double free = threads, free_lanes = kLanes;
+  for (int axis : std::span(order).first(count)) {
+    const double size = sizes_.tile[axis] / (axis == order[0] ? widest : 1);
+    const double taken = profile_.reduced & bit(axis) ? 1 : size / std::ceil(size / std::floor(free));
+    uneven.lanes[axis] = std::min(taken, free_lanes);
+    uneven.warps[axis] = taken / uneven.lanes[axis];
+    free = std::max(free / taken, 1.0);
+    free_lanes /= uneven.lanes[axis];
+  }
+  return free * (1 + 2.0 / widest) < lanes * warps * (1 + 2.0 / run) ? uneven : deal;
 }
 
 }  // namespace pysuper

@@ -30,7 +30,7 @@ struct Box {
 // How many lanes and warps lie along each axis of the tiles that no product lays out.
 struct Deal {
   AxisSet axes = 0;
-  std::array<std::uint8_t, kMostAxes> lanes, warps;
+  std::array<float, kMostAxes> lanes, warps;
 
   double lanes_along(AxisSet along) const {
     return product_over(along & axes, [&](int axis) { return lanes[axis]; });

@@ -12,11 +12,12 @@ namespace pysuper {
 namespace {
 
 constexpr double kWavefrontBytes = 128;
-constexpr double kBaseRegisters = 26;
-constexpr double kLeastCopyBytes = 4;  // of cp.async
+constexpr double kBaseRegisters = 20, kTensorRegisters = 8;  // the latter for addresses of fragments
+constexpr double kLeastCopyBytes = 4;                        // of cp.async
 // Instructions of each warp. They are those of the PTX, where every address takes an addition.
-constexpr double kPrologueInstructions = 16, kTripInstructions = 6, kRingInstructions = 8;
-constexpr double kAddressInstructions = 14, kSwizzleInstructions = 14;  // once for each access
+constexpr double kPrologueInstructions = 10, kTripInstructions = 6, kRingInstructions = 8;
+constexpr double kAddressInstructions = 8, kSwizzleInstructions = 17;  // once for each access
+constexpr double kMostSums = 64, kLeastDepth = 16;                     // of one thread in a scalar product
 constexpr double kGuardInstructions = 2.5;
 constexpr double kBulkCopyInstructions = 24, kWgmmaInstructions = 4;
 constexpr double kDrainFlops = 32 * 4096;      // that the tensor cores lose to each wait: 32 clocks
@@ -80,8 +81,7 @@ class Tally : Tiling {
   // The threads' arrangement for a site, if it follows from an access that has all of its axes.
   const Deal* deal_for(const Site& site, AxisSet axes) const {
     const Deal& own = deals_[site.scope + 1];
-    const bool busy = own.lanes_along(own.axes) * own.warps_along(own.axes) * 2 >= threads_;
-    return !site.fragments && own.axes && !(axes & ~own.axes) && busy ? &own : nullptr;
+    return !site.fragments && own.axes && !(axes & ~own.axes) ? &own : nullptr;
   }
 
   double per_thread(const Site& site, AxisSet axes) const {
@@ -131,7 +131,7 @@ class Tally : Tiling {
   // The instructions that move a box with every thread in its own place. A warp with nothing to move skips.
   double moving(const Box& touched, double each) const {
     const double requests = std::ceil(touched.bytes / touched.vector / kLanes);
-    return requests * (each + (touched.ragged ? kGuardInstructions : 0)) + 3 * warps_;
+    return requests * (each + (touched.ragged ? kGuardInstructions : 0)) + 2 * warps_;
   }
 
   void add_store(const Access& access, const Box& touched) {
@@ -153,6 +153,7 @@ class Tally : Tiling {
                  width = std::min(touched.vector / access.bytes, held);
     const double copies = dealt ? warps_ / dealt->warps_along(access.axes) : 1;  // warps that load the same
     own.work.sectors += std::max(touched.sectors * copies, held / width * warps_);
+    if (access.fragments && held >= 16) own.work.wavefronts += 3 * touched.bytes / kWavefrontBytes;  // staged
     const bool guards = touched.ragged && access.scope < 0;
     own.work.instructions +=
         held / width * warps_ * (2 + (guards ? kGuardInstructions + touched.vector / 4 : 0));
@@ -174,10 +175,10 @@ class Tally : Tiling {
     if (pipelined && !std::exchange(own.prefetches, true))
       own.work.instructions += kRingInstructions * warps_;
     own.registers += asynchronous ? 2 : touched.bytes / access.bytes / threads_;
-    if (!touched.folded || !access.fragments) return;
-    // The tensor cores cannot read such rows, so the tile is turned.
+    if (!touched.folded || !access.staged || (access.padded && !access.fragments)) return;
+    // A product cannot read such rows in vectors, so the tile is turned.
     const double words = touched.bytes / kWavefrontBytes;
-    own.work.wavefronts += 2.25 * words;
+    own.work.wavefronts += 3 * words;
     own.work.instructions += 4 * words;
     own.shared_bytes += 1.4 * touched.bytes;
     own.fragment_registers = std::max(own.fragment_registers, words / warps_);
@@ -272,7 +273,8 @@ class Tally : Tiling {
       const Product::Operand& operand = product.operands[which];
       if (operand.repeated || is_read_in_place(profile_, product, which, sizes_)) continue;
       const double each = elements(operand.axes) / warps_along(operand.axes);  // for one warp
-      const double wavefronts = each * operand.staged_bytes / kWavefrontBytes * warps_;
+      const double rows = operand.broadcasts * 16 * elements(product.over) / warps_along(product.over);
+      const double wavefronts = (each * operand.staged_bytes + rows) / kWavefrontBytes * warps_;
       Scope& home = scope(operand.scope);
       home.work.wavefronts += wavefronts;
       const double registers = each * slowness / kLanes / 2;
@@ -305,18 +307,26 @@ class Tally : Tiling {
     return wgmmas * kWarpgroupWarps * kWgmmaInstructions;
   }
 
-  // Each thread holds a square of results, and reads a row and a column of operands for each step.
+  // Each thread holds a square of results, and reads a row and a column of operands for each step. Threads
+  // divide a deep sum among them, so that their squares are larger.
   void add_scalar_product(const Product& product) {
-    const double results = std::max(1.0, elements(product.axes) / threads_);
-    const double steps = results * elements(product.over) * warps_;
+    const double share = elements(product.axes) / threads_;
+    const Extent depth = elements(product.over);
+    const double deep = product_over(product.over, [&](int axis) { return extent(axis); }) / kLeastDepth;
+    const double most_parts =
+        std::min({kMostSums / share, std::max(deep, 1 / share), double(depth & -depth)});
+    const double parts = std::bit_floor(std::uint64_t(std::max(most_parts, 1.0)));
+    const double results = std::max(1.0, share * parts), steps = results * depth / parts * warps_;
     const double shorter =
         std::min({std::sqrt(results), elements(product.side(0)), elements(product.side(1))});
     const double reads = steps * (1 / shorter + shorter / results);
     Scope& own = scope(product.scope);
     own.work.instructions += steps + reads / 2;
     own.work.float_instructions += steps;
-    own.work.wavefronts += reads / 2;
-    own.registers += results + 2 * (shorter + results / shorter);
+    own.work.wavefronts += reads;
+    own.registers += 4 * (shorter + results / shorter);
+    keeper(product).registers += results;
+    meeting(product).work.instructions += 2 * results * std::log2(parts) * warps_;
     for (const Product::Operand& operand : product.operands) {
       if (operand.computed) scope(operand.scope).shared_bytes += 4 * elements(operand.axes);
     }
@@ -337,7 +347,8 @@ class Tally : Tiling {
         registers += scope(outer).registers;
         shared_bytes += scope(outer).shared_bytes;
       }
-      usage_.registers = std::max(usage_.registers, kBaseRegisters + registers);
+      usage_.registers = std::max(usage_.registers,
+                                  kBaseRegisters + (profile_.tensor_axes ? kTensorRegisters : 0) + registers);
       usage_.shared_bytes =
           std::max(usage_.shared_bytes, std::max(shared_bytes, exchange_bytes_) + reserved_bytes_);
     }
