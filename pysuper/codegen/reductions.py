@@ -19,7 +19,7 @@ from pysuper.codegen.layout import Digit, Layout, Spread
 from pysuper.codegen.mma import Operand
 from pysuper.codegen.registers import Packing, Span, Tile
 from pysuper.codegen.shared import SharedTile
-from pysuper.codegen.spelling import is_float, literal, operation
+from pysuper.codegen.spelling import c_type, is_float, literal, operation
 from pysuper.codegen.values import Values
 
 HELD_WORDS = 64  # the largest operand that stays in registers through a loop
@@ -132,6 +132,9 @@ class Reductions:
             body, kept = sums.region.visit(body)
         texts = {arg: formula(body, {**point, **kept}) for arg, formula in formulas.items()}
         terms = [texts[arg] for arg in value.args]
+        if len(texts) < len(terms):  # a square widens its element once
+            terms = [context.name(id, "term")] * 2
+            body.add(f"const {c_type(value.dtype)} {terms[0]} = {texts[value.args[0]]};")
         if value.kind == "reduce":
             total = self._merge(id, sums.cell(kept), terms[0])
         elif is_float(value.dtype):

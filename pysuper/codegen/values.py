@@ -6,6 +6,7 @@ reaches another through shared memory. Each tile is made once, in the outermost 
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 from pysuper.codegen import halves, masks
@@ -192,9 +193,15 @@ class Values:
             else:
                 tiles[id] = layout
         operands = {id: self.tile(id, layout) for id in sorted(tiles)}
+        uses = Counter(arg for id in fused for arg in values[id].args)
+        reused = [id for id, tile in operands.items() if tile.packing and uses[id] > 1]
 
         def element(block: Block, point: Point) -> str:
             texts = {id: tile.element(point) for id, tile in operands.items()}
+            for id in reused:  # the compiler does not merge conversions
+                name = self.context.name(id, "value")
+                block.add(f"const {c_type(values[id].dtype)} {name} = {texts[id]};")
+                texts[id] = name
             for id in sorted(fused):
                 texts[id] = self._spell(id, [texts[arg] for arg in values[id].args], layout, point)
                 if values[id].kind != "constant" and not (is_root and id == root):
