@@ -66,6 +66,9 @@ double tensor_microseconds(const Usage& usage, const Work& work, const Device& d
                       : at_peak / device.tensor_share;
 }
 
+// A warp waits for its own reads of shared memory, so keeping that busy takes two warps on each scheduler.
+double shared_share(double warps) { return std::min(1.0, 0.7 + 0.3 * warps / (2 * kSchedulers)); }
+
 double smooth_maximum(std::span<const double> times) {
   double fourth_powers = 0;
   for (double time : times) fourth_powers += time * time * time * time;
@@ -118,7 +121,7 @@ Cost cost_of(std::span<const Usage> programs, const Device& device) {
   const Pipes pipes{
       (footprint + refetched) / device.memory_rate(),
       std::max(requested / l2_rate, work.sectors * kSectorBytes / kLoneSmBytesPerClock / clock),
-      work.wavefronts / clock,
+      work.wavefronts / clock / (programs[0].warpgroups ? 1 : shared_share(warps)),
       work.instructions / issue_rate(warps) / clock,
       tensor_microseconds(programs[0], work, device, warps) / busy,
       work.float_instructions * 64 * device.sms / (device.float32_tflops * 1e6) / busy,

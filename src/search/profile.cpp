@@ -204,8 +204,7 @@ class Profiler {
       return value.unit == Unit::scalar && !keeps_bits && std::ranges::count(value.args, id);
     });
     const DType dtype = graph_.buffers[load.buffer].dtype;
-    if (direct && !is_multiplied_in_place(id))
-      add_arithmetic(id, dtype == DType::f16 ? 2 : 1, 0, 0);  // widening
+    if (direct && !is_multiplied_in_place(id)) add_arithmetic(id, is_half(dtype) ? 2 : 1, 0, 0);  // widening
   }
 
   bool is_multiplied_in_place(int id) const {
@@ -247,10 +246,13 @@ class Profiler {
   Reduction reduction_of(int id) const {
     const Value& value = graph_.values[id];
     const bool fragments = marks_[id].after_tensor || marks_[value.args[0]].feeds_tensor;
-    return {{axes_[id], nest_.scope[id], fragments},
-            value.over,
-            graph_.loop_of(value.over) >= 0,
-            marks_[id].followed};
+    Reduction reduction{{axes_[id], nest_.scope[id], fragments}, value.over, graph_.loop_of(value.over) >= 0};
+    reduction.followed = marks_[id].followed;
+    const Value& term = graph_.values[value.args[0]];
+    const int source = term.kind == ValueKind::map ? term.args[0] : value.args[0];
+    if (graph_.values[source].kind == ValueKind::load && marks_[source].feeds_tensor)
+      reduction.staged_bytes = size_of(graph_.buffers[graph_.values[source].buffer].dtype);
+    return reduction;
   }
 
   // Counts the loads that an operand is a map of.

@@ -43,6 +43,7 @@ struct Arithmetic : Site {
 struct Reduction : Site {
   AxisSet over = 0;
   bool accumulates = false;  // in a loop
+  int staged_bytes = 0;      // of each term, if a product has staged the loads that it comes from
   bool followed = false;     // needed on each trip
 };
 

@@ -18,6 +18,7 @@ constexpr double kLeastCopyBytes = 4;                        // of cp.async
 constexpr double kPrologueInstructions = 10, kTripInstructions = 6, kRingInstructions = 8;
 constexpr double kAddressInstructions = 8, kSwizzleInstructions = 17;  // once for each access
 constexpr double kMostSums = 64, kLeastDepth = 16;                     // of one thread in a scalar product
+constexpr double kHoistedBytes = 8192, kHoistedThreadBytes = 64;
 constexpr double kGuardInstructions = 2.5;
 constexpr double kBulkCopyInstructions = 24, kWgmmaInstructions = 4;
 constexpr double kDrainFlops = 32 * 4096;      // that the tensor cores lose to each wait: 32 clocks
@@ -141,7 +142,8 @@ class Tally : Tiling {
     work.instructions += moving(touched, 2) + each * (access.bytes < 4 ? 0.5 : 1);
     if (!access.fragments) return;
     if (sizes_.warpgroups) reserved_bytes_ += staging_bytes(access, touched.bytes);
-    if (access.bytes >= 4 || warps_along(profile_.reduced) > 1) return;  // whole sectors need no exchange
+    const auto meets = [&](const Product& product) { return warps_along(product.over) > 1; };
+    if (access.bytes >= 4 || std::ranges::all_of(profile_.products, meets)) return;  // it needs no exchange
     work.wavefronts += 2 * touched.bytes / kWavefrontBytes;
     work.instructions += each * 0.75 + 2 * kSwizzleInstructions * warps_;
   }
@@ -154,6 +156,7 @@ class Tally : Tiling {
     const double copies = dealt ? warps_ / dealt->warps_along(access.axes) : 1;  // warps that load the same
     own.work.sectors += std::max(touched.sectors * copies, held / width * warps_);
     if (access.fragments && held >= 16) own.work.wavefronts += 3 * touched.bytes / kWavefrontBytes;  // staged
+    loads_apart_ |= access.scope < 0 && held * access.bytes > kHoistedThreadBytes;
     const bool guards = touched.ragged && access.scope < 0;
     own.work.instructions +=
         held / width * warps_ * (2 + (guards ? kGuardInstructions + touched.vector / 4 : 0));
@@ -225,7 +228,9 @@ class Tally : Tiling {
   void meet_across_warps(const Reduction& reduction, double results, double warps) {
     if (warps <= 1) return;
     Scope& own = meeting(reduction);
-    const bool keeps_layout = reduction.followed || !reduction.fragments;
+    const bool is_operand = std::ranges::any_of(
+        profile_.products, [&](const Product& product) { return product.over & reduction.axes; });
+    const bool keeps_layout = reduction.followed || !reduction.fragments || is_operand;
     const double gathered = warps * (keeps_layout ? results : std::ceil(elements(reduction.axes) / threads_));
     own.work.wavefronts += (results + gathered) * warps_;
     own.work.instructions += (2 * results + 2.5 * gathered + 4) * warps_;
@@ -247,6 +252,12 @@ class Tally : Tiling {
                          : dealt             ? dealt->warps_along(reduction.over)
                                              : sharers / kLanes;
     Scope& own = scope(reduction.scope);
+    if (reduction.staged_bytes && warps_along(all) < warps_) {
+      // Several warps hold the same fragments, so it reads the tile again and passes its results on.
+      own.work.wavefronts += elements(all) * reduction.staged_bytes / kWavefrontBytes;
+      meeting(reduction).work.wavefronts +=
+          elements(reduction.axes) / 8 * (1 + warps_ / warps_along(reduction.axes));
+    }
     own.work.instructions += terms * warps_;
     own.work.float_instructions += terms * warps_;
     keeper(reduction).registers += reduction.fragments ? results : std::min(terms, 2 * results);
@@ -286,6 +297,7 @@ class Tally : Tiling {
                                                                    : operand.computed ? 0.5
                                                                                       : 0);
       home.work.wavefronts += masked ? wavefronts : 0;
+      loads_apart_ |= product.scope < 0 && elements(operand.axes) * operand.staged_bytes > kHoistedBytes;
       if (streams) streamed += std::min(registers / steps * (operand.computed ? 2 : 1.5), 32.0);
       if (!streams)
         (operand.scope == product.scope && !sizes_.warpgroups ? streamed : own.registers) += registers;
@@ -391,10 +403,7 @@ class Tally : Tiling {
 
   // Whether the loads outside the loops are issued together with a loop's first.
   bool overlaps_a_loop() {
-    const Access* largest = scope(-1).largest;
-    const bool is_small =
-        !largest || largest->stores || per_thread(*largest, largest->axes) * largest->bytes <= 64;
-    return is_small && !graph_.loops.empty() && scope(profile_.outer_first.back()).load_depth;
+    return !loads_apart_ && !graph_.loops.empty() && scope(profile_.outer_first.back()).load_depth;
   }
 
   const Profile& profile_;
@@ -405,6 +414,7 @@ class Tally : Tiling {
   std::array<Deal, kMostAxes + 1> deals_;
   double exchange_bytes_ = 0;  // of the partial results that take the tiles' place at the end
   double reserved_bytes_ = 0;  // for bulk copies, all through the kernel
+  bool loads_apart_ = false;   // a tile outside the loops is too large to fetch beside theirs
   Usage usage_;
 };
 

@@ -18,7 +18,10 @@ extern "C" __global__ void __launch_bounds__(128, 1) kernel(
   ps::Pack<ps::f16, 8> x_in = ps::load<8>(x + (block * 1024 + warp * 256 + lane * 8));
   ps::Pack<ps::f16, 8> gain_in = ps::load<8>(gain + (warp * 256 + lane * 8));
   float v2 = 0.0f;
-  PS_UNROLL(n, 8) v2 = fmaf(x_in[n], x_in[n], v2);
+  PS_UNROLL(n, 8) {
+    const float v2_term = x_in[n];
+    v2 = fmaf(v2_term, v2_term, v2);
+  }
   v2 = v2 + ps::exchange(v2, 1);
   v2 = v2 + ps::exchange(v2, 2);
   v2 = v2 + ps::exchange(v2, 4);
