@@ -156,7 +156,11 @@ class Tally : Tiling {
     const double copies = dealt ? warps_ / dealt->warps_along(access.axes) : 1;  // warps that load the same
     own.work.sectors += std::max(touched.sectors * copies, held / width * warps_);
     if (access.fragments && held >= 16) own.work.wavefronts += 3 * touched.bytes / kWavefrontBytes;  // staged
-    loads_apart_ |= access.scope < 0 && held * access.bytes > kHoistedThreadBytes;
+    const bool joins_sums = std::ranges::any_of(profile_.products, [&](const Product& product) {
+      return product.unit != Unit::scalar && product.axes == access.axes;
+    });
+    const double wanted = joins_sums ? elements(access.axes) / warps_along(access.axes) / kLanes : held;
+    loads_apart_ |= access.scope < 0 && wanted * access.bytes > kHoistedThreadBytes;
     const bool guards = touched.ragged && access.scope < 0;
     own.work.instructions +=
         held / width * warps_ * (2 + (guards ? kGuardInstructions + touched.vector / 4 : 0));
