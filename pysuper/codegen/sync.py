@@ -20,6 +20,9 @@ def resolve_waits(block: Block, ages: dict[Allocation, int] | None = None) -> No
         elif isinstance(item, Block) and item.kind in ("group", "loop"):
             resolve_waits(item, ages if item.kind == "group" else {})
             ages.update({each: age + item.commits for each, age in ages.items()})
+            if item.kind == "loop":  # it waits for its own ring, whose memory is then free
+                for each in {each for line in item.lines() for each in line.lands} & ages.keys():
+                    del ages[each]
         else:
             for line in _lines(item):
                 ages.update(dict.fromkeys(line.claims, 0))

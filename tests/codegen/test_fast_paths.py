@@ -130,6 +130,15 @@ def test_the_epilogue_reuses_the_ring():
     assert generate(kernels.product()[0]).shared_bytes == 3 * 2 * 64 * 64 * 2
 
 
+def test_a_tile_that_lands_after_the_loop_does_not_keep_the_ring():
+    x, a, b, block = normal((16, 512)), normal((512, 16)), normal((16, 16), seed=1), Block(stages=3)
+    m, n, r, k = *(block.whole(name, 16) for name in "mnr"), block.loop("k", 512, 128, warps=4)
+    low = block.dot(block.load(x, m, k), block.load(a, k, r), k, unit="float16")
+    out = block.store(block.dot(low, block.load(b, r, n), r, unit="float16"), "float16", m, n)
+    ran = checked(block, out, wide(x) @ wide(a) @ wide(b))
+    assert ran.kernel.shared_bytes == 3 * 2 * 16 * 128 * 2 + b.nbytes
+
+
 def test_a_ring_that_does_not_fit_is_shortened_and_then_refused():
     block = kernels.product(k=2048, tiles=(128, 128, 64), stages=5)[0]
     assert [generate(block, device=name).shared_bytes // 2**15 for name in ("a100", "l4")] == [5, 3]
