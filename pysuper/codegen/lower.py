@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import gcd, prod
 
 from pysuper.codegen.arrange import Arrangement
 from pysuper.codegen.code import Block
@@ -13,38 +12,20 @@ from pysuper.codegen.expr import Expr
 from pysuper.codegen.hopper.pipeline import Pipeline
 from pysuper.codegen.layout import Digit, Layout, Spread
 from pysuper.codegen.loops import LoopWriter, name_tiles
-from pysuper.codegen.program import TOP, Program, operands
+from pysuper.codegen.program import TOP, operands
 from pysuper.codegen.reductions import Reductions
 from pysuper.codegen.stores import leave_if_idle, store
 from pysuper.codegen.values import Values
 from pysuper.records import Limit, Statement
 
-CACHED_BYTES = 4 * 2**20  # that every device's L2 keeps from one row of blocks to the next
-BAND_TILES = 8
-
 
 def lower(context: Context, pipeline: Pipeline, block_number: Expr) -> Block:
     program = context.program
-    number = _in_bands(program, block_number)
-    context.origins.update(name_tiles(context, context.frame.head, program.grid, number, "block"))
+    context.origins.update(name_tiles(context, context.frame.head, program.grid, block_number, "block"))
     leave_if_idle(context)
     _Lowering(context, pipeline).statements(program.body)
     pipeline.close(context.frame)
     return context.code
-
-
-def _in_bands(program: Program, block: Expr) -> Expr:
-    """Renumbers the blocks of a product too wide for L2, so that those that run together cover a square."""
-    if len(program.grid) < 2 or program.warpgroups:
-        return block
-    *_, slow, fast = program.grid
-    rows, columns = program.axes[slow].tiles, program.axes[fast].tiles
-    reread = (each for each in program.loads.values() if fast in each.axes and slow not in each.axes)
-    swept = sum(each.itemsize * prod(axis.extent for axis in each.axes.values()) for each in reread)
-    band = gcd(rows, BAND_TILES)
-    if swept < CACHED_BYTES or band == 1:
-        return block
-    return (block // (band * columns) * band + block % band) * columns + block // band % columns
 
 
 class _Lowering:

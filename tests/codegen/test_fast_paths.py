@@ -158,8 +158,3 @@ def test_block_programs_share_a_launch():
     assert run(*blocks).kernel.blocks == 3 + 6
     assert_close(outputs[0], wide(x).sum(1))
     assert_close(outputs[1], wide(x).sum(0))
-
-
-def test_blocks_of_a_wide_product_run_in_bands():
-    block, out, want = kernels.product(m=64, n=8192, k=256, tiles=(32, 256, 64))
-    assert "m_block = block % 2;" in checked(block, out, want).kernel.source
