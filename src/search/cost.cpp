@@ -18,7 +18,7 @@ constexpr double kTail = 0.5;             // of the longest block, by which unev
 constexpr double kSchedulers = 4;         // in an SM
 constexpr double kSpecialPerClock = 0.5;  // warp instructions, in an SM
 constexpr double kHopperMmaShare = 0.63;  // of the tensor cores' rate, without wgmma
-constexpr double kDrainedShare = 0.9;     // and with it, where warpgroups must take turns
+constexpr double kDrainedShare = 0.8;     // and with it, where warpgroups must take turns
 constexpr double kClocksBetweenIssues = 1.5;  // from one warp, whose instructions wait for one another
 
 double resident_blocks(std::span<const Usage> programs, const Device& device) {

@@ -1,4 +1,6 @@
 // The simplifications that a region applies to maps as it builds them. All are exact.
+#include <algorithm>
+
 #include "search/region.h"
 
 namespace pysuper {
@@ -71,7 +73,16 @@ std::optional<int> Region::fold_logic(const Value& value) {
     }
   }
   if (value.op != Op::select) return {};
-  if (first.kind == ValueKind::constant) return value.args[first.scalar.integer ? 1 : 2];
+  if (first.kind == ValueKind::constant) {
+    // The verifier computes constants exactly, and so could not match one with the data that it replaced.
+    const int taken = value.args[first.scalar.integer ? 1 : 2],
+              other = value.args[first.scalar.integer ? 2 : 1];
+    const auto has_data = [&](int id) {
+      return std::ranges::any_of(reachable({id}),
+                                 [&](int inner) { return values_[inner].kind == ValueKind::load; });
+    };
+    return has_data(taken) || !has_data(other) ? std::optional(taken) : std::nullopt;
+  }
   if (first.kind != ValueKind::test) return {};
   for (int branch : {1, 2}) {  // a branch that tests the same again, as the pieces of a concatenation do
     if (!is_map(value.args[branch], Op::select)) continue;

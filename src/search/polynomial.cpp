@@ -234,11 +234,14 @@ class Opener {
     return all;
   }
 
+  // x - x and x / x may be NaN, as in a row that is masked throughout.
+  bool cancels() const { return distribution_ == Distribution::all; }
+
   void simplify(Term& term) const {
     std::vector<Factor> kept;
     for (Factor factor : term.monomial.factors) {
       const auto inverse = std::ranges::find(kept, Factor{factor.term, !factor.divides});
-      inverse == kept.end() ? kept.push_back(factor) : void(kept.erase(inverse));
+      inverse == kept.end() || !cancels() ? kept.push_back(factor) : void(kept.erase(inverse));
     }
     if (kept.size() > kMostFactors) throw Infeasible{};
     std::ranges::sort(kept);
@@ -274,8 +277,9 @@ class Opener {
     Polynomial all;
     for (const Term& term : terms) {
       const std::size_t rough = outline(term.monomial);
+      const std::size_t hash = outlines[rough] > 1 ? hasher_.of(term.monomial, names, 0) : rough;
       const auto [place, added] =
-          place_of.emplace(outlines[rough] > 1 ? hasher_.of(term.monomial, names, 0) : rough, all.size());
+          place_of.emplace(hash + (!cancels() && term.coefficient.numerator < 0), all.size());
       if (added) all.push_back(term);
       if (!added) all[place->second].coefficient = all[place->second].coefficient + term.coefficient;
     }

@@ -26,7 +26,7 @@ using Polynomial = std::vector<Term>;
 enum class Distribution {
   none,
   additions,  // not over a difference: the program took that first, and its terms may cancel
-  all
+  all         // and only then do opposite terms and factors cancel
 };
 
 // Throws Infeasible if it has too many terms, or a coefficient overflows.

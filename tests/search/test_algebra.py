@@ -1,6 +1,17 @@
 import numpy as np
 import pytest
-from search.proposing import count, half, launches, programs, rewrites, single, start, unit_rows, verified
+from search.proposing import (
+    count,
+    half,
+    launches,
+    programs,
+    rewrites,
+    single,
+    start,
+    unit_rows,
+    verified,
+    weights,
+)
 
 import pysuper
 
@@ -31,9 +42,9 @@ def test_a_norm_is_applied_after_the_product():
         ),
         (
             lambda x, w, a, b: x @ (w + a @ b),
-            [half(8, 2048), half(2048, 2048), half(2048, 16), half(16, 2048)],
+            [half(16, 2048), half(2048, 2048), half(2048, 256), half(256, 2048)],
             "expand a product over a sum",
-            2**26,
+            2**28,
         ),
     ],
 )
@@ -93,3 +104,16 @@ def test_a_new_sum_that_is_refused_in_float16_is_offered_in_tf32():
     plan = search.best()
     assert {"reorder the contractions", "keep new sums in the range of float32"} <= rewrites(plan)
     assert "tf32" in {value.unit for program in programs(plan) for value in program.values}
+
+
+def test_a_masked_value_does_not_cancel_against_itself():
+    def function(x, keep, w):
+        return weights(np.where(keep, x.max(-1, keepdims=True), -np.inf)) @ w
+
+    plan = verified(function, single(17, 4), pysuper.spec((17, 1), "bool"), single(1, 3))
+    assert "collect like terms" not in rewrites(plan)
+
+
+def test_data_that_a_mask_always_hides_is_still_verified():
+    plan = verified(lambda x: np.hypot(np.cos(np.triu(x, 1) + 0.3), 2.0), single(9, 1))
+    assert len(launches(plan)) == 1
