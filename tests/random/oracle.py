@@ -31,7 +31,9 @@ def run_in_numpy(program, arrays, noise=0, seed=0):
     def shaken(array):
         if not noise or array.dtype.kind != "f":
             return array
-        return array + noise * (np.abs(array) + 0.02) * rng.choice([-1, 1], array.shape)
+        # Of unequal sizes, or the noise on a result could undo that on the operand that it copies.
+        shares = rng.choice([-1, 1], array.shape) * rng.uniform(0.7, 1.3, array.shape)
+        return array + noise * (np.abs(array) + 0.02) * shares
 
     values = {each.name: widened(array) for each, array in zip(program.inputs, arrays, strict=True)}
     for each in program.statements:

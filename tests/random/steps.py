@@ -203,7 +203,8 @@ def einsum(p):
         operands.append(p.shaped(tuple(extents[each] for each in terms[-1]), x))
     used = sorted(set("".join(terms)))
     result = "".join(p.sample(used, p.between(len(used) // 2, len(used) - 1)))
-    return f"np.einsum('{','.join(terms)}->{result}', {', '.join(map(str, operands))}, optimize=True)"
+    optimize = x.kind == "f"  # optimized, NumPy may sum an integer operand before it widens it
+    return f"np.einsum('{','.join(terms)}->{result}', {', '.join(map(str, operands))}, optimize={optimize})"
 
 
 @step(3)
