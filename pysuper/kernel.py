@@ -32,6 +32,7 @@ class Kernel:
     sizes: tuple[str, ...] = field(default=(), kw_only=True)  # and next these run-time sizes
     tensor_maps: tuple[TensorMap, ...] = ()  # and then these, by value
     cluster: int = 1  # blocks along x; the kernel itself says so too
+    waits: bool = field(default=False, kw_only=True)  # for the kernel before it, so it may be started early
     persistent_blocks: int = 0  # if any, so many blocks had best take turns at the work of `blocks`
     shared_values: tuple[tuple[int, ...], ...] = ()  # those of each program that pass through shared memory
 

@@ -44,10 +44,12 @@ def generate(
     names: Sequence[str] | None = None,
     exact: bool = True,
     stage: Stage | None = None,
+    follows: bool = False,
 ) -> Kernel:
     """`names` holds what the source should call each of the stage's buffers.
 
-    `exact` is `needs_exact_intermediates` of the whole program.
+    `exact` is `needs_exact_intermediates` of the whole program. A launch that `follows` another of the
+    program may start before that one has ended, on the GPUs that can.
     """
     taken, buffers = Names([entry]), stage.buffers if stage else launch.programs[0].buffers
     sizes = {dim: taken.fresh(dim.name) for dim in (stage.dims if stage else ())}
@@ -65,9 +67,11 @@ def generate(
     held_sizes = {n: sizes[dim] for n in used if (dim := buffers[n].dim)}
     used = [n for n in used if n not in held_sizes]
     spelled = {n: taken.fresh(names[n] if names else buffers[n].name) for n in used}
+    waits = follows and device.capability >= 90
+    pointer = "*" if waits else "* __restrict__"  # which would let a load move above the wait
     parameters = [
         f"{'' if n in written else 'const '}{c_type(buffers[n].dtype)}"
-        f"{'' if buffers[n].by_value else '* __restrict__'} {spelled[n]}"
+        f"{'' if buffers[n].by_value else pointer} {spelled[n]}"
         for n in used
     ]
     parameters += [f"const int {name}" for name in sizes.values()]
@@ -102,6 +106,7 @@ def generate(
     lines = [
         f'extern "C" __global__ void {attributes} {entry}(\n    ' + ",\n    ".join(parameters) + ") {",
         f"  [[maybe_unused]] const int lane = threadIdx.x % 32, warp = {warp};",
+        *["  ps::wait_for_previous_kernel();"] * waits,
         *(f"  {line}" for line in body.render()),
         "}\n",
     ]
@@ -120,6 +125,7 @@ def generate(
         persistent,
         tuple(each.shared_values for each in fitted),
         sizes=tuple(dim.name for dim in sizes),
+        waits=waits,
     )
 
 

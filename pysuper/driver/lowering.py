@@ -100,7 +100,13 @@ class Lowering:
                 try:
                     kernels.append(
                         codegen.generate(
-                            launch, entry, self._device, names=names, exact=self._exact, stage=step.stage
+                            launch,
+                            entry,
+                            self._device,
+                            names=names,
+                            exact=self._exact,
+                            stage=step.stage,
+                            follows=number > 0,
                         )
                     )
                 except codegen.Unsupported as error:

@@ -59,7 +59,7 @@ SOURCE = """\
 {prelude}
 
 {kernels}
-{encoder}
+{helpers}
 namespace {{
 
 // An address that converts to whichever pointer a kernel takes.
@@ -108,6 +108,23 @@ bool are_valid(const Argument (&arguments)[count]) {
   }
   return true;
 }
+"""
+
+EARLY_LAUNCH = """
+namespace ps {
+
+// For a kernel that itself waits for the one before it, and so may start before that one has ended.
+template <class... Parameters, class... Arguments>
+static cudaError_t launch_early(void (*kernel)(Parameters...), unsigned blocks, unsigned threads,
+                                size_t shared_bytes, cudaStream_t stream, const Arguments &...arguments) {
+  cudaLaunchAttribute early = {};
+  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  early.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t configuration = {blocks, threads, shared_bytes, stream, &early, 1};
+  return cudaLaunchKernelEx(&configuration, kernel, arguments...);
+}
+
+}  // namespace ps
 """
 
 
@@ -160,7 +177,8 @@ def source(executable: Executable, names: Names) -> str:
         arch=executable.arch,
         prelude=executable.prelude.strip(),
         checks=CHECKS if checks else "",
-        encoder=tensor_maps.ENCODER if most_maps else "",
+        helpers=tensor_maps.ENCODER * bool(most_maps)
+        + EARLY_LAUNCH * any(binary.kernel.waits for binary in binaries),
         kernels="\n\n".join(_renamed(binary, names).strip() for binary in binaries),
         sizes=", ".join(["int"] * len(executable.dims)) or "void",
         workspace_bytes=executable.workspace.nbytes,
@@ -317,8 +335,12 @@ def _launch(executable: Executable, names: Names, call: Call) -> list[str]:
     encodings = [
         tensor_maps.encoding(each, name, addresses[each.argument], names.sizes) for name, each in maps.items()
     ]
+    entry, lines = names.entries[call.binary], [line for lines in encodings for line in lines]
+    if kernel.waits:
+        arguments = _wrapped([f"{entry}, {configuration}", *addresses, *maps])
+        return [*lines, f"if (cudaError_t status = ps::launch_early({arguments})) return status;"]
     return [
-        *(line for lines in encodings for line in lines),
-        f"{names.entries[call.binary]}<<<{configuration}>>>({_wrapped([*addresses, *maps])});",
+        *lines,
+        f"{entry}<<<{configuration}>>>({_wrapped([*addresses, *maps])});",
         "if (cudaError_t status = cudaGetLastError()) return status;",
     ]

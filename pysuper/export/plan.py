@@ -94,7 +94,9 @@ def _launch(executable: Executable, call: Call, names: Names) -> dict[str, Any]:
         ],
         "operators": operators,
         **({"when": {names.buffers[slot]: span for slot, *span in call.when}} if call.when else {}),
-    } | ({"cluster": [kernel.cluster, 1, 1]} if kernel.cluster > 1 else {})
+        **({"cluster": [kernel.cluster, 1, 1]} if kernel.cluster > 1 else {}),
+        **({"waits": True} if kernel.waits else {}),
+    }
 
 
 def _map(described: TensorMap, buffers: list[str], names: Names) -> dict[str, Any]:

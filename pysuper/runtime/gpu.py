@@ -4,6 +4,7 @@ Only CuPy's memory, streams and modules are used, never its own kernels, so a ca
 """
 
 import contextlib
+import ctypes
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from pysuper.records import Buffer
 from pysuper.runtime import memory, nvrtc
 from pysuper.runtime.executable import Binary, Executable
 from pysuper.runtime.hardware import describe_gpu
-from pysuper.runtime.tensor_maps import encode_tensor_map
+from pysuper.runtime.libcuda import DriverError, encode_tensor_map, launch_kernel
 
 
 class GpuError(Error):
@@ -34,6 +35,7 @@ def cuda_errors() -> Iterator[None]:
         cupy.cuda.runtime.CUDARuntimeError,
         cupy.cuda.driver.CUDADriverError,
         cupy.cuda.memory.OutOfMemoryError,
+        DriverError,
     ) as error:
         raise GpuError(f"CUDA failed: {error}") from error
 
@@ -99,10 +101,14 @@ class Number:
 def _encoded(described: TensorMap, address: int) -> np.ndarray:
     """As a structure of one element, which CuPy passes by value."""
     cupy.cuda.Device().use()  # gives this thread a context
-    try:
-        return np.frombuffer(encode_tensor_map(vars(described), address), [("opaque", np.uint64, 16)])
-    except RuntimeError as error:
-        raise GpuError(f"CUDA failed: {error}") from error
+    return np.frombuffer(encode_tensor_map(vars(described), address), [("opaque", np.uint64, 16)])
+
+
+def _in_memory(argument: Any) -> Any:
+    """An address, a NumPy scalar or a tensor map, as the driver reads it."""
+    if isinstance(argument, int):
+        return ctypes.c_uint64(argument)
+    return ctypes.create_string_buffer(argument.tobytes())
 
 
 class LoadedKernel:
@@ -117,7 +123,7 @@ class LoadedKernel:
             )
         compiled = binary.compiled
         if kernel.arch.removesuffix("a") != gpu.arch:
-            if kernel.tensor_maps:
+            if kernel.tensor_maps or (kernel.waits and gpu.capability < 90):
                 raise Error(
                     f"{kernel.entry} needs {kernel.arch}, which this {gpu.name} is not; "
                     "superoptimize again without `target`"
@@ -133,7 +139,12 @@ class LoadedKernel:
     def launch(self, addresses: Sequence[int], stream: Any) -> None:
         kernel = self._kernel
         maps = [_encoded(each, addresses[each.argument]) for each in kernel.maps_for(addresses)]
-        self._function((kernel.grid,), (kernel.threads,), [*addresses, *maps], kernel.shared_bytes, stream)
+        arguments, shape = [*addresses, *maps], (kernel.grid, kernel.threads, kernel.shared_bytes)
+        if not kernel.waits:
+            self._function(shape[:1], shape[1:2], arguments, kernel.shared_bytes, stream)
+            return
+        cupy.cuda.Device().use()  # gives this thread a context
+        launch_kernel(self._function.ptr, *shape, True, list(map(_in_memory, arguments)), stream.ptr)
 
 
 @dataclass(frozen=True)

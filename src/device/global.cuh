@@ -3,6 +3,13 @@
 
 #include "pack.cuh"
 
+// From sm_90 on, a kernel may start while its inputs are being written, so they do not count as constant.
+#if __CUDA_ARCH__ >= 900
+#define PS_LOAD "ld.global"
+#else
+#define PS_LOAD "ld.global.nc"
+#endif
+
 namespace ps {
 
 // Volatile, so that the compiler leaves a load where it was issued and does not sink it to its first use.
@@ -13,17 +20,17 @@ PS_DEVICE Pack<T, N> load(const T* from, bool guard = true) {
   if (!guard) return result;
   const auto address = __cvta_generic_to_global(from);
   if constexpr (result.kBytes == 16) {
-    asm volatile("ld.global.nc.v4.b32 {%0, %1, %2, %3}, [%4];"
+    asm volatile(PS_LOAD ".v4.b32 {%0, %1, %2, %3}, [%4];"
                  : "=r"(word[0]), "=r"(word[1]), "=r"(word[2]), "=r"(word[3])
                  : "l"(address));
   } else if constexpr (result.kBytes == 8) {
-    asm volatile("ld.global.nc.v2.b32 {%0, %1}, [%2];" : "=r"(word[0]), "=r"(word[1]) : "l"(address));
+    asm volatile(PS_LOAD ".v2.b32 {%0, %1}, [%2];" : "=r"(word[0]), "=r"(word[1]) : "l"(address));
   } else if constexpr (result.kBytes == 4) {
-    asm volatile("ld.global.nc.b32 %0, [%1];" : "=r"(word[0]) : "l"(address));
+    asm volatile(PS_LOAD ".b32 %0, [%1];" : "=r"(word[0]) : "l"(address));
   } else if constexpr (result.kBytes == 2) {
-    asm volatile("ld.global.nc.u16 %0, [%1];" : "=r"(word[0]) : "l"(address));
+    asm volatile(PS_LOAD ".u16 %0, [%1];" : "=r"(word[0]) : "l"(address));
   } else {
-    asm volatile("ld.global.nc.u8 %0, [%1];" : "=r"(word[0]) : "l"(address));
+    asm volatile(PS_LOAD ".u8 %0, [%1];" : "=r"(word[0]) : "l"(address));
   }
   return result;
 }

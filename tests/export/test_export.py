@@ -1,5 +1,6 @@
 import ctypes
 import json
+import re
 import subprocess
 
 import ml_dtypes
@@ -101,6 +102,33 @@ def test_the_launcher_runs_the_program_on_the_callers_stream(folder, linked):
     for wrong in (misaligned, overlapping, [*addresses[:-2], None, STREAM]):
         assert library.first(*map(ctypes.c_void_p, wrong)) == INVALID_VALUE
     assert len(gpu.streams_used) == len(plan["launches"])
+
+
+@pytest.mark.nvcc
+def test_on_hopper_all_launches_but_the_first_may_start_early(tmp_path):
+    best(with_workspace, "h100").export(tmp_path, "early")
+    plan, gpu = plan_of(tmp_path, "early"), Gpu()
+    library = cudart.link([tmp_path / "early.cu"], tmp_path / "early.so", gpu, "compute_90a")
+    arrays = arrays_for(plan, tmp_path)
+    given = with_roles(plan, arrays, "input", "constant", "output")
+    addresses = [gpu.adopt(each.reshape(-1).view(np.uint8)) for each in given]
+    addresses += [gpu.allocate(plan["workspace_bytes"]), STREAM]
+    assert library.early(*map(ctypes.c_void_p, addresses)) == 0
+    assert_computes(with_workspace, with_roles(plan, arrays, "output"), with_roles(plan, arrays, "input"))
+    first, *others = plan["launches"]
+    assert "waits" not in first
+    assert gpu.early_starts == sum(each["waits"] for each in others) == len(others) > 0
+
+
+def test_a_kernel_that_may_start_early_waits_before_it_touches_global_memory():
+    _, *later = best(with_workspace, "h100").executable.binaries
+    for ptx in (each.compiled.ptx for each in later):
+        before, wait, _ = ptx.partition("griddepcontrol.wait")
+        assert wait
+        assert not re.search(r"\b(ld|st|atom|red)\.(?!param)|cp\.async|\bbra\b", before)
+        assert "ld.global.nc" not in ptx  # the assembler may move such a load above the wait
+    assert later
+    assert not any("griddepcontrol" in each.compiled.ptx for each in best(with_workspace).executable.binaries)
 
 
 @pytest.mark.nvcc

@@ -1,10 +1,10 @@
-"""Kernels that take tensor maps, through each way of launching them."""
+"""Kernels that take tensor maps or start early, through each way of launching them."""
 
 import runpy
 
 import numpy as np
 import pytest
-from small_programs import on_warpgroups
+from small_programs import assert_computes, best, draw, on_warpgroups, with_workspace
 
 import pysuper
 
@@ -31,3 +31,11 @@ def test_the_exported_module(cupy, tmp_path):
     result.export(tmp_path, "hopper", python=["cupy"])
     module = runpy.run_path(tmp_path / "hopper_cupy.py")
     np.testing.assert_array_equal(module["run"](*map(cupy.asarray, inputs)).get(), expected)
+
+
+def test_a_launch_that_starts_early_sees_what_the_one_before_wrote(cupy, tmp_path):
+    result = best(with_workspace, "h100")
+    result.export(tmp_path, "early", python=["cupy"])
+    for seed, run in enumerate([result, runpy.run_path(tmp_path / "early_cupy.py")["run"]] * 2):
+        inputs = draw(with_workspace, seed)
+        assert_computes(with_workspace, [each.get() for each in run(*map(cupy.asarray, inputs))], inputs)

@@ -117,6 +117,15 @@ cudaError_t __cudaLaunchKernel(const void* stub, dim3 grid, dim3 block, void** a
   return last_error = static_cast<cudaError_t>(status);
 }
 
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* given, const void* stub, void** arguments) {
+  if (given->numAttrs != 1 || given->attrs->id != cudaLaunchAttributeProgrammaticStreamSerialization)
+    return cudaErrorNotSupported;
+  if (given->attrs->val.programmaticStreamSerializationAllowed)
+    on_call("allow_early_start", size_t(kernels().at(stub).ptx), 0, 0);
+  return __cudaLaunchKernel(stub, given->gridDim, given->blockDim, arguments, given->dynamicSmemBytes,
+                            given->stream);
+}
+
 cudaError_t cudaFuncSetAttribute(const void* stub, cudaFuncAttribute attribute, int value) {
   if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize) return cudaErrorInvalidValue;
   kernels().at(stub).most_shared_bytes = value;

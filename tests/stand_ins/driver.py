@@ -11,6 +11,8 @@ import sys
 import traceback
 from ctypes import c_float, c_int, c_size_t, c_ssize_t, c_void_p, py_object
 
+from cuda.bindings.driver import CUlaunchConfig
+
 from pysuper.runtime import nvrtc
 from stand_ins.gpu import ATTRIBUTES, Function, Gpu
 
@@ -60,6 +62,16 @@ def _launch(function, *words):
     gpu.launch(function, sizes[:3], sizes[3:6], sizes[6], parameters, stream)
 
 
+def _launch_as_configured(address, function, parameters, *_):
+    given = CUlaunchConfig(_ptr=address)
+    grid, block = ([getattr(given, f"{kind}Dim{axis}") for axis in "XYZ"] for kind in ("grid", "block"))
+    early = [(each.id.name, each.value.programmaticStreamSerializationAllowed) for each in given.attrs]
+    assert early in ([], [("CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION", 1)])
+    if early:
+        gpu.allow_early_start(gpu.objects[function].ptx)
+    gpu.launch(function, tuple(grid), tuple(block), given.sharedMemBytes, parameters, int(given.hStream))
+
+
 def _get_name(name, *_):
     ctypes.memmove(name, gpu.name.encode() + b"\0", len(gpu.name) + 1)
 
@@ -83,6 +95,7 @@ DRIVER = {
     "cuModuleGetFunction": _get_function,
     "cuFuncSetAttribute": _set_attribute,
     "cuLaunchKernel": _launch,
+    "cuLaunchKernelEx": _launch_as_configured,
     "cuTensorMapEncodeTiled": gpu.encode_tensor_map,
 }
 _hooks = {}

@@ -59,6 +59,7 @@ class Gpu:
     name: str = "Stand-in GPU"
     milliseconds: float = 0
     streams_used: list = field(default_factory=list)  # by each launch so far
+    early_starts: int = 0  # launches that were allowed one
     allocations: dict = field(default_factory=dict)  # bytes, by address
     objects: dict = field(default_factory=dict)  # modules, functions, graphs and events, by handle
     capturing: dict = field(default_factory=dict)  # launches, by stream
@@ -103,6 +104,12 @@ class Gpu:
         else:
             assert not self.capturing, "a launch went to another stream during a capture"
             self.milliseconds += self._run(launch)
+
+    def allow_early_start(self, ptx):
+        """Takes the text of the next launch's module, or its address."""
+        text = ptx if isinstance(ptx, str) else ctypes.string_at(ptx).decode()
+        assert "griddepcontrol.wait" in text
+        self.early_starts += 1
 
     def encode_tensor_map(self, target, kind, rank, address, shape, strides, box, steps, *options):
         """Takes the arguments of cuTensorMapEncodeTiled. The map's first word is a handle."""

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pysuper.runtime.tensor_maps import encode_tensor_map
+from pysuper.runtime.libcuda import call_driver, encode_tensor_map, launch_kernel
 
 PLAN: dict[str, Any] = {}  # as in the export's JSON
 KERNELS: dict[str, dict[str, str]] = {}  # by entry: its symbol, and its cubin and PTX, compressed
@@ -101,34 +101,22 @@ def _returned(inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
     return tuple(results) if PLAN["returns_tuple"] else results[0]
 
 
-@functools.cache
-def _library() -> ctypes.CDLL:
-    return ctypes.CDLL("libcuda.so.1")
-
-
-def _driver(function: str, *arguments: Any) -> None:
-    if status := getattr(_library(), function)(*arguments):
-        name = ctypes.c_char_p(b"an unknown error")
-        _library().cuGetErrorName(status, ctypes.byref(name))
-        raise RuntimeError(f"{function} failed with {(name.value or b'').decode()} ({status})")
-
-
 def _fetched(kind: Any, function: str, *arguments: Any) -> Any:
     """What a function of the driver writes through its first argument."""
     value = kind()
-    _driver(function, ctypes.byref(value), *arguments)
+    call_driver(function, ctypes.byref(value), *arguments)
     return value
 
 
 @functools.cache
 def _context(gpu: int) -> ctypes.c_void_p:
-    _driver("cuInit", 0)
+    call_driver("cuInit", 0)
     return _fetched(ctypes.c_void_p, "cuDevicePrimaryCtxRetain", gpu)
 
 
 @contextlib.contextmanager
 def _on(gpu: int) -> Iterator[None]:
-    _driver("cuCtxPushCurrent_v2", _context(gpu))
+    call_driver("cuCtxPushCurrent_v2", _context(gpu))
     try:
         yield
     finally:
@@ -150,7 +138,7 @@ def _functions(gpu: int) -> dict[str, ctypes.c_void_p]:
             module = _fetched(ctypes.c_void_p, "cuModuleLoadData", image)
             symbol = KERNELS[entry]["symbol"].encode()
             functions[entry] = _fetched(ctypes.c_void_p, "cuModuleGetFunction", module, symbol)
-            _driver("cuFuncSetAttribute", functions[entry], _MOST_SHARED_BYTES, shared_bytes)
+            call_driver("cuFuncSetAttribute", functions[entry], _MOST_SHARED_BYTES, shared_bytes)
     return functions
 
 
@@ -174,16 +162,9 @@ def _launch(
             if not all(low <= sizes[name] <= high for name, (low, high) in launch.get("when", {}).items()):
                 continue
             values = [_argument(each, addresses) for each in launch["args"]]
-            parameters = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-            function, shape = _functions(gpu)[launch["entry"]], [*launch["grid"], *launch["block"]]
-            _driver(
-                "cuLaunchKernel",
-                function,
-                *shape,
-                launch["shared_bytes"],
-                ctypes.c_void_p(stream),
-                parameters,
-                None,
+            function, shape = _functions(gpu)[launch["entry"]], (launch["grid"][0], launch["block"][0])
+            launch_kernel(
+                function.value or 0, *shape, launch["shared_bytes"], "waits" in launch, values, stream
             )
 
 
