@@ -32,7 +32,7 @@ struct Usage {
   double longest = 1;  // the longest block, over the average
   double round_trips = 0;
   double side_round_trips = 0, side_instructions = 0;  // those outside its main loop
-  double trips = 1;                                    // of its busiest loop
+  double trips = 1;                                    // of its busiest loop whose trips overlap
   double footprint = 0;                                // bytes of device memory
   int warps = 1;
   bool warpgroups = false;

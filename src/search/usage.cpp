@@ -62,7 +62,7 @@ class Tally : Tiling {
     Work work;                                           // of one run
     double registers, fragment_registers, shared_bytes;  // the fragments are of one product at a time
     int load_depth;
-    bool prefetches;
+    bool prefetches, has_barrier;
     const Access* largest;  // of those that go straight to registers
   };
 
@@ -232,6 +232,7 @@ class Tally : Tiling {
   void meet_across_warps(const Reduction& reduction, double results, double warps) {
     if (warps <= 1) return;
     Scope& own = meeting(reduction);
+    own.has_barrier = true;
     const bool is_operand = std::ranges::any_of(
         profile_.products, [&](const Product& product) { return product.over & reduction.axes; });
     const bool keeps_layout = reduction.followed || !reduction.fragments || is_operand;
@@ -356,7 +357,7 @@ class Tally : Tiling {
       usage_.work.add(own.work, own.runs);
       longest += own.work.instructions * own.most_runs;
       usage_.code += own.work.instructions / warps_;
-      usage_.trips = std::max(usage_.trips, own.runs);
+      if (own.prefetches || !own.has_barrier) usage_.trips = std::max(usage_.trips, own.runs);
       usage_.round_trips += round_trips_of(loop);
       double registers = scope(-1).registers + own.fragment_registers, shared_bytes = scope(-1).shared_bytes;
       for (int outer = loop; outer >= 0; outer = profile_.parent[outer]) {
