@@ -32,7 +32,7 @@ function(add_cython_module source)
     DEPENDS ${source}
     DEPFILE ${name}.cpp.dep)
   python_add_library(${name} MODULE WITH_SOABI ${name}.cpp)
-  target_compile_options(${name} PRIVATE -O1)  # glue: optimizing it only slows the build
+  target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O1>)  # glue: optimizing it only slows the build
   target_link_libraries(${name} PRIVATE ${ARGN})
 endfunction()
 
