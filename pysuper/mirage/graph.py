@@ -252,7 +252,7 @@ def require_cuda(backend: str) -> None:
 
 
 def _on(stream: Any, inputs: Sequence[Any]) -> contextlib.AbstractContextManager[Any]:
-    if stream is None or all(map(kinds.on_host, inputs)):
+    if stream is None or not any(kinds.place_of(each).library for each in inputs):
         return contextlib.nullcontext()
     if kinds.is_cupy(inputs[0]):
         return stream

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pysuper.arrays import Spec, dtype_name, is_array, number_as, placement, row_major, spec_of
+from pysuper.arrays import Spec, dtype_name, is_array, number_as, row_major, spec_of
 from pysuper.errors import Error
 from pysuper.records import Buffer
 from pysuper.runtime import kinds
@@ -16,18 +16,39 @@ from pysuper.runtime.executable import Executable
 from pysuper.runtime.memory import extent, has_strides, is_row_major
 from pysuper.sizes import Size
 
+REMEMBERED_FITS = 1024  # with run-time sizes, each has its own
+
+
+class Span(NamedTuple):
+    """The bytes of an argument, about its first element."""
+
+    name: str
+    before: int
+    nbytes: int
+    is_written: bool
+
+
+class Fit(NamedTuple):
+    """What follows from the layouts of a call's arrays, which have passed the checks."""
+
+    place: kinds.Place
+    sizes: Sequence[np.ndarray]  # the run-time ones
+    outputs: Sequence[Buffer]  # those that need memory, at these sizes
+    spans: Sequence[Span]  # of each array, if any is written
+
 
 class Arguments(NamedTuple):
     """Those of one call, checked."""
 
     inputs: list[Any]  # for each input slot: the caller's array, or a number as an array of rank 0
-    outputs: list[Any]  # for each output that needs memory: the caller's array, or None
-    buffers: Sequence[Buffer]  # of those outputs, at this call's sizes
-    arrays: list[Any]  # all the caller's
+    outputs: Sequence[Any]  # for each output that needs memory: the caller's array, or None
+    arrays: list[Any]  # all the caller's: the inputs, and then the outputs
+    addresses: list[int]  # of those
+    fit: Fit
 
 
 class Signature:
-    """What a program takes."""
+    """What a program takes. Arrays that are laid out like those of an earlier call are not checked again."""
 
     def __init__(self, name: str, executable: Executable) -> None:
         self._name, self._executable = name, executable
@@ -35,34 +56,61 @@ class Signature:
         self.inputs = [slots[each].buffer for each in executable.inputs if each not in executable.dims]
         self._outputs = [slots[each].buffer for each in executable.new_outputs]
         self._written = [each for each in executable.inputs if each in executable.outputs]
+        self._numbers = {at: each for at, each in enumerate(self.inputs) if each.by_value}
+        self._fits: dict[tuple[Any, ...], Fit] = {}
 
     def bind(self, given: Sequence[Any], out: Any = None) -> Arguments:
         _check_count(self._name, self.inputs, given)
+        values, arrays, targets = list(given), list(given), [None] * len(self._outputs)
+        if self._numbers:
+            arrays = [each for at, each in enumerate(given) if at not in self._numbers]
+            for at, buffer in self._numbers.items():
+                values[at] = number_as(buffer.name, buffer.dtype, given[at])
+        if out is not None:
+            targets = self._targets(given, out)
+            arrays += [each for each in targets if each is not None]
+        try:
+            facts, addresses = kinds.glance(arrays)
+        except (AttributeError, RuntimeError):
+            self._fit(given, targets)  # names the cause
+            raise
+        if out is not None:
+            facts += [each is None for each in targets]
+        if not (fit := self._fits.get(key := tuple(facts))):
+            if len(self._fits) >= REMEMBERED_FITS:
+                self._fits.clear()
+            fit = self._fits[key] = self._fit(given, targets)
+        if fit.spans:
+            _check_apart(self._name, fit.spans, addresses)
+        values += fit.sizes
+        return Arguments(values, targets, arrays, addresses, fit)
+
+    def _fit(self, given: Sequence[Any], targets: Sequence[Any]) -> Fit:
         inputs, outputs, sizes = self.inputs, self._outputs, self._sizes_of(given)
         if sizes:
             inputs, outputs = ([each.at(sizes) for each in group] for group in (inputs, outputs))
-        targets = [None] * len(outputs) if out is None else self._targets(given, out)
-        pairs = [each for each in zip(inputs, given, strict=True) if not each[0].by_value]
-        changed = [(inputs[each], given[each]) for each in self._written]
-        changed += [each for each in zip(outputs, targets, strict=True) if each[1] is not None]
-        pairs += changed[len(self._written) :]
-        arrays = [array for _, array in pairs]
-        check_arguments(self._name, [buffer for buffer, _ in pairs], arrays)
-        for buffer, array in changed:
-            _check_writable(self._name, buffer, array, pairs)
-        values = [
-            number_as(buffer.name, buffer.dtype, each) if buffer.by_value else each
-            for buffer, each in zip(inputs, given, strict=True)
+        uses = [(each, given[at], at in self._written) for at, each in enumerate(inputs) if not each.by_value]
+        uses += [
+            (each, array, True) for each, array in zip(outputs, targets, strict=True) if array is not None
         ]
-        return Arguments(
-            [*values, *(np.asarray(each, np.int32) for each in sizes.values())], targets, outputs, arrays
+        check_arguments(self._name, [each[0] for each in uses], [each[1] for each in uses])
+        for buffer, array, is_written in uses:
+            if is_written and isinstance(array, np.ndarray | np.generic) and not array.flags.writeable:
+                raise Error(f"{self._name}: {buffer.name} is written, but its array is read-only")
+        spans = [Span(buffer.name, *extent(buffer), is_written) for buffer, _, is_written in uses]
+        return Fit(
+            kinds.place_of(uses[0][1]) if uses else kinds.Place(),
+            [np.asarray(each, np.int32) for each in sizes.values()],
+            outputs,
+            spans if any(each.is_written for each in spans) else (),
         )
 
     def results(self, arguments: Arguments, outputs: Sequence[Any]) -> list[Any]:
         """All the outputs, given those that needed memory."""
-        executable = self._executable
-        held = dict(enumerate(arguments.inputs)) | dict(zip(executable.new_outputs, outputs, strict=True))
-        return [held[slot] for slot in executable.outputs]
+        if not self._written:
+            return list(outputs)
+        new, inputs = iter(outputs), arguments.inputs
+        return [inputs[slot] if slot < len(inputs) else next(new) for slot in self._executable.outputs]
 
     def results_from_host(self, arguments: Arguments, computed: Sequence[np.ndarray]) -> list[Any]:
         """The same, given every output in host memory. Each is copied to the caller's array, if any."""
@@ -132,23 +180,24 @@ def _check_count(name: str, buffers: Sequence[Buffer], arrays: Sequence[Any]) ->
         raise Error(f"{name} takes {len(buffers)} array(s) ({names}), but was given {len(arrays)}")
 
 
-def _check_writable(name: str, buffer: Buffer, array: Any, others: Sequence[tuple[Buffer, Any]]) -> None:
-    if isinstance(array, np.generic) or (isinstance(array, np.ndarray) and not array.flags.writeable):
-        raise Error(f"{name}: {buffer.name} is written, but its array is read-only")
-    own = _span(buffer, array)
-    for other, held in others:
-        if other is not buffer and max(own.start, (span := _span(other, held)).start) < min(
-            own.stop, span.stop
-        ):
+def _check_apart(name: str, spans: Sequence[Span], addresses: Sequence[int]) -> None:
+    """In the order of their starts, each is held against the one before it that reaches furthest."""
+    starts = [address - span.before for address, span in zip(addresses, spans, strict=True)]
+    reach = written_reach = 0
+    furthest = furthest_written = spans[0]
+    for start, span in sorted(zip(starts, spans, strict=True)):
+        if not span.nbytes:
+            continue
+        if start < (reach if span.is_written else written_reach):
+            written, other = (span, furthest) if span.is_written else (furthest_written, span)
             raise Error(
-                f"{name}: {buffer.name} is written, but overlaps {other.name}; pass separate arrays, "
+                f"{name}: {written.name} is written, but overlaps {other.name}; pass separate arrays, "
                 "or mark an argument that should be overwritten with pysuper.in_place"
             )
-
-
-def _span(buffer: Buffer, array: Any) -> range:
-    before, count = extent(buffer)
-    return range(start := placement(array)[0] - before, start + count)
+        if (stop := start + span.nbytes) > reach:
+            reach, furthest = stop, span
+        if span.is_written:
+            written_reach, furthest_written = stop, span
 
 
 def fitted(name: str, buffers: Sequence[Buffer], arrays: Any) -> list[Any]:

@@ -37,7 +37,7 @@ class Call:
     origin: Origin = field(default_factory=Origin)
     when: tuple[tuple[int, int, int], ...] = ()  # it runs if each slot holds a size from low to high
 
-    def is_wanted(self, values: Mapping[int, Any]) -> bool:
+    def is_wanted(self, values: Mapping[int, Any] | Sequence[int]) -> bool:
         return all(low <= values[slot] <= high for slot, low, high in self.when)
 
 

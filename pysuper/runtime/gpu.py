@@ -4,8 +4,6 @@ Only CuPy's memory, streams and modules are used, never its own kernels, so a ca
 """
 
 import contextlib
-import ctypes
-import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,29 +13,34 @@ import numpy as np
 
 from pysuper.arrays import FULL_ALIGNMENT
 from pysuper.errors import Error
-from pysuper.kernel import TensorMap
 from pysuper.records import Buffer
 from pysuper.runtime import memory, nvrtc
 from pysuper.runtime.executable import Binary, Executable
 from pysuper.runtime.hardware import describe_gpu
-from pysuper.runtime.libcuda import DriverError, encode_tensor_map, launch_kernel
+from pysuper.runtime.launches import Launches, word_of
+from pysuper.runtime.libcuda import DriverError
+
+CUDA_ERRORS = (
+    cupy.cuda.runtime.CUDARuntimeError,
+    cupy.cuda.driver.CUDADriverError,
+    cupy.cuda.memory.OutOfMemoryError,
+    DriverError,
+)
 
 
 class GpuError(Error):
     """CUDA reported a failure."""
+
+    def __str__(self) -> str:
+        return f"CUDA failed: {self.args[0]}"
 
 
 @contextlib.contextmanager
 def cuda_errors() -> Iterator[None]:
     try:
         yield
-    except (
-        cupy.cuda.runtime.CUDARuntimeError,
-        cupy.cuda.driver.CUDADriverError,
-        cupy.cuda.memory.OutOfMemoryError,
-        DriverError,
-    ) as error:
-        raise GpuError(f"CUDA failed: {error}") from error
+    except CUDA_ERRORS as error:
+        raise GpuError(str(error)) from error
 
 
 @dataclass(frozen=True)
@@ -88,63 +91,41 @@ class Number:
     """Stands in for the Allocation of an argument that is passed by value."""
 
     buffer: Buffer
-    address: Any  # a NumPy scalar
+    value: Any  # a NumPy scalar
+
+    @property
+    def address(self) -> int:
+        return word_of(self.value)
 
     def copy(self) -> "Number":
         return self
 
     def download(self) -> np.ndarray:
-        return np.asarray(self.address)
+        return np.asarray(self.value)
 
 
-@functools.lru_cache(maxsize=1024)
-def _encoded(described: TensorMap, address: int) -> np.ndarray:
-    """As a structure of one element, which CuPy passes by value."""
-    cupy.cuda.Device().use()  # gives this thread a context
-    return np.frombuffer(encode_tensor_map(vars(described), address), [("opaque", np.uint64, 16)])
-
-
-def _in_memory(argument: Any) -> Any:
-    """An address, a NumPy scalar or a tensor map, as the driver reads it."""
-    if isinstance(argument, int):
-        return ctypes.c_uint64(argument)
-    return ctypes.create_string_buffer(argument.tobytes())
-
-
-class LoadedKernel:
-    """A kernel on the current GPU. One compiled for another generation is compiled again from its source."""
-
-    def __init__(self, binary: Binary) -> None:
-        kernel, gpu = binary.kernel, describe_gpu(cupy.cuda.Device().id)
-        if kernel.shared_bytes > gpu.shared_per_block:
+def _loaded(binary: Binary) -> Any:
+    """Its function on the current GPU. One for another generation is compiled again from its source."""
+    kernel, gpu = binary.kernel, describe_gpu(cupy.cuda.Device().id)
+    if kernel.shared_bytes > gpu.shared_per_block:
+        raise Error(
+            f"{kernel.entry} needs {kernel.shared_bytes} bytes of shared memory, and a block of this "
+            f"{gpu.name} has {gpu.shared_per_block}; superoptimize again without `target`"
+        )
+    compiled = binary.compiled
+    if kernel.arch.removesuffix("a") != gpu.arch:
+        if kernel.tensor_maps or (kernel.waits and gpu.capability < 90):
             raise Error(
-                f"{kernel.entry} needs {kernel.shared_bytes} bytes of shared memory, and a block of this "
-                f"{gpu.name} has {gpu.shared_per_block}; superoptimize again without `target`"
+                f"{kernel.entry} needs {kernel.arch}, which this {gpu.name} is not; "
+                "superoptimize again without `target`"
             )
-        compiled = binary.compiled
-        if kernel.arch.removesuffix("a") != gpu.arch:
-            if kernel.tensor_maps or (kernel.waits and gpu.capability < 90):
-                raise Error(
-                    f"{kernel.entry} needs {kernel.arch}, which this {gpu.name} is not; "
-                    "superoptimize again without `target`"
-                )
-            compiled = nvrtc.compile_cuda(binary.prelude + kernel.source, gpu.arch)
-        module = cupy.cuda.Module()
-        module.load(compiled.cubin)
-        self._kernel = kernel
-        self._function = module.get_function(kernel.entry)
-        limit = cupy.cuda.driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        cupy.cuda.driver.funcSetAttribute(self._function.ptr, limit, kernel.shared_bytes)
-
-    def launch(self, addresses: Sequence[int], stream: Any) -> None:
-        kernel = self._kernel
-        maps = [_encoded(each, addresses[each.argument]) for each in kernel.maps_for(addresses)]
-        arguments, shape = [*addresses, *maps], (kernel.grid, kernel.threads, kernel.shared_bytes)
-        if not kernel.waits:
-            self._function(shape[:1], shape[1:2], arguments, kernel.shared_bytes, stream)
-            return
-        cupy.cuda.Device().use()  # gives this thread a context
-        launch_kernel(self._function.ptr, *shape, True, list(map(_in_memory, arguments)), stream.ptr)
+        compiled = nvrtc.compile_cuda(binary.prelude + kernel.source, gpu.arch)
+    module = cupy.cuda.Module()
+    module.load(compiled.cubin)
+    function = module.get_function(kernel.entry)
+    limit = cupy.cuda.driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+    cupy.cuda.driver.funcSetAttribute(function.ptr, limit, kernel.shared_bytes)
+    return function
 
 
 @dataclass(frozen=True)
@@ -154,11 +135,6 @@ class Operands:
     executable: Executable
     allocations: Mapping[int, Allocation | Number]  # of the inputs, constants and outputs, by slot
     workspace: Allocation
-
-    @property
-    def addresses(self) -> dict[int, int]:
-        own = {slot: each.address for slot, each in self.allocations.items()}
-        return own | self.executable.workspace.addresses(self.workspace.address)
 
     def copy(self) -> "Operands":
         copies = {slot: each.copy() for slot, each in self.allocations.items()}
@@ -173,29 +149,23 @@ class LoadedProgram:
 
     def __init__(self, executable: Executable) -> None:
         self.executable = executable
-        self._kernels = {binary: LoadedKernel(binary) for binary in executable.binaries}
+        self._functions = {binary: _loaded(binary) for binary in executable.binaries}
         self._constants = {
             slot: Allocation.holding(executable.slots[slot].buffer, array)
             for slot, array in executable.constants.items()
         }
-        self._constant_addresses = {slot: each.address for slot, each in self._constants.items()}
+        self.launches = Launches(
+            executable,
+            {binary: each.ptr for binary, each in self._functions.items()},
+            {slot: each.address for slot, each in self._constants.items()},
+        )
 
-    def enqueue(self, inputs: Sequence[Any], outputs: Sequence[int], workspace: int, stream: Any) -> None:
-        """Launches it on these addresses. It neither allocates nor waits, so a CUDA graph can capture it."""
-        executable = self.executable
-        addresses = {
-            **dict(zip(executable.inputs, inputs, strict=True)),
-            **dict(zip(executable.new_outputs, outputs, strict=True)),
-            **self._constant_addresses,
-            **executable.workspace.addresses(workspace),
-        }
-        self.launch(addresses, stream)
-
-    def launch(self, addresses: Mapping[int, int], stream: Any) -> None:
-        """As `enqueue`, given the address of every slot."""
-        for call in self.executable.calls:
-            if not call.when or call.is_wanted(addresses):
-                self._kernels[call.binary].launch([addresses[slot] for slot in call.slots], stream)
+    def launch(self, operands: Operands, stream: Any) -> None:
+        given = [*self.executable.inputs, *self.executable.new_outputs]
+        cupy.cuda.Device().use()  # gives this thread a context
+        self.launches.enqueue(
+            [operands.allocations[slot].address for slot in given], operands.workspace.address, stream.ptr
+        )
 
     def operands(self, inputs: Sequence[np.ndarray], poison: int = memory.POISON) -> Operands:
         """Copies of host inputs, with outputs and workspace whose every byte is `poison`."""
@@ -214,5 +184,5 @@ class LoadedProgram:
 
     def run_on_host_arrays(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         operands = self.operands(inputs)
-        self.launch(operands.addresses, cupy.cuda.get_current_stream())
+        self.launch(operands, cupy.cuda.get_current_stream())
         return operands.download_outputs()

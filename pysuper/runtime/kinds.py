@@ -1,14 +1,28 @@
 """Tells the kinds of array apart without importing CuPy or torch, and gives results back in kind."""
 
+import functools
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pysuper.arrays import EXTRA_DTYPES, numpy_dtype
+from pysuper.arrays import EXTRA_DTYPES, FULL_ALIGNMENT, numpy_dtype
 from pysuper.records import Buffer
 from pysuper.runtime import memory
+
+TORCH, CUPY = "torch tensor", "CuPy array"
+_NUMPY = (np.ndarray, np.generic)
+
+
+class Place(NamedTuple):
+    """Where an array lives. One call's arrays must all be in one place."""
+
+    library: str | None = None  # if it is on a GPU
+    ordinal: int = 0
+
+    def __str__(self) -> str:
+        return f"a {self.library} on GPU {self.ordinal}" if self.library else "in host memory"
 
 
 def is_torch(array: Any) -> bool:
@@ -19,17 +33,33 @@ def is_cupy(array: Any) -> bool:
     return "cupy" in sys.modules and isinstance(array, sys.modules["cupy"].ndarray)
 
 
-def place_of(array: Any) -> str:
-    """Where an array lives, in words. One call's arrays must all be in one place."""
+def place_of(array: Any) -> Place:
     if is_cupy(array):
-        return f"a CuPy array on GPU {array.device.id}"
-    if is_torch(array) and array.is_cuda:
-        return f"a torch tensor on GPU {array.get_device()}"
-    return "in host memory"
+        return Place(CUPY, array.device.id)
+    return Place(TORCH, array.get_device()) if is_torch(array) and array.is_cuda else Place()
 
 
-def on_host(array: Any) -> bool:
-    return not (is_cupy(array) or (is_torch(array) and array.is_cuda))
+def glance(arrays: Sequence[Any]) -> tuple[list[Any], list[int]]:
+    """All that a call's checks read of each array, and its address. Every call pays for this, so it is bare.
+
+    Raises AttributeError or RuntimeError if one is not a dense array.
+    """
+    facts, addresses = list[Any](), []
+    for array in arrays:
+        if hasattr(array, "data_ptr"):
+            address, strides, place = array.data_ptr(), array.stride(), array.device
+        elif isinstance(array, _NUMPY):
+            address, strides, place = np.asarray(array).ctypes.data, array.strides, array.flags.writeable
+        else:
+            address, strides, place = array.data.ptr, array.strides, array.data.device_id
+        facts += type(array), array.dtype, array.shape, strides, place, address % FULL_ALIGNMENT
+        addresses.append(address)
+    return facts, addresses
+
+
+@functools.cache
+def torch_dtype(name: str) -> Any:
+    return getattr(sys.modules["torch"], name)
 
 
 def in_kind(outputs: Sequence[np.ndarray], inputs: Sequence[Any]) -> list[Any]:
@@ -40,9 +70,7 @@ def in_kind(outputs: Sequence[np.ndarray], inputs: Sequence[Any]) -> list[Any]:
 def empty_like(array: Any, buffer: Buffer) -> Any:
     """A new array of this one's kind and place, laid out as the buffer is."""
     if is_torch(array):
-        return array.new_empty_strided(
-            buffer.shape, buffer.strides, dtype=getattr(sys.modules["torch"], buffer.dtype)
-        )
+        return array.new_empty_strided(buffer.shape, buffer.strides, dtype=torch_dtype(buffer.dtype))
     if not is_cupy(array):
         return memory.poisoned(buffer)
     cupy, dtype = sys.modules["cupy"], numpy_dtype(buffer.dtype)

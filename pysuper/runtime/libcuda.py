@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 # A CUlaunchAttribute: PROGRAMMATIC_STREAM_SERIALIZATION (6), padding, and a value of 64 bytes.
@@ -38,21 +38,11 @@ def call_driver(function: str, *arguments: Any) -> None:
         raise DriverError(f"{function} failed with {(name.value or b'').decode()} ({status})")
 
 
-def launch_kernel(
-    function: int,
-    blocks: int,
-    threads: int,
-    shared_bytes: int,
-    waits: bool,
-    values: Sequence[Any],
-    stream: int,
-) -> None:
-    """`values` are ctypes objects. A kernel that `waits` for the one before it may start before that ends."""
-    configuration = LaunchConfiguration(
-        (blocks, 1, 1), (threads, 1, 1), shared_bytes, stream, ctypes.addressof(_MAY_START_EARLY), waits
+def launch_configuration(blocks: int, threads: int, shared_bytes: int, waits: bool) -> LaunchConfiguration:
+    """A kernel that `waits` for the one before it may start before that ends."""
+    return LaunchConfiguration(
+        (blocks, 1, 1), (threads, 1, 1), shared_bytes, None, ctypes.addressof(_MAY_START_EARLY), waits
     )
-    parameters = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-    call_driver("cuLaunchKernelEx", ctypes.byref(configuration), ctypes.c_void_p(function), parameters, None)
 
 
 def encode_tensor_map(described: Mapping[str, Any], address: int) -> Any:

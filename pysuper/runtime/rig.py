@@ -29,7 +29,7 @@ class Rig:
         with cuda_errors():
             program = LoadedProgram(executable)
             operands = program.operands(self._inputs, memory.POISON)
-            program.launch(operands.addresses, self._stream)
+            program.launch(operands, self._stream)
             return self._outcome(operands)
 
     def time(self, executable: Executable, count: int) -> tuple[list[float], str]:
@@ -43,7 +43,7 @@ class Rig:
 
             def enqueue() -> None:
                 for turn in turns:
-                    program.launch(sets[turn].addresses, self._stream)
+                    program.launch(sets[turn], self._stream)
 
             samples = [0.0] * count
             if executable.calls:
@@ -52,7 +52,7 @@ class Rig:
                 )
             if len(executable.new_outputs) < len(executable.outputs):  # each replay changed its inputs again
                 sets.append(program.operands(self._inputs, OTHER_POISON))
-                program.launch(sets[-1].addresses, self._stream)
+                program.launch(sets[-1], self._stream)
             return samples, self._outcome(sets[-1])[1]
 
     def time_plain(self, graph: Graph, count: int) -> list[float]:

@@ -62,6 +62,7 @@ def _capturing(graph, stream):
 def install():
     torch.Tensor.cuda = _to_gpu
     torch.compile = lambda function, **options: function  # Inductor would need a real GPU
+    torch._C._cuda_getCurrentRawStream = lambda device: streams[-1].cuda_stream
     vars(torch.cuda).update(
         is_available=lambda: True,
         current_device=lambda: 0,

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pysuper.runtime.libcuda import call_driver, encode_tensor_map, launch_kernel
+from pysuper.runtime.libcuda import call_driver, encode_tensor_map, launch_configuration
 
 PLAN: dict[str, Any] = {}  # as in the export's JSON
 KERNELS: dict[str, dict[str, str]] = {}  # by entry: its symbol, and its cubin and PTX, compressed
@@ -162,10 +162,13 @@ def _launch(
             if not all(low <= sizes[name] <= high for name, (low, high) in launch.get("when", {}).items()):
                 continue
             values = [_argument(each, addresses) for each in launch["args"]]
-            function, shape = _functions(gpu)[launch["entry"]], (launch["grid"][0], launch["block"][0])
-            launch_kernel(
-                function.value or 0, *shape, launch["shared_bytes"], "waits" in launch, values, stream
+            parameters = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+            configuration = launch_configuration(
+                launch["grid"][0], launch["block"][0], launch["shared_bytes"], "waits" in launch
             )
+            configuration.stream = stream
+            function = _functions(gpu)[launch["entry"]]
+            call_driver("cuLaunchKernelEx", ctypes.byref(configuration), function, parameters, None)
 
 
 def _argument(described: Mapping[str, Any], addresses: Mapping[str, int]) -> Any:
