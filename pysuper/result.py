@@ -145,6 +145,14 @@ class Finalists(Sequence[Result]):
 
 
 def open_saved(path: Path) -> Result | Finalists:
+    return open_with_remarks(path)[0]
+
+
+def save_with_remarks(path: Path, result: Result, remarks: Any) -> None:
+    _save(path, [result], {"remarks": remarks})
+
+
+def open_with_remarks(path: Path) -> tuple[Result | Finalists, Any]:
     try:
         executables, notes = archive.unpack(path)
         results = tuple(
@@ -153,10 +161,10 @@ def open_saved(path: Path) -> Result | Finalists:
         )
         first = results[0]
         if "graph" not in notes:
-            return first
+            return first, notes.get("remarks")
         unfused = None if notes["unfused"] is None else results[notes["unfused"]]
         graph = Graph.from_json(decode(str, notes["graph"]).encode())
-        return Finalists(graph, results, unfused, decode(bool, notes["allow_tf32"]))
+        return Finalists(graph, results, unfused, decode(bool, notes["allow_tf32"])), None
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror or error}") from error
     except archive.DAMAGE as error:

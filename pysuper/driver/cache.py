@@ -20,7 +20,7 @@ from pysuper.driver.options import Options
 from pysuper.errors import Error
 from pysuper.files import DRAFT, cache_folder
 from pysuper.graph import Graph
-from pysuper.result import Result, open_saved
+from pysuper.result import Result, open_with_remarks, save_with_remarks
 from pysuper.runtime import nvrtc
 
 MOST_BYTES = 2**30  # then the entries used longest ago go
@@ -32,25 +32,38 @@ def remembered(graph: Graph, options: Options, search: Callable[[], Result]) -> 
     """What `search` gives. A cache that is damaged or cannot be written costs time and nothing else."""
     if not options.cache:
         return search()
-    path = cache_folder() / f"{_result_key(graph, options)}{RESULT}"
+    key = result_key(_text(graph), options)
+    if found := find(key):
+        return found[0]
+    keep(key, result := search())
+    return result
+
+
+def find(key: str) -> tuple[Result, Any] | None:
+    """What `keep` was given."""
+    path = cache_folder() / f"{key}{RESULT}"
     with contextlib.suppress(Error):
-        if isinstance(found := open_saved(path), Result):
+        found, remarks = open_with_remarks(path)
+        if isinstance(found, Result):
             with contextlib.suppress(OSError):
                 os.utime(path)
-            return found.with_report(dataclasses.replace(found.report, cached=True))
-    result = search()
+            return found.with_report(dataclasses.replace(found.report, cached=True)), remarks
+    return None
+
+
+def keep(key: str, result: Result, remarks: Any = None) -> None:
+    """`remarks` is any JSON."""
     constants = sum(each.nbytes for each in result.executable.constants.values())
     if not result.report.stopped_early and constants < MOST_BYTES:  # or it would only push the others out
         with contextlib.suppress(Error):
-            result.save(path)
+            save_with_remarks(cache_folder() / f"{key}{RESULT}", result, remarks)
         trim(MOST_BYTES)
-    return result
 
 
 def checkpoint(graph: Graph, options: Options, gpu: Device) -> Path:
     """Where the findings about this graph's candidates, on these inputs and this GPU, are kept."""
     facts = [gpu.name, options.allow_tf32, options.timeout]
-    return cache_folder() / f"{_key(graph, facts, options.ref_input)}{CHECKPOINT}"
+    return cache_folder() / f"{_key(_text(graph), facts, options.ref_input)}{CHECKPOINT}"
 
 
 def entries() -> dict[Path, os.stat_result]:
@@ -73,17 +86,21 @@ def trim(most_bytes: int) -> None:
                 path.unlink()
 
 
-def _result_key(graph: Graph, options: Options) -> str:
+def result_key(program: str, options: Options) -> str:
     """A search that the budget cut short is not kept, so the budget and the inputs matter only to tuning."""
     facts = [nvrtc.version(), dataclasses.asdict(options.device), options.allow_tf32]
     if not options.measure:
-        return _key(graph, facts, None)
-    return _key(graph, [*facts, options.budget, options.timeout], options.ref_input)
+        return _key(program, facts, None)
+    return _key(program, [*facts, options.budget, options.timeout], options.ref_input)
 
 
-def _key(graph: Graph, facts: Sequence[Any], arrays: Sequence[Any] | None) -> str:
+def _text(graph: Graph) -> str:
+    return graph.to_json() + repr(graph.sizes)
+
+
+def _key(program: str, facts: Sequence[Any], arrays: Sequence[Any] | None) -> str:
     digest = hashlib.sha256(json.dumps([_build(), facts, arrays is None]).encode())
-    digest.update((graph.to_json() + repr(graph.sizes)).encode())
+    digest.update(program.encode())
     for array in arrays or ():
         digest.update(to_host(array).tobytes())
     return digest.hexdigest()

@@ -78,7 +78,11 @@ def write_back(name: str, argument: Traced, start: int, outputs: Sequence[Any]) 
         raise Error(f"{name} is marked in_place, but is never changed; write {name}[...] = y or {name} += y")
     if not any(each is argument for each in outputs):
         raise Error(f"{name} is changed in place, so the function must return it too")
-    if argument.size and argument.id != argument.in_memory:
+    # A returned copy must not be the argument's memory. With one more update, `lost_table` reports it.
+    is_copied = any(
+        isinstance(each, Traced) and each is not argument and each.id == argument.id for each in outputs
+    )
+    if argument.size and (is_copied or argument.id != argument.in_memory):
         table = start if argument.in_memory in (None, UNKNOWN) else argument.in_memory
         node = Node("update", args=(table, argument.id), index=tuple(axes(argument.ndim)))
         argument.overwrite(add_node(node, argument.type))

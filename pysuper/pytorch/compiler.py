@@ -7,13 +7,15 @@ from typing import Any
 
 import torch
 from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx import Node
 
 from pysuper.driver import Options
 from pysuper.errors import Error
 from pysuper.frontend import aten
 from pysuper.frontend.aten.interpreter import simplified
 from pysuper.pytorch.partition import partition
-from pysuper.pytorch.region import Region, Values, run_in_pytorch
+from pysuper.pytorch.region import Region, Values, offsets_of, run_in_pytorch
+from pysuper.pytorch.whole import Whole, Wiring, key_of
 
 SEARCH_OPTIONS = ("target", "measure", "cache", "budget", "allow_tf32")
 
@@ -54,11 +56,16 @@ class _Compiled:
         if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
             self._fall_back("pysuper is for inference, and this call needs gradients; use torch.no_grad()")
             return self._module(*args)
-        if sizes not in self._programs:
-            self._programs[sizes] = self._specialized(_WithSizes(self._module, args), tensors)
-        return self._programs[sizes](*tensors)
+        key = (sizes, offsets_of(tensors))
+        if not (program := self._programs.get(key)):
+            program = self._programs[key] = self._specialized(args, tensors)
+        return program(*tensors)
 
-    def _specialized(self, module: torch.nn.Module, tensors: list[torch.Tensor]) -> Callable[..., Any]:
+    def _specialized(self, args: Sequence[Any], tensors: list[torch.Tensor]) -> Callable[..., Any]:
+        key = key_of(self._module, args, self._options) if self._options.cache else None
+        if key and (whole := Whole.find(key)):
+            return whole
+        module = _WithSizes(self._module, args)
         try:
             exported = simplified(aten.export(module, [each.detach() for each in tensors]))
         except Error as error:
@@ -70,7 +77,9 @@ class _Compiled:
             self._fall_back(
                 "\n  ".join([f"pysuper cannot run {len(program.refusals)} operator(s):", *kinds.values()])
             )
-        return program
+        if (whole := program.as_whole(tensors)) and key:
+            whole.keep(key)
+        return whole or program
 
     def _fall_back(self, reason: str) -> None:
         if not self._may_fall_back:
@@ -128,6 +137,20 @@ class _Program:
             values[node] = values[target].copy_(values[node])
         return torch.fx.map_arg(self._outputs, lambda node: self._fresh(node, values[node]))
 
-    def _fresh(self, node: torch.fx.Node, value: Any) -> Any:
+    def as_whole(self, tensors: Sequence[torch.Tensor]) -> Whole | None:
+        """Compiled, if one region gives all that it returns."""
+        if self.refusals or len(self._steps) != 1 or not isinstance(region := self._steps[0], Region):
+            return None
+        numbers = {node: at for at, node in enumerate([*self._inputs, *region.outputs])}
+        if not all(isinstance(each, Node) and each in numbers for each in [*self._outputs, *self._changes]):
+            return None
+        wiring = Wiring(
+            tuple(numbers[each] for each in region.inputs),
+            tuple((numbers[target], numbers[node]) for node, target in self._changes.items()),
+            tuple(numbers[each] for each in self._outputs),
+        )
+        return Whole(region.compiled([tensors[at] for at in wiring.inputs], self._changes), wiring)
+
+    def _fresh(self, node: Node, value: Any) -> Any:
         """The caller may change what it gets, and a constant serves the next call too."""
         return value.clone() if node in self._constants and isinstance(value, torch.Tensor) else value

@@ -1,19 +1,18 @@
 """A run of nodes as one pysuper program."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch.fx import Node
 
-from pysuper.arrays import FULL_ALIGNMENT, spec_of
+from pysuper.arrays import FULL_ALIGNMENT, in_place, spec_of
 from pysuper.driver import Options, optimize
-from pysuper.frontend.aten.interpreter import Interpreter
-from pysuper.frontend.recording import Recording
-from pysuper.frontend.tracing import add_input
-from pysuper.graph import Graph
+from pysuper.errors import Error
+from pysuper.pytorch.lowering import lowered, memory_order
+from pysuper.result import Result
 
 Values = dict[Node, Any]
 Program = Callable[..., Sequence[torch.Tensor]]
@@ -28,6 +27,27 @@ def run_in_pytorch(nodes: Sequence[Node], values: Values) -> None:
         values[node] = node.target(*args, **kwargs)
 
 
+def offsets_of(tensors: Sequence[torch.Tensor]) -> tuple[int, ...]:
+    """Dynamo checks every shape and stride, but no alignment."""
+    return tuple([each.data_ptr() % FULL_ALIGNMENT for each in tensors])
+
+
+class Kernels:
+    """A result whose outputs have PyTorch's strides. `orders` has a permutation for those that need one."""
+
+    def __init__(self, result: Result, orders: Sequence[tuple[int, tuple[int, ...]]]) -> None:
+        self.result, self.orders = result, orders
+        self.written = [each for each in result.executable.inputs if each in result.executable.outputs]
+
+    def __call__(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
+        outputs = list(self.result(*tensors))
+        for at, order in self.orders:
+            outputs[at] = outputs[at].permute(order)
+        if self.written:
+            torch.autograd.graph.increment_version([tensors[at] for at in self.written])
+        return outputs
+
+
 class Region:
     """It is compiled when it is first called, since only then are its inputs' alignments known."""
 
@@ -35,63 +55,68 @@ class Region:
         self._nodes, self._constants, self._options = nodes, constants, options
         inside = set(nodes)
         operands = dict.fromkeys(each for node in nodes for each in node.all_input_nodes)
-        self._inputs = [each for each in operands if each not in inside and each not in constants]
-        self._outputs = [node for node in nodes if any(self._is_read_by(user, inside) for user in node.users)]
+        self.inputs = [each for each in operands if each not in inside and each not in constants]
+        self.outputs = [node for node in nodes if any(self._is_read_by(user, inside) for user in node.users)]
         self._programs: dict[tuple[int, ...], Program] = {}
 
     def __call__(self, values: Values) -> None:
-        tensors = [values[each] for each in self._inputs]
-        offsets = tuple(each.data_ptr() % FULL_ALIGNMENT for each in tensors)
-        if offsets not in self._programs:
-            self._programs[offsets] = self._compiled([each.detach() for each in tensors])
-        values.update(zip(self._outputs, self._programs[offsets](*tensors), strict=True))
+        tensors = [values[each] for each in self.inputs]
+        values.update(zip(self.outputs, self.compiled(tensors, {})(*tensors), strict=True))
+
+    def compiled(self, tensors: Sequence[torch.Tensor], changes: Mapping[Node, Node]) -> Program:
+        """`changes` names, for some outputs, an input that the program may overwrite with it and return."""
+        if (offsets := offsets_of(tensors)) not in self._programs:
+            self._programs[offsets] = self._faster([each.detach() for each in tensors], changes)
+        return self._programs[offsets]
 
     def _is_read_by(self, user: Node, inside: set[Node]) -> bool:
         return user not in inside and user not in self._constants
 
-    def _compiled(self, tensors: list[torch.Tensor]) -> Program:
-        result = optimize(self._graph(tensors), tensors, self._options)
-        log.info("%s", result.report)
-        orders = dict(enumerate(map(_memory_order, self._outputs)))
-        restoring = {at: np.argsort(order).tolist() for at, order in orders.items() if order != sorted(order)}
-
-        def program(*tensors: torch.Tensor) -> list[torch.Tensor]:
-            outputs = list(result(*tensors))
-            for at, order in restoring.items():
-                outputs[at] = outputs[at].permute(order)
-            return outputs
-
-        if result.report.timing == "measured":
-            ours, theirs = (microseconds(each, tensors) for each in (program, self._in_pytorch))
+    def _faster(self, tensors: list[torch.Tensor], changes: Mapping[Node, Node]) -> Program:
+        kernels = self._kernels(tensors, changes)
+        log.info("%s", kernels.result.report)
+        if kernels.result.report.timing == "measured":
+            spare = [_twin(each) if at in kernels.written else each for at, each in enumerate(tensors)]
+            ours, theirs = (microseconds(each, spare) for each in (kernels, self._in_pytorch))
             if theirs < ours:
                 log.warning("a region stays with PyTorch, which takes %.1f us against %.1f", theirs, ours)
                 return self._in_pytorch
-        return program
+        return kernels
 
-    def _graph(self, tensors: list[torch.Tensor]) -> Graph:
-        with Recording() as recording:
-            interpreter = Interpreter()
-            interpreter.values |= self._constants
-            for node, tensor in zip(self._inputs, tensors, strict=True):
-                interpreter.values[node] = add_input(node.name, spec_of(tensor))
-            for node in self._nodes:
-                interpreter.run(node)
-            for node in self._outputs:
-                recording.kn.mark_output(interpreter.traced(node).transpose(_memory_order(node)).id)
-        return recording.graph("region", returns_tuple=True)
+    def _kernels(self, tensors: list[torch.Tensor], changes: Mapping[Node, Node]) -> Kernels:
+        given = dict(zip(self.inputs, tensors, strict=True))
+        writable = {
+            node: table
+            for node, table in changes.items()
+            if node in self.outputs and table in given and _is_writable(given[table], tensors)
+        }
+        specs = {node: spec_of(each) for node, each in given.items()}
+        graph = lowered(self._nodes, self._constants, specs, self.outputs, writable)
+        result = optimize(graph, tensors, self._options)
+        new = [slot not in result.executable.inputs for slot in result.executable.outputs]
+        orders = [(at, memory_order(node)) for at, node in enumerate(self.outputs) if new[at]]
+        return Kernels(
+            result, [(at, tuple(np.argsort(each).tolist())) for at, each in orders if each != sorted(each)]
+        )
 
     def _in_pytorch(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
-        values = self._constants | dict(zip(self._inputs, tensors, strict=True))
+        values = self._constants | dict(zip(self.inputs, tensors, strict=True))
         run_in_pytorch(self._nodes, values)
-        return [values[node] for node in self._outputs]
+        return [values[node] for node in self.outputs]
 
 
-def _memory_order(node: Node) -> list[int]:
-    """The dimensions as PyTorch would lay them out, slowest first. A later `view` may rely on that."""
-    example = node.meta["val"]
-    if example.is_contiguous() or 0 in example.stride():
-        return list(range(example.ndim))
-    return sorted(range(example.ndim), key=lambda dim: -example.stride(dim))
+def _is_writable(tensor: torch.Tensor, tensors: Sequence[torch.Tensor]) -> bool:
+    """Whether each of its elements has a place of its own, in memory that no other input shares."""
+    try:
+        in_place(tensor)
+    except Error:
+        return False
+    own = tensor.untyped_storage().data_ptr()
+    return sum(each.untyped_storage().data_ptr() == own for each in tensors) == 1
+
+
+def _twin(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.new_empty_strided(tensor.shape, tensor.stride()).copy_(tensor)
 
 
 def microseconds(program: Program, tensors: Sequence[torch.Tensor]) -> float:

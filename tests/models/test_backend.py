@@ -10,6 +10,7 @@ import pysuper
 
 torch = pytest.importorskip("torch")
 
+from pysuper.frontend import aten  # noqa: E402
 from pysuper.pytorch import FallbackWarning, backend, custom_op, region  # noqa: E402
 
 nn = torch.nn
@@ -17,10 +18,11 @@ pytestmark = pytest.mark.filterwarnings("error::pysuper.pytorch.FallbackWarning"
 
 
 @pytest.fixture(autouse=True)
-def results(monkeypatch):
+def results(monkeypatch, tmp_path):
     """Each that the back end has made."""
     made, optimize = [], region.optimize
     monkeypatch.setenv("PYSUPER_SIMULATE", "1")
+    monkeypatch.setenv("PYSUPER_CACHE", str(tmp_path))
     monkeypatch.setattr(region, "optimize", lambda *args: made.append(optimize(*args)) or made[-1])
     torch.compiler.reset()
     torch.manual_seed(0)
@@ -88,6 +90,95 @@ def test_changes_to_inputs_are_written_back():
     fast(cache, torch.tensor([0]), torch.ones(1, 4))
     assert fast(cache, torch.tensor([2]), torch.ones(1, 4)).tolist() == [4] * 4
     assert cache[:, 0].tolist() == [2, 0, 2]
+
+
+def _append(cache, at, row):
+    return (cache.index_copy_(0, at, row * 2).sum(0),)
+
+
+def _old_and_new(cache, at, row):
+    old = cache.clone()
+    cache[at] = row
+    return cache - old, old
+
+
+def _with_a_copy(cache, at, row):
+    cache[at] = row
+    return cache.clone(), cache
+
+
+def _twice(cache, at, row):
+    cache[0, :2] = 7
+    cache[at] = row + cache[0]
+    cache.mul_(2)
+    return (cache.max(),)
+
+
+def _swap(cache, at, row):
+    old = row.clone()
+    row.copy_(cache[at])
+    cache[at] = old
+    return (at + 1,)
+
+
+@pytest.mark.parametrize("function", [_append, _old_and_new, _with_a_copy, _twice, _swap])
+@pytest.mark.parametrize("layout", [torch.clone, lambda x: x.T.contiguous().T])
+def test_inputs_are_changed_in_their_own_memory(function, layout, results):
+    ours, theirs = (
+        [layout(torch.arange(32.0).reshape(8, 4)), torch.tensor([5]), torch.ones(1, 4)] for _ in range(2)
+    )
+    fast = compiled(function, fallback=False)
+    for _ in range(2):
+        version = ours[0]._version
+        found, expected = fast(*ours), function(*theirs)
+        torch.testing.assert_close((found, ours), (expected, theirs))
+        assert [each is ours[0] for each in found] == [each is theirs[0] for each in expected]
+        assert ours[0]._version > version
+    (result,) = results
+    assert set(result.executable.inputs) & set(result.executable.outputs)
+
+
+def test_a_row_of_a_cache_is_all_that_is_written(results):
+    cache, at, row = torch.zeros(4096, 64), torch.tensor([5]), torch.ones(1, 64)
+    compiled(lambda cache, at, row: cache.index_copy_(0, at, row * 2) is None, fallback=False)(cache, at, row)
+    assert cache.sum() == 128
+    assert results[0].report.modelled_bytes < cache.nbytes / 16
+
+
+def test_views_of_one_buffer_are_changed_too():
+    def store(keys, values, row):
+        keys[1], values[1] = row, -row
+
+    both = torch.zeros(3, 2, 4)
+    compiled(store, fallback=False)(both[:, 0], both[:, 1], torch.ones(4))
+    assert both[:, :, 0].tolist() == [[0, 0], [1, -1], [0, 0]]
+
+
+def test_a_later_start_finds_the_whole_graph_in_the_cache(monkeypatch):
+    exports, export = [], aten.export
+    monkeypatch.setattr(aten, "export", lambda *args: exports.append(args) or export(*args))
+
+    def run(scale, x, **options):
+        def step(total, x):
+            total += x * torch.tensor([scale, 1.0])
+            return (total + 1).T, total
+
+        torch.compiler.reset()
+        ours, theirs = torch.ones(3, 2), torch.ones(3, 2)
+        torch.testing.assert_close(compiled(step, **options)(ours, x), step(theirs, x), check_stride=True)
+        torch.testing.assert_close(ours, theirs)
+        return len(exports)
+
+    x = torch.randn(7)
+    assert [run(2.0, x[:2]), run(2.0, x[4:6])] == [1, 1]
+    assert [run(3.0, x[:2]), run(2.0, x[1:3]), run(2.0, x[:2], cache=False)] == [2, 3, 4]
+
+
+def test_a_graph_that_calls_somebodys_function_is_read_again():
+    for factor in (2, 3):
+        torch.compiler.reset()
+        scale = torch.compiler.allow_in_graph(lambda x, factor=factor: x * factor)
+        assert compiled(lambda x, scale=scale: scale(x) + 1)(torch.ones(1)) == factor + 1
 
 
 def test_new_sizes_and_alignments_get_their_own_kernels(results):

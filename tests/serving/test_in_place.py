@@ -208,3 +208,17 @@ def test_sampled_blocks_are_checked_even_if_an_earlier_launch_finds_their_places
     result = Run(graph, (), Options.from_user("a100")).build(Search(graph.kn, DEVICES["a100"]).unfused())
     assert "blocks were compared" in result.report.verification[0]
     assert_agrees(result, function, *drawn(examples))
+
+
+def test_a_returned_copy_has_memory_of_its_own():
+    def write(kv, k, slots):
+        kv[0, slots] = k
+        return kv.copy(), kv
+
+    kv, k, slots = np.zeros((2, 5, 4), np.float32), np.ones((1, 4), np.float32), np.array([3])
+    (copy, same), _ = pysuper.superoptimize(write, in_place(kv), k, slots, measure=False).simulate(
+        kv, k, slots
+    )
+    assert same is kv
+    assert not np.shares_memory(copy, kv)
+    assert copy.sum() == kv[0, 3].sum() == 4

@@ -291,8 +291,12 @@ def _key(indices: Sequence[Array]) -> tuple[Any, ...]:
 
 
 def _assigned(x: Array, key: tuple[Any, ...], value: Array) -> Array:
-    result = as_traced(x).copy()
+    """If the memory of `x` is followed, the result may be written there."""
+    table = as_traced(x)
+    result = table.handle()
+    result.in_memory = table.in_memory
     result[key] = value
+    table.in_memory, result.in_memory = result.in_memory, None
     return result
 
 

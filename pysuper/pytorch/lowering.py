@@ -1,0 +1,94 @@
+"""A run of PyTorch's nodes as a pysuper graph."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from pysuper.arrays import Spec
+from pysuper.frontend import in_place
+from pysuper.frontend.aten.interpreter import Interpreter
+from pysuper.frontend.recording import Recording, current_recording
+from pysuper.frontend.tracing import add_input
+from pysuper.graph import Graph
+
+aten = torch.ops.aten
+ASSIGNMENTS = (aten.index_put.default, aten.slice_scatter.default, aten.select_scatter.default)
+
+
+def lowered(
+    nodes: Sequence[Node],
+    constants: Mapping[Node, Any],
+    inputs: Mapping[Node, Spec],
+    outputs: Sequence[Node],
+    changes: Mapping[Node, Node],
+) -> Graph:
+    """`changes` names, for some outputs, the input whose memory should take each.
+
+    As for a traced function, assignments are written at once unless an old value is needed after them.
+    """
+    for written, at_once in ((changes, True), (changes, False), ({}, False)):
+        assignments = {
+            each: table for last, table in written.items() if at_once for each in _assignments(last, table)
+        }
+        with Recording() as recording:
+            interpreter = Interpreter()
+            interpreter.values |= constants
+            interpreter.values |= {node: add_input(node.name, each) for node, each in inputs.items()}
+            memory = {table: interpreter.values[table].id for table in written.values()}
+            for node in nodes:
+                if table := assignments.get(node):
+                    memory[table] = _assign(interpreter, node, memory[table])
+                else:
+                    interpreter.run(node)
+            _mark_outputs(interpreter, outputs, written, memory)
+        if not (written and in_place.lost_table(recording.kn)):
+            break
+    return recording.graph("region", returns_tuple=True)
+
+
+def memory_order(node: Node) -> list[int]:
+    """The dimensions as PyTorch would lay them out, slowest first. A later `view` may rely on that."""
+    example = node.meta["val"]
+    if example.is_contiguous() or 0 in example.stride():
+        return list(range(example.ndim))
+    return sorted(range(example.ndim), key=lambda dim: -example.stride(dim))
+
+
+def _mark_outputs(
+    interpreter: Interpreter,
+    outputs: Sequence[Node],
+    changes: Mapping[Node, Node],
+    memory: Mapping[Node, int],
+) -> None:
+    """The last updates come after every view, since a later one would count as a read of the old values."""
+    traced = interpreter.traced
+    tables = {node: table for node, table in changes.items() if traced(node).id != traced(table).id}
+    values = [
+        traced(node).handle() if node in tables else traced(node).transpose(memory_order(node))
+        for node in outputs
+    ]
+    for node, value in zip(outputs, values, strict=True):
+        if table := tables.get(node):
+            value.in_memory = memory[table]
+            in_place.write_back(table.name, value, traced(table).id, values)
+        current_recording().kn.mark_output(value.id)
+
+
+def _assignments(last: Node, table: Node) -> list[Node]:
+    """Those that make `last` out of `table`, if nothing else does."""
+    found = []
+    while last.target in ASSIGNMENTS or last.target is aten.copy.default:
+        found += [last] * (last.target in ASSIGNMENTS)
+        last = last.args[last.target is aten.copy.default]
+    return found if last is table else []
+
+
+def _assign(interpreter: Interpreter, node: Node, memory: int) -> int:
+    """Runs an assignment that may change the memory that node `memory` holds. Returns what then holds it."""
+    before = interpreter.values[node.args[0]]
+    before.in_memory = memory
+    interpreter.run(node)
+    memory, before.in_memory = before.in_memory, None
+    return memory
