@@ -1,12 +1,15 @@
 """The examples, and the Python in the manual, run as written."""
 
+import argparse
 import re
 import runpy
+import shlex
 from pathlib import Path
 
 import pytest
 
-from pysuper.cli import main
+import pysuper
+from pysuper.cli import COMMANDS, main
 
 ROOT = Path(__file__).parent.parent
 PRINTS = {
@@ -34,6 +37,7 @@ def test_an_example_prints_what_it_promises(example, capsys):
     "page",
     [
         "README.md",
+        "docs/tutorial.md",
         "docs/operators.md",
         "docs/usage.md",
         "docs/tuning.md",
@@ -56,3 +60,31 @@ def test_the_manifest_on_its_page_is_the_example_and_runs(tmp_path):
     assert manifest.read_text() in (ROOT / "docs" / "many-programs.md").read_text()
     assert main(["search", str(manifest), "--out", "kernels"]) == 0
     assert (tmp_path / "kernels" / "h100" / "rmsnorm_matmul_1.cu").exists()
+
+
+def test_the_reference_has_every_name_command_and_flag():
+    quoted = " ".join(re.findall(r"`([^`\n]+)`", (ROOT / "docs" / "reference.md").read_text()))
+    names = {*pysuper.__all__, *COMMANDS} - {*pysuper.mirage.__all__, "__version__"}
+    for command in COMMANDS.values():
+        command.add_arguments(parser := argparse.ArgumentParser(add_help=False))
+        names |= set(re.findall(r"--[\w-]+", parser.format_usage()))
+    assert names - set(re.findall(r"[\w-]+", quoted)) == set()
+
+
+def test_the_command_in_the_reference_runs(tmp_path):
+    (command,) = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "reference.md").read_text(), re.DOTALL)
+    words = shlex.split(command.replace("\\\n", ""))
+    assert main([each.replace("examples/", f"{ROOT}/examples/") for each in words[1:]]) == 0
+    assert (tmp_path / "kernels" / "rmsnorm_matmul.cu").exists()
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        text = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+        for file, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+            target = page.parent / (file or page.name)
+            assert target.exists(), (page.name, file)
+            if heading:
+                titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in titles]
+                assert heading in anchors, (page.name, file, heading)
