@@ -13,10 +13,15 @@ endif()
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(Threads REQUIRED)
 
-# Each folder of src/ is one library.
+# Each folder of src/ is one library. Its files are compiled in batches, in under half the time, so
+# their private names must differ. The executor's families of instructions share many, and stay apart.
+file(GLOB families CONFIGURE_DEPENDS src/sim/ops/*.cpp)
+set_source_files_properties(${families} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 function(add_component name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${name}/*.cpp)
   add_library(${name} STATIC ${sources})
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 13)
   target_include_directories(${name} PUBLIC src)
   target_compile_options(${name} PRIVATE -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
   target_link_libraries(${name} PUBLIC Threads::Threads ${ARGN})
@@ -40,7 +45,9 @@ add_component(ir)
 add_component(search ir)
 add_component(eval ir)
 add_component(sim)
-set_source_files_properties(src/sim/ops/tiles.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+target_precompile_headers(sim PRIVATE <algorithm> <cmath> src/sim/decoder.h src/sim/warp.h)
+set_source_files_properties(src/sim/ops/tiles.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast
+                                                             SKIP_PRECOMPILE_HEADERS ON)
 
 add_cython_module(pysuper/_core.pyx ir)
 add_cython_module(pysuper/_search.pyx search)

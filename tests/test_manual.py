@@ -38,6 +38,7 @@ def test_an_example_prints_what_it_promises(example, capsys):
     [
         "README.md",
         "docs/tutorial.md",
+        "docs/tracing.md",
         "docs/operators.md",
         "docs/usage.md",
         "docs/tuning.md",

@@ -27,11 +27,19 @@ class InputNotFoundError(Error):
 class KernelBuilder(Builder[DTensor]):
     prefix, tensor_type = "kn", DTensor
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._input_names: set[str] = set()
+
+    def _copy_from(self, other: KernelBuilder) -> None:
+        self._operators, self._tensors = other.operators, set(other._tensors)
+        self._input_names = set(other._input_names)
+
     def new_input(
         self, dims: Any, strides: Any = None, dtype: Any = dtypes.float16, name: str | None = None
     ) -> DTensor:
         """Strides are in elements, and row-major if left out."""
-        dtype, taken = dtypes.as_dtype(dtype), [each.name for each in self.get_input_dtensors()]
+        dtype, taken = dtypes.as_dtype(dtype), self._input_names
         layout = spec(dims, dtype.stored, strides)
         if not layout.shape or 0 in layout.shape:
             raise Error(f"new_input: dims needs at least one extent, and none of 0, not {dims}")
@@ -40,6 +48,7 @@ class KernelBuilder(Builder[DTensor]):
             raise Error(f"new_input: {name!r} is not a name that no other input has")
         tensor = DTensor(name, layout.shape, dtype)
         self._record("input", "new_input", [], [tensor], strides=layout.strides)
+        taken.add(name)
         return tensor
 
     def mark_output(self, A: DTensor, strides: Any = None) -> None:

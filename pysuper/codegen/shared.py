@@ -92,7 +92,12 @@ class SharedTile:
         varying, known = offset.split()
         parts = [self.allocation.name, *([] if self.start == Expr() else [str(self.start)])]
         if self.pitch and not self._swizzles_apart(varying, known):
-            return " + ".join([*parts, f"ps::swizzle<{self._swizzle}>({offset})"])
+            # The pattern repeats every eight rows, so such steps can share one swizzled address.
+            far = Expr(0, tuple(each for each in known.terms if each[1] % (8 * self.pitch) == 0))
+            if (offset - far).span[0] < 0:
+                far = Expr()
+            steps = [far.grouped] * bool(far.terms)
+            return " + ".join([*parts, f"ps::swizzle<{self._swizzle}>({offset - far})", *steps])
         if varying.terms:
             text = f"ps::swizzle<{self._swizzle}>({varying})" if self.pitch else str(varying)
             is_of_thread = varying.variables <= thread_number(self.context.program.threads).variables

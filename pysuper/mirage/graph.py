@@ -201,7 +201,8 @@ class KNGraph(KernelBuilder, Graph):
     def running(self, result: Result) -> KNGraph:
         """A copy of this graph that runs `result`."""
         other = KNGraph()
-        other._operators, other._tensors, other._optimized = self.operators, set(self._tensors), result
+        other._copy_from(self)
+        other._optimized = result
         return other
 
     # Reading and saving
@@ -238,7 +239,7 @@ class KNGraph(KernelBuilder, Graph):
     def from_json(self, filename: str | PathLike[str]) -> None:  # type: ignore[override]
         """Replaces this graph by the one in a file of Mirage's. If the file is bad, the graph stays."""
         loaded = structure.load(Path(filename))
-        self._operators, self._tensors = loaded._operators, loaded._tensors
+        self._copy_from(loaded)
         self._forget()
 
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <numeric>
 
 #include "ir/error.h"
 #include "ir/limits.h"
@@ -98,7 +97,7 @@ Index Index::divide(Kind kind, Extent divisor) const {
 // Then `low` cannot change the quotient.
 Index Index::divide_within(Kind kind, Extent divisor, const Shape& extents) const {
   Shape units{divisor};
-  for (const IndexTerm& term : terms_) units.push_back(std::gcd(term.coefficient, divisor));
+  for (const IndexTerm& term : terms_) units.push_back(common_divisor(term.coefficient, divisor));
   std::ranges::sort(units, std::greater{});
   for (Extent unit : units) {
     if (unit == 1) break;

@@ -10,8 +10,8 @@
 namespace pysuper {
 namespace {
 
-constexpr const char* kKindNames[] = {"input",  "array",    "scalar", "iota",   "map",
-                                      "reduce", "contract", "view",   "gather", "update"};
+constexpr const char* kNodeKindNames[] = {"input",  "array",    "scalar", "iota",   "map",
+                                          "reduce", "contract", "view",   "gather", "update"};
 constexpr int kMostComposedTerms = 64;
 
 void require_operands(const Node& node, size_t count) {
@@ -49,12 +49,12 @@ bool is_identity(const Node& view, const Node& source) {
 
 }  // namespace
 
-std::string node_kind_name(NodeKind kind) { return kKindNames[static_cast<int>(kind)]; }
+std::string node_kind_name(NodeKind kind) { return kNodeKindNames[static_cast<int>(kind)]; }
 
 NodeKind node_kind_named(const std::string& name) {
-  const auto found = std::ranges::find(kKindNames, name);
-  require(found != std::end(kKindNames), "unknown kind of node '", name, "'");
-  return static_cast<NodeKind>(found - kKindNames);
+  const auto found = std::ranges::find(kNodeKindNames, name);
+  require(found != std::end(kNodeKindNames), "unknown kind of node '", name, "'");
+  return static_cast<NodeKind>(found - kNodeKindNames);
 }
 
 std::size_t hash_of(const Node& node) {

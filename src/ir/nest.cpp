@@ -8,8 +8,6 @@ namespace pysuper {
 namespace {
 
 using LoopSet = std::uint64_t;
-using Kind = Statement::Kind;
-
 class Nester {
  public:
   explicit Nester(const TBGraph& graph)
@@ -86,7 +84,7 @@ class Nester {
   void place_store(int store, int scope, std::vector<Statement>& body) {
     if (store_scope_[store] != scope) return place_loop(child_toward(store_scope_[store], scope), body);
     place_value(graph_.stores[store].value, scope, body);
-    body.push_back({Kind::store, store});
+    body.push_back({Statement::Kind::store, store});
   }
 
   // Makes a value available in `scope`, whose statements so far are `body`.
@@ -99,7 +97,7 @@ class Nester {
     if (value_done_[id]) return;
     value_done_[id] = true;
     for (int operand : graph_.values[id].operands()) place_value(operand, scope, body);
-    body.push_back({Kind::value, id});
+    body.push_back({Statement::Kind::value, id});
   }
 
   void place_loop(int loop, std::vector<Statement>& outer) {
@@ -134,7 +132,7 @@ class Nester {
       place_before(graph_.stores[store].value);
       stores.push_back(store);
     }
-    Statement statement{Kind::loop, loop};
+    Statement statement{Statement::Kind::loop, loop};
     for (int id : results) place_value(id, loop, statement.body);
     for (int store : stores) place_store(store, loop, statement.body);
     outer.push_back(std::move(statement));

@@ -10,8 +10,8 @@
 namespace pysuper {
 namespace {
 
-constexpr const char* kKindNames[] = {"load",   "constant", "position", "test",    "map",
-                                      "reduce", "product",  "running",  "previous"};
+constexpr const char* kValueKindNames[] = {"load",   "constant", "position", "test",    "map",
+                                           "reduce", "product",  "running",  "previous"};
 constexpr const char* kUnitNames[] = {"scalar", "float16", "bfloat16", "tf32", "int8"};
 
 int position_of(std::span<const char* const> names, const std::string& name, const char* what) {
@@ -127,10 +127,10 @@ void check_value(const TBGraph& graph, int id) {
 
 }  // namespace
 
-std::string value_kind_name(ValueKind kind) { return kKindNames[static_cast<int>(kind)]; }
+std::string value_kind_name(ValueKind kind) { return kValueKindNames[static_cast<int>(kind)]; }
 std::string unit_name(Unit unit) { return kUnitNames[static_cast<int>(unit)]; }
 ValueKind value_kind_named(const std::string& name) {
-  return ValueKind(position_of(kKindNames, name, "value"));
+  return ValueKind(position_of(kValueKindNames, name, "value"));
 }
 Unit unit_named(const std::string& name) { return Unit(position_of(kUnitNames, name, "unit")); }
 

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <cstdlib>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace pysuper {
@@ -59,6 +61,12 @@ Shape row_major(const Shape& shape);
 
 inline Extent floor_div(Extent a, Extent b) { return a / b - (a % b < 0); }  // b > 0
 inline Extent ceil_div(Extent a, Extent b) { return floor_div(a + b - 1, b); }
+
+// GCC 12.2 at -O3 has given 10 for an inlined std::gcd(10, 6).
+inline Extent common_divisor(Extent a, Extent b) {
+  while (b) a = std::exchange(b, a % b);
+  return std::abs(a);
+}
 
 inline void hash_into(std::size_t& seed, std::size_t value) {
   seed = (seed ^ value) * 0x9e3779b97f4a7c15ull;

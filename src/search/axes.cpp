@@ -44,25 +44,26 @@ std::vector<AxisSet> companies(const Region& region) {
   return all;
 }
 
-struct Split {
+struct AxisSplit {
   int axis;
   Extent low;  // the extent of its faster factor
 };
 
-std::optional<Split> find_split(const Index& index, const Shape& extents) {
+std::optional<AxisSplit> find_split(const Index& index, const Shape& extents) {
   for (const IndexTerm& term : index.terms()) {
     if (!term.dividend) continue;
     if (const auto inner = find_split(*term.dividend, extents)) return inner;
     for (const IndexTerm& part : term.dividend->terms()) {
       if (part.dividend) continue;
-      const Extent low = term.divisor / std::gcd(part.coefficient, term.divisor);
-      if (low > 1 && low < extents[part.axis] && extents[part.axis] % low == 0) return Split{part.axis, low};
+      const Extent low = term.divisor / common_divisor(part.coefficient, term.divisor);
+      if (low > 1 && low < extents[part.axis] && extents[part.axis] % low == 0)
+        return AxisSplit{part.axis, low};
     }
   }
   return {};
 }
 
-void split_axis(Region& region, Split split) {
+void split_axis(Region& region, AxisSplit split) {
   Shape extents = region.extents;
   std::vector<Index> replacements = identity_index(extents.size());
   replacements[split.axis] = Index::axis(split.axis) * split.low + Index::axis(extents.size());

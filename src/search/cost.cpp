@@ -7,7 +7,6 @@
 namespace pysuper {
 namespace {
 
-constexpr double kSectorBytes = 32;
 constexpr double kL2OverMemory = 2.5;                   // the whole L2's bandwidth, at least
 constexpr double kL2BytesPerSmClock = 36;               // and where memory is slow
 constexpr double kLoneSmBytesPerClock = 52;             // what one SM can draw

@@ -5,6 +5,8 @@
 
 namespace pysuper {
 
+constexpr double kSectorBytes = 32;
+
 struct Device {
   int capability = 80;
   double sms = 1;

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <numeric>
 
 #include "search/sizer.h"
 #include "search/warpgroups.h"
@@ -184,7 +183,7 @@ class Moves {
 
   // Doubles tiles that divide their axes, then pads the axis that wastes the least.
   void pad(Sizes& sizes, AxisSet axes, Extent multiple) const {
-    const auto short_by = [&] { return multiple / std::gcd(multiple, elements(sizes, axes)); };
+    const auto short_by = [&] { return multiple / common_divisor(multiple, elements(sizes, axes)); };
     while (short_by() > 1) {
       const auto padded = [&](int axis) {
         const int unit = 2 * (sizes.tile[axis] & -sizes.tile[axis]);

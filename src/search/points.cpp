@@ -1,7 +1,6 @@
 #include "search/points.h"
 
 #include <algorithm>
-#include <functional>
 #include <map>
 #include <ranges>
 #include <set>
@@ -232,8 +231,7 @@ Piece Points::piece(int begin, int end) const {
 
   // Nodes are copied in the order of first use, so that equal pieces come out equal.
   std::map<int, int> copies;
-  const std::function<int(int)> copy = [&](int id) {
-    if (const auto found = copies.find(id); found != copies.end()) return found->second;
+  const auto add_copy = [&](int id) {
     Node node = graph_.node(id);
     const DType dtype = node.dtype;
     if (is_stored(id) && is_update(node)) {
@@ -245,9 +243,21 @@ Piece Points::piece(int begin, int end) const {
               .name = is_stored(id) ? text("t", id) : node.name};
     }
     if (node.kind == NodeKind::input) piece.sources.push_back(id);
-    for (int& arg : node.args) arg = copy(arg);
-    const int made = cast_to(piece.graph, piece.graph.add(std::move(node)), dtype);
-    return copies[id] = made;
+    for (int& arg : node.args) arg = copies.at(arg);
+    copies[id] = cast_to(piece.graph, piece.graph.add(std::move(node)), dtype);
+  };
+  const auto copy = [&](int root) {
+    for (std::vector<int> path{root}; !copies.contains(root);) {
+      const std::vector<int>& args = graph_.node(path.back()).args;
+      const auto next = std::ranges::find_if(args, [&](int arg) { return !copies.contains(arg); });
+      if (next != args.end() && !is_stored(path.back())) {
+        path.push_back(*next);
+      } else {
+        add_copy(path.back());
+        path.pop_back();
+      }
+    }
+    return copies[root];
   };
   for (const auto [point, output] : piece.results) {
     int made = copy(points_[point].node);

@@ -17,7 +17,7 @@ constexpr int kMostNamings = 720;               // past this, like terms may go 
 constexpr std::int64_t kLargestPart = 1 << 24;  // of a coefficient, so that float32 holds it exactly
 
 Rational ratio(std::int64_t numerator, std::int64_t denominator) {
-  const std::int64_t common = std::gcd(numerator, denominator) * (denominator < 0 ? -1 : 1);
+  const std::int64_t common = common_divisor(numerator, denominator) * (denominator < 0 ? -1 : 1);
   const Rational reduced{numerator / common, denominator / common};
   if (std::max(std::abs(reduced.numerator), reduced.denominator) > kLargestPart) throw Infeasible{};
   return reduced;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 #include <ranges>
 #include <set>
 #include <utility>
@@ -204,25 +203,21 @@ class Profiler {
       return value.unit == Unit::scalar && !keeps_bits && std::ranges::count(value.args, id);
     });
     const DType dtype = graph_.buffers[load.buffer].dtype;
-    if (direct && !is_multiplied_in_place(id)) add_arithmetic(id, is_half(dtype) ? 2 : 1, 0, 0);  // widening
-  }
-
-  bool is_multiplied_in_place(int id) const {
-    return marks_[id].feeds_product && size_of(graph_.buffers[graph_.values[id].buffer].dtype) >= 4;
+    if (direct && size_of(dtype) < 4) add_arithmetic(id, is_half(dtype) ? 2 : 1, 0, 0);  // widening
   }
 
   void add_access(Access access, int buffer, const std::vector<Index>& index) {
     const Buffer& accessed = graph_.buffers[buffer];
     const Index offset = offset_of(accessed, index, extents_);
     access.bytes = size_of(accessed.dtype);
-    Extent alignment = std::gcd<Extent>(accessed.alignment, offset.constant() * access.bytes);
+    Extent alignment = common_divisor(accessed.alignment, offset.constant() * access.bytes);
     access.base_alignment = accessed.alignment;
     access.shift = offset.constant() * access.bytes & 15;
     for (const IndexTerm& term : offset.terms()) {
       const Extent stride = std::abs(term.coefficient) * access.bytes;
-      if (term.coefficient != 1) alignment = std::gcd(alignment, stride);
+      if (term.coefficient != 1) alignment = common_divisor(alignment, stride);
       if (term.dividend) {
-        if (term.coefficient != 1) access.base_alignment = std::gcd<Extent>(access.base_alignment, stride);
+        if (term.coefficient != 1) access.base_alignment = common_divisor(access.base_alignment, stride);
         continue;
       }
       const auto has_it = [&](const Index& each) { return each.axes() & bit(term.axis); };

@@ -10,6 +10,7 @@ namespace pysuper {
 namespace {
 
 constexpr int kMostInlined = 512;
+constexpr size_t kMostJoined = 1024;  // nodes in a stage of several points; rewrites recurse through them
 constexpr int kWindow = 16;           // points in a stage
 constexpr double kFarWorse = 1;       // launches more than the best way to the same point
 constexpr long kCostly = 100;         // schedules; a piece that takes more is a miss unless it wins
@@ -113,7 +114,8 @@ std::optional<Search::Cuts> Search::partition() {
   std::vector<int> start(count + 1);
   best[0] = 0;
   // A small graph often runs best as one stage, and then its time rules out most of the other pieces.
-  const bool small = count <= kWindow && options_.prune && !effort_.spent();
+  const bool small =
+      count <= kWindow && options_.prune && !effort_.spent() && graph_.nodes().size() <= kMostJoined;
   const double whole = best[count] = small ? score(problem(0, count), INFINITY) : INFINITY;
   if (count == 0) return Cuts{};
   const double launch = least_score(device_);
@@ -124,6 +126,7 @@ std::optional<Search::Cuts> Search::partition() {
       if (!(best[begin] < allowed)) continue;
       Problem& piece = problem(begin, end);
       if (options_.prune && piece.chain > kLongestChain) break;
+      if (end - begin > 1 && piece.graph.nodes().size() > kMostJoined) break;
       const bool hurried = effort_.spent() && std::isfinite(std::min(best[end], whole));
       if (hurried && piece.stage < 0) continue;
       const double rival = best[end] - best[begin];

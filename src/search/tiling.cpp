@@ -9,7 +9,6 @@ namespace pysuper {
 namespace {
 
 constexpr Extent kVectorBytes = 16;
-constexpr double kSectorBytes = 32;
 
 // The largest power of two that divides `bytes`, up to `most`.
 Extent aligned(Extent most, Extent bytes) { return (most | bytes) & -(most | bytes); }

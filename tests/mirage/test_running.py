@@ -93,7 +93,7 @@ def test_superoptimize_gives_a_new_graph_that_can_be_read(script):
 
 
 def test_a_result_of_the_search_exposes_its_threadblock_graphs(tmp_path):
-    x, w = np.ones((64, 2048), np.float16), np.ones((2048, 512), np.float16)
+    x, w = np.ones((512, 1024), np.float16), np.ones((1024, 1024), np.float16)
     mi.superoptimize(lambda x, w: np.tanh(x @ w), x, w).save(tmp_path / "best.pysuper")
     best = mi.load(tmp_path / "best.pysuper")
     found, launch = best.threadblock_graphs[0].cygraph, best.report.launches[0]
