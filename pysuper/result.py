@@ -21,7 +21,7 @@ from pysuper.files import write_files
 from pysuper.graph import Graph
 from pysuper.report import Report
 from pysuper.runtime import archive, hardware
-from pysuper.runtime.arguments import Signature, fitted
+from pysuper.runtime.arguments import Arguments, Signature, fitted
 from pysuper.runtime.executable import Executable
 from pysuper.runtime.simulator import simulate
 
@@ -36,7 +36,7 @@ class Result(Drawable):
         self.executable = executable
         self.report = report
         self.returns_tuple = returns_tuple
-        self._signature = Signature(report.name, executable)
+        self.signature = Signature(report.name, executable)
 
     def __getstate__(self) -> dict[str, Any]:
         """What is loaded on a GPU stays in this process."""
@@ -54,18 +54,23 @@ class Result(Drawable):
         if inputs is not None:
             if arrays:
                 raise Error(f"{self.report.name}: pass the arrays either as arguments or as inputs=[...]")
-            outputs = self(*fitted(self.report.name, self._signature.inputs, inputs), out=out)
+            outputs = self(*fitted(self.report.name, self.signature.inputs, inputs), out=out)
             return list(outputs) if self.returns_tuple else [outputs]
+        return self.run(self.signature.bind(arrays, out))
+
+    def run(self, arguments: Arguments) -> Any:
+        """A call, on what `signature` has checked."""
         if os.environ.get("PYSUPER_SIMULATE", "0") not in ("", "0"):
-            return self.simulate(*arrays, out=out)[0]
-        arguments = self._signature.bind(arrays, out)
+            return self._simulate(arguments)[0]
         return self._as_returned(self._dispatcher(arguments))
 
     def simulate(self, *arrays: Any, out: Any = None) -> tuple[Any, list[sim.Counters]]:
         """Runs the same PTX on the CPU. Returns the outputs, in host memory, and each launch's counters."""
-        arguments = self._signature.bind(arrays, out)
+        return self._simulate(self.signature.bind(arrays, out))
+
+    def _simulate(self, arguments: Arguments) -> tuple[Any, list[sim.Counters]]:
         outputs, counters = simulate(self.executable, [to_host(each) for each in arguments.inputs])
-        return self._as_returned(self._signature.results_from_host(arguments, outputs)), counters
+        return self._as_returned(self.signature.results_from_host(arguments, outputs)), counters
 
     def export(
         self, directory: str | os.PathLike[str], name: str | None = None, *, python: str | Sequence[str] = ()
@@ -113,7 +118,7 @@ class Result(Drawable):
             ) from None
         from pysuper.runtime.dispatch import Dispatcher
 
-        return Dispatcher(self.executable, self._signature)
+        return Dispatcher(self.executable, self.signature)
 
     def _as_returned(self, outputs: Sequence[Any]) -> Any:
         return tuple(outputs) if self.returns_tuple else outputs[0]

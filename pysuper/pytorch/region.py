@@ -13,11 +13,13 @@ from pysuper.driver import Options, optimize
 from pysuper.errors import Error
 from pysuper.pytorch.lowering import lowered, memory_order
 from pysuper.result import Result
+from pysuper.runtime.arguments import Fit
 
 Values = dict[Node, Any]
 Program = Callable[..., Sequence[torch.Tensor]]
 
 TIMED_CALLS = 20
+_ADDRESS = torch.Tensor.data_ptr
 log = logging.getLogger("pysuper")
 
 
@@ -29,18 +31,24 @@ def run_in_pytorch(nodes: Sequence[Node], values: Values) -> None:
 
 def offsets_of(tensors: Sequence[torch.Tensor]) -> tuple[int, ...]:
     """Dynamo checks every shape and stride, but no alignment."""
-    return tuple([each.data_ptr() % FULL_ALIGNMENT for each in tensors])
+    return tuple([each % FULL_ALIGNMENT for each in map(_ADDRESS, tensors)])
 
 
 class Kernels:
-    """A result whose outputs have PyTorch's strides. `orders` has a permutation for those that need one."""
+    """A result whose outputs have PyTorch's strides. `orders` has a permutation for those that need one.
+
+    Only the first call's layouts are checked. Dynamo's guards and `offsets_of` keep the later ones the same.
+    """
 
     def __init__(self, result: Result, orders: Sequence[tuple[int, tuple[int, ...]]]) -> None:
         self.result, self.orders = result, orders
         self.written = [each for each in result.executable.inputs if each in result.executable.outputs]
+        self._fit: Fit | None = None
 
     def __call__(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
-        outputs = list(self.result(*tensors))
+        signature = self.result.signature
+        self._fit = self._fit or signature.bind(tensors).fit
+        outputs = list(self.result.run(signature.rebind(self._fit, tensors, list(map(_ADDRESS, tensors)))))
         for at, order in self.orders:
             outputs[at] = outputs[at].permute(order)
         if self.written:

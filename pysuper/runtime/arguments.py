@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -33,7 +33,9 @@ class Fit(NamedTuple):
 
     place: kinds.Place
     sizes: Sequence[np.ndarray]  # the run-time ones
-    outputs: Sequence[Buffer]  # those that need memory, at these sizes
+    allocators: Sequence[
+        Callable[[Any], Any]
+    ]  # for each output that needs memory; they take any array of the call
     spans: Sequence[Span]  # of each array, if any is written
 
 
@@ -42,7 +44,7 @@ class Arguments(NamedTuple):
 
     inputs: list[Any]  # for each input slot: the caller's array, or a number as an array of rank 0
     outputs: Sequence[Any]  # for each output that needs memory: the caller's array, or None
-    arrays: list[Any]  # all the caller's: the inputs, and then the outputs
+    arrays: Sequence[Any]  # all the caller's: the inputs, and then the outputs
     addresses: list[int]  # of those
     fit: Fit
 
@@ -58,6 +60,10 @@ class Signature:
         self._written = [each for each in executable.inputs if each in executable.outputs]
         self._numbers = {at: each for at, each in enumerate(self.inputs) if each.by_value}
         self._fits: dict[tuple[Any, ...], Fit] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """What it remembers of arrays stays in this process."""
+        return Signature, (self._name, self._executable)
 
     def bind(self, given: Sequence[Any], out: Any = None) -> Arguments:
         _check_count(self._name, self.inputs, given)
@@ -85,6 +91,12 @@ class Signature:
         values += fit.sizes
         return Arguments(values, targets, arrays, addresses, fit)
 
+    def rebind(self, fit: Fit, arrays: Sequence[Any], addresses: list[int]) -> Arguments:
+        """For a caller that passes only arrays, and knows them to be laid out as those that gave `fit`."""
+        if fit.spans:
+            _check_apart(self._name, fit.spans, addresses)
+        return Arguments([*arrays, *fit.sizes], [None] * len(self._outputs), arrays, addresses, fit)
+
     def _fit(self, given: Sequence[Any], targets: Sequence[Any]) -> Fit:
         inputs, outputs, sizes = self.inputs, self._outputs, self._sizes_of(given)
         if sizes:
@@ -98,10 +110,11 @@ class Signature:
             if is_written and isinstance(array, np.ndarray | np.generic) and not array.flags.writeable:
                 raise Error(f"{self._name}: {buffer.name} is written, but its array is read-only")
         spans = [Span(buffer.name, *extent(buffer), is_written) for buffer, _, is_written in uses]
+        first = uses[0][1] if uses else None
         return Fit(
-            kinds.place_of(uses[0][1]) if uses else kinds.Place(),
+            kinds.place_of(first),
             [np.asarray(each, np.int32) for each in sizes.values()],
-            outputs,
+            [kinds.allocator(first, each) for each in outputs],
             spans if any(each.is_written for each in spans) else (),
         )
 
@@ -213,7 +226,7 @@ def fitted(name: str, buffers: Sequence[Buffer], arrays: Any) -> list[Any]:
     for number, (buffer, array) in enumerate(zip(buffers, arrays, strict=True)):
         if mismatch := _wrong_layout(buffer, spec_of(array)):
             warnings.warn(f"{name}: argument {buffer.name} {mismatch}, so it is copied", stacklevel=3)
-            arrays[number] = kinds.empty_like(array, buffer)
+            arrays[number] = kinds.allocator(array, buffer)(array)
             arrays[number][...] = array
     return arrays
 

@@ -1,6 +1,7 @@
 """Calls a compiled program on the caller's arrays: on their GPU, and on their library's current stream."""
 
 import functools
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -57,16 +58,16 @@ class Dispatcher:
         for slot in self._numbers:
             words.insert(slot, word_of(arguments.inputs[slot]))
         is_torch = library == kinds.TORCH
-        for buffer, given in zip(arguments.fit.outputs, arguments.outputs, strict=True):
+        for allocate, given in zip(arguments.fit.allocators, arguments.outputs, strict=True):
             if given is None:
-                outputs.append(new := kinds.empty_like(first, buffer))
+                outputs.append(new := allocate(first))
                 words.append(new.data_ptr() if is_torch else new.data.ptr)
             else:
                 outputs.append(given)
                 words.append(next(targets))
         address = 0
         if self._workspace_bytes and is_torch:
-            workspace = first.new_empty(self._workspace_bytes, dtype=kinds.torch_dtype("uint8"))
+            workspace = first.new_empty(self._workspace_bytes, dtype=sys.modules["torch"].uint8)
             address = workspace.data_ptr()
         elif self._workspace_bytes:
             workspace = cupy.cuda.alloc(self._workspace_bytes)

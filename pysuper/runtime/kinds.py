@@ -1,8 +1,8 @@
 """Tells the kinds of array apart without importing CuPy or torch, and gives results back in kind."""
 
-import functools
+import operator
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,25 +57,21 @@ def glance(arrays: Sequence[Any]) -> tuple[list[Any], list[int]]:
     return facts, addresses
 
 
-@functools.cache
-def torch_dtype(name: str) -> Any:
-    return getattr(sys.modules["torch"], name)
-
-
 def in_kind(outputs: Sequence[np.ndarray], inputs: Sequence[Any]) -> list[Any]:
     """Host outputs as torch tensors if any input was one, and otherwise as they are."""
     return [to_torch(each) for each in outputs] if any(map(is_torch, inputs)) else list(outputs)
 
 
-def empty_like(array: Any, buffer: Buffer) -> Any:
-    """A new array of this one's kind and place, laid out as the buffer is."""
+def allocator(array: Any, buffer: Buffer) -> Callable[[Any], Any]:
+    """Given an array of this one's kind, it makes a new one in the same place, laid out as the buffer is."""
     if is_torch(array):
-        return array.new_empty_strided(buffer.shape, buffer.strides, dtype=torch_dtype(buffer.dtype))
+        dtype = getattr(sys.modules["torch"], buffer.dtype)
+        return operator.methodcaller("new_empty_strided", buffer.shape, buffer.strides, dtype=dtype)
     if not is_cupy(array):
-        return memory.poisoned(buffer)
-    cupy, dtype = sys.modules["cupy"], numpy_dtype(buffer.dtype)
+        return lambda _: memory.poisoned(buffer)
+    cupy, dtype, nbytes = sys.modules["cupy"], numpy_dtype(buffer.dtype), memory.extent(buffer)[1]
     strides = [step * dtype.itemsize for step in buffer.strides]
-    return cupy.ndarray(buffer.shape, dtype, cupy.cuda.alloc(memory.extent(buffer)[1]), strides)
+    return lambda _: cupy.ndarray(buffer.shape, dtype, cupy.cuda.alloc(nbytes), strides)
 
 
 def assign(target: Any, values: np.ndarray) -> None:

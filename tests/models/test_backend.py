@@ -203,8 +203,8 @@ def test_a_region_that_measures_slower_stays_with_pytorch(times, launches, monke
     def measured(*args):
         result = optimize(*args)
         result.report = replace(result.report, timing="measured")
-        simulate = result.simulate
-        result.simulate = lambda *arrays, **out: calls.append(arrays) or simulate(*arrays, **out)
+        run = result.run
+        result.run = lambda arguments: calls.append(arguments) or run(arguments)
         return result
 
     monkeypatch.setattr(region, "optimize", measured)
