@@ -7,14 +7,20 @@ import argparse
 import ctypes
 import sys
 import tempfile
+import time
 import timeit
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
+import torch
 
 import pysuper
+from pysuper.runtime import kinds
+
+ROOT = Path(__file__).parents[1]
 
 
 def norm_projection(x: Any, gain: Any, w: Any) -> Any:
@@ -47,44 +53,31 @@ def cases() -> Iterator[tuple[str, pysuper.Result, list[Any]]]:
     yield case("16 layers", layers, [half(4, 1024), *[half(1024, 1024)] * 16])
 
 
-def uploaders(library: Path) -> dict[str, Callable[[np.ndarray], Any]]:
-    sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+def install_idle_gpu() -> None:
+    """Host tensors then count as being on it, so their methods cost what real ones do."""
+    sys.path.insert(0, str(ROOT / "tests"))
     from stand_ins import driver, gpu
 
     gpu.ATTRIBUTES.update({75: 9, 81: 228 * 1024})  # an H100's generation and shared memory
-    driver.install(driver.build(library))
+    with tempfile.TemporaryDirectory() as folder:
+        driver.install(driver.build(Path(folder)))
     functions = ctypes.CDLL("libcuda.so.1")
     idle = ctypes.cast(functions.do_nothing, ctypes.c_void_p).value
     for name in ("cuLaunchKernelEx", "cuTensorMapEncodeTiled"):
         ctypes.c_void_p.in_dll(functions, f"{name}_hook").value = idle
+    place_of = kinds.place_of
+    kinds.place_of = lambda array: kinds.Place(kinds.TORCH) if kinds.is_torch(array) else place_of(array)
+    torch._C._cuda_getCurrentRawStream = int
 
+
+def microseconds(function: Callable[..., Any], arguments: Sequence[Any], calls: int) -> float:
+    return min(timeit.repeat(lambda: function(*arguments), number=calls, repeat=20)) / calls * 1e6
+
+
+def time_programs(calls: int) -> None:
     import cupy
-    import torch
-    from stand_ins import torch_cuda
 
-    class Tensor(torch.Tensor):
-        """Its methods cost what a real one's do. Those of the tests' own pass through Python."""
-
-        __torch_function__ = torch._C._disabled_torch_function_impl
-        is_cuda = True
-
-        def get_device(self) -> int:
-            return 0
-
-    torch_cuda.install()
-    return {"CuPy": cupy.asarray, "torch": lambda x: torch.from_numpy(x).cuda().as_subclass(Tensor)}
-
-
-def microseconds(result: pysuper.Result, arguments: list[Any], calls: int) -> float:
-    return min(timeit.repeat(lambda: result(*arguments), number=calls, repeat=7)) / calls * 1e6
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--calls", type=int, default=2000)
-    calls = parser.parse_args().calls
-    with tempfile.TemporaryDirectory() as folder:
-        libraries = uploaders(Path(folder))
+    libraries = {"CuPy": cupy.asarray, "torch": torch.from_numpy}
     print(f"{'For each launch':28}{'Launches':>8}", *(f"{name:>9}" for name in libraries))
     for title, result, values in cases():
         sizes = {slot: dim.high for slot, dim in result.executable.dims.items()}
@@ -94,6 +87,57 @@ def main() -> None:
             for upload in libraries.values()
         ]
         print(f"{title:28}{launches:8}", *(f"{each / launches:6.1f} us" for each in times))
+    adding = microseconds(torch.add, [torch.ones(1)] * 2, calls)
+    print(f"For scale, torch.add on one element takes {adding:.1f} us.")
+
+
+@torch.no_grad()
+def time_model(name: str, calls: int) -> None:
+    """One token's step. Run it twice: the second time, the back end finds its work in the cache."""
+    import transformers
+
+    from pysuper.pytorch import backend
+    from pysuper.runtime import launches
+
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float16).eval()
+    cache, token = transformers.StaticCache(model.config, max_cache_len=12), torch.tensor([[1]])
+    model(token, past_key_values=cache)
+
+    def timed_backend(*graph: Any) -> Callable[..., Any]:
+        times.append(time.perf_counter())
+        compiled = backend(*graph, {"target": "h100", "measure": False, "fallback": False})
+        return lambda *given: last.update(function=compiled, arguments=given) or compiled(*given)
+
+    @torch.compile(backend=timed_backend, fullgraph=True)
+    def step(token: torch.Tensor) -> torch.Tensor:
+        return model(token, past_key_values=cache).logits[:, -1:].argmax(-1)
+
+    times, last = [time.perf_counter()], {}
+    step(token)
+    tracing, compiling = np.diff([*times, time.perf_counter()])
+    print(f"The first call takes {tracing:.1f} s to reach the back end, and then {compiling:.1f} s.")
+    with mock.patch.object(launches, "call_driver") as driver:
+        step(token)
+    count, ours, whole = (
+        driver.call_count,
+        microseconds(**last, calls=calls),
+        microseconds(step, [token], calls),
+    )
+    print(
+        f"Each of {count} launches takes {ours / count:.1f} us, or {whole / count:.1f} with Dynamo's guards."
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", help="time this language model of Hugging Face's, under torch.compile")
+    parser.add_argument("--calls", type=int, default=100)
+    options = parser.parse_args()
+    install_idle_gpu()
+    if options.model:
+        time_model(options.model, options.calls)
+    else:
+        time_programs(options.calls)
 
 
 if __name__ == "__main__":

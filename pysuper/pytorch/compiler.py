@@ -48,11 +48,15 @@ class _Compiled:
 
     def __init__(self, module: torch.fx.GraphModule, options: Options, may_fall_back: bool) -> None:
         self._module, self._options, self._may_fall_back = module, options, may_fall_back
+        self._has_sizes = True  # until the first call shows otherwise
         self._programs: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
     def __call__(self, *args: Any) -> Any:
-        tensors = [each for each in args if isinstance(each, torch.Tensor)]
-        sizes = tuple(each for each in args if not isinstance(each, torch.Tensor))
+        tensors, sizes = args, tuple[Any, ...]()
+        if self._has_sizes:
+            tensors = tuple(each for each in args if isinstance(each, torch.Tensor))
+            sizes = tuple(each for each in args if not isinstance(each, torch.Tensor))
+            self._has_sizes = bool(sizes)
         if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
             self._fall_back("pysuper is for inference, and this call needs gradients; use torch.no_grad()")
             return self._module(*args)
@@ -61,7 +65,7 @@ class _Compiled:
             program = self._programs[key] = self._specialized(args, tensors)
         return program(*tensors)
 
-    def _specialized(self, args: Sequence[Any], tensors: list[torch.Tensor]) -> Callable[..., Any]:
+    def _specialized(self, args: Sequence[Any], tensors: Sequence[torch.Tensor]) -> Callable[..., Any]:
         key = key_of(self._module, args, self._options) if self._options.cache else None
         if key and (whole := Whole.find(key)):
             return whole

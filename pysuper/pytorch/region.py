@@ -1,6 +1,8 @@
 """A run of nodes as one pysuper program."""
 
+import functools
 import logging
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -30,8 +32,10 @@ def run_in_pytorch(nodes: Sequence[Node], values: Values) -> None:
 
 
 def offsets_of(tensors: Sequence[torch.Tensor]) -> tuple[int, ...]:
-    """Dynamo checks every shape and stride, but no alignment."""
-    return tuple([each % FULL_ALIGNMENT for each in map(_ADDRESS, tensors)])
+    """Empty if all are aligned. Dynamo checks every shape and stride, but no alignment."""
+    if functools.reduce(operator.or_, map(_ADDRESS, tensors), 0) % FULL_ALIGNMENT == 0:
+        return ()
+    return tuple(each % FULL_ALIGNMENT for each in map(_ADDRESS, tensors))
 
 
 class Kernels:

@@ -1,5 +1,6 @@
 """Checks a call's arrays against what the kernels were compiled for."""
 
+import functools
 import math
 import warnings
 from collections.abc import Callable, Sequence
@@ -17,6 +18,7 @@ from pysuper.runtime.memory import extent, has_strides, is_row_major
 from pysuper.sizes import Size
 
 REMEMBERED_FITS = 1024  # with run-time sizes, each has its own
+REMEMBERED_ADDRESSES = 16
 
 
 class Span(NamedTuple):
@@ -36,7 +38,7 @@ class Fit(NamedTuple):
     allocators: Sequence[
         Callable[[Any], Any]
     ]  # for each output that needs memory; they take any array of the call
-    spans: Sequence[Span]  # of each array, if any is written
+    check_apart: Callable[..., None] | None  # takes their addresses, if any is written
 
 
 class Arguments(NamedTuple):
@@ -86,15 +88,15 @@ class Signature:
             if len(self._fits) >= REMEMBERED_FITS:
                 self._fits.clear()
             fit = self._fits[key] = self._fit(given, targets)
-        if fit.spans:
-            _check_apart(self._name, fit.spans, addresses)
+        if fit.check_apart:
+            fit.check_apart(*addresses)
         values += fit.sizes
         return Arguments(values, targets, arrays, addresses, fit)
 
     def rebind(self, fit: Fit, arrays: Sequence[Any], addresses: list[int]) -> Arguments:
         """For a caller that passes only arrays, and knows them to be laid out as those that gave `fit`."""
-        if fit.spans:
-            _check_apart(self._name, fit.spans, addresses)
+        if fit.check_apart:
+            fit.check_apart(*addresses)
         return Arguments([*arrays, *fit.sizes], [None] * len(self._outputs), arrays, addresses, fit)
 
     def _fit(self, given: Sequence[Any], targets: Sequence[Any]) -> Fit:
@@ -110,12 +112,15 @@ class Signature:
             if is_written and isinstance(array, np.ndarray | np.generic) and not array.flags.writeable:
                 raise Error(f"{self._name}: {buffer.name} is written, but its array is read-only")
         spans = [Span(buffer.name, *extent(buffer), is_written) for buffer, _, is_written in uses]
+        check = functools.partial(_check_apart, self._name, spans)
         first = uses[0][1] if uses else None
         return Fit(
             kinds.place_of(first),
             [np.asarray(each, np.int32) for each in sizes.values()],
             [kinds.allocator(first, each) for each in outputs],
-            spans if any(each.is_written for each in spans) else (),
+            functools.lru_cache(REMEMBERED_ADDRESSES)(check)
+            if any(each.is_written for each in spans)
+            else None,
         )
 
     def results(self, arguments: Arguments, outputs: Sequence[Any]) -> list[Any]:
@@ -193,7 +198,7 @@ def _check_count(name: str, buffers: Sequence[Buffer], arrays: Sequence[Any]) ->
         raise Error(f"{name} takes {len(buffers)} array(s) ({names}), but was given {len(arrays)}")
 
 
-def _check_apart(name: str, spans: Sequence[Span], addresses: Sequence[int]) -> None:
+def _check_apart(name: str, spans: Sequence[Span], *addresses: int) -> None:
     """In the order of their starts, each is held against the one before it that reaches furthest."""
     starts = [address - span.before for address, span in zip(addresses, spans, strict=True)]
     reach = written_reach = 0
