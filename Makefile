@@ -17,7 +17,7 @@ demo: build
 		--input 'x=float16[16,4096]' --input 'gain=float16[4096]' --input 'w=float16[4096,4096]' --out kernels
 
 test: build $(VENV)/test.installed
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 $(PYTEST_FLAGS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(PYTEST_FLAGS)
 
 # Uses the packages that $(PYTHON) already has, since a GPU machine may have no network.
 gpu:
@@ -27,7 +27,7 @@ gpu:
 
 sanitize: $(VENV)/package.installed $(VENV)/test.installed
 	PYTHON=$(BIN)/python .ci/sanitized -m pytest --capture=sys --numprocesses auto --maxprocesses 4 \
-		tests/fuzz tests/ir tests/search/test_algebra.py tests/sim/test_faults.py tests/sim/test_launch.py
+		tests/fuzz tests/ir tests/sim/test_faults.py tests/sim/test_launch.py
 
 lint: $(VENV)/package.installed $(VENV)/lint.installed
 	$(BIN)/ruff check .

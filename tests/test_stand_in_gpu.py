@@ -43,3 +43,11 @@ def test_the_work_of_make_gpu_runs_tests_and_writes_the_comparison_with_torch(en
     (row,) = [line for line in table.splitlines() if line.startswith("| norm_projection")]
     assert "measured" in row
     assert float(row.split("|")[-2]) > 0
+
+
+def test_the_benchmark_of_host_time_runs():
+    pytest.importorskip("torch")
+    command = [sys.executable, ROOT / "benchmarks" / "host_time.py", "--calls", "1"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count(" us") == 9

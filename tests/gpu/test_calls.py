@@ -65,3 +65,20 @@ def test_arrays_in_two_places_are_refused(cupy):
     x, w = draw(gated)
     with pytest.raises(pysuper.Error, match="w is in host memory, but x is a CuPy array on GPU"):
         best(gated)(cupy.asarray(x), w)
+
+
+def test_a_call_like_an_earlier_one_is_still_checked(cupy):
+    x, other, wide = (cupy.asarray(np.ones(shape, np.float32)) for shape in [(8, 8), (8, 8), 72])
+    double = pysuper.superoptimize(lambda x: x * 2, x, measure=False)
+    assert double(x, out=other).get().min() == 2
+    for arguments, out, cause in [
+        (x, x, "overlaps"),
+        (wide[:64].reshape(8, 8), wide[8:].reshape(8, 8), "overlaps"),
+        (wide[1:65].reshape(8, 8), other, "aligned to 4 bytes"),
+        (x.T, other, "strides"),
+        (x.view(np.int32), other, "int32"),
+        ([1.0], other, "not list"),
+    ]:
+        with pytest.raises(pysuper.Error, match=cause):
+            double(arguments, out=out)
+    assert double(other).get().min() == 4

@@ -1,6 +1,7 @@
 """Gets PTX from NVRTC, nvcc and Triton while the tests run, so that other compilers vouch for it."""
 
 import functools
+import os
 import subprocess
 import tempfile
 from pathlib import Path
@@ -28,7 +29,9 @@ def nvcc_file(name, arch="sm_80", *options):
         ptx = Path(folder) / "out.ptx"
         virtual = arch.replace("sm", "compute")
         command = ["nvcc", "-std=c++17", f"-arch={virtual}", *options, "-ptx", KERNELS / name, "-o", ptx]
-        subprocess.run(command, check=True)
+        subprocess.run(
+            command, check=True, env=os.environ | {"LD_PRELOAD": ""}
+        )  # nvcc crashes in a sanitizer
         return ptx.read_text()
 
 
