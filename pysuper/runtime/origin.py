@@ -6,6 +6,7 @@ from typing import Any
 
 from pysuper import block_json, json_text
 from pysuper._core import CyTBGraph
+from pysuper.errors import Error
 from pysuper.external import External
 
 
@@ -29,7 +30,10 @@ class Origin:
 
     @property
     def programs(self) -> list[CyTBGraph]:
-        return [block_json.decode(json_text.parse(each)) for each in self.encoded_programs]
+        programs = [block_json.decode(json_text.parse(each)) for each in self.encoded_programs]
+        if any(len(each.buffers) != len(self.bindings) for each in programs):
+            raise Error("the result is damaged: a block program's buffers are not those of its launch")
+        return programs
 
     @property
     def function(self) -> str | None:

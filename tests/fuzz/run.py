@@ -1,6 +1,5 @@
 """Fuzzes one target with libFuzzer, through atheris. `.ci/sanitized --fuzz` runs this."""
 
-import os
 import random
 import sys
 
@@ -17,7 +16,6 @@ def mutate(data, most, seed):
 
 
 if __name__ == "__main__":
-    del os.environ["LD_PRELOAD"]  # the symbolizer cannot load the mutator
     target, seconds, *flags = sys.argv[1:]
     limits = [f"-max_total_time={seconds}", "-timeout=30", "-rss_limit_mb=3072", "-max_len=32768"]
     options = [sys.argv[0], f"corpus/{target}", *limits, "-print_final_stats=1", *flags]

@@ -51,8 +51,13 @@ def graph():
     def layer(x, w):
         return np.maximum(x @ w, 0)
 
+    def write(x, rows, scale):
+        x[rows] = x[:3] * scale
+        return x
+
     layers = pysuper.trace(lambda x, w: pysuper.ops.softmax(layer(x, w)) @ w, x, w)
     graphs = [pysuper.trace(views, x, rows), layers, pysuper.merge_composite(layers, {"layer": layer})]
+    graphs.append(pysuper.trace(write, pysuper.in_place(x), rows, pysuper.scalar()))
     return [each.to_json() for each in [*graphs, _by_hand().frozen()]]
 
 

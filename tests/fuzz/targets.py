@@ -86,6 +86,7 @@ def result(data):
         if isinstance(loaded, pysuper.Result):
             loaded.report.explain()
             loaded.drawing()
+            repr(loaded.operators)
             loaded.export(path.parent)
 
 

@@ -1,5 +1,6 @@
 """A few mutants of each target's seeds, the same on every run. docs/limits.md says how to fuzz at length."""
 
+import json
 import random
 
 import pytest
@@ -26,3 +27,9 @@ def test_a_result_whose_block_program_is_not_json_gets_an_error():
     damaged = seed.replace('"{\\"grid\\"', '"}{\\"grid\\"')
     assert damaged != seed
     TARGETS["result"](damaged.encode())
+
+
+def test_a_result_whose_launch_lacks_a_buffer_gets_an_error():
+    index = json.loads(*SEEDS["result"]())
+    index["programs"][0]["calls"][0]["origin"]["bindings"].pop()
+    TARGETS["result"](json.dumps(index).encode())
