@@ -408,7 +408,14 @@ class Tally : Tiling {
 
   // Whether the loads outside the loops are issued together with a loop's first.
   bool overlaps_a_loop() {
-    return !loads_apart_ && !graph_.loops.empty() && scope(profile_.outer_first.back()).load_depth;
+    if (loads_apart_ || graph_.loops.empty()) return false;
+    const int loop = profile_.outer_first.back();
+    // A loop that stores comes last. Unless it prefetches, its loads wait for the reductions before it.
+    const auto is_its_store = [&](const Access& access) { return access.stores && access.scope == loop; };
+    const auto is_outside = [](const Reduction& reduction) { return reduction.scope < 0; };
+    const bool waits = !scope(loop).prefetches && std::ranges::any_of(profile_.accesses, is_its_store) &&
+                       std::ranges::any_of(profile_.reductions, is_outside);
+    return scope(loop).load_depth && !waits;
   }
 
   const Profile& profile_;

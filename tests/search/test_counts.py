@@ -35,3 +35,12 @@ def test_predicted_counts_are_within_15_per_cent(name):
     launches = [counted(each, step.stage, exact) for step in plan.steps for each in step.stage.launches]
     totals = {field: sum(each[field] for each in launches) for field in launches[0]}
     assert {field: count(plan, field) for field in totals} == pytest.approx(totals, rel=0.15)
+
+
+def test_the_parts_of_a_split_are_combined_in_one_round_trip():
+    """A last loop's loads wait for the reductions before it, so a model that overlaps them picks a loop."""
+    benchmark = BENCHMARKS["grouped_decoding"]
+    specs = benchmark.specs(small=False)
+    best = pysuper.superoptimize(benchmark.function, *specs, target="h100", measure=False)
+    _, (_, combining) = best.simulate(*[np.zeros(each.shape, numpy_dtype(each.dtype)) for each in specs])
+    assert combining.round_trips == 1
