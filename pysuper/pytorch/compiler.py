@@ -40,15 +40,17 @@ def backend(
     may_fall_back = search.pop("fallback", True)
     if unknown := search.keys() - SEARCH_OPTIONS:
         raise Error(f"unknown option {unknown.pop()!r}; there are fallback, {', '.join(SEARCH_OPTIONS)}")
-    return _Compiled(module, Options.from_user(**search), may_fall_back)
+    return _Compiled(module, examples, Options.from_user(**search), may_fall_back)
 
 
 class _Compiled:
     """Dynamo checks every shape and stride, and passes those that it lets vary as integers."""
 
-    def __init__(self, module: torch.fx.GraphModule, options: Options, may_fall_back: bool) -> None:
+    def __init__(
+        self, module: torch.fx.GraphModule, examples: Sequence[Any], options: Options, may_fall_back: bool
+    ) -> None:
         self._module, self._options, self._may_fall_back = module, options, may_fall_back
-        self._has_sizes = True  # until the first call shows otherwise
+        self._has_sizes = not all(isinstance(each, torch.Tensor) for each in examples)
         self._programs: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
     def __call__(self, *args: Any) -> Any:
@@ -56,7 +58,6 @@ class _Compiled:
         if self._has_sizes:
             tensors = tuple(each for each in args if isinstance(each, torch.Tensor))
             sizes = tuple(each for each in args if not isinstance(each, torch.Tensor))
-            self._has_sizes = bool(sizes)
         if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
             self._fall_back("pysuper is for inference, and this call needs gradients; use torch.no_grad()")
             return self._module(*args)

@@ -25,7 +25,7 @@ def custom_op(result: Result, name: str) -> Any:
         slot: executable.slots[slot].buffer for slot in executable.inputs if slot not in executable.dims
     }
     outputs = [executable.slots[slot].buffer for slot in executable.new_outputs]
-    written = [slot for slot in inputs if slot in executable.outputs]
+    written = executable.written_inputs
 
     def kind(slot: int) -> str:
         if inputs[slot].by_value:

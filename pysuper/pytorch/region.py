@@ -46,7 +46,7 @@ class Kernels:
 
     def __init__(self, result: Result, orders: Sequence[tuple[int, tuple[int, ...]]]) -> None:
         self.result, self.orders = result, orders
-        self.written = [each for each in result.executable.inputs if each in result.executable.outputs]
+        self.written = result.executable.written_inputs
         self._fit: Fit | None = None
 
     def __call__(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
@@ -105,7 +105,7 @@ class Region:
         specs = {node: spec_of(each) for node, each in given.items()}
         graph = lowered(self._nodes, self._constants, specs, self.outputs, writable)
         result = optimize(graph, tensors, self._options)
-        new = [slot not in result.executable.inputs for slot in result.executable.outputs]
+        new = [slot in result.executable.new_outputs for slot in result.executable.outputs]
         orders = [(at, memory_order(node)) for at, node in enumerate(self.outputs) if new[at]]
         return Kernels(
             result, [(at, tuple(np.argsort(each).tolist())) for at, each in orders if each != sorted(each)]

@@ -35,9 +35,7 @@ class Fit(NamedTuple):
 
     place: kinds.Place
     sizes: Sequence[np.ndarray]  # the run-time ones
-    allocators: Sequence[
-        Callable[[Any], Any]
-    ]  # for each output that needs memory; they take any array of the call
+    allocators: Sequence[Callable[[Any], Any]]  # for each output that needs memory; see `kinds.allocator`
     check_apart: Callable[..., None] | None  # takes their addresses, if any is written
 
 
@@ -59,7 +57,7 @@ class Signature:
         slots = executable.slots
         self.inputs = [slots[each].buffer for each in executable.inputs if each not in executable.dims]
         self._outputs = [slots[each].buffer for each in executable.new_outputs]
-        self._written = [each for each in executable.inputs if each in executable.outputs]
+        self._written = executable.written_inputs
         self._numbers = {at: each for at, each in enumerate(self.inputs) if each.by_value}
         self._fits: dict[tuple[Any, ...], Fit] = {}
 

@@ -81,6 +81,11 @@ class Executable:
         return [each for each in self.outputs if each not in self.inputs]
 
     @functools.cached_property
+    def written_inputs(self) -> Sequence[int]:
+        """Those that the kernels change in place."""
+        return [each for each in self.inputs if each in self.outputs]
+
+    @functools.cached_property
     def launches(self) -> Sequence[Call]:
         """As an export makes them: an outside function is one, however many kernels its definition has."""
         return [call for call in self.calls if not call.origin.continues]

@@ -27,7 +27,7 @@ class Launches:
             self._words[slot] = address
         self._launches = [_Launch(call, functions[call.binary], self._words) for call in executable.calls]
         self._given = [*executable.inputs, *executable.new_outputs]
-        self._offsets = executable.workspace.offsets
+        self._layout = executable.workspace
         self._workspace: int | None = None
         self._writing = threading.Lock()
 
@@ -41,8 +41,8 @@ class Launches:
             for slot, word in zip(self._given, given, strict=True):
                 words[slot] = word
             if workspace != self._workspace:
-                for slot, offset in self._offsets.items():
-                    words[slot] = workspace + offset
+                for slot, address in self._layout.addresses(workspace).items():
+                    words[slot] = address
                 self._workspace = workspace
             for launch in self._launches:
                 launch.enqueue(stream)

@@ -8,6 +8,7 @@ namespace pysuper {
 namespace {
 
 using LoopSet = std::uint64_t;
+
 class Nester {
  public:
   explicit Nester(const TBGraph& graph)

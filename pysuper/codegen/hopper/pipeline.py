@@ -10,7 +10,7 @@ released it, and the consumers wait until its bytes have landed:
       ring.advance()                  # both
 
 A ring that only one batch of products reads is released as soon as they end, and the scope's later loads get
-another ring. So attention's next keys load while its values are still being multiplied.
+another ring. So in a chain of products, the first one's next tile loads while the second still runs.
 
 The lines of both are written into one program, marked by role; `roles.py` takes them apart.
 """
