@@ -5,6 +5,8 @@ It needs CuPy and torch, but no GPU. It uses the tests' stand-in, with driver ca
 
 import argparse
 import ctypes
+import functools
+import importlib
 import sys
 import tempfile
 import time
@@ -12,7 +14,6 @@ import timeit
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import torch
@@ -60,9 +61,13 @@ def install_idle_gpu() -> None:
 
     gpu.ATTRIBUTES.update({75: 9, 81: 228 * 1024})  # an H100's generation and shared memory
     with tempfile.TemporaryDirectory() as folder:
-        driver.install(driver.build(Path(folder)))
-    functions = ctypes.CDLL("libcuda.so.1")
-    idle = ctypes.cast(functions.do_nothing, ctypes.c_void_p).value
+        library = driver.build(Path(folder))
+        functions = ctypes.CDLL(library)
+        idle = ctypes.cast(functions.do_nothing, ctypes.c_void_p).value
+        driver.RUNTIME["getDevice"] = ctypes.c_int, [], idle
+        driver.install(library)
+    runtime = importlib.import_module("cupy_backends.cuda.api.runtime")
+    runtime.getDevice = runtime.setDevice = int
     for name in ("cuLaunchKernelEx", "cuTensorMapEncodeTiled"):
         ctypes.c_void_p.in_dll(functions, f"{name}_hook").value = idle
     place_of = kinds.place_of
@@ -71,7 +76,12 @@ def install_idle_gpu() -> None:
 
 
 def microseconds(function: Callable[..., Any], arguments: Sequence[Any], calls: int) -> float:
-    return min(timeit.repeat(lambda: function(*arguments), number=calls, repeat=20)) / calls * 1e6
+    """The least of many rounds, since a virtual machine's speed changes from second to second."""
+    return (
+        min(timeit.repeat(functools.partial(function, *arguments), number=calls, repeat=10 * calls))
+        / calls
+        * 1e6
+    )
 
 
 def time_programs(calls: int) -> None:
@@ -97,7 +107,6 @@ def time_model(name: str, calls: int) -> None:
     import transformers
 
     from pysuper.pytorch import backend
-    from pysuper.runtime import launches
 
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float16).eval()
     cache, token = transformers.StaticCache(model.config, max_cache_len=12), torch.tensor([[1]])
@@ -116,10 +125,12 @@ def time_model(name: str, calls: int) -> None:
     step(token)
     tracing, compiling = np.diff([*times, time.perf_counter()])
     print(f"The first call takes {tracing:.1f} s to reach the back end, and then {compiling:.1f} s.")
-    with mock.patch.object(launches, "call_driver") as driver:
-        step(token)
+    idle_calls = ctypes.c_int.in_dll(ctypes.CDLL("libcuda.so.1"), "idle_calls")
+    step(token)  # so that the tensor maps are encoded
+    idle_calls.value = 0
+    step(token)
     count, ours, whole = (
-        driver.call_count,
+        idle_calls.value,
         microseconds(**last, calls=calls),
         microseconds(step, [token], calls),
     )
@@ -135,7 +146,7 @@ def main() -> None:
     options = parser.parse_args()
     install_idle_gpu()
     if options.model:
-        time_model(options.model, options.calls)
+        time_model(options.model, options.calls // 10 + 1)
     else:
         time_programs(options.calls)
 

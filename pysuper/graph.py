@@ -12,7 +12,7 @@ import numpy as np
 
 from pysuper import graph_json, reference
 from pysuper._core import CyKNGraph
-from pysuper.arrays import Spec, is_float, number_as, row_major, to_host
+from pysuper.arrays import Spec, is_float, row_major
 from pysuper.draw import Drawable
 from pysuper.draw.diagram import Diagram
 from pysuper.draw.program import program_diagram
@@ -84,11 +84,7 @@ class Graph(Drawable):
     def evaluate(self, *arrays: Any) -> np.ndarray | tuple[np.ndarray, ...]:
         """The program's value on the CPU, in float64. Any float dtype may stand for a float input."""
         self.check_count(len(arrays))
-        pairs = zip(self.input_buffers, arrays, strict=True)
-        values = [
-            number_as(each.name, each.dtype, array) if each.by_value else to_host(array)
-            for each, array in pairs
-        ]
+        values = [each.on_host(array) for each, array in zip(self.input_buffers, arrays, strict=True)]
         for (name, wanted), value in zip(self.inputs.items(), values, strict=True):
             given = Spec(value.shape, value.dtype.name, ())
             fits = given.dtype == wanted.dtype or (is_float(given.dtype) and is_float(wanted.dtype))

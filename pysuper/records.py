@@ -9,10 +9,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
-from pysuper.arrays import row_major
+from pysuper.arrays import number_as, row_major, to_host
 from pysuper.sizes import Dim, Size
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from pysuper._core import CyTBGraph, Index
     from pysuper.external import External
 
@@ -95,6 +97,10 @@ class Buffer:
 
     def with_sizes(self, sizes: tuple[Size, ...], is_dense: bool = False) -> Buffer:
         return replace(self, sizes=sizes, is_dense=is_dense) if any(each.terms for each in sizes) else self
+
+    def on_host(self, argument: Any) -> np.ndarray:
+        """What a caller passed for it, as a NumPy array."""
+        return number_as(self.name, self.dtype, argument) if self.by_value else to_host(argument)
 
     def at(self, sizes: Mapping[str, int]) -> Buffer:
         """As it is in a call with these run-time sizes."""

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pysuper import export, sim
-from pysuper.arrays import to_host
 from pysuper.builder.reading import operators_of
 from pysuper.builder.tensors import Operator
 from pysuper.builder.threadblock import TBGraph
@@ -21,7 +20,8 @@ from pysuper.files import write_files
 from pysuper.graph import Graph
 from pysuper.report import Report
 from pysuper.runtime import archive, hardware
-from pysuper.runtime.arguments import Arguments, Signature, fitted
+from pysuper.runtime._calls import Arguments, simulating
+from pysuper.runtime.arguments import Signature, fitted
 from pysuper.runtime.executable import Executable
 from pysuper.runtime.simulator import simulate
 
@@ -60,16 +60,16 @@ class Result(Drawable):
 
     def run(self, arguments: Arguments) -> Any:
         """A call, on what `signature` has checked."""
-        if os.environ.get("PYSUPER_SIMULATE", "0") not in ("", "0"):
+        if simulating():
             return self._simulate(arguments)[0]
-        return self._as_returned(self._dispatcher(arguments))
+        return self._as_returned(self._dispatcher.call(arguments))
 
     def simulate(self, *arrays: Any, out: Any = None) -> tuple[Any, list[sim.Counters]]:
         """Runs the same PTX on the CPU. Returns the outputs, in host memory, and each launch's counters."""
         return self._simulate(self.signature.bind(arrays, out))
 
     def _simulate(self, arguments: Arguments) -> tuple[Any, list[sim.Counters]]:
-        outputs, counters = simulate(self.executable, [to_host(each) for each in arguments.inputs])
+        outputs, counters = simulate(self.executable, self.signature.host_inputs(arguments))
         return self._as_returned(self.signature.results_from_host(arguments, outputs)), counters
 
     def export(

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pysuper.arrays import Spec, is_float, number_as, numpy_dtype, to_host
+from pysuper.arrays import Spec, is_float, numpy_dtype, to_host
 from pysuper.graph import Graph
 from pysuper.records import Buffer
 from pysuper.runtime import memory, sparse
@@ -53,11 +53,7 @@ def to_measure_on(graph: Graph, ref_input: Sequence[Any] | None) -> list[np.ndar
     if ref_input is None:
         return filled(graph, [None] * len(graph.inputs))
     return filled(
-        graph,
-        [
-            number_as(each.name, each.dtype, array) if each.by_value else to_host(array)
-            for each, array in zip(graph.input_buffers, ref_input, strict=True)
-        ],
+        graph, [each.on_host(array) for each, array in zip(graph.input_buffers, ref_input, strict=True)]
     )
 
 

@@ -15,7 +15,7 @@ from pysuper.driver import Options, optimize
 from pysuper.errors import Error
 from pysuper.pytorch.lowering import lowered, memory_order
 from pysuper.result import Result
-from pysuper.runtime.arguments import Fit
+from pysuper.runtime.kinds import Fit
 
 Values = dict[Node, Any]
 Program = Callable[..., Sequence[torch.Tensor]]

@@ -132,7 +132,7 @@ def _executable(
         )
         for each in fields["calls"]
     )
-    if not all(
+    if any(slot.same_as >= len(slots) for slot in slots) or not all(
         0 <= slot < len(slots)
         for call in calls
         for slot in call.slots
@@ -140,7 +140,7 @@ def _executable(
         + call.origin.external_slots
         + tuple(each[0] for each in call.when)
     ):
-        raise ValueError("a launch names a buffer that is not there")
+        raise ValueError("a launch or an output names a buffer that is not there")
     return Executable(decode(str, fields["arch"]), decode(str, fields["prelude"]), slots, constants, calls)
 
 

@@ -15,9 +15,9 @@ from pysuper.arrays import FULL_ALIGNMENT
 from pysuper.errors import Error
 from pysuper.records import Buffer
 from pysuper.runtime import memory, nvrtc
+from pysuper.runtime._calls import Launches, word_of
 from pysuper.runtime.executable import Binary, Executable
 from pysuper.runtime.hardware import describe_gpu
-from pysuper.runtime.launches import Launches, word_of
 from pysuper.runtime.libcuda import DriverError
 
 CUDA_ERRORS = (
@@ -95,7 +95,7 @@ class Number:
 
     @property
     def address(self) -> int:
-        return word_of(self.value)
+        return word_of(self.buffer, self.value)
 
     def copy(self) -> "Number":
         return self
@@ -164,7 +164,9 @@ class LoadedProgram:
         given = [*self.executable.inputs, *self.executable.new_outputs]
         cupy.cuda.Device().use()  # gives this thread a context
         self.launches.enqueue(
-            [operands.allocations[slot].address for slot in given], operands.workspace.address, stream.ptr
+            {slot: operands.allocations[slot].address for slot in given},
+            operands.workspace.address,
+            stream.ptr,
         )
 
     def operands(self, inputs: Sequence[np.ndarray], poison: int = memory.POISON) -> Operands:
@@ -179,7 +181,7 @@ class LoadedProgram:
             for slot, array in given
         }
         allocations |= {slot: Allocation.filled(buffers[slot], poison) for slot in executable.new_outputs}
-        workspace = Buffer("workspace", "uint8", (executable.workspace.nbytes,), (1,))
+        workspace = executable.workspace.buffer
         return Operands(executable, allocations | self._constants, Allocation.filled(workspace, poison))
 
     def run_on_host_arrays(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:

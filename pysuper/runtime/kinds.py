@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pysuper.arrays import EXTRA_DTYPES, FULL_ALIGNMENT, numpy_dtype
+from pysuper.arrays import EXTRA_DTYPES, numpy_dtype
 from pysuper.records import Buffer
 from pysuper.runtime import memory
 
 TORCH, CUPY = "torch tensor", "CuPy array"
-_NUMPY = (np.ndarray, np.generic)
 
 
 class Place(NamedTuple):
@@ -23,6 +22,15 @@ class Place(NamedTuple):
 
     def __str__(self) -> str:
         return f"a {self.library} on GPU {self.ordinal}" if self.library else "in host memory"
+
+
+class Fit(NamedTuple):
+    """What follows from the layouts of a call's arrays, which have passed the checks."""
+
+    place: Place
+    sizes: Sequence[int]  # the run-time ones
+    allocators: Sequence[Callable[[Any], Any]]  # for each output that needs memory; see `allocator`
+    check_apart: Callable[..., None] | None  # takes their addresses, if any is written
 
 
 def is_torch(array: Any) -> bool:
@@ -39,37 +47,22 @@ def place_of(array: Any) -> Place:
     return Place(TORCH, array.get_device()) if is_torch(array) and array.is_cuda else Place()
 
 
-def glance(arrays: Sequence[Any]) -> tuple[list[Any], list[int]]:
-    """All that a call's checks read of each array, and its address. Every call pays for this, so it is bare.
-
-    Raises AttributeError or RuntimeError if one is not a dense array.
-    """
-    facts, addresses = list[Any](), []
-    for array in arrays:
-        if hasattr(array, "data_ptr"):
-            address, strides, place = array.data_ptr(), array.stride(), array.device
-        elif isinstance(array, _NUMPY):
-            address, strides, place = np.asarray(array).ctypes.data, array.strides, array.flags.writeable
-        else:
-            address, strides, place = array.data.ptr, array.strides, array.data.device_id
-        facts += type(array), array.dtype, array.shape, strides, place, address % FULL_ALIGNMENT
-        addresses.append(address)
-    return facts, addresses
-
-
 def in_kind(outputs: Sequence[np.ndarray], inputs: Sequence[Any]) -> list[Any]:
     """Host outputs as torch tensors if any input was one, and otherwise as they are."""
     return [to_torch(each) for each in outputs] if any(map(is_torch, inputs)) else list(outputs)
 
 
 def allocator(array: Any, buffer: Buffer) -> Callable[[Any], Any]:
-    """Given an array of this one's kind, it makes a new one in the same place, laid out as the buffer is."""
+    """Given an array like this one, it makes a new one in the same place, laid out as the buffer is."""
     if is_torch(array):
         dtype = getattr(sys.modules["torch"], buffer.dtype)
-        return operator.methodcaller("new_empty_strided", buffer.shape, buffer.strides, dtype=dtype)
+        options = {} if dtype == array.dtype else {"dtype": dtype}  # a keyword costs a microsecond
+        return operator.methodcaller("new_empty_strided", buffer.shape, buffer.strides, **options)
     if not is_cupy(array):
         return lambda _: memory.poisoned(buffer)
     cupy, dtype, nbytes = sys.modules["cupy"], numpy_dtype(buffer.dtype), memory.extent(buffer)[1]
+    if memory.is_row_major(buffer):  # CuPy is quicker without strides
+        return lambda _: cupy.ndarray(buffer.shape, dtype)
     strides = [step * dtype.itemsize for step in buffer.strides]
     return lambda _: cupy.ndarray(buffer.shape, dtype, cupy.cuda.alloc(nbytes), strides)
 

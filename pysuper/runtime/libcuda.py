@@ -32,7 +32,15 @@ def _library() -> ctypes.CDLL:
 
 
 def call_driver(function: str, *arguments: Any) -> None:
-    if status := getattr(_library(), function)(*arguments):
+    check_status(function, getattr(_library(), function)(*arguments))
+
+
+def address_of(function: str) -> int:
+    return ctypes.cast(getattr(_library(), function), ctypes.c_void_p).value or 0
+
+
+def check_status(function: str, status: int) -> None:
+    if status:
         name = ctypes.c_char_p(b"an unknown error")
         _library().cuGetErrorName(status, ctypes.byref(name))
         raise DriverError(f"{function} failed with {(name.value or b'').decode()} ({status})")

@@ -14,8 +14,9 @@ class Workspace:
     offsets: Mapping[int, int]  # in bytes, by slot
     nbytes: int
 
-    def addresses(self, base: int) -> dict[int, int]:
-        return {slot: base + offset for slot, offset in self.offsets.items()}
+    @property
+    def buffer(self) -> Buffer:
+        return Buffer("workspace", "uint8", (self.nbytes,), (1,))
 
 
 def plan_workspace(buffers: Mapping[int, Buffer], launches: Sequence[Sequence[int]]) -> Workspace:

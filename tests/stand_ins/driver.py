@@ -145,7 +145,7 @@ RUNTIME = {
 def build(folder):
     """Compiles the library that `install` takes."""
     parameters, arguments = (", ".join(f"{kind}a{i}" for i in range(WORDS)) for kind in ("long ", ""))
-    source = "int do_nothing() { return 0; }\n" + "".join(
+    source = "int idle_calls;\nint do_nothing() { ++idle_calls; return 0; }\n" + "".join(
         f"int (*{name}_hook)({parameters});\n"
         f"int {name}({parameters}) {{ return {name}_hook({arguments}); }}\n"
         for name in DRIVER

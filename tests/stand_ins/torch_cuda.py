@@ -17,10 +17,10 @@ class CudaTensor(torch.Tensor):
         return 0
 
     def new_empty(self, *arguments, **keywords):
-        return _to_gpu(torch.empty(*arguments, **keywords))
+        return _to_gpu(self.cpu().new_empty(*arguments, **keywords))
 
     def new_empty_strided(self, *arguments, **keywords):
-        return _to_gpu(torch.empty_strided(*arguments, **keywords))
+        return _to_gpu(self.cpu().new_empty_strided(*arguments, **keywords))
 
     def cpu(self):
         return self.as_subclass(torch.Tensor).clone()
