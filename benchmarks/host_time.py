@@ -7,6 +7,7 @@ import argparse
 import ctypes
 import functools
 import importlib
+import runpy
 import sys
 import tempfile
 import time
@@ -14,6 +15,7 @@ import timeit
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -102,51 +104,50 @@ def time_programs(calls: int) -> None:
 
 
 @torch.no_grad()
-def time_model(name: str, calls: int) -> None:
+def time_model(name: str, saved: Path | None, calls: int) -> None:
     """One token's step. Run it twice: the second time, the back end finds its work in the cache."""
     import transformers
 
-    from pysuper.pytorch import backend
+    from pysuper.pytorch import compiler
 
+    example = runpy.run_path(str(ROOT / "examples" / "pretrained" / "generate_text.py"))
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float16).eval()
-    cache, token = transformers.StaticCache(model.config, max_cache_len=12), torch.tensor([[1]])
-    model(token, past_key_values=cache)
+    arguments = model, transformers.StaticCache(model.config, max_cache_len=12), torch.tensor([[1]])
+    example["step"](*arguments)
+    call, times, ours = compiler.Compiled.__call__, [time.perf_counter()], {}
 
-    def timed_backend(*graph: Any) -> Callable[..., Any]:
+    def first_call(*given: Any) -> Any:
         times.append(time.perf_counter())
-        compiled = backend(*graph, {"target": "h100", "measure": False, "fallback": False})
-        return lambda *given: last.update(function=compiled, arguments=given) or compiled(*given)
+        ours.update(function=call, arguments=given)
+        return call(*given)
 
-    @torch.compile(backend=timed_backend, fullgraph=True)
-    def step(token: torch.Tensor) -> torch.Tensor:
-        return model(token, past_key_values=cache).logits[:, -1:].argmax(-1)
-
-    times, last = [time.perf_counter()], {}
-    step(token)
+    unmeasured = functools.partial(compiler.Options.from_user, target="h100", measure=False)
+    with (
+        mock.patch.object(compiler.Compiled, "__call__", first_call),
+        mock.patch.object(compiler.Options, "from_user", unmeasured),
+    ):
+        step = example["with_pysuper"](*arguments, saved=saved)
+        step(*arguments)
     tracing, compiling = np.diff([*times, time.perf_counter()])
     print(f"The first call takes {tracing:.1f} s to reach the back end, and then {compiling:.1f} s.")
     idle_calls = ctypes.c_int.in_dll(ctypes.CDLL("libcuda.so.1"), "idle_calls")
-    step(token)  # so that the tensor maps are encoded
+    step(*arguments)  # so that the tensor maps are encoded
     idle_calls.value = 0
-    step(token)
-    count, ours, whole = (
-        idle_calls.value,
-        microseconds(**last, calls=calls),
-        microseconds(step, [token], calls),
-    )
-    print(
-        f"Each of {count} launches takes {ours / count:.1f} us, or {whole / count:.1f} with Dynamo's guards."
-    )
+    step(*arguments)
+    count = idle_calls.value
+    own, whole = microseconds(**ours, calls=calls) / count, microseconds(step, arguments, calls) / count
+    print(f"Each of {count} launches takes {own:.1f} us, or {whole:.1f} with Dynamo's guards.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", help="time this language model of Hugging Face's, under torch.compile")
+    parser.add_argument("--saved", type=Path, help="a file in which to keep Dynamo's trace of it")
     parser.add_argument("--calls", type=int, default=100)
     options = parser.parse_args()
     install_idle_gpu()
     if options.model:
-        time_model(options.model, options.calls // 10 + 1)
+        time_model(options.model, options.saved, options.calls // 10 + 1)
     else:
         time_programs(options.calls)
 

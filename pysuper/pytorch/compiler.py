@@ -1,6 +1,8 @@
 """The back end. Dynamo hands it graphs whose inputs include the parameters, so none is copied."""
 
+import contextlib
 import functools
+import pickle
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -18,6 +20,7 @@ from pysuper.pytorch.region import Region, Values, offsets_of, run_in_pytorch
 from pysuper.pytorch.whole import Whole, Wiring, key_of
 
 SEARCH_OPTIONS = ("target", "measure", "cache", "budget", "allow_tf32")
+SAVED_FORMAT = 1
 
 
 class FallbackWarning(UserWarning):
@@ -36,22 +39,43 @@ def backend(
         options: `superoptimize`'s keywords, and "fallback": if false, what pysuper cannot run is an error.
         mode: Ignored; the search has no modes.
     """
-    search = dict(options or {})
-    may_fall_back = search.pop("fallback", True)
-    if unknown := search.keys() - SEARCH_OPTIONS:
-        raise Error(f"unknown option {unknown.pop()!r}; there are fallback, {', '.join(SEARCH_OPTIONS)}")
-    return _Compiled(module, examples, Options.from_user(**search), may_fall_back)
+    has_sizes = not all(isinstance(each, torch.Tensor) for each in examples)
+    return Compiled(module, has_sizes, dict(options or {}))
 
 
-class _Compiled:
-    """Dynamo checks every shape and stride, and passes those that it lets vary as integers."""
+class Compiled:
+    """Dynamo checks every shape and stride, and passes those that it lets vary as integers.
 
-    def __init__(
-        self, module: torch.fx.GraphModule, examples: Sequence[Any], options: Options, may_fall_back: bool
-    ) -> None:
-        self._module, self._options, self._may_fall_back = module, options, may_fall_back
-        self._has_sizes = not all(isinstance(each, torch.Tensor) for each in examples)
+    The files of PyTorch's `save_compiled_function` name this class, so it must stay here.
+    """
+
+    def __init__(self, module: torch.fx.GraphModule, has_sizes: bool, options: dict[str, Any]) -> None:
+        search = dict(options)
+        self._may_fall_back = search.pop("fallback", True)
+        if unknown := search.keys() - SEARCH_OPTIONS:
+            raise Error(f"unknown option {unknown.pop()!r}; there are fallback, {', '.join(SEARCH_OPTIONS)}")
+        self._module, self._has_sizes = module, has_sizes
+        self._given_options, self._options = options, Options.from_user(**search)
         self._programs: dict[tuple[Any, ...], Callable[..., Any]] = {}
+
+    @classmethod
+    def serialize_compile_artifacts(cls, compiled: "Compiled") -> bytes:
+        """Only Dynamo's graph is saved. The first call finds its kernels in the cache, or searches."""
+        holder = aot_compile_types.GraphModuleSerializableCallable
+        graph = holder.serialize_compile_artifacts(holder(compiled._module))
+        return pickle.dumps((SAVED_FORMAT, graph, compiled._has_sizes, compiled._given_options))
+
+    @classmethod
+    def deserialize_compile_artifacts(cls, saved: bytes) -> "Compiled":
+        version, *parts = pickle.loads(saved)
+        if version != SAVED_FORMAT:
+            raise Error(
+                f"the compiled function has format {version}, and this pysuper reads format {SAVED_FORMAT}; "
+                "upgrade pysuper, or compile it again"
+            )
+        graph, has_sizes, options = parts
+        holder = aot_compile_types.GraphModuleSerializableCallable.deserialize_compile_artifacts(graph)
+        return cls(holder.graph_module, has_sizes, options)
 
     def __call__(self, *args: Any) -> Any:
         tensors, sizes = args, tuple[Any, ...]()
@@ -90,6 +114,12 @@ class _Compiled:
         if not self._may_fall_back:
             raise Error(f'{reason}\nLeave out options={{"fallback": False}} to run this in PyTorch.')
         warnings.warn(f"{reason}\nThis runs in PyTorch.", FallbackWarning, stacklevel=1)
+
+
+with contextlib.suppress(ImportError):  # an older PyTorch cannot save a compiled function
+    from torch._dynamo import aot_compile_types
+
+    aot_compile_types.SerializableCallable.register(Compiled)
 
 
 class _WithSizes(torch.nn.Module):

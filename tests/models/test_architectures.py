@@ -1,6 +1,7 @@
 """Real architectures, tiny and with random weights, from PyTorch to the executor."""
 
 import copy
+import functools
 import runpy
 from pathlib import Path
 
@@ -12,7 +13,7 @@ transformers = pytest.importorskip("transformers")
 EXAMPLE = Path(__file__).parents[2] / "examples" / "pretrained" / "generate_text.py"
 
 
-def test_a_decoder_generates_pytorchs_tokens_with_a_cache(monkeypatch):
+def test_a_decoder_generates_pytorchs_tokens_with_a_cache(monkeypatch, tmp_path):
     monkeypatch.setenv("PYSUPER_SIMULATE", "1")
     torch.compiler.reset()
     torch.manual_seed(0)
@@ -29,3 +30,5 @@ def test_a_decoder_generates_pytorchs_tokens_with_a_cache(monkeypatch):
     expected = list(example["generate"](copy.deepcopy(model).float(), [5, 6, 7], 8))
     assert len(set(expected)) > 4
     assert list(example["generate"](model, [5, 6, 7], 8, example["with_pysuper"])) == expected
+    saving = functools.partial(example["with_pysuper"], saved=tmp_path / "step")
+    assert list(example["generate"](model, [5, 6, 7], 8, saving)) == expected

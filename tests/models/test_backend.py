@@ -1,5 +1,6 @@
 """`torch.compile` with the back end, and results as custom operators. The kernels run in the executor."""
 
+import pickle
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +12,7 @@ import pysuper
 torch = pytest.importorskip("torch")
 
 from pysuper.frontend import aten  # noqa: E402
-from pysuper.pytorch import FallbackWarning, backend, custom_op, region  # noqa: E402
+from pysuper.pytorch import FallbackWarning, backend, compiler, custom_op, region  # noqa: E402
 
 nn = torch.nn
 pytestmark = pytest.mark.filterwarnings("error::pysuper.pytorch.FallbackWarning")
@@ -224,3 +225,30 @@ def test_a_module_as_a_custom_operator():
     torch.library.opcheck(operator, (x,), test_utils=["test_schema", "test_faketensor"])
     outer = torch.compile(lambda x: torch.ops.tests.linear_relu(x) + 1, backend="aot_eager", fullgraph=True)
     torch.testing.assert_close(outer(x), model(x) + 1)
+
+
+def test_a_saved_trace_runs_from_the_cache_and_still_checks_shapes(results, tmp_path):
+    def scaled(x):
+        return x.tanh() * 2
+
+    x = torch.randn(4, 8)
+    first = compiled(scaled, target="l4").aot_compile(((x,), {}))
+    first(x)
+    first.save_compiled_function(str(tmp_path / "saved"))
+    with (tmp_path / "saved").open("rb") as file:
+        loaded = torch.compiler.load_compiled_function(file)
+    torch.testing.assert_close(loaded(x), scaled(x))
+    assert [each.executable.arch for each in results] == ["sm_89"]
+    with pytest.raises(RuntimeError, match="size mismatch"):
+        loaded(x[:2])
+
+
+def test_a_saved_trace_of_format_1_opens_and_a_newer_one_is_refused():
+    holder = torch._dynamo.aot_compile_types.GraphModuleSerializableCallable
+    graph = holder.serialize_compile_artifacts(holder(torch.fx.symbolic_trace(lambda x: (x + 1,))))
+    opened = compiler.Compiled.deserialize_compile_artifacts(
+        pickle.dumps((1, graph, False, {"fallback": False}))
+    )
+    assert opened(torch.ones(3))[0].tolist() == [2, 2, 2]
+    with pytest.raises(pysuper.Error, match="format 2"):
+        compiler.Compiled.deserialize_compile_artifacts(pickle.dumps((2, graph)))
