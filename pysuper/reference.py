@@ -41,7 +41,7 @@ def floor_quotient(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.floor(a / b) if a.dtype == np.float64 else a // b
 
 
-# An operator that is not listed has its NumPy name.
+# An operator that is not listed has its name in NumPy or in scipy.special.
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sub": np.subtract,
     "mul": np.multiply,
@@ -64,8 +64,6 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "floordiv": floor_quotient,
     "put": lambda _, value: value,
     "round_e4m3": lambda x: x.astype(numpy_dtype(FLOAT8)).astype(x.dtype),
-    "erf": partial(special, "erf"),
-    "erfc": partial(special, "erfc"),
 }
 
 
@@ -208,7 +206,7 @@ def live_nodes(kn: CyKNGraph) -> dict[int, Node]:
 
 
 def function_of(op: str) -> Any:
-    return FUNCTIONS.get(op) or getattr(np, op)
+    return FUNCTIONS.get(op) or getattr(np, op, None) or partial(special, op)
 
 
 def _wide(dtype: str) -> np.dtype:

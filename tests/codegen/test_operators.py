@@ -1,38 +1,16 @@
 """The device's spelling of each operator gives NumPy's values, at the edges too."""
 
-import math
-
 import numpy as np
 import pytest
+import scipy.special
 from codegen.blocks import Block, run, wide
 
+import pysuper
 from pysuper._core import operators
 from pysuper.arrays import numpy_dtype
+from pysuper.reference import function_of
 
-NUMPY = {
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": np.divide,
-    "neg": np.negative,
-    "max": np.maximum,
-    "min": np.minimum,
-    "eq": np.equal,
-    "ne": np.not_equal,
-    "lt": np.less,
-    "le": np.less_equal,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-    "not": np.invert,
-    "shl": np.left_shift,
-    "shr": np.right_shift,
-    "floordiv": np.floor_divide,
-    "pow": np.power,
-    "atan2": np.arctan2,
-    "round_e4m3": lambda x: x.astype(numpy_dtype("float8_e4m3fn")).astype(x.dtype),
-    "erf": np.vectorize(math.erf),
-    "erfc": np.vectorize(math.erfc),
-}
+UFUNCS = vars(np) | vars(scipy.special)
 REALS = [0, 1e-20, 3e-4, 0.009, 0.5, 0.995, 1, 1.004, 2.5, 3, 11, 1e3, np.inf]
 PLAIN = [each for each in operators().values() if each.name not in ("select", "cast", "put")]
 
@@ -51,7 +29,7 @@ def applied(ops, a, b, dtype):
 
 def expected(op, a, b):
     with np.errstate(all="ignore"):
-        function = NUMPY.get(op.name) or getattr(np, op.name)
+        function = function_of(op.name)
         return np.broadcast_to(function(*(a[:, None], b)[: op.arity]), (len(a), len(b)))
 
 
@@ -75,6 +53,15 @@ def test_integer_operators(dtype):
         [each for each in PLAIN if each.cuda_integer], values, values.copy(), dtype
     ).items():
         np.testing.assert_array_equal(got, expected(op, values, values), err_msg=op.name)
+
+
+@pytest.mark.parametrize("name", [op.name for op in PLAIN if not op.cuda_integer and op.name in UFUNCS])
+def test_the_ufunc_of_an_operators_name_becomes_that_operator(name):
+    ufunc = UFUNCS[name]
+    arrays = [np.linspace(0.25, 3, 40, dtype=np.float32) + each for each in range(operators()[name].arity)]
+    graph = pysuper.trace(lambda *given: ufunc(*given), *arrays)
+    assert f'"{name}"' in graph.to_json()
+    np.testing.assert_allclose(graph.evaluate(*arrays), ufunc(*arrays), rtol=1e-6)
 
 
 def test_sine_and_cosine_of_any_float():

@@ -11,6 +11,7 @@ import ml_dtypes
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from pysuper._core import operators
 from pysuper.arrays import INTEGERS, is_float, numpy_dtype
 from pysuper.errors import Error
 from pysuper.frontend.operands import (
@@ -253,6 +254,7 @@ def times_log(op: str, x: Traced, y: Traced) -> Traced:
 
 # By name, so that SciPy need not be imported.
 UFUNCS: dict[str, Callable[..., Any]] = {
+    **{op.name: real(op.name) for op in operators().values() if not op.cuda_integer},
     "add": partial(arithmetic, "add"),
     "subtract": partial(arithmetic, "sub"),
     "multiply": partial(arithmetic, "mul"),
@@ -286,8 +288,6 @@ UFUNCS: dict[str, Callable[..., Any]] = {
     **{f"bitwise_{op}": partial(bitwise, op) for op in ("and", "or", "xor")},
     **{f"logical_{op}": partial(logical, op) for op in ("and", "or", "xor", "not")},
     **{op: partial(rounding, op) for op in ("floor", "ceil", "trunc")},
-    **{op: real(op) for op in ("exp", "expm1", "log", "log1p", "sqrt", "tanh", "sin", "cos", "rint")},
-    **{op: real(op) for op in ("log2", "erf", "erfc")},
     "ldexp": ldexp,
     "fabs": real("abs"),
     "arctan2": real("atan2"),
