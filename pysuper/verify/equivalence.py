@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -22,6 +23,7 @@ from pysuper.verify.spellings import respelled
 from pysuper.verify.wiring import Meanings
 
 Program = Callable[..., Any] | Graph
+FEW_ELEMENTS = 256  # samples would hold about as many
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,9 @@ def _outputs(meanings: Meanings, graph: CyKNGraph) -> list[int]:
 def _find_mismatch(a: CyKNGraph, b: CyKNGraph) -> fields.Mismatch | None:
     """Samples come first, since they refute most large pairs at a small part of the cost."""
     pair = Pair(Pipeline.lower(a), Pipeline.lower(b), [a.node(id).shape for id in a.outputs])
-    samples, pieces = fields.affordable_samples(pair, "symbolic"), list(fields.pieces(pair, "symbolic"))
+    is_large = sum(map(math.prod, pair.shapes)) > FEW_ELEMENTS
+    samples = fields.affordable_samples(pair, "symbolic") if is_large else []
+    pieces = list(fields.pieces(pair, "symbolic"))
     for seed, sample in enumerate(itertools.chain(samples if samples != pieces else [], pieces)):
         if mismatch := fields.find_mismatch(pair, sample, "symbolic", [None] * len(a.inputs), seed):
             return mismatch

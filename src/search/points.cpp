@@ -11,6 +11,7 @@ namespace pysuper {
 namespace {
 
 constexpr int kSpareViews = 4;  // a view may be larger than its source, so it is stored only in a long chain
+constexpr int kMostRounds = 4;
 
 bool is_anchor(const Node& node) { return node.kind == NodeKind::reduce || node.kind == NodeKind::contract; }
 bool is_update(const Node& node) { return node.kind == NodeKind::update; }
@@ -60,6 +61,7 @@ Points::Points(const KNGraph& graph, int most_inlined) : graph_(graph) {
   mark_tails();
   mark_operands();
   mark_updates();
+  mark_carried();
   limit_inlining(most_inlined);
   order();
   for (int point = 0; point < size(); ++point) {
@@ -132,6 +134,21 @@ void Points::mark_updates() {
       const auto is_table = [&](int source) { return source != arg && tables.contains(source); };
       if (std::ranges::any_of(inlined(arg), is_table)) shared_[arg] = true, optional_[arg] = false;
     }
+  }
+}
+
+// An array that is reduced, changed by the result and reduced again would be recomputed from its start for
+// each reduction. Stored now and then, it keeps the pieces small, and those of an iteration equal.
+void Points::mark_carried() {
+  std::vector<int> rounds(users_.size());
+  for (size_t id = 0; id < users_.size(); ++id) {
+    const Node& node = graph_.node(id);
+    if (users_[id].empty()) continue;
+    for (int arg : node.args) {
+      const bool again = users_[arg].size() > 1 && latest_anchor_[arg] < latest_anchor_[id];
+      rounds[id] = std::max(rounds[id], (shared_[arg] ? 0 : rounds[arg]) + again);
+    }
+    if (rounds[id] >= kMostRounds && node.kind == NodeKind::map && users_[id].size() > 1) shared_[id] = true;
   }
 }
 

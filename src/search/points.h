@@ -52,6 +52,7 @@ class Points {
   void mark_tails();
   void mark_operands();
   void mark_updates();
+  void mark_carried();
   void limit_inlining(int most);
   void order();
   int tail_of(int anchor) const;

@@ -12,6 +12,7 @@ namespace {
 constexpr int kMostInlined = 512;
 constexpr size_t kMostJoined = 1024;  // nodes in a stage of several points; rewrites recurse through them
 constexpr int kWindow = 16;           // points in a stage
+constexpr int kMostWhole = 64;        // or in the whole of a graph that has no products
 constexpr double kFarWorse = 1;       // launches more than the best way to the same point
 constexpr long kCostly = 100;         // schedules; a piece that takes more is a miss unless it wins
 constexpr int kLongestChain = 3;      // of products, in a piece that is not the whole graph
@@ -114,8 +115,8 @@ std::optional<Search::Cuts> Search::partition() {
   std::vector<int> start(count + 1);
   best[0] = 0;
   // A small graph often runs best as one stage, and then its time rules out most of the other pieces.
-  const bool small =
-      count <= kWindow && options_.prune && !effort_.spent() && graph_.nodes().size() <= kMostJoined;
+  const bool few = count <= kWindow || (count <= kMostWhole && longest_chain(graph_) == 0);
+  const bool small = few && options_.prune && !effort_.spent() && graph_.nodes().size() <= kMostJoined;
   const double whole = best[count] = small ? score(problem(0, count), INFINITY) : INFINITY;
   if (count == 0) return Cuts{};
   const double launch = least_score(device_);

@@ -20,6 +20,22 @@ def test_equal_layers_are_planned_once():
     assert many.schedules <= 1.2 * few.schedules
 
 
+def test_an_iteration_on_one_array_is_planned_once_and_not_recomputed_from_its_start():
+    def balanced(rounds):
+        def function(x):
+            for step in range(rounds):
+                x = x / x.sum(step % 2, keepdims=True)
+            return x
+
+        return function, single(256, 512)
+
+    few, many = start(*balanced(70)), start(*balanced(700))
+    plans = few.best(), many.best()
+    assert many.schedules <= 1.2 * few.schedules
+    assert plans[1].microseconds <= 11 * plans[0].microseconds
+    assert len(launches(verified(balanced(20)[0], single(8, 8)))) == 1
+
+
 def test_effort_does_not_grow_with_the_extents():
     searches = [start(lambda q, k: weights(q @ k.T) @ k, half(n, 64), half(n, 64)) for n in (8192, 81920)]
     assert all(search.best() for search in searches)
