@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
+import pysuper
 from tests.frontend.checks import assert_as_in_numpy, kinds_in, source_of, traced
 
 ELEMENTWISE = [
@@ -186,3 +187,14 @@ def test_a_node_is_named_for_the_users_function():
 
     graph = traced(lambda x: halve(x))
     assert graph.kn.node(graph.kn.outputs[0]).name == "halve"
+
+
+def test_a_join_of_many_parts_is_not_padded_to_the_whole_for_each():
+    x = np.arange(6, dtype=np.float32).reshape(2, 3)
+
+    def stacked(x):
+        return np.stack([x + step for step in range(1100)], 1)
+
+    graph = pysuper.trace(stacked, x)
+    np.testing.assert_array_equal(graph.evaluate(x), stacked(x))
+    assert sum(np.prod(graph.kn.node(id).shape) for id in range(len(graph.kn))) < 400 * stacked(x).size

@@ -18,6 +18,8 @@ from pysuper.frontend.rules.elementwise import where
 from pysuper.frontend.rules.views import at_least, expand_dims, remapped
 from pysuper.frontend.traced import Traced, rule
 
+MOST_PARTS = 32  # of one join; each is padded to the whole, so the work is the square of their number
+
 
 @rule(np.concatenate)
 def concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None, casting: Any = None) -> Traced:
@@ -30,6 +32,8 @@ def concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None, casting
         if each.ndim != first.ndim or replaced(each.shape, dim, 0) != replaced(first.shape, dim, 0):
             raise ValueError(f"shapes {first.shape} and {each.shape} differ outside axis {axis}")
     parts = [each for each in parts if each.shape[dim]] or [first]
+    while len(parts) > MOST_PARTS:
+        parts = [concatenate(parts[at : at + MOST_PARTS], dim) for at in range(0, len(parts), MOST_PARTS)]
     starts = [0, *itertools.accumulate(each.shape[dim] for each in parts)]
     shape = replaced(first.shape, dim, starts[-1])
 
