@@ -1,9 +1,12 @@
 """The examples, and the Python in the manual, run as written."""
 
 import argparse
+import os
 import re
 import runpy
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -19,6 +22,17 @@ PRINTS = {
     "check_a_rewrite.py": r"centred_afterwards: equal.*centred_wrongly: different",
     "offload_convolutions.py": r"2 composites.*relu_1 covers mine.conv_bias_relu.*error: \d\.\de-07",
 }
+WITHOUT_EXTRAS = """
+from importlib.machinery import PathFinder
+find, extras = PathFinder.find_spec, "cupy distributed onnx pygraphviz scipy torch triton".split()
+PathFinder.find_spec = lambda name, *rest: None if name in extras else find(name, *rest)
+"""
+
+
+def python_on(page):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    assert blocks
+    return "\n".join(blocks)
 
 
 @pytest.fixture(autouse=True)
@@ -36,8 +50,6 @@ def test_an_example_prints_what_it_promises(example, capsys):
 @pytest.mark.parametrize(
     "page",
     [
-        "README.md",
-        "docs/tutorial.md",
         "docs/tracing.md",
         "docs/operators.md",
         "docs/usage.md",
@@ -51,9 +63,15 @@ def test_an_example_prints_what_it_promises(example, capsys):
     ],
 )
 def test_the_python_on_a_page_runs(page):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert blocks
-    exec(compile("\n".join(blocks), page, "exec"), {})
+    exec(compile(python_on(page), page, "exec"), {})
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
+def test_the_first_pages_need_no_extra(page, tmp_path):
+    command = [sys.executable, "-c", WITHOUT_EXTRAS + python_on(page)]
+    done = subprocess.run(command, env=os.environ | {"PYTHONPATH": str(ROOT)}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert list(tmp_path.glob("kernels/*.cu"))
 
 
 def test_the_manifest_on_its_page_is_the_example_and_runs(tmp_path):

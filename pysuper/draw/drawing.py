@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import threading
+import warnings
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -64,7 +65,10 @@ class Drawing:
         if (format := path.suffix[1:].lower()) in FORMATS:
             files = {path: self.render(format)}
         else:
-            files = {path.with_name(f"{path.name}.{each}"): self.render(each) for each in USUAL_FORMATS}
+            formats = USUAL_FORMATS if can_render() else ("dot",)
+            files = {path.with_name(f"{path.name}.{each}"): self.render(each) for each in formats}
+            if not can_render():
+                warnings.warn(f"only {path}.dot is written; for SVG and PNG, {INSTALL}", stacklevel=3)
         write_files(files)
         return list(files)
 

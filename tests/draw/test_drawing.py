@@ -175,8 +175,9 @@ def test_without_the_extra_there_is_dot(tmp_path, monkeypatch):
     monkeypatch.setattr(drawing, "find_spec", lambda name: None)
     graph = pysuper.trace(np.exp, X)
     with pytest.raises(pysuper.Error, match=r"\.\[draw\]"):
+        graph.visualize(tmp_path / "g.svg")
+    with pytest.warns(UserWarning, match=r"only .*g\.dot is written.*\[draw\]"):
         graph.visualize(tmp_path / "g")
-    graph.visualize(tmp_path / "g.dot")
     assert [each.name for each in tmp_path.iterdir()] == ["g.dot"] and graph._repr_svg_() is None
 
 
