@@ -3,10 +3,13 @@
 import argparse
 import io
 import os
+import re
 import sys
+import warnings
 from collections.abc import Sequence
 
 from pysuper.cli import bench, cache, calibrate, doctor, search, show, tune, verify
+from pysuper.decoding import suggestion
 from pysuper.errors import Error
 from pysuper.version import __version__
 
@@ -25,7 +28,8 @@ INTERRUPTED, READER_LEFT = 130, 141  # as a shell reports SIGINT and SIGPIPE
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    options = _parsed(sys.argv[1:] if arguments is None else arguments)
+    warnings.formatwarning = lambda message, *_, **__: f"pysuper: warning: {message}\n"
     if isinstance(sys.stdout, io.TextIOWrapper):  # a user's names need not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -46,7 +50,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return INTERRUPTED
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parsed(arguments: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="pysuper",
         description="A superoptimizer for tensor programs: a NumPy function in, verified CUDA out.",
@@ -55,4 +59,14 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, module in COMMANDS.items():
         module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
-    return parser
+    for word in arguments[:1]:
+        if word not in COMMANDS and not word.startswith("-"):
+            parser.error(
+                f"there is no command {word}; {suggestion(word, COMMANDS)}there are {', '.join(COMMANDS)}"
+            )
+    options, unknown = parser.parse_known_args(arguments)
+    if unknown:
+        command = commands.choices[options.command]
+        hint = suggestion(unknown[0].partition("=")[0], re.findall(r"--[\w-]+", command.format_usage()))
+        command.error(f"it does not take {' '.join(unknown)}; {hint}".rstrip("; "))
+    return options

@@ -23,8 +23,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    is_saved = not arguments.input and not programs.is_function(arguments.program)
-    shown = load(arguments.program) if is_saved else programs.open_alone(arguments.program, arguments.input)
+    is_saved = not (arguments.input or arguments.dim or programs.is_function(arguments.program))
+    shown = (
+        load(arguments.program)
+        if is_saved
+        else programs.open_alone(arguments.program, arguments.input, arguments.dim)
+    )
     drawing = (shown[0] if isinstance(shown, Finalists) else shown).drawing(arguments.name)
     files = drawing.save(arguments.out or default_name(drawing.title))
     print(f"Wrote {', '.join(map(str, files))}")

@@ -5,6 +5,7 @@ import argparse
 from pysuper import programs
 from pysuper.cli import shared
 from pysuper.graph import Graph
+from pysuper.input_text import parse_dims, parse_inputs
 from pysuper.verify import equivalent
 
 
@@ -15,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    inputs, sizes = programs.parse_inputs(arguments.input), programs.parse_dims(arguments.dim)
+    inputs, sizes = parse_inputs(arguments.input), parse_dims(arguments.dim)
     graphs: list[Graph] = []
     # A saved graph goes first, since it can tell a function the shapes.
     for program in (order := sorted([arguments.a, arguments.b], key=programs.is_function)):

@@ -19,7 +19,7 @@ FORMATS = ("dot", "svg", "png", "pdf")
 USUAL_FORMATS = ("dot", "svg", "png")
 PNG_DPI = 144
 PNG_INCHES = 56  # a larger picture is shrunk to this
-INSTALL = 'install the draw extra: pip install ".[draw]" in pysuper\'s folder'
+INSTALL = "run: pip install 'pysuper[draw]'"
 
 _graphviz = threading.Lock()  # it keeps its state in globals
 

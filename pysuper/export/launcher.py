@@ -159,7 +159,7 @@ def source(executable: Executable, names: Names) -> str:
         for slot, dim in executable.dims.items()
         for name in [names.buffers[slot]]
     ]
-    body += checks
+    body += checks + ["(void)workspace;"] * (not executable.workspace.nbytes)
     binaries = dict.fromkeys(call.binary for call in executable.launches if not call.origin.function)
     for binary in binaries:
         body += _shared_memory_request(binary, names)

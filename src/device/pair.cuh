@@ -23,7 +23,7 @@ PS_DEVICE unsigned fma(unsigned a, unsigned b, unsigned c) {
 
 template <class T>
 constexpr unsigned kOnes = is_same<T, f16> ? 0x3c003c00 : 0x3f803f80;
-constexpr unsigned kSigns = 0x80008000;
+[[maybe_unused]] constexpr unsigned kSigns = 0x80008000;
 
 template <class T>
 PS_DEVICE unsigned add(unsigned a, unsigned b) {

@@ -103,6 +103,16 @@ def test_verify_exits_0_only_for_equal_programs(programs, status):
     assert main(["verify", *programs]) == status
 
 
+@pytest.mark.parametrize(
+    ("arguments", "meant"),
+    [(["serch", "graph.json"], "search"), (["search", "graph.json", "--taget=l4"], "--target")],
+)
+def test_a_misspelled_command_or_flag_gets_a_suggestion(arguments, meant, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(arguments)
+    assert f"did you mean {meant}?" in capsys.readouterr().err
+
+
 @pytest.fixture
 def as_on_a_terminal():
     """A shell starts its background jobs with Ctrl-C ignored."""

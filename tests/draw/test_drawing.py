@@ -174,7 +174,7 @@ def test_a_bad_file_name_is_refused(file_name):
 def test_without_the_extra_there_is_dot(tmp_path, monkeypatch):
     monkeypatch.setattr(drawing, "find_spec", lambda name: None)
     graph = pysuper.trace(np.exp, X)
-    with pytest.raises(pysuper.Error, match=r"\.\[draw\]"):
+    with pytest.raises(pysuper.Error, match=r"\[draw\]"):
         graph.visualize(tmp_path / "g.svg")
     with pytest.warns(UserWarning, match=r"only .*g\.dot is written.*\[draw\]"):
         graph.visualize(tmp_path / "g")

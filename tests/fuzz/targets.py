@@ -12,8 +12,9 @@ from pathlib import Path
 import numpy as np
 
 import pysuper
-from pysuper import programs, sim
+from pysuper import sim
 from pysuper.arrays import numpy_dtype
+from pysuper.input_text import parse_inputs
 from pysuper.runtime import archive
 from pysuper.walks import nodes_of
 
@@ -92,8 +93,8 @@ def result(data):
 
 def shapes(data):
     with contextlib.suppress(pysuper.Error):
-        for name, spec in programs.parse_inputs(data.decode(errors="surrogateescape").split("\n")).items():
-            assert programs.parse_inputs([f"{name}={spec}"]) == {name: spec}
+        for name, spec in parse_inputs(data.decode(errors="surrogateescape").split("\n")).items():
+            assert parse_inputs([f"{name}={spec}"]) == {name: spec}
             pysuper.trace(lambda x: x.T.reshape(-1), spec)
 
 

@@ -139,3 +139,4 @@ def test_the_command_line_gives_sizes(size, tmp_path, capsys):
     assert main(["search", str(tmp_path / "model.onnx"), *size]) == 0
     assert "float32[5,2]" in capsys.readouterr().out
     assert main(["search", str(tmp_path / "model.onnx")]) == 2
+    assert main(["show", str(tmp_path / "model.onnx"), *size, "--out", str(tmp_path / "model.dot")]) == 0

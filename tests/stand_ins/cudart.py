@@ -21,6 +21,7 @@ FLAGS = ["-Xcompiler", "-fPIC", "--no-compress"]
 def link(sources, library, gpu, arch="compute_80"):
     """The sources as one loaded library, whose kernels run on `gpu`."""
     flags = ["-std=c++17", "-shared", "-cudart", "none", *FLAGS]
+    flags += ["-Werror", "all-warnings", "-Xcompiler", "-Wall,-Wextra,-Werror"]  # as users' builds may
     flags += ["-gencode", f"arch={arch},code={arch}", "-Xlinker", "-Bsymbolic"]
     subprocess.run(["nvcc", *flags, *sources, SOURCE, "-o", library], check=True)
     return load(library, gpu)
