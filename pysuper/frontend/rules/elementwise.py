@@ -41,6 +41,7 @@ from pysuper.frontend.traced import Traced, numpy, rule
 LARGEST_EXPANDED_POWER = 16
 ON_BOOLEANS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
 KEEP_WHOLE = ("add", "sub", "neg", "max", "min", "select", "cast")
+RENAMED = ("div", "pow", "atan2", "round_e4m3")  # other operators on floats alone are named as their ufuncs
 LN2 = math.log(2)
 
 
@@ -254,7 +255,7 @@ def times_log(op: str, x: Traced, y: Traced) -> Traced:
 
 # By name, so that SciPy need not be imported.
 UFUNCS: dict[str, Callable[..., Any]] = {
-    **{op.name: real(op.name) for op in operators().values() if not op.cuda_integer},
+    **{name: real(name) for name, op in operators().items() if not op.cuda_integer and name not in RENAMED},
     "add": partial(arithmetic, "add"),
     "subtract": partial(arithmetic, "sub"),
     "multiply": partial(arithmetic, "mul"),
