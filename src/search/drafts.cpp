@@ -15,7 +15,8 @@ namespace {
 constexpr size_t kMostPrograms = 16;
 constexpr size_t kMostPursued = 3;  // choices of loops for which every role is tried
 constexpr size_t kFewChoices = 5;
-constexpr double kHopeless = 2.5;  // times the cutoff, for a choice of loops with its plainest roles
+constexpr double kLeastWork = 200;  // of a schedule; see Effort
+constexpr double kHopeless = 2.5;   // times the cutoff, for a choice of loops with its plainest roles
 
 // Outputs share a block program if one has all the axes of the other.
 std::vector<std::vector<Store>> store_groups(const Region& region) {
@@ -158,6 +159,8 @@ class Drafter {
     } catch (const Infeasible&) {
       return;
     }
+    const TBGraph& graph = draft.profiles[0]->skeleton.graph;
+    effort_.work += kLeastWork + graph.values.size() * graph.axes.size();
     draft.sized = size_roughly(draft.programs(), limits_);
     if (!std::isfinite(draft.sized.score)) return;
     choice.score = std::min(choice.score, draft.sized.score);

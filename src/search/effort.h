@@ -17,6 +17,7 @@ class Effort {
   double budget = INFINITY;         // seconds
   bool (*interrupted)() = nullptr;  // asked a few dozen times a second
   std::atomic<long> schedules = 0;
+  double work = 0;  // their values times their axes, which follows the time but is the same on every run
 
   // Counts the time for which it lives.
   class Running {

@@ -1,6 +1,7 @@
 #include "search/search.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "ir/limits.h"
 #include "search/bounds.h"
@@ -18,6 +19,7 @@ constexpr long kCostly = 100;         // schedules; a piece that takes more is a
 constexpr int kLongestChain = 3;      // of products, in a piece that is not the whole graph
 constexpr int kMostMisses = 2;        // a stage stops growing once it has been far worse this often in a row
 constexpr double kSameCutoff = 1.02;  // a piece is not planned again for less than this
+constexpr double kAmpleWork = 3e6, kWorkPerPoint = 2e4;  // a million takes a few seconds
 constexpr double kRegisterStep = 0.8;
 constexpr double kFewestRegisters = 48;
 
@@ -34,6 +36,11 @@ bool same_graph(const KNGraph& a, const KNGraph& b) {
 bool has_warpgroups(const Stage& stage) {
   return std::ranges::any_of(stage.candidate.launches,
                              [](const Launch& each) { return each.programs[0].warpgroups; });
+}
+
+// Such runs are two for each point, and most are short.
+bool is_aligned(int begin, int end) {
+  return std::has_single_bit(unsigned(end - begin)) && begin % (end - begin) == 0;
 }
 
 int longest_chain(const KNGraph& graph) {
@@ -94,6 +101,7 @@ double Search::score(Problem& problem, double cutoff) {
   if (problem.stage < 0 && kSameCutoff * problem.least < cutoff) {
     const long before = effort_.schedules;
     problem.stage = plan(problem, problem.constraints, cutoff);
+    problem.tried = true;
     problem.schedules = effort_.schedules - before;
     if (problem.stage < 0) problem.least = std::max(problem.least, cutoff);
   }
@@ -107,6 +115,10 @@ Search::Cuts Search::unfused_cuts() const {
     if (!own.optional || !own.outputs.empty()) cuts.push_back(point + 1);
   }
   return cuts;
+}
+
+bool Search::is_thrifty() const {
+  return options_.prune && effort_.work > kAmpleWork + kWorkPerPoint * points_->size();
 }
 
 std::optional<Search::Cuts> Search::partition() {
@@ -130,6 +142,7 @@ std::optional<Search::Cuts> Search::partition() {
       if (end - begin > 1 && piece.graph.nodes().size() > kMostJoined) break;
       const bool hurried = effort_.spent() && std::isfinite(std::min(best[end], whole));
       if (hurried && piece.stage < 0) continue;
+      if (is_thrifty() && !piece.tried && !is_aligned(begin, end)) continue;
       const double rival = best[end] - best[begin];
       const double far = options_.prune ? std::max(rival, launch) + kFarWorse * launch : INFINITY;
       const double cutoff = std::min(far, allowed - best[begin]), own = score(piece, cutoff);

@@ -43,9 +43,10 @@ class Search {
     double roofline = 0;  // the score of its traffic alone
     double least = 0;     // nothing scores less
     long schedules = 0;   // that planning it took
-    int chain = 0;        // the most products that each feed the next
-    int stage = -1;       // the best, once it is found
-    int written = -1;     // the stage of the unfused program
+    bool tried = false;
+    int chain = 0;     // the most products that each feed the next
+    int stage = -1;    // the best, once it is found
+    int written = -1;  // the stage of the unfused program
   };
   using Cuts = std::vector<int>;  // where each stage ends
 
@@ -53,6 +54,7 @@ class Search {
   int plan(Problem& problem, const Constraints& constraints, double cutoff);
   double score(Problem& problem, double cutoff);
   Cuts unfused_cuts() const;
+  bool is_thrifty() const;
   std::optional<Cuts> partition();
   Plan plan_of(const Cuts& cuts, int Problem::* stage);
   bool inline_less();
