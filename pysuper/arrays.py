@@ -132,6 +132,7 @@ def spec_of(array: Any) -> Spec:
         return spec((), array.dtype)
     if not is_array(array):
         raise Error(f"expected a NumPy, CuPy or torch array or a pysuper.spec, not {type(array).__name__}")
+    check_plain(array)
     shape, dtype = tuple(array.shape), supported_dtype(array.dtype)
     if 0 in shape:
         return spec(shape, dtype)
@@ -145,6 +146,7 @@ def spec_of(array: Any) -> Spec:
 
 def to_host(array: Any) -> np.ndarray:
     """The values of an array in NumPy. Host memory is shared, not copied."""
+    check_plain(array)
     if is_instance(array, "torch", "Tensor"):
         tensor = array.detach()
         if tensor.is_meta:
@@ -158,6 +160,21 @@ def to_host(array: Any) -> np.ndarray:
     if isinstance(array, np.ndarray | np.generic):
         return np.asarray(array)
     raise Error(f"expected a NumPy, CuPy or torch array, not {type(array).__name__}")
+
+
+def check_plain(array: Any) -> None:
+    """Refuses an array that means something other than a dense block of its elements."""
+    if is_instance(array, "numpy.ma", "MaskedArray"):
+        raise Error("a masked array is not supported; pass its .data and .mask, and use np.where")
+    if isinstance(array, np.matrix):
+        raise Error("np.matrix is not supported, as its * is a product; convert it with np.asarray")
+    if is_instance(array, "torch", "Tensor"):
+        if array.is_nested or array.is_quantized:
+            raise Error(
+                f"a {'nested' if array.is_nested else 'quantized'} tensor is not supported; pass a plain one"
+            )
+        if array.layout != sys.modules["torch"].strided:
+            raise Error(f"a tensor with layout {array.layout} is not supported; pass a dense one")
 
 
 def number_as(name: str, dtype: str, value: Any) -> np.ndarray:
@@ -225,8 +242,8 @@ def placement(array: Any) -> tuple[int, Sequence[int]]:
         return np.asarray(array).ctypes.data, array.strides
     if is_instance(array, "cupy", "ndarray"):
         return array.data.ptr, array.strides
-    if array.layout != sys.modules["torch"].strided:
-        raise Error(f"a tensor with layout {array.layout} is not supported; pass a dense one")
+    if array.is_neg():
+        raise Error("this tensor's memory holds its values negated; pass its .resolve_neg()")
     return array.data_ptr(), [step * array.element_size() for step in array.stride()]
 
 

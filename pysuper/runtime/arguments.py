@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from pysuper.arrays import Spec, dtype_name, is_array, row_major, spec_of
+from pysuper.arrays import Spec, check_plain, dtype_name, is_array, row_major, spec_of
 from pysuper.errors import Error
 from pysuper.records import Buffer
 from pysuper.runtime import kinds
@@ -63,6 +63,8 @@ class Signature(Binder):
 
     def _fit(self, given: Sequence[Any], targets: Sequence[Any]) -> Fit:
         _check_count(self._name, self.inputs, given)
+        for array in (*given, *targets):
+            check_plain(array)
         executable, inputs, sizes = self._executable, self.inputs, self._sizes_of(given)
         outputs, written = (
             [executable.slots[each].buffer for each in executable.new_outputs],

@@ -59,3 +59,33 @@ def test_torch_tensors():
     assert to_host(tensor).dtype == ml_dtypes.bfloat16
     graph = pysuper.trace(lambda x: x * tensor, tensor)
     assert graph.evaluate(tensor).tolist() == (tensor.double() ** 2).tolist()
+
+
+def _torch_ones():
+    return pytest.importorskip("torch").ones(4, 4)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("make", "named"),
+    [
+        (lambda: np.ma.masked_less(np.ones((4, 4), np.float32), 5), "masked"),
+        (lambda: np.matrix(np.ones((4, 4), np.float32)), "np.matrix"),
+        (lambda: _torch_ones().to_sparse(), "sparse"),
+        (lambda: pytest.importorskip("torch").nested.nested_tensor(list(_torch_ones())), "nested"),
+    ],
+)
+def test_an_array_that_means_more_than_its_elements_is_refused_everywhere(make, named):
+    odd, plain = make(), np.ones((4, 4), np.float32)
+    graph = pysuper.trace(np.exp, plain)
+    best = pysuper.superoptimize(graph, target="a100", measure=False)
+    best.simulate(plain)
+    for use in [
+        lambda: pysuper.trace(np.exp, odd),
+        lambda: pysuper.trace(lambda x: x * odd, plain),
+        lambda: graph.evaluate(odd),
+        lambda: best.simulate(odd),
+        lambda: best.simulate(plain, out=odd),
+    ]:
+        with pytest.raises(pysuper.Error, match=named):
+            use()

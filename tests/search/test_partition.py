@@ -36,6 +36,17 @@ def test_an_iteration_on_one_array_is_planned_once_and_not_recomputed_from_its_s
     assert len(launches(verified(balanced(20)[0], single(8, 8)))) == 1
 
 
+def test_effort_is_bounded_where_every_longer_piece_wins():
+    def function(x):
+        for _ in range(9):
+            x = weights(x) + weights(x.T * 3).T
+        return x
+
+    search = start(function, single(50, 70))
+    assert search.best().microseconds < search.unfused().microseconds / 2
+    assert search.schedules < 12_000  # every run of points would take 30,000
+
+
 def test_effort_does_not_grow_with_the_extents():
     searches = [start(lambda q, k: weights(q @ k.T) @ k, half(n, 64), half(n, 64)) for n in (8192, 81920)]
     assert all(search.best() for search in searches)
