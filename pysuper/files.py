@@ -1,8 +1,10 @@
 """Writes files so that a full disk or a kill leaves the old ones whole."""
 
 import contextlib
+import errno
 import os
 import re
+import stat
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,6 +18,20 @@ def cache_folder() -> Path:
     if chosen := os.environ.get("PYSUPER_CACHE"):
         return Path(chosen).expanduser()
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "pysuper"
+
+
+def as_path(given: object) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise Error(f"expected a path, not {type(given).__name__}")
+    if "\0" in str(given):
+        raise Error(f"the path {str(given)!r} has a null character")
+    return Path(given)
+
+
+def check_regular(path: Path) -> None:
+    """For a reader that takes in a whole file. Raises OSError."""
+    if not stat.S_ISREG(path.stat().st_mode):
+        raise OSError(errno.EINVAL, "it is not a plain file", str(path))
 
 
 def write_files(files: Mapping[Path, bytes]) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from pysuper.draw import Drawable
 from pysuper.draw.diagram import Diagram
 from pysuper.draw.program import program_diagram
 from pysuper.errors import Error
-from pysuper.files import write_files
+from pysuper.files import as_path, write_files
 from pysuper.json_text import MOST_GRAPH_BYTES
 from pysuper.limits import needing_memory
 from pysuper.records import Buffer, Composite, Operation
@@ -110,7 +109,7 @@ class Graph(Drawable):
         )
 
     @classmethod
-    def from_json(cls, contents: bytes) -> Graph:
+    def from_json(cls, contents: str | bytes) -> Graph:
         return cls(*graph_json.loads(contents)).pruned()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -123,7 +122,7 @@ class Graph(Drawable):
                 f"{self.name} is over the limit of {MOST_GRAPH_BYTES // 2**30} GiB for a graph file; "
                 "pass its largest constants as arguments"
             )
-        write_files({Path(path): contents})
+        write_files({as_path(path): contents})
 
     def pruned(self, inputs: list[Spec] | None = None) -> Graph:
         """A copy without the nodes that no output needs. `inputs` gives the inputs another layout."""

@@ -43,6 +43,8 @@ def read(path: Path, most_bytes: int = MOST_GRAPH_BYTES) -> bytes:
 
 def parse(contents: str | bytes) -> Any:
     """A key may not occur twice."""
+    if not isinstance(contents, str | bytes | bytearray):
+        raise Error(f"expected the text of JSON, not {type(contents).__name__}")
     try:
         with needing_memory("parsing it", advice="split it"):
             text = contents if isinstance(contents, str) else contents.decode(json.detect_encoding(contents))

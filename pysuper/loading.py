@@ -1,9 +1,9 @@
 """Opens whatever pysuper can save."""
 
 import os
-from pathlib import Path
 
 from pysuper import frontend
+from pysuper.files import as_path
 from pysuper.graph import Graph
 from pysuper.result import Finalists, Result, open_saved
 from pysuper.runtime import archive
@@ -15,5 +15,5 @@ def load(path: str | os.PathLike[str], sizes: frontend.Sizes | None = None) -> G
     Args:
         sizes: For a model, the number that a symbolic dimension stands for, or an input's shape, by name.
     """
-    is_result = isinstance(path, str | os.PathLike) and archive.is_archive(Path(path))
-    return open_saved(Path(path)) if is_result else frontend.load(path, sizes)
+    file = as_path(path)
+    return open_saved(file) if archive.is_archive(file) else frontend.load(file, sizes)

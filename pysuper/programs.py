@@ -16,6 +16,7 @@ import numpy as np
 from pysuper.arrays import EXTRA_DTYPES, Spec, numpy_dtype
 from pysuper.decoding import suggestion
 from pysuper.errors import Error
+from pysuper.files import check_regular
 from pysuper.frontend import READERS, Sizes, trace
 from pysuper.graph import Graph
 from pysuper.input_text import parse_dims, parse_inputs
@@ -39,6 +40,7 @@ def is_model(program: str) -> bool:
 def read_arrays(path: Path, graph: Graph) -> list[np.ndarray]:
     """The graph's inputs from an .npz file, in which they have their names or lie in order."""
     try:
+        check_regular(path)
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as saved:
             in_order = [f"arr_{number}" for number in range(len(graph.inputs))]
             keys = in_order if set(saved) == set(in_order) != set(graph.inputs) else list(graph.inputs)

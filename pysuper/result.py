@@ -16,7 +16,7 @@ from pysuper.draw import Drawable
 from pysuper.draw.diagram import Diagram
 from pysuper.draw.launches import result_diagram
 from pysuper.errors import Error
-from pysuper.files import write_files
+from pysuper.files import as_path, write_files
 from pysuper.graph import Graph
 from pysuper.report import Report
 from pysuper.runtime import archive, hardware
@@ -80,7 +80,9 @@ class Result(Drawable):
         `python` asks for modules too: "cupy" for `name`_cupy.py, "torch" for `name`_torch.py, or both.
         """
         name = export.default_name(self.report.name) if name is None else name
-        return export.write(self.executable, _path(directory), name, python, returns_tuple=self.returns_tuple)
+        return export.write(
+            self.executable, as_path(directory), name, python, returns_tuple=self.returns_tuple
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one file, from which `pysuper.load` gives this result back without a search."""
@@ -176,12 +178,6 @@ def open_with_remarks(path: Path) -> tuple[Result | Finalists, Any]:
         raise Error(f"{path} is a damaged result: {error}") from error
 
 
-def _path(given: str | os.PathLike[str]) -> Path:
-    if not isinstance(given, str | os.PathLike):
-        raise Error(f"expected a path, not {type(given).__name__}")
-    return Path(given)
-
-
 def _save(path: str | os.PathLike[str], results: Sequence[Result], notes: dict[str, Any]) -> None:
     own = {"reports": [each.report.to_json() for each in results], "returns_tuple": results[0].returns_tuple}
-    write_files({_path(path): archive.pack([each.executable for each in results], own | notes)})
+    write_files({as_path(path): archive.pack([each.executable for each in results], own | notes)})

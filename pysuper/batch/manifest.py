@@ -40,8 +40,13 @@ class Job:
 
 
 def is_manifest(program: str) -> bool:
+    """A pipe is never one, since looking would use it up."""
     try:
-        if programs.is_function(program) or os.path.getsize(program) > MOST_BYTES:
+        if (
+            programs.is_function(program)
+            or not os.path.isfile(program)
+            or os.path.getsize(program) > MOST_BYTES
+        ):
             return False
         fields = json.loads(Path(program).read_bytes())
     except (OSError, ValueError, RecursionError):

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
 from pysuper.devices import Device
 from pysuper.errors import Error
 from pysuper.runtime import hardware
@@ -46,6 +48,9 @@ class Options:
             raise Error(
                 f"ref_input must be a list with an array for each input, not {type(ref_input).__name__}"
             )
+        for name, flag in {"measure": measure, "cache": cache, "allow_tf32": allow_tf32}.items():
+            if not (flag is None or isinstance(flag, int | np.bool_)):  # the string "false" is true
+                raise Error(f"{name} must be True or False, not {flag!r}")
         device = resolve_target(target)
         seconds = None if budget in (None, math.inf) else float(budget or 0)
         measuring = _will_measure(measure, device)

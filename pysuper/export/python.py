@@ -22,7 +22,9 @@ WIDTH = 100
 
 
 def libraries_of(choice: str | Sequence[str]) -> list[str]:
-    libraries = [choice] if isinstance(choice, str) else list(choice)
+    libraries: list[Any] = (
+        list(choice) if isinstance(choice, list | tuple | set) else [choice] if choice else []
+    )
     for library in libraries:
         if library not in LIBRARIES:
             hint = suggestion(library, LIBRARIES)

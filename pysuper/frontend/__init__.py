@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from importlib.util import find_spec
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from pysuper import json_text
 from pysuper.arrays import Spec, is_instance
 from pysuper.errors import Error
+from pysuper.files import check_regular
 from pysuper.frontend.tracing import example_spec, trace_function
 from pysuper.graph import Graph
 from pysuper.limits import needing_memory
@@ -25,6 +25,10 @@ READERS = {".onnx": ("pysuper.frontend.onnx", "onnx"), ".pt2": ("pysuper.fronten
 
 def trace(function: Callable[..., Any], *examples: Any) -> Graph:
     """The graph of a NumPy function or a torch module, for arguments like `examples`: arrays or specs."""
+    if is_instance(function, "pysuper.result", "Result"):
+        raise Error(
+            "this is the result of a search, not a program; pass the function or graph that it came from"
+        )
     if is_instance(function, "torch.nn", "Module"):
         if any(isinstance(each, Spec) and (each.in_place or each.by_value) for each in examples):
             raise Error("in_place and scalar mark the arguments of a NumPy function, not of a torch module")
@@ -32,17 +36,15 @@ def trace(function: Callable[..., Any], *examples: Any) -> Graph:
     return trace_function(function, examples)
 
 
-def load(path: str | PathLike[str], sizes: Sizes | None = None) -> Graph:
+def load(path: Path, sizes: Sizes | None = None) -> Graph:
     """Opens a graph that `graph.save` wrote, or a model.
 
     Args:
         sizes: For a model, the number that a symbolic dimension stands for, or an input's shape, by name.
     """
-    if not isinstance(path, str | PathLike):
-        raise Error(f"expected the path of a graph file, not {type(path).__name__}")
     try:
         with needing_memory("loading it", advice="split it"):
-            return _read(Path(path), sizes or {})
+            return _read(path, sizes or {})
     except OSError as error:
         raise Error(f"cannot read {error.filename or path}: {error.strerror}") from None
     except Error as error:
@@ -54,8 +56,11 @@ def _read(path: Path, sizes: Sizes) -> Graph:
         reader, package = READERS[path.suffix.lower()]
         if not find_spec(package):
             raise Error(f"reading it needs {package}; run: pip install 'pysuper[{package}]'")
+        check_regular(path)
         return import_module(reader).load(path, sizes)
-    graph = Graph.from_json(json_text.read(path))
+    if (contents := json_text.read(path)).startswith(b"PK"):
+        raise Error("it is a zip archive, not a graph; a PyTorch model must be exported, and end in .pt2")
+    graph = Graph.from_json(contents)
     shapes = {name: each.shape for name, each in graph.inputs.items()}
     if differing := [name for name, shape in sizes.items() if shapes.get(name) != shape]:
         raise Error(f"{differing[0]} cannot be set, as the graph is fixed: {graph!r}")

@@ -1,9 +1,11 @@
 """Stores Executables of one graph in a zip file: a JSON index, and the code and constants that it names."""
 
+import contextlib
 import dataclasses
 import functools
 import io
 import json
+import os
 import zipfile
 import zlib
 from collections.abc import Callable, Mapping, Sequence
@@ -32,11 +34,16 @@ MOST_INFLATION = 200  # `pack` compresses nothing, but the file may have been zi
 
 
 def is_archive(path: Path) -> bool:
+    """It opens no pipe or device, which can be read only once, or without end."""
+    if not os.path.isfile(path):
+        return False
     try:
         with zipfile.ZipFile(path) as archive:
             return INDEX in archive.namelist()
     except (OSError, *DAMAGE):
-        return path.suffix.lower() in SUFFIXES
+        with contextlib.suppress(OSError), path.open("rb") as file:
+            return path.suffix.lower() in SUFFIXES and file.read(1) != b"{"
+        return False
 
 
 def pack(executables: Sequence[Executable], notes: Mapping[str, Any]) -> bytes:

@@ -64,6 +64,7 @@ def test_json_is_all_that_standard_output_holds(program, tmp_path, capsys):
     [
         (["absent.py:f"], "there is no file absent.py"),
         (["absent.json"], "absent.json"),
+        (["/dev/zero"], "not valid JSON"),
         (["cut.json"], "cut.json"),
         (["typo.py:f"], "typo.py:2: ModuleNotFoundError"),
         (["model.py"], "it defines scaled, rearranged"),

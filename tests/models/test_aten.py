@@ -1,5 +1,7 @@
 """PyTorch's operators and modules, traced and evaluated, against PyTorch."""
 
+import logging
+
 import numpy as np
 import pytest
 
@@ -180,12 +182,6 @@ def test_a_pt2_file_with_a_dynamic_batch(tmp_path):
         pysuper.load(path, {"input": (7, 3, 3)})
 
 
-def test_a_damaged_pt2_file(tmp_path):
-    (tmp_path / "model.pt2").write_bytes(b"PK\3\4 and no more")
-    with pytest.raises(pysuper.Error, match=r"model\.pt2: it is not a file that torch\.export\.save wrote"):
-        pysuper.load(tmp_path / "model.pt2")
-
-
 @pytest.mark.parametrize(
     ("module", "message"),
     [
@@ -200,3 +196,27 @@ def test_a_damaged_pt2_file(tmp_path):
 def test_what_cannot_be_traced_is_named(module, message):
     with pytest.raises(pysuper.Error, match=message):
         pysuper.trace(module, torch.randn(4, 6))
+
+
+def test_a_damaged_pt2_file_is_refused_with_its_cause_and_no_traceback(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("torch.export"), "handlers", [caplog.handler])
+    layer, path = nn.Linear(4, 4), tmp_path / "model.pt2"
+    torch.export.save(torch.export.export(layer, (torch.ones(2, 4),)), path)
+    whole, weights = path.read_bytes(), layer.weight.detach().numpy().tobytes()
+    torch.save(layer.state_dict(), tmp_path / "model.pt")
+    np.savez(tmp_path / "other.npz", np.ones(3))
+    for contents, cause in [
+        (whole.replace(weights, weights[::-1]), "is damaged"),
+        (whole[: len(whole) // 2], "not a zip file"),
+        ((tmp_path / "model.pt").read_bytes(), "checkpoint of torch.save"),
+        ((tmp_path / "other.npz").read_bytes(), "not a whole file"),
+    ]:
+        path.write_bytes(contents)
+        with pytest.raises(pysuper.Error, match=cause):
+            pysuper.load(path)
+    assert not any(each.exc_info for each in caplog.records)
+    with pytest.raises(pysuper.Error, match=r"end in \.pt2"):
+        pysuper.load(tmp_path / "model.pt")
+    (tmp_path / "endless.pt2").symlink_to("/dev/zero")
+    with pytest.raises(pysuper.Error, match="not a plain file"):
+        pysuper.load(tmp_path / "endless.pt2")

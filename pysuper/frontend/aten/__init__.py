@@ -1,9 +1,11 @@
 """PyTorch modules and `.pt2` files. Importing this imports torch."""
 
+import logging
 import warnings
+import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 from torch.export.graph_signature import InputKind, OutputKind
@@ -34,12 +36,28 @@ def export(module: torch.nn.Module, tensors: Sequence[torch.Tensor]) -> torch.ex
 
 
 def load(path: Path, sizes: Mapping[str, int | Sequence[int]]) -> Graph:
+    log = logging.getLogger("torch.export")  # it would print a traceback
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+        was_disabled, log.disabled = log.disabled, True
         try:
+            _check_archive(file)
             program = torch.export.load(file)
         except Exception as error:
-            raise Error(f"it is not a file that torch.export.save wrote: {first_line(error)}") from error
+            cause = error if isinstance(error, Error) else first_line(error)
+            raise Error(f"it is not a whole file that torch.export.save wrote: {cause}") from error
+        finally:
+            log.disabled = was_disabled
     return graph_of(program, path.stem, sizes)
+
+
+def _check_archive(file: BinaryIO) -> None:
+    """PyTorch reads no checksums, so it would take damaged weights. It can be told to write them as 0."""
+    with zipfile.ZipFile(file) as archive:
+        if any(name.endswith("/data.pkl") for name in archive.namelist()):
+            raise Error("it is a checkpoint of torch.save; load the model, and export it")
+        if any(each.CRC for each in archive.infolist()) and (damaged := archive.testzip()):
+            raise Error(f"its part {damaged} is damaged")
+    file.seek(0)
 
 
 def graph_of(program: torch.export.ExportedProgram, name: str, sizes: Mapping[str, Any]) -> Graph:
