@@ -29,6 +29,7 @@ from pysuper.records import Composite, Node, Operation
 from pysuper.walks import between, nodes_of
 
 FORMAT = 1
+MAPS, REDUCTIONS = sorted(operators().keys() - {"put"}), ["add", "mul", "max", "min"]
 Shape = tuple[int, ...]
 
 # Beside "id" and "kind". Any node may also have a "name", and a "dtype" and "shape" that are checked.
@@ -264,9 +265,7 @@ def _fields(kn: CyKNGraph, entry: dict[str, Any], ids: dict[int | str, int]) -> 
         "name": _name,
         "dtype": lambda value: supported_dtype(_name(value)),
         "shape": lambda value: spec(_list(value, _integer), "bool").shape,
-        "op": lambda value: _choice(
-            value, sorted(operators().keys() - {"put"}) if kind == "map" else ["add", "mul", "max", "min"]
-        ),
+        "op": lambda value: _choice(value, MAPS if kind == "map" else REDUCTIONS),
         "args": lambda value: _list(value, lambda each: _reference(ids, each)),
         "dims": lambda value: _list(value, _small),
         "labels": lambda value: _list(value, lambda each: _list(each, _small)),

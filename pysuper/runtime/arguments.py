@@ -66,10 +66,8 @@ class Signature(Binder):
         for array in (*given, *targets):
             check_plain(array)
         executable, inputs, sizes = self._executable, self.inputs, self._sizes_of(given)
-        outputs, written = (
-            [executable.slots[each].buffer for each in executable.new_outputs],
-            executable.written_inputs,
-        )
+        outputs = [executable.slots[each].buffer for each in executable.new_outputs]
+        written = executable.written_inputs
         if sizes:
             inputs, outputs = ([each.at(sizes) for each in group] for group in (inputs, outputs))
         uses = [(each, given[at], at in written) for at, each in enumerate(inputs) if not each.by_value]

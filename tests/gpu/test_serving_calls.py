@@ -62,3 +62,18 @@ def test_each_part_is_measured_and_takes_host_arrays(cupy, gpu):
     best = optimized(gpu, measure=True)
     assert [each.timing for each in best.report.parts] == ["measured"] * 2
     check(best, np.asarray, np.asarray)
+
+
+def test_scalars_of_each_dtype_arrive_between_the_arrays(cupy, gpu):
+    def mixed(low, x, wide, scale, y):
+        return x + low + wide, y * scale
+
+    x, y = np.arange(8), np.ones(8, np.float32)
+    scalars = [pysuper.scalar(each) for each in ("int32", "int64", "float32")]
+    best = pysuper.superoptimize(mixed, scalars[0], x, *scalars[1:], y, target=gpu, measure=False)
+    for scale in 0.1, np.float32(-2), 3, -np.inf:
+        whole, real = best(-5, cupy.asarray(x), -(2**40), scale, cupy.asarray(y))
+        np.testing.assert_array_equal(whole.get(), x - 5 - 2**40)
+        np.testing.assert_array_equal(real.get(), y * scale)
+    with pytest.raises(pysuper.Error, match="int32 cannot hold"):
+        best(2**31, cupy.asarray(x), 0, 1.0, cupy.asarray(y))

@@ -157,6 +157,8 @@ class Gpu:
     def _argument_at(self, address):
         if isinstance(address, np.generic):  # a number of 32 bits
             return address
+        if address >= 2**63:  # a negative one of 64; a positive one cannot be told from a wild address
+            return np.uint64(address)
         if isinstance(self.objects.get(address), sim.TensorMap):
             return self.objects[address]
         for start, storage in self.allocations.items():
