@@ -1,12 +1,13 @@
 # `make demo` and `make test` set up .venv by themselves. `make gpu` installs nothing.
 PYTHON ?= python3
 VENV ?= .venv
+INSTALL_FLAGS ?=
 PYTEST_FLAGS ?=
 GPU_FLAGS ?=
 OUT ?= build/gpu
 
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint deps/pins.txt
+INSTALL := $(BIN)/python -m pip install --quiet --constraint deps/pins.txt $(INSTALL_FLAGS)
 NATIVE_CODE = $(shell find . -name '.?*' -prune -o -name build -prune -o -name kernels -prune -o \
 	-type f \( -name '*.cpp' -o -name '*.c' -o -name '*.h' -o -name '*.cuh' \) -print)
 
