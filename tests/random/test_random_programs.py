@@ -15,7 +15,7 @@ from tests.random.programs import Input, Program, Statement, program_from, progr
 
 # Each try costs seconds, so nothing is shrunk.
 @settings(
-    max_examples=10,
+    max_examples=15,
     derandomize=True,
     phases=[Phase.generate],
     deadline=None,
