@@ -88,7 +88,9 @@ def generate(
     shared_bytes = max(each.code.shared_bytes for each in lowered)
     resident = 1  # if its consumers take every register that the producer gives up
     if not (first.roles and first.threads > warp_specialize.WARPGROUP):
-        resident = _resident_blocks(launch, blocks, threads, shared_bytes, device)
+        resident = _resident_blocks(
+            launch, sum(each.work_items for each in graphs), threads, shared_bytes, device
+        )
     attributes = f"__launch_bounds__({threads}, {resident})"
     if graphs[0].cluster > 1:
         attributes += f" __cluster_dims__({graphs[0].cluster})"
@@ -110,6 +112,8 @@ def generate(
         waits=waits,
         early_buffers=tuple(sorted(early)),
         persistent_blocks=graphs[0].schedule.blocks,
+        parts=graphs[0].schedule.parts,
+        whole_tiles=graphs[0].schedule.whole,
         shared_values=tuple(each.shared_values for each in lowered),
     )
 
@@ -119,7 +123,7 @@ def _decided(launch: Launch, device: Device, stage: Stage | None) -> Sequence[Bl
     graphs, dims = launch.programs, stage.dims if stage else ()
     if len({graph.warps for graph in graphs}) != 1:
         raise Unsupported("schedule", "a launch needs block programs with equal numbers of warps")
-    if (blocks := sum(graph.blocks for graph in graphs)) > INT_MAX // 2:
+    if (blocks := sum(graph.work_items for graph in graphs)) > INT_MAX // 2:
         raise Unsupported("sizes", f"a grid cannot have {blocks} blocks")
     if stage and dims:  # a stored program's own buffers lack their run-time sizes
         graphs = tuple(graph.replace(buffers=stage.buffers) for graph in graphs)
@@ -128,7 +132,9 @@ def _decided(launch: Launch, device: Device, stage: Stage | None) -> Sequence[Bl
     for graph in graphs:
         if problem := why_illegal(graph, device, dims):
             raise Unsupported("schedule", f"on {device.name}, {problem}", "instruction")
-        if len(graphs) > 1 and (graph.cluster > 1 or graph.schedule.kind != "plain"):
+        if len(graphs) > 1 and (
+            graph.cluster > 1 or graph.schedule.kind != "plain" or graph.schedule.parts > 1
+        ):
             raise Unsupported("schedule", "block programs that share a launch need the plain schedule")
     return graphs
 

@@ -68,7 +68,7 @@ def _shape(launch: Launch) -> str:
     first = programs[0]
     spread = " ".join(f"{axis.name}={axis.warps}" for axis in first.axes if axis.warps > 1)
     parts = [
-        f"{counted(sum(each.blocks for each in programs), 'block')} of {counted(first.warps, 'warp')}"
+        f"{counted(sum(each.work_items for each in programs), 'block')} of {counted(first.warps, 'warp')}"
         + f" ({spread})" * bool(spread),
         f"tile {' '.join(f'{axis.name}={axis.tile}' for axis in first.axes if axis.tile > 1) or 1}",
     ]

@@ -72,4 +72,4 @@ def _fit_together(launches: list[Launch], device: Device) -> bool:
 
 
 def _grid(launch: Launch) -> int:
-    return launch.programs[0].schedule.blocks or sum(program.blocks for program in launch.programs)
+    return launch.programs[0].schedule.blocks or sum(program.work_items for program in launch.programs)

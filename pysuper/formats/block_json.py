@@ -49,6 +49,8 @@ _COPY = record(
     Key("transposed", BOOLEAN, False),
     Key("multicast", BOOLEAN, False),
     Key("own_layout", BOOLEAN, False),
+    Key("within", INTEGER, -1),
+    Key("resident", BOOLEAN, False),
     sparse=True,
 )
 _SCHEDULE = record(
@@ -57,6 +59,10 @@ _SCHEDULE = record(
     Key("blocks", INTEGER, 0),
     Key("row_axis", INTEGER, -1),
     Key("group", INTEGER, 0),
+    Key("parts", INTEGER, 1),
+    Key("whole", INTEGER, 0),
+    Key("partials", INTEGER, -1),
+    Key("tickets", INTEGER, -1),
     sparse=True,
 )
 
@@ -105,6 +111,7 @@ def _program(axes: int) -> Codec[BlockProgram]:
         Key("from_shared", INTEGERS, []),
         Key("delayed", BOOLEAN, False),
         Key("in_turns", BOOLEAN, False),
+        Key("rereads", BOOLEAN, False),
         sparse=True,
     )
     edge = record(

@@ -193,7 +193,8 @@ cdef extern from "ir/threadblock_graph.h" namespace "pysuper" nogil:
 
     cppclass CCopy "pysuper::Copy":
         CopyMethod method
-        cbool prefetched, transposed, multicast, own_layout
+        cbool prefetched, transposed, multicast, own_layout, resident
+        int within
 
     cppclass OperandFlags "std::array<bool, 2>":
         cbool& operator[](size_t)
@@ -201,11 +202,12 @@ cdef extern from "ir/threadblock_graph.h" namespace "pysuper" nogil:
     cppclass Multiply:
         Mma instruction
         OperandFlags from_shared
-        cbool delayed, in_turns
+        cbool delayed, in_turns, rereads
 
     cppclass CSchedule "pysuper::TileSchedule":
         ScheduleKind kind
-        int blocks, row_axis, group
+        int blocks, row_axis, group, parts, partials, tickets
+        int64_t whole
 
     cppclass CAxis "pysuper::Axis":
         string name
@@ -264,6 +266,7 @@ cdef extern from "ir/threadblock_graph.h" namespace "pysuper" nogil:
         int64_t blocks()
         int64_t columns()
         int64_t tile_of(int64_t)
+        int64_t work_items() except +raise_python_error
         vector[uint64_t] value_axes()
         void validate() except +raise_python_error
 

@@ -99,6 +99,9 @@ class BlockProgram:
     @property
     def schedule(self) -> TileSchedule: ...
     @property
+    def work_items(self) -> int:
+        """Its tiles, with each part of one that stream-K shares counted."""
+    @property
     def columns(self) -> int:
         """The tiles of the grid axes after a grouped schedule's row axis."""
     def tile_of(self, block: int) -> int:

@@ -313,14 +313,18 @@ cdef object PLAIN = records.TileSchedule()
 cdef CCopy copy_struct(object record) except *:
     cdef CCopy copy
     copy.method, copy.prefetched, copy.transposed = copy_method_named(record.method), record.prefetched, record.transposed
-    copy.multicast, copy.own_layout = record.multicast, record.own_layout
+    copy.multicast, copy.own_layout, copy.within = record.multicast, record.own_layout, record.within
+    copy.resident = record.resident
     return copy
 
 
 cdef object copy_record(CCopy copy):
     if copy_method_name(copy.method).empty():
         return UNDECIDED
-    return records.Copy(copy_method_name(copy.method), copy.prefetched, copy.transposed, copy.multicast, copy.own_layout)
+    return records.Copy(
+        copy_method_name(copy.method), copy.prefetched, copy.transposed, copy.multicast, copy.own_layout, copy.within,
+        copy.resident,
+    )
 
 
 cdef tuple operands_from_shared(Multiply multiply):
@@ -336,6 +340,7 @@ cdef CValue value_struct(object record) except *:
     value.over, value.unit, value.rescale = set_of(record.over), unit_named(record.unit), record.rescale
     value.copy, value.multiply.instruction = copy_struct(record.copy), mma_named(record.instruction)
     value.multiply.delayed, value.multiply.in_turns = record.delayed, record.in_turns
+    value.multiply.rereads = record.rereads
     for operand in record.from_shared:
         value.multiply.from_shared[(0, 1).index(operand)] = True
     return value
@@ -385,6 +390,8 @@ cdef class BlockProgram:
         self.graph.cluster = cluster
         self.graph.schedule.kind, self.graph.schedule.blocks = schedule_named(schedule.kind), schedule.blocks
         self.graph.schedule.row_axis, self.graph.schedule.group = schedule.row_axis, schedule.group
+        self.graph.schedule.parts, self.graph.schedule.whole = schedule.parts, schedule.whole
+        self.graph.schedule.partials, self.graph.schedule.tickets = schedule.partials, schedule.tickets
         self.graph.validate()
         nest_of(self.graph)
 
@@ -422,7 +429,7 @@ cdef class BlockProgram:
                 scalar_number(each.scalar, each.dtype), each.buffer, wrap_indices(each.index),
                 tuple(each.gathered), tuple(members(each.over)), unit_name(each.unit), each.rescale,
                 copy_record(each.copy), mma_name(each.multiply.instruction), operands_from_shared(each.multiply),
-                each.multiply.delayed, each.multiply.in_turns,
+                each.multiply.delayed, each.multiply.in_turns, each.multiply.rereads,
             )
             for each in self.graph.values
         ])
@@ -446,7 +453,13 @@ cdef class BlockProgram:
     @property
     def schedule(self):
         cdef CSchedule own = self.graph.schedule
-        return records.TileSchedule(schedule_name(own.kind), own.blocks, own.row_axis, own.group)
+        return records.TileSchedule(
+            schedule_name(own.kind), own.blocks, own.row_axis, own.group, own.parts, own.whole, own.partials, own.tickets
+        )
+
+    @property
+    def work_items(self):
+        return self.graph.work_items()
 
     @property
     def columns(self):

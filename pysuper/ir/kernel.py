@@ -42,11 +42,23 @@ class Kernel:
     early_buffers: tuple[int, ...] = field(default=(), kw_only=True)  # it may read these before it waits
     persistent_blocks: int = 0  # if any, so many blocks had best take turns at the work of `blocks`
     shared_values: tuple[tuple[int, ...], ...] = ()  # those of each program that pass through shared memory
+    parts: int = field(default=1, kw_only=True)  # under stream-K, the blocks that share a tile
+    whole_tiles: int = field(default=0, kw_only=True)  # the first so many are not shared
+
+    @property
+    def work_items(self) -> int:
+        return self.whole_tiles + (self.blocks - self.whole_tiles) * self.parts
+
+    def items_of(self, tiles: Sequence[int]) -> list[int]:
+        """The work items that compute these of its `blocks`."""
+        step = self.blocks - self.whole_tiles
+        shared = [each for each in tiles if each >= self.whole_tiles]
+        return [*tiles, *(each + part * step for part in range(1, self.parts) for each in shared)]
 
     @property
     def grid(self) -> int:
         """The blocks to launch, along x."""
-        return self.persistent_blocks or self.blocks
+        return self.persistent_blocks or self.work_items
 
     def maps_for(self, arguments: Sequence[Any]) -> Sequence[TensorMap]:
         """Its tensor maps, at the run-time sizes among a launch's arguments."""

@@ -22,7 +22,7 @@ NodeKind = Literal[
     "input", "array", "scalar", "iota", "map", "reduce", "contract", "view", "gather", "update", "size"
 ]
 ValueKind = Literal["load", "constant", "position", "test", "map", "reduce", "product", "running", "previous"]
-Unit = Literal["scalar", "float16", "bfloat16", "tf32", "int8", "float8_e4m3fn", "float8_e5m2"]
+Unit = Literal["scalar", "float16", "bfloat16", "tf32", "3xtf32", "int8", "float8_e4m3fn", "float8_e5m2"]
 Combiner = Literal["", "add", "max", "min"]
 CopyMethod = Literal["", "parameter", "registers", "staged", "cp.async", "tma"]  # empty until it is decided
 Mma = Literal["", "fma", "tiled_fma", "mma.sync", "wgmma"]  # likewise
@@ -155,6 +155,8 @@ class Copy:
     transposed: bool = False
     multicast: bool = False
     own_layout: bool = False
+    within: int = -1
+    resident: bool = False
 
     @property
     def is_in_shared(self) -> bool:
@@ -179,6 +181,7 @@ class Value:
     from_shared: tuple[int, ...] = ()  # which of a product's two operands
     delayed: bool = False
     in_turns: bool = False
+    rereads: bool = False
 
 
 @dataclass(frozen=True)
@@ -228,10 +231,14 @@ class Store:
 
 @dataclass(frozen=True)
 class TileSchedule:
-    kind: Literal["plain", "persistent"] = "plain"
+    kind: Literal["plain", "persistent", "clustered"] = "plain"
     blocks: int = 0
     row_axis: int = -1
     group: int = 0
+    parts: int = 1
+    whole: int = 0
+    partials: int = -1
+    tickets: int = -1
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,8 @@ KERNEL = record(
     Key("early_buffers", INTEGERS, []),
     Key("persistent_blocks", INTEGER, 0),
     Key("shared_values", list_of(INTEGERS), []),
+    Key("parts", INTEGER, 1),
+    Key("whole_tiles", INTEGER, 0),
 )
 RESOURCES = record(
     Resources,

@@ -98,7 +98,7 @@ def launch(
         )
         for each in kernel.maps_for(arrays)
     ]
-    grid = kernel.grid if blocks is None else kernel.blocks
+    grid = kernel.grid if blocks is None else kernel.work_items
     readable = [
         *unwritten,
         *(n for n, each in enumerate(kernel.tensor_maps, len(arrays)) if each.argument in unwritten),
@@ -111,6 +111,6 @@ def launch(
         [*arrays, *maps],
         kernel.shared_bytes,
         unwritten=readable if kernel.waits else None,
-        blocks=blocks,
+        blocks=None if blocks is None else kernel.items_of(blocks),
         **(l2._asdict() if l2 else {}),
     )

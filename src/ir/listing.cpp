@@ -25,6 +25,10 @@ class Lister {
     if (!graph_.grid.empty()) out_ += "grid " + tiling(graph_.grid) + "\n";
     if (const TileSchedule& schedule = graph_.schedule; schedule.group)
       out_ += text("grouped by ", schedule.group, " tiles after ", names_[schedule.row_axis], "\n");
+    if (const TileSchedule& schedule = graph_.schedule; schedule.parts > 1) {
+      out_ += text("stream-K: ", schedule.parts, " blocks share each tile",
+                   schedule.whole ? text(" after the first ", schedule.whole) : "", "\n");
+    }
     if (!whole.empty()) out_ += "whole " + tiling(whole) + "\n";
     list(nest_of(graph_).body, "");
     return out_;

@@ -12,7 +12,7 @@ namespace {
 
 constexpr const char* kValueKindNames[] = {"load",   "constant", "position", "test",    "map",
                                            "reduce", "product",  "running",  "previous"};
-constexpr const char* kScheduleNames[] = {"plain", "persistent"};
+constexpr const char* kScheduleNames[] = {"plain", "persistent", "clustered"};
 
 size_t arity(const Value& value) {
   switch (value.kind) {
@@ -77,6 +77,13 @@ void check_roles(const TBGraph& graph) {
   require(graph.schedule.group > 0 ? std::ranges::count(graph.grid, graph.schedule.row_axis) > 0
                                    : graph.schedule.group == 0 && graph.schedule.row_axis == -1,
           "a grouped schedule needs a grid axis for its rows, and at least one column");
+  const TileSchedule& schedule = graph.schedule;
+  const auto is_buffer = [&](int id) { return size_t(id) < graph.buffers.size(); };
+  require(schedule.parts == 1
+              ? schedule.whole == 0 && schedule.partials == -1 && schedule.tickets == -1
+              : schedule.parts > 1 && schedule.whole >= 0 && schedule.whole < graph.blocks() &&
+                    is_buffer(schedule.partials) && is_buffer(schedule.tickets),
+          "stream-K needs a tile to share, several parts, and buffers for its partial results and tickets");
   for (const Loop& loop : graph.loops) {
     require(!loop.axes.empty(), "a loop has no axis");
     require(loop.axes.size() == 1 || (loop.first.empty() && loop.last.empty()),
@@ -223,6 +230,10 @@ Extent TBGraph::blocks() const {
   Extent count = 1;
   for (int axis : grid) count *= axes[axis].tiles();
   return count;
+}
+
+Extent TBGraph::work_items() const {
+  return schedule.whole + times(blocks() - schedule.whole, schedule.parts);
 }
 
 int TBGraph::loop_of(AxisSet wanted) const {

@@ -62,6 +62,8 @@ struct Copy {
   bool transposed = false;  // a load is copied again inside shared memory, to suit the product that reads it
   bool multicast = false;   // each block of a cluster loads a share of the tile, for all
   bool own_layout = false;  // a store's value is computed in the layout that suits the store's addresses
+  int within = -1;          // a load is not copied, but read inside this other load's tile
+  bool resident = false;    // all the tiles that a load's loop walks stay in shared memory, for later loops
 
   bool is_in_shared() const { return method >= CopyMethod::staged; }
   bool operator==(const Copy&) const = default;
@@ -70,11 +72,12 @@ struct Copy {
 // How a product is computed.
 struct Multiply {
   Mma instruction = Mma::undecided;
-  std::array<bool, 2> from_shared{};  // the instruction reads that operand where a TMA load left it
+  std::array<bool, 2> from_shared{};  // the instruction reads that operand from shared memory by itself
   // It runs one step behind its operands, so its last step falls in the next iteration, or after the loop.
   // For mma.sync that hides the reads after a barrier. A step of wgmma is a whole iteration.
   bool delayed = false;
   bool in_turns = false;  // ping-pong: the block's warpgroups issue it one after another
+  bool rereads = false;   // an operand from outside its loop stays in shared memory, to spare registers
 
   bool operator==(const Multiply&) const = default;
 };
@@ -162,16 +165,27 @@ struct Store {
 //     0 1 6  7  12
 //     2 3 8  9  13
 //     4 5 10 11 14
+//
+// Stream-K: each tile after the first `whole` is shared by `parts` blocks, which take equal runs of the
+// outermost loop. Each leaves its partial results in a buffer, and takes a ticket. The last to do so merges
+// them all, in the order of the runs, and goes on to the stores. For 5 tiles, of which 3 are whole:
+//
+//     tile     0  1  2  3    4
+//     blocks   0  1  2  3 5  4 6
 struct TileSchedule {
   enum class Kind : std::uint8_t {
     plain,       // a block for each tile, in the grid's order
     persistent,  // `blocks` of them each take every so many tiles, and their pipelines run on between tiles
+    clustered,   // each tile has a cluster, whose blocks take equal runs of every loop
   };
 
   Kind kind = Kind::plain;
   int blocks = 0;
   int row_axis = -1;
   int group = 0;  // or 0, if they are not grouped
+  int parts = 1;
+  Extent whole = 0;
+  int partials = -1, tickets = -1;  // scratch buffers, which may hold anything beforehand
 
   bool operator==(const TileSchedule&) const = default;
 };
@@ -192,7 +206,8 @@ struct TBGraph {
   TileSchedule schedule;
 
   Shape extents() const;
-  Extent blocks() const;
+  Extent blocks() const;               // the tiles of its grid
+  Extent work_items() const;           // the same, with each part of a shared tile counted
   Extent columns() const;              // of a grouped schedule
   Extent tile_of(Extent block) const;  // its number in the grid
   bool loads(int buffer) const;

@@ -46,7 +46,7 @@ class AnalyzedProgram:
         self._original = original
         self.threads = LANES * graph.warps
         self.architecture = architecture
-        self.blocks, self.stages = graph.blocks, graph.stages
+        self.blocks, self.work_items, self.stages = graph.blocks, graph.work_items, graph.stages
         self.cluster, self.schedule, self.columns = graph.cluster, graph.schedule, graph.columns
         self.value_axes = [self.tiled(axes) for axes in graph.value_axes]
 
@@ -134,6 +134,8 @@ class AnalyzedProgram:
         """The most that a block can make."""
         walked = self.loops[loop]
         splits = self.axes[walked.split_axis].extent if walked.split_axis >= 0 else 1
+        if self.parent[loop] == TOP and not self.schedule.whole:
+            splits *= self.schedule.parts
         return -(-prod(self.axes[axis].tiles for axis in walked.axes) // splits)
 
     def around(self, scope: int) -> list[int]:

@@ -19,6 +19,7 @@ _HEADERS = (
     "pair",
     "global",
     "atomic",
+    "stream_k",
     "shared",
     "copy",
     "mma",

@@ -21,6 +21,8 @@ class Parameters:
 
     def add_buffers(self, programs: Sequence[AnalyzedProgram], wishes: Sequence[str] | None) -> None:
         self._written = {each.number for program in programs for each in program.outputs}
+        for schedule in (each.schedule for each in programs if each.schedule.parts > 1):
+            self._written |= {schedule.partials, schedule.tickets}
         used = sorted(
             self._written | {each.number for program in programs for each in program.loads.values()}
         )

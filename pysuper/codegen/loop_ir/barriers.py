@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from pysuper.codegen.loop_ir.nodes import Allocation, Barrier, Block, Loop, Statement, statements_of
+from pysuper.codegen.loop_ir.nodes import Allocation, Barrier, Block, If, Loop, Statement, statements_of
 from pysuper.codegen.loop_ir.program import LoopProgram
 
 
@@ -41,6 +41,8 @@ def _insert(block: Block, pending: _Pending) -> _Pending:
         elif isinstance(item, Loop):
             # An iteration follows the code before the loop or another iteration, and there may be none.
             pending |= _insert(item, pending | _insert(item, pending))
+        elif isinstance(item, If) and item.is_blockwide:
+            pending |= _insert(item, pending)
         elif isinstance(item, Block) and item.is_uniform:
             pending = _insert(item, pending)
         else:

@@ -241,10 +241,11 @@ class If(Block):
     conditions: Sequence[str]  # all must hold
     is_else: bool = False  # of the If before it
     splits_roles: bool = False  # whole warps take it, and run a program of their own
+    is_blockwide: bool = False  # all threads take it, or none
 
     @property
     def is_uniform(self) -> bool:
-        return self.splits_roles
+        return self.splits_roles or self.is_blockwide
 
     @property
     def uses(self) -> frozenset[str]:

@@ -23,6 +23,7 @@ from pysuper.codegen.loop_ir.nodes import (
     Unrolled,
     WaitCopies,
 )
+from pysuper.codegen.lower.rasterization import SharedWork
 
 LEAST_ITERATIONS = 4  # of a loop whose interior gets a copy of the body
 
@@ -49,9 +50,14 @@ class LoopWriter:
     """Opens a loop. When its body has been written into `frame`, `close` adds it to the scope around it."""
 
     def __init__(
-        self, context: Context, id: int, around: LoopWriter | None, limits: Sequence[str] = ()
+        self,
+        context: Context,
+        id: int,
+        around: LoopWriter | None,
+        limits: Sequence[str] = (),
+        shared: SharedWork | None = None,
     ) -> None:
-        """`limits` has the variable that holds each of the loop's."""
+        """`limits` has the variable that holds each of the loop's. Under stream-K, it is `shared`."""
         program = context.program
         self.context, self.loop, self.outer = context, program.loops[id], context.frame
         self.count = prod(program.axes[axis].tiles for axis in self.loop.axes)
@@ -59,7 +65,7 @@ class LoopWriter:
             raise Unsupported("sizes", f"a loop of {self.count} iterations is too long")
         self.stem = "_".join(program.axes[axis].name for axis in self.loop.axes)
         self.iteration = context.names.fresh(f"{self.stem}_trip")
-        self.first, self.end = self._bounds(self.outer.early, limits)
+        self.first, self.end = self._bounds(self.outer.early, limits, shared)
 
         self._around = around
         self._may_run_on = self._is_fixed and list(program.parent.values()).count(program.parent[id]) == 1
@@ -95,9 +101,9 @@ class LoopWriter:
         block.define("[[maybe_unused]] const int", name, f"{self.iteration} - 1")
         return self._origins(block, self, variable(name, self.count), None)
 
-    def _bounds(self, block: Block, limits: Sequence[str]) -> tuple[str, str]:
+    def _bounds(self, block: Block, limits: Sequence[str], shared: SharedWork | None) -> tuple[str, str]:
         context, loop = self.context, self.loop
-        if not loop.first and not loop.last and not limits and loop.split_axis < 0:
+        if not loop.first and not loop.last and not limits and loop.split_axis < 0 and not shared:
             return "0", str(self.count)
         starts, tile = context.positions_of({}), context.program.axes[loop.axes[0]].tile
         low, high = "0", str(self.count)
@@ -125,6 +131,10 @@ class LoopWriter:
         if loop.split_axis >= 0:
             split, splits = context.origins[loop.split_axis], context.program.axes[loop.split_axis].extent
             block.add(Call("ps::take_part", [first, end, str(split), str(splits)], changes=[first, end]))
+        if shared:
+            block.add(
+                Call("ps::take_part", [first, end, str(shared.part), shared.parts], changes=[first, end])
+            )
         return first, end
 
     def close(self) -> None:

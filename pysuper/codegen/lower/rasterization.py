@@ -1,14 +1,42 @@
 """Which tile of the grid a block computes. `TBGraph::tile_of` says the same for the verifier."""
 
+from typing import NamedTuple
+
 from pysuper.codegen.context import Context
 from pysuper.codegen.layout.expr import Expr, variable
 from pysuper.codegen.loop_ir.nodes import Block
 from pysuper.codegen.loop_ir.program import BLOCK_NUMBER
 
 
-def tile_number(context: Context, code: Block) -> Expr:
+class SharedWork(NamedTuple):
+    """A block's place under stream-K."""
+
+    conditions: list[str]  # under which it shares its tile
+    tile: Expr  # among those that are shared
+    part: Expr
+    parts: str  # 1, if its tile is whole
+
+
+def shared_work(context: Context, code: Block) -> tuple[Expr, SharedWork | None]:
+    """The block's turn in the order of tiles, and under stream-K its part of that tile."""
     program, schedule = context.program, context.program.schedule
-    block = variable(BLOCK_NUMBER, program.blocks)
+    item = variable(BLOCK_NUMBER, program.work_items)
+    if schedule.parts == 1:
+        return item, None
+    tiles = program.blocks - schedule.whole
+    if not schedule.whole:
+        return item % tiles, SharedWork([], item % tiles, item // tiles, str(schedule.parts))
+    is_shared, share, turn = map(context.names.fresh, ("is_shared", "share", "turn"))
+    code.define("const bool", is_shared, f"{item} >= {schedule.whole}")
+    code.define("const int", share, f"{is_shared} ? {item} - {schedule.whole} : 0")
+    number = variable(share, tiles * schedule.parts)
+    code.define("const int", turn, f"{is_shared} ? {number % tiles + schedule.whole} : {item}")
+    work = SharedWork([is_shared], number % tiles, number // tiles, f"{is_shared} ? {schedule.parts} : 1")
+    return variable(turn, program.blocks), work
+
+
+def tile_number(context: Context, code: Block, block: Expr) -> Expr:
+    program, schedule = context.program, context.program.schedule
     if not schedule.group:
         return block
     rows, columns = program.axes[schedule.row_axis].tiles, program.columns

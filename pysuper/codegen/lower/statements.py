@@ -12,10 +12,11 @@ from pysuper.codegen.loop_ir.nodes import Block
 from pysuper.codegen.loop_ir.program import LoopProgram, Roles
 from pysuper.codegen.lower.assign import Arrangement
 from pysuper.codegen.lower.loops import LoopWriter, name_tiles
-from pysuper.codegen.lower.rasterization import tile_number
+from pysuper.codegen.lower.rasterization import SharedWork, shared_work, tile_number
 from pysuper.codegen.lower.reductions import Reductions
 from pysuper.codegen.lower.runs import add_run, find_runs
 from pysuper.codegen.lower.stores import leave_if_idle, store
+from pysuper.codegen.lower.stream_k import Merge
 from pysuper.codegen.lower.values import Values
 from pysuper.codegen.lower.wgmma_issue import open_turns
 from pysuper.codegen.memory.tma_pipeline import TmaPipelines
@@ -24,10 +25,11 @@ from pysuper.ir.records import Limit, Statement
 
 def lower(context: Context, tma: TmaPipelines, first_block: int) -> LoopProgram:
     program = context.program
-    number = tile_number(context, context.frame.head)
+    turn, shared = shared_work(context, context.frame.head)
+    number = tile_number(context, context.frame.head, turn)
     context.origins.update(name_tiles(context, context.frame.head, program.grid, number, "block"))
     leave_if_idle(context)
-    _Lowering(context, tma).statements(program.body)
+    _Lowering(context, tma, shared).run()
     tma.close(context.frame)
     roles = Roles(tma.prologue(context.code), tma.epilogue()) if tma.opened else None
     if roles and any(program.values[id].in_turns for id in program.scope):
@@ -35,7 +37,7 @@ def lower(context: Context, tma: TmaPipelines, first_block: int) -> LoopProgram:
     return LoopProgram(
         context.code,
         program.threads,
-        program.blocks,
+        program.work_items,
         first_block,
         is_persistent=program.schedule.kind == "persistent",
         roles=roles,
@@ -44,14 +46,26 @@ def lower(context: Context, tma: TmaPipelines, first_block: int) -> LoopProgram:
 
 
 class _Lowering:
-    def __init__(self, context: Context, tma: TmaPipelines) -> None:
-        self.context, self.program = context, context.program
+    def __init__(self, context: Context, tma: TmaPipelines, shared: SharedWork | None) -> None:
+        self.context, self.program, self._shared = context, context.program, shared
         self.arrangement = Arrangement(self.program)
         self.values = Values(context, self.arrangement, tma)
         self.reductions = Reductions(self.values)
         self.runs = find_runs(self.arrangement)
         self.done = {run.id for run in self.runs.values()}
         self._loops: dict[int, LoopWriter] = {}
+
+    def run(self) -> None:
+        body, frame = self.program.body, self.context.frame
+        if not self._shared:
+            self.statements(body)
+            return
+        end, loop = next((at + 1, each) for at, each in enumerate(body) if each.kind == "loop")
+        self.statements([each for each in body[:end] if each.kind != "store"])
+        everything, frame.code = frame.code, Merge(self.values, loop.id, self._shared).emit()
+        frame.early = frame.code.add(Block())
+        self.statements([*(each for each in body[:end] if each.kind == "store"), *body[end:]])
+        frame.code = everything
 
     def statements(self, body: Sequence[Statement]) -> None:
         """Maps and loads are left until something needs them."""
@@ -102,7 +116,8 @@ class _Lowering:
         context, program = self.context, self.program
         results = [id for id, loop in program.walks.items() if loop == statement.id]
         limits = [self._widest(each) for each in program.loops[statement.id].limits]
-        writer = LoopWriter(context, statement.id, self._loops.get(context.frame.scope), limits)
+        around = self._loops.get(context.frame.scope)
+        writer = LoopWriter(context, statement.id, around, limits, None if around else self._shared)
         self._loops[statement.id] = writer
         with context.inside(context.frame):
             for id in results:

@@ -99,6 +99,7 @@ struct Features {
   std::vector<int> outer_first;  // the loops
   std::vector<char> innermost;   // of each loop
   std::vector<char> bounded;     // of each loop: whether masks skip some of its iterations
+  int shareable_loop = -1;       // by stream-K
   std::vector<DataBound> data_bounds;
   std::vector<Access> accesses;
   std::vector<Arithmetic> arithmetic;

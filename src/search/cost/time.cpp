@@ -16,7 +16,7 @@ bool is_persistent(const Usage& usage) { return usage.schedule.kind == TileSched
 
 // Each program's blocks go to the SMs that have the least. Even blocks pay for wave quantization.
 Work on_busiest_sm(std::span<const Usage> programs, const Device& device, double blocks) {
-  const double share = std::ceil(blocks / device.sms) / blocks;
+  const double share = (std::ceil(blocks / device.sms) - programs[0].spared_wave) / blocks;
   Work mean, busiest;
   const Usage* heaviest = &programs[0];
   for (const Usage& usage : programs) {
@@ -117,7 +117,8 @@ Cost cost_of(std::span<const Usage> programs, const Device& device) {
   const double l2_rate = std::max(kL2OverMemory * device.memory_gbps * kBytesPerMicrosecond,
                                   kL2BytesPerSmClock * device.sms * clock);
   // The tensor cores wait at a block's barriers, less so for each other block that shares them.
-  const double stalled = per_sm * programs[0].barriers * kBarrierClocks / std::min(resident, per_sm) / clock;
+  const double stalled = (per_sm - programs[0].spared_wave) * programs[0].barriers * kBarrierClocks /
+                         std::min(resident, per_sm) / clock;
   const Pipes pipes{
       (footprint + refetched) / device.memory_rate(),
       std::max(requested / l2_rate, work.sectors * kSectorBytes / kLoneSmBytesPerClock / clock),
@@ -126,20 +127,23 @@ Cost cost_of(std::span<const Usage> programs, const Device& device) {
       tensor_microseconds(programs[0], work, device, warps) / busy + stalled,
       work.float_instructions * 2 * kLanes * device.sms / (device.float32_tflops * kPerMicrosecond) / busy,
       work.special_instructions / kSpecialPerClock / clock / busy,
-      std::ceil(per_sm / resident) * round_trips * device.round_trip_microseconds,
+      (std::ceil(per_sm / resident) - (resident > 1 ? 0 : programs[0].spared_wave)) * round_trips *
+          device.round_trip_microseconds,
   };
   // An SM's pipeline runs on from tile to tile, if its blocks overlap or persist.
   const bool persists = is_persistent(programs[0]);
   const double steps = resident > 1 || persists ? iterations * per_sm : iterations;
+  const double merging = programs[0].merge_round_trips * device.round_trip_microseconds +
+                         programs[0].merge_bytes / kLoneSmBytesPerClock / clock;
   const double microseconds =
-      device.launch_microseconds + aside * (resident > 1 ? 1 : per_sm) + overlapped(pipes, steps);
+      device.launch_microseconds + merging + aside * (resident > 1 ? 1 : per_sm) + overlapped(pipes, steps);
   // The executor counts these as round trips, but they last only until shared memory has been read.
   round_trips += programs[0].store_waits;
   return {.pipes = pipes,
           .microseconds = microseconds,
           .score = microseconds + weighted_overhead(device, footprint),
           .warps_per_sm = std::min(resident, blocks / device.sms) * programs[0].warps,
-          .round_trips = persists ? per_sm * round_trips : round_trips};
+          .round_trips = (persists ? per_sm * round_trips : round_trips) + programs[0].merge_round_trips};
 }
 
 double least_score(const Device& device, double bytes, double bytes_of_a_block) {

@@ -28,10 +28,12 @@ struct Work {
 
 // What a block program asks of the GPU.
 struct Usage {
-  double blocks = 0;  // the tiles of its grid, whatever its schedule
+  double blocks = 0;  // its work items, but with a shared tile beside whole ones as one
   TileSchedule schedule;
-  Work work;           // of the average block
-  double longest = 1;  // the longest block, over the average
+  Work work;                                      // of the average block
+  double longest = 1;                             // the longest block, over the average
+  double spared_wave = 0;                         // the share of its last wave that stream-K saves
+  double merge_round_trips = 0, merge_bytes = 0;  // of the last block of a shared tile
   double round_trips = 0;
   double store_waits = 0;                              // for TMA stores to have read their buffers
   double side_round_trips = 0, side_instructions = 0;  // those outside its main loop

@@ -228,20 +228,30 @@ ThreadLayout layout_for(const Tiling& tiling, const Methods& methods, int consum
                             method.instruction != nullptr);
 }
 
+TileSchedule choose_sharing(const Tiling& tiling, const Device& device) {
+  if (tiling.config.splits == 1 || tiling.features.shareable_loop < 0) return {};
+  const Extent tiles = tiling.blocks(), wave = device.sms, whole = tiles / wave * wave;
+  const bool splits_a_cluster = tiling.config.cluster_axis >= 0 && whole % kClusterBlocks != 0;
+  if (whole == tiles || splits_a_cluster || (whole > 0 && tiling.features.uneven_axes)) return {};
+  return {.parts = tiling.config.splits, .whole = whole};
+}
+
 // A persistent block's next loads hide behind its epilogue. Blocks that share an SM hide each other's anyway,
 // and uneven ones are better scheduled by the hardware.
 TileSchedule choose_schedule(const Tiling& tiling, const Methods& methods, double shared_bytes,
                              const Device& device) {
-  if (!methods.has_producer || tiling.blocks() <= device.sms || device.sms < methods.cluster) return {};
+  TileSchedule schedule = choose_sharing(tiling, device);
+  if (!methods.has_producer || tiling.blocks() <= device.sms || device.sms < methods.cluster) return schedule;
   const Features& features = tiling.features;
   const bool is_alone =
       tiling.config.block_warps > kWarpgroupWarps || 2 * shared_bytes > device.shared_per_block();
   const auto is_kept = [&](const DataBound& bound) { return tiling.elements(bound.axes) <= kWidestLimit; };
   const bool is_even =
       std::ranges::count(features.bounded, true) == 0 && std::ranges::none_of(features.data_bounds, is_kept);
-  if (!is_alone || !is_even) return {};
-  return {.kind = TileSchedule::Kind::persistent,
-          .blocks = int(device.sms) / methods.cluster * methods.cluster};
+  if (!is_alone || !is_even) return schedule;
+  schedule.kind = TileSchedule::Kind::persistent;
+  schedule.blocks = int(device.sms) / methods.cluster * methods.cluster;
+  return schedule;
 }
 
 }  // namespace pysuper

@@ -58,6 +58,9 @@ bool is_read_singly(const Tiling& tiling, const Methods& methods, int access, in
 // The layout in which a consumer moves an access's elements.
 ThreadLayout layout_for(const Tiling& tiling, const Methods& methods, int consumer, const Access& access);
 
+// Which tiles stream-K shares: all if there are fewer than SMs, and else those of the last wave.
+TileSchedule choose_sharing(const Tiling& tiling, const Device& device);
+
 // For a program that is alone in its launch, and takes so much shared memory.
 TileSchedule choose_schedule(const Tiling& tiling, const Methods& methods, double shared_bytes,
                              const Device& device);

@@ -20,6 +20,7 @@ int only_neighbour(const Features& features, const Methods& methods, int number)
 double loop_iterations(const Tiling& tiling, int number) {
   const Loop& loop = tiling.features.unsized.graph.loops[number];
   const double all = product_over(set_of(loop.axes), [&](int axis) { return tiling.tiles(axis); });
+  if (number == tiling.features.shareable_loop) return all / tiling.config.splits;
   return loop.split_axis < 0 ? all : all / tiling.extent(loop.split_axis);
 }
 

@@ -7,6 +7,7 @@
 #include "search/cost/counts.h"
 #include "search/methods/legality.h"
 #include "search/methods/overlap.h"
+#include "search/schedule/stream_k.h"
 
 namespace pysuper {
 namespace {
@@ -71,6 +72,7 @@ class Checker {
     require(program_.schedule.group % program_.cluster == 0 &&
                 (!program_.schedule.group || program_.columns() % program_.cluster == 0),
             "its groups of blocks are not whole clusters");
+    if (program_.schedule.parts > 1) check_sharing();
     for (const Product& product : features_.products) check_product(product);
     check_overlaps();
     for (const Access& access : features_.accesses) {
@@ -85,6 +87,12 @@ class Checker {
  private:
   const Copy& copy_of(const Access& access) const {
     return access.stores ? program_.stores[access.id].copy : program_.values[access.id].copy;
+  }
+
+  void check_sharing() const {
+    require(features_.shareable_loop >= 0, "it has no loop that stream-K can share");
+    require(program_.schedule.whole % program_.cluster == 0, "its whole tiles are not whole clusters");
+    require(has_stream_k_buffers(program_, program_.buffers), "its buffers do not suit stream-K");
   }
 
   void check_product(const Product& product) const {

@@ -275,8 +275,9 @@ class Moves {
   }
 
   bool scale_splits(TileConfig& config, double factor) const {
+    const bool is_split = config.splits > 1;
     config.splits = factor > 1 ? std::ceil(config.splits * factor) : std::floor(config.splits * factor);
-    return features_.unsized.split_axis >= 0 && config.splits >= 2 && config.splits <= kMostSplits;
+    return is_split && config.splits >= 2 && config.splits <= kMostSplits;
   }
 
   const Features& features_;

@@ -14,7 +14,7 @@ struct TileConfig {
   std::array<std::uint8_t, kMostAxes> warps{};  // of each axis
   int block_warps = 4;
   int stages = 1;           // the depth of the software pipeline
-  int splits = 1;           // of split-K
+  int splits = 1;           // of split-K, or in a program without it, the parts of stream-K
   Mma mma = Mma::mma_sync;  // for the products on the tensor cores
   bool tma = false;         // a producer warp loads the tiles that it can
   int cluster_axis = -1;    // the grid axis along which two blocks form a cluster, if any
