@@ -19,15 +19,41 @@ if TYPE_CHECKING:
     from pysuper.ir.external import External
 
 NodeKind = Literal[
-    "input", "array", "scalar", "iota", "map", "reduce", "contract", "view", "gather", "update", "size"
+    "input",
+    "array",
+    "scalar",
+    "iota",
+    "map",
+    "reduce",
+    "contract",
+    "view",
+    "gather",
+    "update",
+    "sort",
+    "argsort",
+    "scatter",
+    "size",
 ]
-ValueKind = Literal["load", "constant", "position", "test", "map", "reduce", "product", "running", "previous"]
+ValueKind = Literal[
+    "load",
+    "constant",
+    "position",
+    "test",
+    "map",
+    "reduce",
+    "product",
+    "running",
+    "previous",
+    "sort",
+    "argsort",
+]
 Unit = Literal["scalar", "float16", "bfloat16", "tf32", "3xtf32", "int8", "float8_e4m3fn", "float8_e5m2"]
 Combiner = Literal["", "add", "max", "min"]
 CopyMethod = Literal["", "parameter", "registers", "staged", "cp.async", "tma"]  # empty until it is decided
 Mma = Literal["", "fma", "tiled_fma", "mma.sync", "wgmma"]  # likewise
 
 PREDICATES = ("eq", "ne", "lt", "le")
+SORTS = ("sort", "argsort")  # kinds of node, and of value
 EXPONENTIALS = ("exp", "exp2")
 
 

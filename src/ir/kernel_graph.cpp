@@ -11,8 +11,10 @@ namespace pysuper {
 namespace {
 
 constexpr const char* kNodeKindNames[] = {"input",  "array",    "scalar", "iota",   "map",
-                                          "reduce", "contract", "view",   "gather", "update"};
+                                          "reduce", "contract", "view",   "gather", "update",
+                                          "sort",   "argsort",  "scatter"};
 constexpr int kMostComposedTerms = 64;
+constexpr Extent kMaxOrdered = 1 << 30;  // so that sums of two positions fit an int32
 
 void require_operands(const Node& node, size_t count) {
   const std::string what = node.kind == NodeKind::map ? op_info(node.op).name : node_kind_name(node.kind);
@@ -232,6 +234,35 @@ void KNGraph::infer_update(Node& update) const {
   update.shape = table.shape;
 }
 
+void KNGraph::infer_sort(Node& sort) const {
+  require_operands(sort, 1);
+  const Node& source = node(sort.args[0]);
+  require(sort.dims.size() == 1 && size_t(sort.dims[0]) < source.shape.size(), "cannot sort dimensions ",
+          sort.dims, " of shape ", source.shape);
+  require(source.shape[sort.dims[0]] < kMaxOrdered, "cannot sort ", source.shape[sort.dims[0]],
+          " elements; the limit is 2^30");
+  sort.dtype = sort.kind == NodeKind::sort ? source.dtype : DType::i32;
+  sort.shape = source.shape;
+}
+
+void KNGraph::infer_scatter(Node& scatter) const {
+  require_operands(scatter, 3);
+  require(is_reduction(scatter.op), op_info(scatter.op).name, " is not a reduction");
+  const Node &table = node(scatter.args[0]), &values = node(scatter.args[1]), &ids = node(scatter.args[2]);
+  require(values.dtype == table.dtype, "scatter: the values are ", dtype_name(values.dtype), ", not ",
+          dtype_name(table.dtype));
+  require((ids.dtype == DType::i32 || ids.dtype == DType::i64) && ids.shape.size() == 1,
+          "scatter: the places must be a vector of int32 or int64");
+  require(!table.shape.empty(), "scatter: the table has no rows");
+  Shape wanted = table.shape;
+  wanted[0] = ids.shape[0];
+  require(values.shape == wanted, "scatter: the values have shape ", values.shape, ", not ", wanted);
+  require(std::max(table.shape[0], wanted[0]) < kMaxOrdered, "cannot scatter ", wanted[0], " rows among ",
+          table.shape[0], "; the limit of each is 2^30");
+  scatter.dtype = table.dtype;
+  scatter.shape = table.shape;
+}
+
 int KNGraph::memory_of(int id) const {
   while (node(id).kind == NodeKind::update) id = node(id).args[0];
   return id;
@@ -246,6 +277,9 @@ int KNGraph::add(Node added) {
     case NodeKind::view: infer_view(added); break;
     case NodeKind::gather: infer_gather(added); break;
     case NodeKind::update: infer_update(added); break;
+    case NodeKind::sort:
+    case NodeKind::argsort: infer_sort(added); break;
+    case NodeKind::scatter: infer_scatter(added); break;
     default: check_leaf(added);
   }
   check_shape(added.shape);

@@ -24,7 +24,10 @@ enum class NodeKind : std::uint8_t {
   contract,
   view,
   gather,
-  update
+  update,
+  sort,
+  argsort,
+  scatter
 };
 
 std::string node_kind_name(NodeKind kind);
@@ -35,10 +38,10 @@ struct Node {
   DType dtype = DType::f32;
   Shape shape;
   std::vector<int> args;
-  Op op = Op::add;            // map, reduce
+  Op op = Op::add;            // map, reduce, scatter
   std::optional<Op> combine;  // update
   Scalar scalar;              // scalar: the value of every element
-  std::vector<int> dims;      // reduce: the dimensions that it removes, ascending. update: see below
+  std::vector<int> dims;      // reduce: the dimensions that it removes, ascending. Others: see below
   std::vector<Index> index;   // view: for each dimension of the source, over this node's; outside reads zero
   // contract: the labels of the first operand, the second and the result, as in einsum. A label occurs at
   // most once in each; those that the result lacks are summed.
@@ -59,6 +62,11 @@ struct Node {
 //   table after `table[index] = values`, with those integers added to the index. A place outside the table is
 //   not written. With `combine`, each value is combined with what its place holds; without, no two values
 //   share a place. The table is an input or an update, and is changed in its own memory.
+// sort, argsort: along the one dimension in `dims`, stably, with NaN last. The positions are int32.
+// scatter: args are a table, values whose rows are like the table's, and a vector of int32 or int64 that
+// names
+//   a row of the table for each. It is the table with each row of the values combined into that one by `op`.
+//   A number outside the table, on either side, touches nothing.
 class KNGraph {
  public:
   // Checks the node and returns its id, or that of an equal one. Infers the shape of a map, reduce,
@@ -89,6 +97,8 @@ class KNGraph {
   void infer_view(Node& node) const;
   void infer_gather(Node& node) const;
   void infer_update(Node& node) const;
+  void infer_sort(Node& node) const;
+  void infer_scatter(Node& node) const;
 
   std::vector<Node> nodes_;
   std::vector<int> inputs_, outputs_;
@@ -99,6 +109,10 @@ class KNGraph {
 // Both ignore the name.
 std::size_t hash_of(const Node& node);
 bool same_node(const Node& a, const Node& b);
+
+inline bool is_sort(const Node& node) {
+  return node.kind == NodeKind::sort || node.kind == NodeKind::argsort;
+}
 
 inline bool is_in_memory(const Node& node) {
   return node.kind == NodeKind::input || node.kind == NodeKind::array;

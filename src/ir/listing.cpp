@@ -85,6 +85,9 @@ class Lister {
       case ValueKind::reduce:
         return text(value.op == Op::add ? "sum" : op_info(value.op).name, '(', args, ") over ", over,
                     rescale);
+      case ValueKind::sort:
+      case ValueKind::argsort:
+        return text(value_kind_name(value.kind), '(', args, ") over ", over, " at ", indices(value.index));
       case ValueKind::product:
         return text("dot(", args, ") over ", over,
                     value.unit == Unit::scalar ? "" : " on " + unit_name(value.unit) + " tensor cores",

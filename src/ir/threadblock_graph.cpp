@@ -10,8 +10,8 @@
 namespace pysuper {
 namespace {
 
-constexpr const char* kValueKindNames[] = {"load",   "constant", "position", "test",    "map",
-                                           "reduce", "product",  "running",  "previous"};
+constexpr const char* kValueKindNames[] = {"load",    "constant", "position", "test", "map",    "reduce",
+                                           "product", "running",  "previous", "sort", "argsort"};
 constexpr const char* kScheduleNames[] = {"plain", "persistent", "clustered"};
 
 size_t arity(const Value& value) {
@@ -20,6 +20,8 @@ size_t arity(const Value& value) {
     case ValueKind::map: return op_info(value.op).arity;
     case ValueKind::product: return 2;
     case ValueKind::reduce:
+    case ValueKind::sort:
+    case ValueKind::argsort:
     case ValueKind::running:
     case ValueKind::previous: return 1;
     default: return 0;
@@ -119,6 +121,14 @@ void check_value(const TBGraph& graph, int id) {
   } else if (value.kind == ValueKind::running || value.kind == ValueKind::previous) {
     require(graph.loop_of(graph.values[value.args[0]].over) >= 0, "value ", id,
             " follows no reduction in a loop");
+  } else if (value.sorts()) {
+    require(value.index.size() == 1 && !(value.index[0].axes() & value.over), "value ", id,
+            " needs one rank");
+    require(std::has_single_bit(value.over) && !(value.over & set_of(graph.grid)) &&
+                graph.loop_of(value.over) < 0,
+            "value ", id, " must sort one whole axis");
+    const DType dtype = value.kind == ValueKind::sort ? graph.values[value.args[0]].dtype : DType::i32;
+    require(value.dtype == dtype, "value ", id, " must be ", dtype_name(dtype));
   } else if (value.reduces()) {
     require(is_reduction(value.op), op_info(value.op).name, " is not a reduction");
     const int loop = graph.loop_of(value.over);

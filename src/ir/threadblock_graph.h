@@ -49,6 +49,8 @@ enum class ValueKind : std::uint8_t {
   product,   // the sum over the axes `over` of args[0] * args[1]
   running,   // inside its loop, the reduction args[0] so far, this iteration included
   previous,  // the same before this iteration: the identity, on the first
+  sort,      // of args[0] along the one whole axis `over`, the element of rank index[0]; NaN is last
+  argsort,   // its position; equal elements keep their order. A rank outside the axis gives any value.
 };
 
 std::string value_kind_name(ValueKind kind);
@@ -100,6 +102,7 @@ struct Value {
   Multiply multiply;  // of a product
 
   bool reduces() const { return kind == ValueKind::reduce || kind == ValueKind::product; }
+  bool sorts() const { return kind == ValueKind::sort || kind == ValueKind::argsort; }
   bool follows() const { return kind == ValueKind::running || kind == ValueKind::previous; }
   std::vector<int> operands() const;  // args and rescale
   bool operator==(const Value&) const = default;

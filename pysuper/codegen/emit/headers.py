@@ -21,6 +21,7 @@ _HEADERS = (
     "atomic",
     "stream_k",
     "shared",
+    "sort",
     "copy",
     "mma",
     "bulk",

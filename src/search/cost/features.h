@@ -83,10 +83,18 @@ struct Product : Reduction {
   AxisSet side(int which) const { return operands[which].axes & ~operands[1 - which].axes; }
 };
 
+// Its site is that of its operand.
+struct Sort : Site {
+  AxisSet over = 0;
+  double key_bytes = 0;
+};
+
 // A loop's bound that is data.
 struct DataBound {
   AxisSet axes = 0;
   bool is_plain = false;  // it is a map of loads that gather nothing
+  int loop = -1;
+  double expected = -1;  // positions that it usually leaves, if the program says
 };
 
 struct Features {
@@ -105,6 +113,7 @@ struct Features {
   std::vector<Arithmetic> arithmetic;
   std::vector<Reduction> reductions;
   std::vector<Product> products;
+  std::vector<Sort> sorts;
   std::vector<Consumer> consumers;  // each after its sources
   AxisSet whole = 0;
   AxisSet reduced = 0;
