@@ -49,7 +49,8 @@ ValueKind = Literal[
 ]
 Unit = Literal["scalar", "float16", "bfloat16", "tf32", "3xtf32", "int8", "float8_e4m3fn", "float8_e5m2"]
 Combiner = Literal["", "add", "max", "min"]
-CopyMethod = Literal["", "parameter", "registers", "staged", "cp.async", "tma"]  # empty until it is decided
+# Empty until it is decided.
+CopyMethod = Literal["", "parameter", "registers", "shuffle", "staged", "cp.async", "tma"]
 Mma = Literal["", "fma", "tiled_fma", "mma.sync", "wgmma"]  # likewise
 
 PREDICATES = ("eq", "ne", "lt", "le")

@@ -45,6 +45,12 @@ struct OpInfo {
   int special = 0;  // how many of those run on the special-function pipe
   bool commutative = false;
   bool predicate = false;  // the result is boolean
+  bool bit_cast = false;   // it takes a float and gives a uint32, or the reverse
+
+  // Of any but a cast, whose node says.
+  DType result(DType operand) const {
+    return predicate ? DType::boolean : !bit_cast ? operand : is_float(operand) ? DType::u32 : DType::f32;
+  }
 };
 
 std::span<const OpInfo> op_table();

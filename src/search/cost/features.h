@@ -33,6 +33,7 @@ struct Access : Site, AddressPattern {
   int id = 0;  // of the value, or of the store
   bool stores = false;
   bool by_value = false;
+  bool is_table = false;    // a warp holds it all, and looks it up by shuffles
   double all_bytes = 0;     // of every point of its axes
   double buffer_bytes = 0;  // of the whole buffer
 
