@@ -61,22 +61,36 @@ Index element_number(const Writer& writer, const Buffer& buffer) {
   return offset_of(dense, writer.store.index, writer.program.extents());
 }
 
-// Whether the axes are the digits of the element's number, in some order. Then each is written exactly once.
-bool counts_elements(const Writer& writer, const Buffer& buffer) {
-  const Index number = element_number(writer, buffer);
-  if (number.divided_axes()) return false;
+// If the axes of a number are its digits, in some order, how many values it takes. Each is then taken once.
+std::optional<Extent> count_of(const Index& number, AxisSet axes, const TBGraph& program) {
+  if (number.divided_axes()) return {};
   std::vector<std::pair<Extent, Extent>> digits;
-  for (int axis : members(axes_of(writer.store.index))) {
-    const Extent extent = writer.program.axes[axis].extent;
+  for (int axis : members(axes)) {
+    const Extent extent = program.axes[axis].extent;
     if (extent > 1) digits.emplace_back(std::abs(number.coefficient(axis)), extent);
   }
   std::ranges::sort(digits);
   Extent count = 1;
   for (const auto& [weight, extent] : digits) {
-    if (weight != count) return false;
+    if (weight != count) return {};
     count *= extent;
   }
-  return count == element_count(buffer.shape);
+  return count;
+}
+
+bool counts_elements(const Writer& writer, const Buffer& buffer) {
+  return count_of(element_number(writer, buffer), axes_of(writer.store.index), writer.program) ==
+         element_count(buffer.shape);
+}
+
+// Whether axes of its own count through all of a dimension, and past it. Those places are not written.
+bool overhangs(const Writer& writer, const Buffer& buffer, size_t dim) {
+  const Index& index = writer.store.index[dim];
+  const auto shares_axes = [&](const Index& other) { return bool(other.axes() & index.axes()); };
+  const Interval span = index.range(writer.program.extents());
+  return span.low <= 0 && span.high >= buffer.shape[dim] - 1 && span.high - span.low >= buffer.shape[dim] &&
+         std::ranges::count_if(writer.store.index, shares_axes) == 1 &&
+         count_of(index, index.axes(), writer.program);
 }
 
 std::string element_name(const Buffer& buffer, Extent number) {
@@ -125,6 +139,14 @@ Extent points_of(const std::vector<Writer>& writers) {
 }
 
 std::string find_buffer_fault(const std::vector<Writer>& writers, const Buffer& buffer) {
+  for (size_t dim = 0; dim < buffer.shape.size() && writers.size() == 1; ++dim) {
+    if (!is_plain(writers[0]) || !overhangs(writers[0], buffer, dim)) continue;
+    Store store = writers[0].store;  // at one position of that dimension, since all are alike
+    Buffer slice = buffer;
+    store.index[dim] = 0;
+    slice.shape[dim] = 1;
+    return find_buffer_fault({{writers[0].program, store, writers[0].launch}}, slice);
+  }
   for (const Writer& writer : writers) {
     const IntervalBox box = box_of(writer.program.extents());
     for (size_t dim = 0; dim < buffer.shape.size(); ++dim) {
