@@ -97,10 +97,7 @@ bool split_to_match(Region& region) {
 bool split_one(Region& region) {
   if (region.extents.size() >= kMaxAxes) return false;
   for (const Use& use : uses_of(region)) {
-    const auto split = use.buffer < 0 ? std::nullopt : find_split(use.index, region.extents);
-    if (!split) continue;
-    split_axis(region, *split);
-    return true;
+    if (use.buffer >= 0 && split_divided_axis(region, use.index)) return true;
   }
   return false;
 }
@@ -167,6 +164,12 @@ bool fuse_one(Region& region) {
 }
 
 }  // namespace
+
+bool split_divided_axis(Region& region, const Index& index) {
+  const auto split = find_split(index, region.extents);
+  if (split) split_axis(region, *split);
+  return split.has_value();
+}
 
 Region arrange_axes(Region region) {
   while (split_one(region) || split_to_match(region)) region = extract(region, region.stores);

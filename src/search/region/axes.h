@@ -14,4 +14,7 @@ namespace pysuper {
 
 Region arrange_axes(Region region);
 
+// Splits one axis that a quotient or a remainder in `index` divides evenly. False if there is none.
+bool split_divided_axis(Region& region, const Index& index);
+
 }  // namespace pysuper
