@@ -15,6 +15,7 @@ from pysuper.devices import Device
 from pysuper.driver import Tuner, estimate, finalists, superoptimize
 from pysuper.errors import Error
 from pysuper.frontend import trace
+from pysuper.frontend.storing import stored
 from pysuper.graph import Graph
 from pysuper.ir.dims import Dim
 from pysuper.ir.specs import in_place, scalar, spec
@@ -47,6 +48,7 @@ __all__ = [
     "scalar",
     "sim",
     "spec",
+    "stored",
     "superoptimize",
     "trace",
     "visualizer",

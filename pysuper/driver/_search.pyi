@@ -2,6 +2,7 @@ from collections.abc import Sequence
 
 from pysuper.codegen.errors import Reason
 from pysuper.devices import Device
+from pysuper.driver.steering import FixedSizes
 from pysuper.ir._core import KernelGraph
 from pysuper.ir.plan import Plan, Stage
 from pysuper.ir.records import Composite
@@ -39,6 +40,10 @@ class Search:
         """
     def neighbours(self, stage: Stage) -> list[Stage]:
         """Stages with the same buffers, in which one launch differs by one step in tiles, warps or depth."""
+    def resized(self, stage: Stage, launch: int, sizes: FixedSizes) -> Stage | None:
+        """The stage with these sizes in one launch, and the best others. None, if no such launch can run."""
+    def limit_workspace(self, nbytes: float) -> None:
+        """No later best plan has more bytes live in its workspace at once."""
     def stop(self) -> None:
         """Ends the budget now. After Ctrl-C has interrupted `best`, this lets it answer at once."""
     def unfused(self) -> Plan:

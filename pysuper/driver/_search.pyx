@@ -31,7 +31,11 @@ cdef extern from "search/partition/search.h" namespace "pysuper" nogil:
         void stop()
 
     cppclass Work:
-        double sectors, wavefronts, instructions, tensor_flops
+        double sectors, wavefronts, instructions, tensor_flops, float_instructions
+
+    cppclass FixedSizes:
+        cmap[string, int] tiles, axis_warps
+        int warps, stages
 
     cppclass Pipes:
         size_t size()
@@ -80,6 +84,8 @@ cdef extern from "search/partition/search.h" namespace "pysuper" nogil:
         optional[CPlan] counterpart(int) except +raise_python_error
         void reject(int, Reason, double) except +raise_python_error
         vector[int] neighbours(int) except +raise_python_error
+        int resized(int, int, FixedSizes) except +raise_python_error
+        void limit_workspace(double)
         CStage stage(int)
         Effort& effort()
 
@@ -121,7 +127,7 @@ cdef object launch_record(CLaunch& launch):
         "global_sectors": launch.work.sectors, "shared_wavefronts": launch.work.wavefronts,
         "warp_instructions": launch.work.instructions, "tensor_flops": launch.work.tensor_flops,
         "round_trips": launch.round_trips, "footprint_bytes": launch.footprint,
-        "dram_read_bytes": launch.dram_read_bytes,
+        "dram_read_bytes": launch.dram_read_bytes, "float_instructions": launch.work.float_instructions,
         "registers": launch.registers, "shared_bytes": launch.shared_bytes,
     }
     pipes = {}
@@ -221,6 +227,18 @@ cdef class Search:
 
     def neighbours(self, stage):
         return [self.stage(id) for id in self.search.get().neighbours(stage.id)]
+
+    def resized(self, stage, int launch, sizes):
+        cdef FixedSizes fixed
+        cdef int id = stage.id
+        fixed.tiles, fixed.axis_warps = dict(sizes.tiles), dict(sizes.axis_warps)
+        fixed.warps, fixed.stages = sizes.warps or 0, sizes.depth or 0
+        with nogil:
+            id = self.search.get().resized(id, launch, fixed)
+        return self.stage(id) if id >= 0 else None
+
+    def limit_workspace(self, double nbytes):
+        self.search.get().limit_workspace(nbytes)
 
     def stop(self):
         self.search.get().effort().stop()

@@ -84,6 +84,8 @@ class _Sinker:
     def _is_worth_repeating(self, node: Node, picked: int) -> bool:
         if node.kind in ("scalar", "iota"):
             return True
+        if node.op == "stored":
+            return False
         if not self.may_repeat_work or LEAST_SAVING * picked > math.prod(node.shape):
             return False
         if node.kind == "view":  # it pads, so this would turn one table into several

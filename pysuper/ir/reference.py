@@ -65,6 +65,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "shr": np.right_shift,
     "select": np.where,
     "cast": np.asarray,
+    "stored": lambda x: x,
     "floordiv": np.floor_divide,
     **{op: partial(rounded, dtype) for dtype, op in ROUNDINGS.items()},
 }

@@ -151,12 +151,17 @@ def _graphs(a: Program, b: Program, examples: Sequence[Any]) -> tuple[Graph, Gra
     for program in a, b:
         if not isinstance(program, Graph) and not callable(program):
             raise Error(f"expected a function or a pysuper.Graph, not {type(program).__name__}")
-    first, second = as_graph(a, examples), as_graph(b, examples)
+    first, second = (_without_stored(as_graph(each, examples)) for each in (a, b))
     second.check_count(len(first.kn.inputs))
     specs = [spec_of(each) for each in examples]
     if any(each.dims for each in specs):
         return first, second
     return _fixed(first, specs), _fixed(second, specs)
+
+
+def _without_stored(graph: Graph) -> Graph:
+    """Where a value is kept is no part of what a program means."""
+    return graph.pruned(add=lambda kn, _, node: node.args[0] if node.op == "stored" else kn.add(node))
 
 
 def _fixed(graph: Graph, specs: Sequence[Spec]) -> Graph:

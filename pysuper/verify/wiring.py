@@ -30,6 +30,8 @@ class Meanings:
     def _add(self, node: Node) -> int:
         """Every float becomes float32, which makes casts between them vanish."""
         node = replace(node, sizes=()) if node.sizes else node
+        if node.op == "stored":
+            return node.args[0]
         if node.kind == "array":
             node = Node("map", node.dtype, args=(self.graph.add(node),), op="cast")
         return self.graph.add(replace(node, dtype="float32") if is_float(node.dtype) else node)

@@ -142,6 +142,9 @@ constexpr OpInfo kOps[] = {
      .instructions = 30, .special = 2},
     {.name = "cbrt", .arity = 1, .real = REAL(std::cbrt(x[0])), .cuda_real = "cbrtf({0})",
      .instructions = 14, .special = 2},
+    // Its operand, kept in device memory. The partitioner cuts there, so no stage has one.
+    {.name = "stored", .arity = 1, .real = REAL(x[0]), .integer = INTEGER(x[0]), .cuda_real = "{0}",
+     .cuda_integer = "{0}", .instructions = 0},
 };
 // clang-format on
 

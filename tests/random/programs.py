@@ -10,6 +10,7 @@ from hypothesis import strategies
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import erf, erfc
 
+from pysuper import stored
 from pysuper.ir.specs import DTYPES, FLOATS, INTEGERS, is_float, numpy_dtype
 from tests.random.steps import EXACT, STEPS, WEIGHTS
 
@@ -55,7 +56,7 @@ def softmax(x, axis):
     return weights / np.sum(weights, axis, keepdims=True)
 
 
-NAMES = {each.__name__: each for each in (softmax, erf, erfc, sliding_window_view)} | {"np": np}
+NAMES = {each.__name__: each for each in (softmax, erf, erfc, sliding_window_view, stored)} | {"np": np}
 NAMES |= {each: numpy_dtype(each) for each in DTYPES}
 WIDE_NAMES = NAMES | dict.fromkeys(FLOATS, np.float64)  # a program means its value over the reals
 

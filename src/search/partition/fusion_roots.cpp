@@ -17,6 +17,11 @@ bool is_anchor(const Node& node) { return node.kind == NodeKind::reduce || node.
 bool is_update(const Node& node) { return node.kind == NodeKind::update; }
 bool is_cast(const Node& node) { return node.kind == NodeKind::map && node.op == Op::cast; }
 
+bool asks_to_be_stored(const Node& node) {
+  static const Op stored = op_named("stored");
+  return node.kind == NodeKind::map && node.op == stored;
+}
+
 bool is_matrix_product(const KNGraph& graph, const Node& node) {
   if (node.kind != NodeKind::contract) return false;
   const auto has_own_axis = [&](int side) {
@@ -58,6 +63,7 @@ FusionRoots::FusionRoots(const ScopedGraph& scoped, int most_inlined)
   optional_.resize(count);
   external_.resize(count);
   mark_composites();
+  mark_stored();
   mark_tails();
   mark_operands();
   mark_updates();
@@ -111,6 +117,12 @@ void FusionRoots::mark_composites() {
       if (is_used(id) && (composite.is_given() ? !is_in_memory(node) : !node.args.empty()))
         shared_[id] = true;
     }
+  }
+}
+
+void FusionRoots::mark_stored() {
+  for (size_t id = 0; id < users_.size(); ++id) {
+    if (!users_[id].empty() && asks_to_be_stored(graph_.node(id))) shared_[id] = true;
   }
 }
 
@@ -272,7 +284,11 @@ void FusionRoots::order() {
       }
       stack.pop_back();
       if (root_of_[id] >= 0) continue;
-      for (int other : needs) roots_[root_of_[other]].last_user = size();
+      for (int other : needs) {
+        FusionRoot& source = roots_[root_of_[other]];
+        source.last_user = size();
+        if (source.first_user < 0) source.first_user = size();
+      }
       root_of_[id] = size();
       roots_.push_back(
           {.node = id, .scope = scope, .shared = bool(shared_[id]), .optional = bool(optional_[id])});
@@ -328,6 +344,22 @@ std::size_t FusionRoots::key(int begin, int end) const {
   return seed;
 }
 
+bool FusionRoots::spans_stored(int begin, int end) const {
+  return std::any_of(roots_.begin() + begin, roots_.begin() + end, [&](const FusionRoot& root) {
+    return root.first_user >= 0 && root.first_user < end && asks_to_be_stored(graph_.node(root.node));
+  });
+}
+
+std::vector<int> FusionRoots::in_workspace(int begin, int end) const {
+  std::vector<int> found;
+  for (int root = 0; root < end; ++root) {
+    const FusionRoot& own = roots_[root];
+    if (own.last_user >= (root < begin ? begin : end) && own.serving < 0 && !is_update(graph_.node(own.node)))
+      found.push_back(root);
+  }
+  return found;
+}
+
 std::vector<Piece::Result> FusionRoots::results_of(int begin, int end) const {
   std::vector<Piece::Result> results;
   for (int root = begin; root < end; ++root) {
@@ -354,6 +386,7 @@ Piece FusionRoots::piece(int begin, int end) const {
                 : is_in_memory(own) ? input_in(buffer_of(own))
                                     : own;
     if (node.kind == NodeKind::input) piece.sources.push_back(id);
+    if (asks_to_be_stored(node)) node.op = Op::cast;
     for (int& arg : node.args) arg = copies.at(arg);
     copies[id] = cast_to(piece.graph, piece.graph.add(std::move(node)), own.dtype);
   };

@@ -2,7 +2,8 @@
 // a run of consecutive roots; all other nodes are recomputed by each stage that needs them.
 //
 // A root is a reduction or a contraction together with the maps that only it feeds, or a computed operand
-// of a contraction, or a computed table of a gather, or an output, or an update.
+// of a contraction, or a computed table of a gather, or an output, or an update, or a value that the user
+// wants stored.
 //
 // An update is a barrier: the roots that read its table come before it, and those that read the result are
 // in later stages. The roots of a composite are consecutive, and its inputs and outputs are roots.
@@ -24,7 +25,7 @@ struct FusionRoot {
   bool shared = false;       // later stages load it; otherwise it is only an output
   bool optional = false;     // an operand, which the unfused program does not store for its own sake
   std::vector<int> outputs;  // the graph's outputs that it is
-  int last_user = -1;        // a root
+  int first_user = -1, last_user = -1;  // roots
   std::vector<int> sources;  // the nodes that it reads when it is a piece by itself
   std::size_t hash = 0;      // of that piece
 };
@@ -51,9 +52,14 @@ class FusionRoots {
   int end_of_scope(int begin) const;  // the first later root that is in another
   Piece piece(int begin, int end) const;
   std::size_t key(int begin, int end) const;  // equal for equal pieces, and far cheaper to find than they are
+  // Whether a run has both a value that the user wants stored and a reader of it.
+  bool spans_stored(int begin, int end) const;
+  // The roots whose buffers are in the workspace while that run is a stage.
+  std::vector<int> in_workspace(int begin, int end) const;
 
  private:
   void find_users();
+  void mark_stored();
   void mark_composites();
   void mark_tails();
   void mark_operands();

@@ -149,6 +149,34 @@ Search::Problem& Search::problem(int begin, int end) {
   return *known;
 }
 
+// Negative, if the values that are stored around the piece already exceed the limit.
+double Search::room_for_scratch(int begin, int end) const {
+  if (!std::isfinite(most_workspace_)) return INFINITY;
+  double room = most_workspace_;
+  for (int root : roots_->in_workspace(begin, end)) room -= workspace_bytes({&(*roots_)[root].stored, 1});
+  return room;
+}
+
+// The problem itself, unless its best stage has more scratch than this.
+Search::Problem& Search::within(Problem& problem, double scratch_bytes) {
+  if (problem.stage < 0 || stages_[problem.stage].candidate.scratch_bytes <= scratch_bytes) return problem;
+  Problem*& tighter = problem.tighter[scratch_bytes];
+  if (!tighter) {
+    tighter = &problems_.emplace_back(Problem{.graph = problem.graph,
+                                              .constraints = problem.constraints,
+                                              .roofline = problem.roofline,
+                                              .least = problem.roofline,
+                                              .chain = problem.chain});
+    tighter->constraints.limits.scratch_bytes = scratch_bytes;
+  }
+  return *tighter;
+}
+
+double Search::score_within(Problem& problem, double scratch_bytes, double cutoff) {
+  score(problem, cutoff);
+  return score(within(problem, scratch_bytes), cutoff);
+}
+
 // The new stage's id, or -1.
 int Search::plan(Problem& problem, const Constraints& constraints, double cutoff) {
   try {
@@ -219,30 +247,33 @@ std::optional<Search::Cuts> Search::partition(int first, int last) {
   std::vector<int> start(count + 1);
   best[0] = 0;
   // A small graph often runs best as one stage, and then its time rules out most of the other pieces.
-  Problem* const all =
-      count <= kMostWhole && options_.prune && !effort_.spent() ? &problem(first, last) : nullptr;
+  const bool may_be_whole = count <= kMostWhole && options_.prune && !effort_.spent() &&
+                            !roots_->spans_stored(first, last) && room_for_scratch(first, last) >= 0;
+  Problem* const all = may_be_whole ? &problem(first, last) : nullptr;
   const bool small = all && (count <= kWindow || all->chain == 0) && all->graph.nodes().size() <= kMostJoined;
-  const double whole = best[count] = small ? score(*all, INFINITY) : INFINITY;
+  const double whole = best[count] = small ? score_within(*all, room_for_scratch(first, last), INFINITY) : INFINITY;
   const double launch = least_score(device_);
   for (int end = 1; end <= count; ++end) {
     // However the later roots are cut, they move at least what they would as one piece.
     const double allowed = small && end < count ? whole - problem(first + end, last).roofline : whole;
     for (int begin = end - 1, misses = 0; begin >= std::max(0, end - kWindow) && misses < kMostMisses;
          --begin) {
-      if (!(best[begin] < allowed)) continue;
+      if (roots_->spans_stored(first + begin, first + end)) break;
+      const double room = room_for_scratch(first + begin, first + end);
+      if (!(best[begin] < allowed) || room < 0) continue;
       Problem& piece = problem(first + begin, first + end);
       if (options_.prune && piece.chain > kLongestChain) break;
       if (end - begin > 1 && piece.graph.nodes().size() > kMostJoined) break;
-      const bool hurried = effort_.spent() && std::isfinite(std::min(best[end], whole));
-      if (hurried && piece.stage < 0) continue;
-      if (is_thrifty() && !piece.tried && !is_aligned(begin, end)) continue;
+      const bool has_a_way = std::isfinite(std::min(best[end], whole));
+      if (has_a_way && effort_.spent() && piece.stage < 0) continue;
+      if (has_a_way && is_thrifty() && !piece.tried && !is_aligned(begin, end)) continue;
       const double rival = best[end] - best[begin];
       const double far = options_.prune ? std::max(rival, launch) + kFarWorse * launch : INFINITY;
       const Attempt attempt{
-          .score = score(piece, std::min(far, allowed - best[begin])), .rival = rival, .far = far};
+          .score = score_within(piece, room, std::min(far, allowed - best[begin])), .rival = rival, .far = far};
       if (attempt.is_promising(piece.chain)) misses = 0;
       if (attempt.is_far_worse(piece.roofline, launch) || attempt.is_costly_loss(piece.schedules)) ++misses;
-      if (piece.stage < 0 || !(attempt.score < rival)) continue;
+      if (within(piece, room).stage < 0 || !(attempt.score < rival)) continue;
       best[end] = best[begin] + attempt.score;
       start[end] = begin;
     }
@@ -269,7 +300,11 @@ Plan Search::plan_of(const Cuts& cuts, int Problem::* stage) {
   std::vector<ChosenPiece> pieces;
   int begin = 0;
   for (int end : cuts) {
-    const int id = stage_by_hand(begin) < 0 ? problem(begin, end).*stage : stage_by_hand(begin);
+    int id = stage_by_hand(begin);
+    if (id < 0) {
+      const double room = stage == &Problem::written ? INFINITY : room_for_scratch(begin, end);
+      id = within(problem(begin, end), room).*stage;
+    }
     pieces.push_back({roots_->piece(begin, end), (*roots_)[begin].scope, id, &stages_[id].candidate.buffers});
     begin = end;
   }
@@ -289,6 +324,7 @@ std::optional<Plan> Search::best() {
   const Effort::Running running(effort_);
   do {
     if (const auto cuts = in_each_scope(&Search::partition)) return plan_of(cuts_ = *cuts, &Problem::stage);
+    if (std::isfinite(most_workspace_) && in_each_scope(&Search::unfused_cuts)) break;  // the limit is why
   } while (inline_less());
   return {};
 }
@@ -304,6 +340,7 @@ std::optional<Plan> Search::counterpart(int id) {
   for (Mma kind : others) {
     Constraints constraints = problem.constraints;
     constraints.limits.mma = kind;
+    if (std::isfinite(most_workspace_)) constraints.limits.scratch_bytes = stages_[id].candidate.scratch_bytes;
     const int found = plan(problem, constraints, other < 0 ? INFINITY : stages_[other].candidate.score());
     if (found >= 0 && mma_of(stages_[found]) == kind) other = found;
   }
@@ -328,15 +365,26 @@ std::vector<int> Search::neighbours(int id) {
   std::vector<int> found;
   if (stages_[id].by_hand) return found;
   for (size_t at = 0; at < stages_[id].candidate.launches.size(); ++at) {
-    for (Launch& launch : stages_[id].candidate.launches[at].neighbours()) {
-      found.push_back(stages_.size());
-      owners_.push_back(owners_[id]);
-      Candidate& candidate = stages_.emplace_back(stages_[id]).candidate;
-      for (TBGraph& program : launch.programs) program.buffers = candidate.buffers;
-      candidate.launches[at] = std::move(launch);
-    }
+    for (Launch& launch : stages_[id].candidate.launches[at].neighbours())
+      found.push_back(with_launch(id, at, std::move(launch)));
   }
   return found;
+}
+
+int Search::resized(int id, int at, const FixedSizes& fixed) {
+  require(id >= 0 && id < int(stages_.size()) && !stages_[id].by_hand, "the search made no stage ", id);
+  const Effort::Running running(effort_);
+  auto launch = stages_[id].candidate.launches.at(at).resized(fixed);
+  return launch ? with_launch(id, at, std::move(*launch)) : -1;
+}
+
+// A copy of a stage, with one of its launches replaced.
+int Search::with_launch(int id, int at, Launch launch) {
+  owners_.push_back(owners_[id]);
+  Candidate& candidate = stages_.emplace_back(stages_[id]).candidate;
+  for (TBGraph& program : launch.programs) program.buffers = candidate.buffers;
+  candidate.launches[at] = std::move(launch);
+  return stages_.size() - 1;
 }
 
 void Search::reject(int id, Reason reason, double excess) {

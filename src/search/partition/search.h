@@ -47,6 +47,12 @@ class Search {
   // New stages, with the same buffers, in which one launch has its TileConfig changed by one step.
   std::vector<int> neighbours(int stage);
 
+  // A new stage, with the same buffers, in which one launch has these sizes; or -1, if it then cannot run.
+  int resized(int stage, int launch, const FixedSizes& fixed);
+
+  // No later best plan has more bytes live in its workspace at once. What is known of the pieces is kept.
+  void limit_workspace(double bytes) { most_workspace_ = bytes; }
+
   const Stage& stage(int id) const { return stages_.at(id); }
   Effort& effort() { return effort_; }
 
@@ -62,6 +68,7 @@ class Search {
     int chain = 0;     // the most products that each feed the next
     int stage = -1;    // the best, once it is found
     int written = -1;  // the stage of the unfused program
+    std::map<double, Problem*> tighter;  // the same piece, by the most scratch that it may have
   };
   using Cuts = std::vector<int>;  // where each stage ends
 
@@ -73,6 +80,10 @@ class Search {
 
   Constraints first_constraints() const;
   Problem& problem(int begin, int end);
+  double room_for_scratch(int begin, int end) const;
+  Problem& within(Problem& problem, double scratch_bytes);
+  double score_within(Problem& problem, double scratch_bytes, double cutoff);
+  int with_launch(int stage, int at, Launch launch);
   int plan(Problem& problem, const Constraints& constraints, double cutoff);
   double score(Problem& problem, double cutoff);
   int stage_by_hand(int begin);
@@ -89,6 +100,7 @@ class Search {
   const Options options_;
   Effort effort_;
   int most_inlined_;
+  double most_workspace_ = INFINITY;
   std::unique_ptr<FusionRoots> roots_;
   std::deque<Problem> problems_;
   std::unordered_multimap<std::size_t, Problem*> by_hash_;

@@ -5,6 +5,7 @@
 
 #include "search/algebra/algebra.h"
 #include "search/methods/recording.h"
+#include "search/tiling/fixed_sizes.h"
 
 namespace pysuper {
 namespace {
@@ -13,6 +14,7 @@ constexpr double kWorthTheRisk = 0.9;  // of the best safe time; the accuracy te
 constexpr size_t kMostRefined = 4;
 constexpr double kMostSchedules = 120;  // of one piece, after which no other variant is begun
 constexpr int kMostCuts = 2;
+constexpr Extent kWorkspaceAlignment = 256;  // as in runtime/workspace.py
 
 constexpr const char* kRepair = "rescale a sum by a running extremum";
 constexpr const char* kSplit = "split a reduction among blocks";
@@ -32,29 +34,35 @@ void append(Candidate& first, Candidate second) {
 
 class Planner {
  public:
-  Planner(const Constraints& constraints, Effort& effort, double last_schedule)
+  Planner(const Constraints& constraints, Effort& effort, double last_schedule, size_t first_scratch)
       : constraints_(constraints),
         device_(constraints.limits.device),
         effort_(effort),
-        last_schedule_(last_schedule) {}
+        last_schedule_(last_schedule),
+        first_scratch_(first_scratch) {}
 
   // `cuts` is how many more new sums may be stored.
   std::optional<Candidate> best(const Region& region, double cutoff, int cuts, bool may_split) {
     if (region.stores.empty()) return Candidate{region.buffers};
     std::optional<Candidate> best;
+    size_t too_large = 0;  // for the workspace; such a candidate takes no other's turn
     const auto keep = [&](std::optional<Candidate> candidate) {
       if (!candidate || candidate->score() >= cutoff) return;
+      if (workspace_bytes(candidate->buffers, first_scratch_) > constraints_.limits.scratch_bytes) {
+        ++too_large;
+        return;
+      }
       cutoff = candidate->score();
       best = std::move(candidate);
     };
     for (int term : cuts > 0 ? repeated_sums(region) : std::vector<int>{}) {
-      if (effort_.schedules <= last_schedule_) keep(with_cut(region, term, cutoff, cuts));
+      if (effort_.schedules <= last_schedule_ && !effort_.spent()) keep(with_cut(region, term, cutoff, cuts));
     }
     const std::vector<RoughSchedule> rough_schedules =
         enumerate_schedules(region, constraints_, may_split, cutoff, effort_);
     std::map<AxisSet, double> combine_scores;
     for (size_t rank = 0; rank < rough_schedules.size(); ++rank) {
-      const bool hopeless = rank >= kMostRefined || rough_schedules[rank].sized.score > kRoughMargin * cutoff;
+      const bool hopeless = rank >= kMostRefined + too_large || rough_schedules[rank].sized.score > kRoughMargin * cutoff;
       if ((constraints_.prune && hopeless) || (best && effort_.spent())) break;
       keep(finished(rough_schedules[rank], cutoff, combine_scores));
     }
@@ -106,6 +114,12 @@ class Planner {
         launches.push_back(launch_at(rough, near, limits));
       return launches;
     };
+    launch.resized = [=](const FixedSizes& fixed) -> std::optional<Launch> {
+      const ResourceLimits own{.device = limits.device, .fixed = fixed};
+      const Sized found = size_as_fixed(rough.programs(), own, sized);
+      if (!std::isfinite(found.score)) return {};
+      return launch_at(rough, found, limits);
+    };
     return launch;
   }
 
@@ -113,6 +127,7 @@ class Planner {
   const Device& device_;
   Effort& effort_;
   const double last_schedule_;  // after which no more cuts are tried
+  const size_t first_scratch_;  // among the buffers
 };
 
 }  // namespace
@@ -147,6 +162,15 @@ double Candidate::score() const {
   return total;
 }
 
+double workspace_bytes(std::span<const Buffer> buffers, size_t first) {
+  double bytes = 0;
+  for (const Buffer& buffer : buffers.subspan(first)) {
+    const Extent own = element_count(buffer.shape) * size_of(buffer.dtype);
+    bytes += ceil_div(own, kWorkspaceAlignment) * kWorkspaceAlignment;
+  }
+  return bytes;
+}
+
 std::optional<Candidate> plan_region(const Region& region, const Constraints& constraints, double cutoff,
                                      Effort& effort) {
   const std::vector<Variant> variants = constraints.as_written
@@ -156,14 +180,15 @@ std::optional<Candidate> plan_region(const Region& region, const Constraints& co
   // Without a cutoff there is nothing to fall back on.
   const double last_schedule =
       constraints.prune && std::isfinite(cutoff) ? effort.schedules + kMostSchedules : INFINITY;
+  const bool has_scratch = !constraints.as_written && constraints.limits.scratch_bytes > 0;
   for (const Variant& variant : variants) {
     if ((best && effort.spent()) || effort.schedules > last_schedule) break;
     const std::size_t algebra = hash_of(variant.region);
     if (variant.risky || constraints.banned.contains(algebra)) continue;
     try {
-      auto found = Planner(constraints, effort, last_schedule)
+      auto found = Planner(constraints, effort, last_schedule, region.buffers.size())
                        .best(variant.region, best && variant.may_cancel ? kWorthTheRisk * cutoff : cutoff,
-                             variant.has_new_sums ? kMostCuts : 0, !constraints.as_written);
+                             variant.has_new_sums && has_scratch ? kMostCuts : 0, has_scratch);
       if (!found) continue;
       best = std::move(found);
     } catch (const Infeasible&) {
@@ -174,6 +199,7 @@ std::optional<Candidate> plan_region(const Region& region, const Constraints& co
     cutoff = best->score();
   }
   if (!best) return {};
+  best->scratch_bytes = workspace_bytes(best->buffers, region.buffers.size());
   for (Launch& launch : best->launches) {
     for (TBGraph& program : launch.programs) program.buffers = best->buffers;
   }

@@ -21,6 +21,7 @@ struct Launch {
   double shared_bytes = 0;
   std::size_t schedule = 0;                         // tells it from the others of its region
   std::function<std::vector<Launch>()> neighbours;  // the same schedule, with a config one step away
+  std::function<std::optional<Launch>(const FixedSizes&)> resized;  // the same, if it fits with these sizes
 };
 
 // The programs under these configs, with their methods and their modelled cost.
@@ -31,9 +32,13 @@ struct Candidate {
   std::vector<Launch> launches;
   std::vector<std::string> rewrites;
   std::size_t algebra = 0;
+  double scratch_bytes = 0;
 
   double score() const;
 };
+
+// What buffers take of the workspace, from the `first` on.
+double workspace_bytes(std::span<const Buffer> buffers, size_t first = 0);
 
 // Nothing, if no candidate was found that scores less than `cutoff`.
 std::optional<Candidate> plan_region(const Region& region, const Constraints& constraints, double cutoff,

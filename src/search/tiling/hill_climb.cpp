@@ -226,11 +226,14 @@ class Descent {
       TileConfig own = configs[program];
       if (own.tma && (own.block_warps != warps || (own.cluster_axis >= 0 && !is_alone))) return INFINITY;
       own.block_warps = warps;
+      if (limits_.fixed && !limits_.fixed->admits(programs_[program]->unsized.graph, own)) return INFINITY;
       if (!count(program, own)) return INFINITY;
       // A cluster must have something to multicast.
       if (own.cluster_axis >= 0 && counted_[program].methods.cluster == 1) return INFINITY;
       unfit += excess(usages_[program]);
     }
+    const double scratch = programs_[0]->split_footprint * configs[0].splits;
+    if (scratch > limits_.scratch_bytes) unfit += scratch / std::max(limits_.scratch_bytes, 1.0);
     if (unfit > 0) return kUnfit * unfit;
     const Cost cost = cost_of(usages_, limits_.device);
     double penalties = 0;
@@ -295,6 +298,12 @@ Sized size_finely(const Programs& programs, const ResourceLimits& limits, Sized 
   Sized best = faster(descent.descend(std::move(rough), true), descent.with_warpgroups(true));
   for (Start start : kFineStarts) best = faster(std::move(best), descent.from(start, true));
   if (std::isfinite(best.score)) best = descent.enlarged(best);
+  share_warps(best.configs);
+  return best;
+}
+
+Sized size_from(const Programs& programs, const ResourceLimits& limits, std::vector<TileConfig> start) {
+  Sized best = Descent(programs, limits).descend({std::move(start)}, true);
   share_warps(best.configs);
   return best;
 }

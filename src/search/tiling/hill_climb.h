@@ -3,17 +3,28 @@
 
 #include <cmath>
 #include <functional>
+#include <map>
 #include <optional>
 
 #include "search/cost/counts.h"
 
 namespace pysuper {
 
+// What the user has chosen of a launch's configs. A zero, or an axis that is not named, is left to the climb.
+struct FixedSizes {
+  std::map<std::string, int> tiles, axis_warps;
+  int warps = 0, stages = 0, splits = 0;
+
+  bool admits(const TBGraph& graph, const TileConfig& config) const;
+};
+
 struct ResourceLimits {
   Device device;
   double registers = kMostRegisters;  // of a thread, as modelled
   double shared_bytes = INFINITY;  // of a block, as modelled, if the device's own limit has proved too high
   std::optional<Mma> mma;          // the one instruction that the tensor-core products may use
+  double scratch_bytes = INFINITY;  // of the buffers between a stage's launches
+  std::optional<FixedSizes> fixed;
 
   double most_shared_bytes() const {
     return std::min(shared_bytes, device.shared_per_block() - kSpareSharedBytes);
@@ -36,6 +47,9 @@ Sized size_roughly(const Programs& programs, const ResourceLimits& limits);
 
 // Tries more starts and finer tiles.
 Sized size_finely(const Programs& programs, const ResourceLimits& limits, Sized rough);
+
+// Climbs from this one start. The score is infinite if that led to nothing that fits.
+Sized size_from(const Programs& programs, const ResourceLimits& limits, std::vector<TileConfig> start);
 
 // Those one step away in tiles, warps or depth that fit, best first. They keep the number of splits.
 std::vector<Sized> configs_near(const Programs& programs, const ResourceLimits& limits, const Sized& sized);
