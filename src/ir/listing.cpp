@@ -87,6 +87,7 @@ class Lister {
                     rescale);
       case ValueKind::sort:
       case ValueKind::argsort:
+      case ValueKind::window:
         return text(value_kind_name(value.kind), '(', args, ") over ", over, " at ", indices(value.index));
       case ValueKind::product:
         return text("dot(", args, ") over ", over,

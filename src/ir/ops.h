@@ -46,6 +46,9 @@ struct OpInfo {
   bool commutative = false;
   bool predicate = false;  // the result is boolean
   bool bit_cast = false;   // it takes a float and gives a uint32, or the reverse
+  // For each operand, what the gradient g of the result y gives it: NumPy expressions over g, y and the
+  // operands a, b and c, with semicolons between. Null: it has no rule.
+  const char* derivative = nullptr;
 
   // Of any but a cast, whose node says.
   DType result(DType operand) const {

@@ -10,8 +10,8 @@
 namespace pysuper {
 namespace {
 
-constexpr const char* kValueKindNames[] = {"load",    "constant", "position", "test", "map",    "reduce",
-                                           "product", "running",  "previous", "sort", "argsort"};
+constexpr const char* kValueKindNames[] = {"load",    "constant", "position", "test", "map",     "reduce",
+                                           "product", "running",  "previous", "sort", "argsort", "window"};
 constexpr const char* kScheduleNames[] = {"plain", "persistent", "clustered"};
 
 size_t arity(const Value& value) {
@@ -22,6 +22,7 @@ size_t arity(const Value& value) {
     case ValueKind::reduce:
     case ValueKind::sort:
     case ValueKind::argsort:
+    case ValueKind::window:
     case ValueKind::running:
     case ValueKind::previous: return 1;
     default: return 0;

@@ -51,6 +51,7 @@ enum class ValueKind : std::uint8_t {
   previous,  // the same before this iteration: the identity, on the first
   sort,      // of args[0] along the one whole axis `over`, the element of rank index[0]; NaN is last
   argsort,   // its position; equal elements keep their order. A rank outside the axis gives any value.
+  window,    // args[0] at index[i] along the ith of the whole axes `over`; it passes through shared memory
 };
 
 std::string value_kind_name(ValueKind kind);
