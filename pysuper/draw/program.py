@@ -154,6 +154,10 @@ class _Painter:
                 return formula.mapped(node.op, node.dtype, operands), []
             case "reduce":
                 return formula.reduced(node.op, operands[0], Term(f"dim {' '.join(map(str, node.dims))}")), []
+            case "sort" | "argsort":
+                return formula.call(node.kind, [operands[0], Term(f"dim {node.dims[0]}")]), []
+            case "scatter":
+                return formula.call(f"scatter_{node.op}", operands), []
             case "contract":
                 if _is_matmul(node):
                     return formula.call("matmul", operands), []

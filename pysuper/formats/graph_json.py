@@ -53,6 +53,9 @@ REQUIRED = {
     "view": ("args", "shape", "index"),
     "gather": ("args",),
     "update": ("args", "index", "dims"),
+    "sort": ("args", "dims"),
+    "argsort": ("args", "dims"),
+    "scatter": ("op", "args"),
     "size": ("size",),
 }
 OPTIONAL = {"input": ("strides", "alignment"), "update": ("combine",)}

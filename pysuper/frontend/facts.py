@@ -51,7 +51,7 @@ def _memoized(rule: Rule[Fact]) -> Callable[[Facts, int], Fact]:
 
 def passed_on(node: Node) -> tuple[int, ...]:
     """The operands of a node each of whose elements is one of theirs, up to its sign. Else none."""
-    if node.kind in ("view", "gather") or node.op == "stored":
+    if node.kind in ("view", "gather", "sort") or node.op == "stored":
         return node.args[:1]
     if node.kind == "map" and node.op == "select":
         return node.args[1:]

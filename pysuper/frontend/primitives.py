@@ -134,6 +134,15 @@ def contract(a: Traced, b: Traced, labels: Sequence[Sequence[int]]) -> Traced:
     return add_node(Node("contract", args=(_computable(a), b.id), labels=tuple(map(tuple, labels))), a.type)
 
 
+def sort(kind: Any, x: Traced, dim: int) -> Traced:
+    """A `sort` or an `argsort`."""
+    return add_node(Node(kind, args=(x.id,), dims=(dim,)), x.type if kind == "sort" else "int32")
+
+
+def scatter(op: str, table: Traced, values: Traced, ids: Traced) -> Traced:
+    return add_node(Node("scatter", op=op, args=(_computable(table), values.id, ids.id)), table.type)
+
+
 def gather(table: Traced, indices: Sequence[Traced]) -> Traced:
     args = (table.id, *(each.id for each in broadcast_together(indices)))
     return add_node(Node("gather", args=args), table.type)

@@ -29,7 +29,7 @@ WHOLE_ELEMENTS = 1 << 22  # a node up to this size, or that of an output, is com
 WINDOW_ELEMENTS = 1 << 19
 # Windows are recomputed for each user, so a node whose window takes more effort than this is kept whole.
 MOST_EFFORT = 100
-EFFORT = {"contract": 30, "reduce": 30}
+EFFORT = {"contract": 30, "reduce": 30, **dict.fromkeys(["sort", "argsort", "scatter"], MOST_EFFORT + 1)}
 
 
 def special(name: str, x: np.ndarray) -> np.ndarray:
@@ -67,6 +67,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "cast": np.asarray,
     "stored": lambda x: x,
     "floordiv": np.floor_divide,
+    "expect": lambda value, usual: value,
     **{op: partial(rounded, dtype) for dtype, op in ROUNDINGS.items()},
 }
 
@@ -138,6 +139,17 @@ class _Evaluation:
             case "update":
                 table, *operands = (self.read(arg, _all_of(self.nodes[arg].shape), memo) for arg in node.args)
                 return updated(node, np.array(table, _wide(node.dtype)), *operands)[_slices(window)]
+            case "sort" | "argsort":
+                whole = [_all_of(node.shape)[dim] if dim in node.dims else x for dim, x in enumerate(window)]
+                rows = _widened(self.read(node.args[0], tuple(whole), memo))
+                return ordered(node, rows).take(window[node.dims[0]], node.dims[0])
+            case "scatter":
+                table, values, ids = (
+                    self.read(arg, _all_of(self.nodes[arg].shape), memo) for arg in node.args
+                )
+                return scattered(node, np.array(table, _wide(node.dtype)), _widened(values), ids)[
+                    _slices(window)
+                ]
             case "gather":
                 table = self.read(node.args[0], _all_of(self.nodes[node.args[0]].shape), memo)
                 return _gather(table, [unbroadcast(self.read(arg, window, memo)) for arg in node.args[1:]])
@@ -299,6 +311,18 @@ def updated(node: Node, table: np.ndarray, values: np.ndarray, *places: np.ndarr
         table[elements] = values[inside]
     else:
         return values.reshape(())
+    return table
+
+
+def ordered(node: Node, source: np.ndarray) -> np.ndarray:
+    order = np.argsort(source, node.dims[0], kind="stable")
+    return np.take_along_axis(source, order, node.dims[0]) if node.kind == "sort" else order.astype(np.int32)
+
+
+def scattered(node: Node, table: np.ndarray, values: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """Does a scatter in `table` itself."""
+    inside = (ids >= 0) & (ids < len(table))
+    function_of(node.op).at(table, ids[inside], values[inside])
     return table
 
 

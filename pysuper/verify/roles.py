@@ -48,6 +48,9 @@ def roles_of(graph: KernelGraph) -> list[Role]:
             for index, extent in zip(node.args[1:], nodes[node.args[0]].shape, strict=True):
                 for role in upstream([index], lambda each: each.kind != "gather"):
                     role.limit = min(extent, role.limit or extent)
+        elif node.kind == "scatter":
+            for role in upstream(node.args[2:], lambda each: each.kind != "gather"):
+                role.limit = role.limit or node.shape[0]
         elif node.kind == "update":
             for role in upstream(node.args[2:], lambda each: each.kind != "gather"):
                 role.limit = role.limit or math.prod(node.shape[dim] for dim in node.dims)

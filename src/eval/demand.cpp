@@ -10,7 +10,7 @@ namespace pysuper {
 namespace {
 
 constexpr double kLargestTile = 1 << 14;  // elements, where the interpreter chooses
-constexpr double kElementWork = 8, kProductWork = 1.5, kTileWork = 600;
+constexpr double kElementWork = 8, kProductWork = 1.5, kSortWork = 80, kTileWork = 600;
 
 // What is known of something of this dtype that depends on an input.
 Knowledge of_data(DType dtype, Domain domain) {
@@ -30,7 +30,7 @@ void find_knowledge(const Pipeline& pipeline, Domain domain, Demand& demand) {
       ValueDemand& own = values.emplace_back();
       if (!fixed) depend(own, value.dtype);
       const bool exact = !is_float(value.dtype) || value.kind == ValueKind::constant ||
-                         value.kind == ValueKind::position ||
+                         value.kind == ValueKind::position || value.sorts() ||
                          (value.kind == ValueKind::map && is_exact_on_reals(operation_of(program, value)));
       own.embedded = own.known() && exact;
     }
@@ -149,7 +149,10 @@ void find_planes(ProgramDemand& demand) {
       }
     }
     if (planes.none()) continue;
-    for (int axis : members(value.over)) demand.axes[axis].include(demand.terms[axis]);
+    for (int axis : members(value.over)) {
+      demand.axes[axis].include(value.sorts() ? Positions::all(demand.program.axes[axis].extent)
+                                              : demand.terms[axis]);
+    }
   }
 }
 
@@ -179,13 +182,16 @@ AxisSet spread_of(const ProgramDemand& demand, int id) {
 
 void choose_tiles(ProgramDemand& demand) {
   auto& axes = demand.program.axes;
+  AxisSet sorted = 0;  // a sort needs its whole axis, and is done again for each tile of its ranks
+  for (const Value& value : demand.program.values)
+    sorted |= value.sorts() ? value.over | axes_of(value.index) : 0;
   const auto length = [&](int axis) { return std::min(demand.axes[axis].size(), axes[axis].tile); };
   const auto shrink = [&](AxisSet spread) {
-    for (const std::vector<int> own = members(spread);;) {
+    for (const std::vector<int> own = members(spread & ~sorted); !own.empty();) {
       double size = 1;
-      for (int axis : own) size *= length(axis);
-      if (size <= kLargestTile) return;
+      for (int axis : members(spread)) size *= length(axis);
       const int longest = *std::ranges::max_element(own, {}, length);
+      if (size <= kLargestTile || length(longest) == 1) return;
       axes[longest].tile = ceil_div(length(longest), 2);
     }
   };
@@ -200,7 +206,7 @@ double work_of(const ProgramDemand& demand) {
   double work = 0;
   for (size_t id = 0; id < demand.values.size(); ++id) {
     const Value& value = program.values[id];
-    const AxisSet own = demand.value_axes[id] | value.over;
+    const AxisSet own = value.sorts() ? demand.value_axes[value.args[0]] : demand.value_axes[id] | value.over;
     AxisSet walked = set_of(program.grid), parts = 0;
     for (int loop = demand.nest.scope[id]; loop >= 0; loop = demand.nest.parent[loop]) {
       walked |= set_of(program.loops[loop].axes);
@@ -212,7 +218,9 @@ double work_of(const ProgramDemand& demand) {
       elements *= own & bit(axis) ? demand.axes[axis].size() : count;
       tiles *= count;
     }
-    const double each = value.kind == ValueKind::product ? kProductWork : kElementWork;
+    const double each = value.kind == ValueKind::product ? kProductWork
+                        : value.sorts()                  ? kSortWork
+                                                         : kElementWork;
     work += demand.values[id].planes.count() * (elements * each + tiles * kTileWork);
   }
   return work;
@@ -234,6 +242,7 @@ Operation operation_of(const TBGraph& program, const Value& map) {
 
 int operand_plane(const ProgramDemand& demand, int id, int plane) {
   const Value& value = demand.program.values[id];
+  if (value.sorts()) return demand.values[value.args[0]].known() ? kPlain : 0;
   if (value.kind != ValueKind::map) return plane;
   if (plane != kPlain) return operand_level(operation_of(demand.program, value), plane);
   return std::ranges::all_of(value.args, [&](int arg) { return demand.values[arg].known(); }) ? kPlain : 0;

@@ -4,6 +4,7 @@
 #include <map>
 #include <numeric>
 
+#include "eval/sorting.h"
 #include "eval/window.h"
 
 namespace pysuper {
@@ -122,6 +123,8 @@ class Interpreter {
       case ValueKind::map: return map(id, plane);
       case ValueKind::reduce: return reduce(id, plane);
       case ValueKind::product: return product(id, plane);
+      case ValueKind::sort:
+      case ValueKind::argsort: return sort(id, plane);
       case ValueKind::running: return tiles_[value.args[0]][plane];
       case ValueKind::previous: return previous_[value.args[0]][plane];
       default: return leaf(value);
@@ -185,6 +188,31 @@ class Interpreter {
       totals[i] = numbers_[plane].fold(value.op, value.dtype, totals[i], terms.subspan(i * count, count));
     }
     return totals;
+  }
+
+  Words sort(int id, int plane) {
+    const Value& value = program_.values[id];
+    const int arg = value.args[0], source = operand_plane(demand_, id, plane);
+    const AxisSet rows = axes(arg) & ~value.over;
+    const size_t length = window_.size(value.over);
+    Words sorted;
+    sorted = operand(arg, source, {rows, value.over}, sorted);
+    Words starts(window_.size(rows));
+    for (size_t row = 0; row < starts.size(); ++row) {
+      const std::span words(&sorted[starts[row] = row * length], length);
+      if (plane != kPlain) {
+        hash_sorted(value.kind, numbers_.level(plane), words);
+      } else if (source == kPlain) {
+        sort_plain(value.kind, program_.values[arg].dtype, words);
+      } else {
+        order_field_elements(words);
+      }
+    }
+    Sum places{window_.evaluate(value.index[0]), value.index[0].axes()};
+    for (Word& rank : places.tile) rank = std::min<Word>(rank, length - 1);
+    add_to(places, starts, rows);
+    for (Word& place : places.tile) place = sorted[place];
+    return std::move(places.tile);
   }
 
   const Word* factor(const Value& product, int side, int plane, std::initializer_list<AxisSet> groups) {

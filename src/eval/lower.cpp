@@ -90,6 +90,9 @@ class ProgramBuilder {
       case NodeKind::reduce: return reduce(node, index);
       case NodeKind::contract: return contract(node, index);
       case NodeKind::gather: return gather(node, index);
+      case NodeKind::sort:
+      case NodeKind::argsort: return sort(node, index);
+      case NodeKind::scatter: return scatter(node, index);
       case NodeKind::update: fail("the interpreter cannot read the result of an update");
       default: break;
     }
@@ -118,6 +121,37 @@ class ProgramBuilder {
     }
     reduction.args = {read(node.args[0], inner)};
     return add(reduction);
+  }
+
+  int sort(const Node& node, const std::vector<Index>& index) {
+    const int dim = node.dims[0];
+    std::vector<Index> inner = index;
+    inner[dim] = add_axis(node.shape[dim]);
+    const int operand = read(node.args[0], inner);
+    const bool gives_values = node.kind == NodeKind::sort;
+    if (!(program_.value_axes()[operand] & inner[dim].axes()))  // all the elements are equal
+      return gives_values ? operand
+                          : add({.kind = ValueKind::position, .dtype = node.dtype, .index = {index[dim]}});
+    return add({.kind = gives_values ? ValueKind::sort : ValueKind::argsort,
+                .dtype = node.dtype,
+                .args = {operand},
+                .index = {index[dim]},
+                .over = inner[dim].axes()});
+  }
+
+  // By its definition: each row of the table looks at all the rows of the values.
+  int scatter(const Node& node, const std::vector<Index>& index) {
+    const Node& ids = graph_.node(node.args[2]);
+    const int before = read(node.args[0], index);
+    if (ids.shape[0] == 0) return before;
+    Value reduction{.kind = ValueKind::reduce, .dtype = node.dtype, .op = node.op};
+    std::vector<Index> inner = index;
+    inner[0] = add_reduced_axis(ids.shape[0], reduction);
+    const int row = add({.kind = ValueKind::position, .dtype = ids.dtype, .index = {index[0]}});
+    const int is_named = map(Op::eq, DType::boolean, {read(node.args[2], {inner[0]}), row});
+    const int neutral = constant(identity_of(node.op, node.dtype), node.dtype);
+    reduction.args = {map(Op::select, node.dtype, {is_named, read(node.args[1], inner), neutral})};
+    return map(node.op, node.dtype, {before, add(reduction)});
   }
 
   Unit unit_for(DType dtype) const {
@@ -194,7 +228,7 @@ std::vector<bool> choose_stored(const KNGraph& graph) {
     divisions.push_back(divided);
     stored[sizes.size()] = (size > kLargestInlined && node.kind != NodeKind::update) ||
                            node.kind == NodeKind::array || node.kind == NodeKind::reduce ||
-                           node.kind == NodeKind::contract;
+                           node.kind == NodeKind::contract || node.kind == NodeKind::scatter || is_sort(node);
     sizes.push_back(size);
   }
   return stored;

@@ -102,6 +102,8 @@ constexpr OpInfo kOps[] = {
     {.name = "mod", .arity = 2, .real = REAL(floor_remainder(x[0], x[1])),
      .integer = INTEGER(floor_remainder(x[0], x[1], dtype)), .cuda_real = "ps::mod({0}, {1})",
      .cuda_integer = "ps::mod({0}, {1})", .instructions = 10},
+    // The first operand. The second is its usual value, by which a loop that it limits is costed.
+    {.name = "expect", .arity = 2, .integer = INTEGER(x[0]), .cuda_integer = "{0}", .instructions = 0},
     {.name = "pow", .arity = 2, .real = REAL(std::pow(x[0], x[1])), .cuda_real = "powf({0}, {1})",
      .instructions = 60, .special = 2},
     {.name = "log", .arity = 1, .real = REAL(std::log(x[0])), .cuda_real = "ps::log({0})", .instructions = 2,

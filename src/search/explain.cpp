@@ -82,6 +82,10 @@ class RegionLister {
         return is_float(value.dtype) ? text(value.scalar.real) : text(value.scalar.integer);
       case ValueKind::position: return text('(', value.index[0].format(axes_), ')');
       case ValueKind::test: return text('(', value.index[0].format(axes_), " >= 0)");
+      case ValueKind::sort:
+      case ValueKind::argsort:
+        return text(value_kind_name(value.kind), " over ", axis_list(value.over), " of ", args[0], " at ",
+                    value.index[0].format(axes_));
       case ValueKind::reduce:
         return text(value.op == Op::add ? "sum" : op_info(value.op).name, " over ", axis_list(value.over),
                     " of ", args[0]);

@@ -61,6 +61,14 @@ class EagerBaseline:
                 return reference.contract(wide, node.labels, self._library.matmul)
             case "gather":
                 return operands[0][tuple(operands[1:])]
+            case "sort" | "argsort":
+                return getattr(self._library, node.kind)(operands[0], node.dims[0], kind="stable")
+            case "scatter":
+                table, values, ids = operands
+                spare = self._library.concatenate([table, table[:1]])  # for the rows that have no place
+                places = self._library.where((ids >= 0) & (ids < len(table)), ids, len(table))
+                getattr(self._library, reference.function_of(node.op).__name__).at(spare, places, values)
+                return spare[: len(table)]
             case "update":  # as a user would write it, in the table's own memory
                 table, values, *places = operands
                 axes = self._library.indices(values.shape, sparse=True)

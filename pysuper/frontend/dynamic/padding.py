@@ -154,6 +154,15 @@ class _Padding(Recording):
                 args = [self._number(self.nodes[node.args[0]].size)]
             case "reduce":
                 args = [self._masked(node.args[0], node.dims, identity(node.op, node.dtype))]
+            case "sort" | "argsort":
+                dtype = self.nodes[node.args[0]].dtype
+                args = [
+                    self._masked(
+                        node.args[0], node.dims, math.nan if is_float(dtype) else identity("min", dtype)
+                    )
+                ]
+            case "scatter":
+                args[2] = self._masked(node.args[2], [0], -1)
             case "contract":
                 args = self._factors(node)
             case "view" if node.has_sized_index:

@@ -13,7 +13,9 @@ namespace {
 constexpr int kSpareViews = 4;  // a view may be larger than its source, so it is stored only in a long chain
 constexpr int kMostRounds = 4;
 
-bool is_anchor(const Node& node) { return node.kind == NodeKind::reduce || node.kind == NodeKind::contract; }
+bool is_anchor(const Node& node) {
+  return node.kind == NodeKind::reduce || node.kind == NodeKind::contract || is_sort(node);
+}
 bool is_update(const Node& node) { return node.kind == NodeKind::update; }
 bool is_cast(const Node& node) { return node.kind == NodeKind::map && node.op == Op::cast; }
 

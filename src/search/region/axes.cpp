@@ -37,7 +37,10 @@ std::vector<Use> uses_of(const Region& region) {
 // The sets of axes that some term or store has together.
 std::vector<AxisSet> companies(const Region& region) {
   std::vector<AxisSet> all;
-  for (int id : region.live()) all.push_back(region.axes(id));
+  for (int id : region.live()) {
+    all.push_back(region.axes(id));
+    if (region[id].sorts()) all.push_back(region.axes(id) | region[id].over);
+  }
   for (const Store& store : region.stores) all.push_back(store.axes());
   std::ranges::sort(all);
   all.erase(std::unique(all.begin(), all.end()), all.end());
@@ -92,6 +95,12 @@ bool split_to_match(Region& region) {
     }
   }
   return false;
+}
+
+// A sort takes one axis.
+bool is_sorted_axis(const Region& region, int axis) {
+  return std::ranges::any_of(region.live(),
+                             [&](int id) { return region[id].sorts() && region[id].over == bit(axis); });
 }
 
 bool split_one(Region& region) {
@@ -167,8 +176,9 @@ bool fuse_one(Region& region) {
 
 bool split_divided_axis(Region& region, const Index& index) {
   const auto split = find_split(index, region.extents);
-  if (split) split_axis(region, *split);
-  return split.has_value();
+  if (!split || is_sorted_axis(region, split->axis)) return false;
+  split_axis(region, *split);
+  return true;
 }
 
 Region arrange_axes(Region region) {

@@ -196,7 +196,8 @@ bool adds_nothing(const TBGraph& graph, int loop, int test, bool outcome) {
   std::vector<Known> known(graph.values.size());
   for (size_t id = 0; id < known.size(); ++id) {
     const Value& value = graph.values[id];
-    if (value.kind == ValueKind::constant && (is_float(value.dtype) || std::abs(value.scalar.integer) <= 1)) {
+    if (value.kind == ValueKind::constant &&
+        (size_of(value.dtype) <= 4 || std::uint64_t(value.scalar.integer) <= 1)) {
       known[id] = number_of(value.scalar, value.dtype);
     }
     if (value.kind == ValueKind::map) known[id] = map_result(graph, value, known);
