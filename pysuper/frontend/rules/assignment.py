@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,10 +14,12 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from pysuper.errors import Error
 from pysuper.frontend import in_place
+from pysuper.frontend.constants import ramp_of
 from pysuper.frontend.extents import axis as sized_axis
 from pysuper.frontend.extents import broadcast_shapes, has_sizes, length, most, same_shape, span, surely
 from pysuper.frontend.operands import as_traced, has_traced
 from pysuper.frontend.primitives import broadcast, cast, gather, iota, positions, replaced, view
+from pysuper.frontend.recording import current_graph
 from pysuper.frontend.rules.elementwise import where
 from pysuper.frontend.rules.indexing import (
     Entry,
@@ -28,9 +31,10 @@ from pysuper.frontend.rules.indexing import (
     sliced,
 )
 from pysuper.frontend.traced import Traced, numpy, rule
-from pysuper.ir._core import Index
+from pysuper.ir._core import Index, KernelGraph
 from pysuper.ir.records import Combiner
 from pysuper.ir.specs import is_float
+from pysuper.ir.symbolic import SymbolicGraph
 
 COMBINERS: dict[str, Combiner] = {"add": "add", "maximum": "max", "minimum": "min"}  # of ufuncs
 
@@ -119,6 +123,11 @@ def combine_at(name: str, x: Any, key: Any, value: Any) -> None:
 def _scattered(table: Traced, indices: dict[int, Any], first: int, value: Traced) -> Traced:
     """Each element of the table gathers the last value whose indices name it, if there is one."""
     picks = broadcast_shapes(*(each.shape for each in indices.values()))
+    own = _own_axes(indices, picks)
+    rest = [axis for axis in range(len(picks)) if axis not in own.values()]
+    others = [each for dim, each in indices.items() if dim not in own]
+    if own and (has_traced(others) or all(surely(picks[axis] == 1) for axis in rest)):
+        return _scattered_in_rows(table, indices, first, value, own)
     count = math.prod(picks)
     shape = [extent if dim in indices else 1 for dim, extent in enumerate(table.shape)]
     given = map(as_traced, indices.values()) if has_sizes((picks, shape)) else indices.values()
@@ -136,6 +145,76 @@ def _scattered(table: Traced, indices: dict[int, Any], first: int, value: Traced
     places = [positions(table.shape, dim) for dim in range(table.ndim) if dim not in indices]
     places.insert(first, broadcast(as_traced(last), table.shape))
     rows = value.reshape(*value.shape[:first], count, *value.shape[first + len(picks) :])
+    return where(last >= 0, gather(rows, places), table)
+
+
+def _own_axes(indices: dict[int, Any], picks: Sequence[int]) -> dict[int, int]:
+    """For each index that is the position along an axis of the picks, as `np.arange(n)` is: that axis."""
+    own: dict[int, int] = {}
+    for dim, index in indices.items():
+        if (counted := _counted_axis(index)) is not None:
+            axis = counted + len(picks) - index.ndim
+            if axis not in own.values() and surely(index.shape[counted] == picks[axis]):
+                own[dim] = axis
+    return own
+
+
+def _counted_axis(index: Traced | np.ndarray) -> int | None:
+    if isinstance(index, np.ndarray):
+        ramp = ramp_of(index)
+        counts = ramp and not ramp.start and sorted(filter(None, ramp.steps)) == [1]
+        return ramp.steps.index(1) if ramp and counts else None
+    kn, id, axis = current_graph(), index.id, None
+    while (node := kn.node(id)).kind != "iota":
+        if node.op == "cast" and node.dtype in ("int32", "int64") and max(node.shape, default=0) < 2**31:
+            id = node.args[0]
+        elif node.kind == "view" and axis is None and len(node.index) == 1 and not _may_pad(kn, id):
+            axis = next((dim for dim in range(index.ndim) if node.index[0] == Index.axis(dim)), None)
+            if axis is None:
+                return None
+            id = node.args[0]
+        else:
+            return None
+    return axis or 0
+
+
+def _may_pad(kn: KernelGraph, id: int) -> bool:
+    if isinstance(kn, SymbolicGraph):
+        return bool(kn.may_pad(id))
+    node = kn.node(id)
+    return node.index[0].range(node.shape)[1] >= kn.node(node.args[0]).shape[0]
+
+
+def _scattered_in_rows(
+    table: Traced, indices: dict[int, Any], first: int, value: Traced, own: dict[int, int]
+) -> Traced:
+    """An index that is the row's own position is not compared: an element looks only at its row's picks."""
+    picks = broadcast_shapes(*(each.shape for each in indices.values()))
+    rest = [axis for axis in range(len(picks)) if axis not in own.values()]
+    count = math.prod(picks[axis] for axis in rest)
+    shape = [*(extent if dim in indices else 1 for dim, extent in enumerate(table.shape)), count]
+    by_row, row = [*(picks[axis] for axis in own.values()), count], list(map(Index.axis, own))
+
+    hits = [
+        positions(shape, dim) < picks[axis]
+        for dim, axis in own.items()
+        if not surely(picks[axis] >= shape[dim])
+    ]
+    for dim in [each for each in indices if each not in own]:
+        wide = broadcast(as_traced(indices[dim], np.int64), picks).transpose([*own.values(), *rest])
+        seen = [extent if at in (*own, table.ndim) else 1 for at, extent in enumerate(shape)]
+        wide = view(wide.reshape(by_row), seen, [*row, Index.axis(table.ndim)])
+        hits.append(positions(shape, dim) == where(wide < 0, wide + shape[dim], wide))
+    hit = broadcast(functools.reduce(operator.and_, hits) if hits else as_traced(True), shape)
+
+    kept = [dim for dim in range(table.ndim) if dim not in indices]
+    rows = numpy.moveaxis(value, [first + axis for axis in (*own.values(), *rest)], range(len(picks)))
+    rows = rows.reshape(*by_row, *rows.shape[len(picks) :])
+    if surely(count == 1):
+        return where(hit[..., 0], view(rows, table.shape, [*row, 0, *map(Index.axis, kept)]), table)
+    last = where(hit, iota(count), -1).max(-1)
+    places = [positions(table.shape, dim) for dim in (*own, *kept)]
+    places.insert(len(own), broadcast(last, table.shape))
     return where(last >= 0, gather(rows, places), table)
 
 
@@ -198,8 +277,11 @@ def put_along_axis(arr: Any, indices: Any, values: Any, axis: int) -> None:
     dim, index = normalize_axis_index(axis, arr.ndim), as_traced(indices, np.int64)
     shape = replaced(arr.shape, dim, index.shape[dim])
     index = broadcast(where(index < 0, index + arr.shape[dim], index), shape)
+    source = broadcast(cast(as_traced(values, arr.type), arr.type), shape)
+    if surely(shape[dim] == 1):
+        arr.overwrite(where(index == positions(arr.shape, dim), source, arr))
+        return
     pairs = [*arr.shape[: dim + 1], *shape[dim:]]
     hits = index[(*[slice(None)] * dim, None)] == positions(pairs, dim)
     last = where(hits, positions(pairs, dim + 1), -1).max(dim + 1, initial=-1)
-    source = broadcast(cast(as_traced(values, arr.type), arr.type), shape)
     arr.overwrite(where(last >= 0, numpy.take_along_axis(source, last, dim), arr))
