@@ -28,6 +28,8 @@ ROUNDINGS = {
     "bfloat16": "round_bf16",
     "float32": "round_f32",
 }
+# Operators from a float to its bits in a uint32, and back.
+TO_BITS, FROM_BITS = ("to_bits", "to_bits_f16"), ("from_bits", "from_bits_f16")
 INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
 DTYPES = (*FLOATS, *INTEGERS, "bool")  # that have arithmetic
 STORED_DTYPES = (*DTYPES, *FLOAT8S)

@@ -80,6 +80,27 @@ PS_DEVICE float exchange(float x, int bit) {
   return other;
 }
 
+// The `x` of the lane that the low five bits of `lane` name. The whole warp must call it.
+template <class T>
+PS_DEVICE T from_lane(T x, int lane) {
+  if constexpr (sizeof(T) < 4)
+    return T(__shfl_sync(~0u, int(x), lane));
+  else
+    return __shfl_sync(~0u, x, lane);
+}
+
+PS_DEVICE float from_lane(float x, int lane) {
+  float other;
+  asm volatile("shfl.sync.idx.b32 %0, %1, %2, 31, -1;" : "=f"(other) : "f"(x), "r"(lane));
+  return other;
+}
+
+// Unlike `?:`, it lets every lane compute `x`.
+template <class T>
+PS_DEVICE T zero_unless(bool is_kept, T x) {
+  return is_kept ? x : T(0);
+}
+
 // Returns once the kernel before this one has ended, and what it wrote can be read. It needs sm_90.
 PS_DEVICE void wait_for_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 

@@ -41,6 +41,19 @@ PS_DEVICE float round_bf16(float x) {
   return __uint_as_float(unsigned(bits) << 16);
 }
 
+// Of the nearest float16. Every NaN is 0x7fff.
+PS_DEVICE unsigned to_bits_f16(float x) {
+  unsigned short bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  return bits;
+}
+
+PS_DEVICE float from_bits_f16(unsigned bits) {
+  float x;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"((unsigned short)bits));
+  return x;
+}
+
 namespace fast {
 
 // Wherever there is a `factor`, the argument is `factor * x`: a constant factor costs nothing.

@@ -216,9 +216,10 @@ void SymbolicArithmetic::decide(const Operation& operation, const Operands& oper
   };
   for (size_t i = 0; i < out.size(); ++i) {
     const Word a = operands[0].words[i];
-    if (op == Op::cast) {
+    if (op == Op::cast || op_info(op).bit_cast) {
       const auto plain = evident(a, from);
-      out[i] = plain ? apply_plain(operation, {*plain}) : wrap(keyed(key_, a) % kCastRange, to);
+      const Word drawn = op == Op::cast ? keyed(key_, a) % kCastRange : keyed(key_ + Word(op), a);
+      out[i] = plain ? apply_plain(operation, {*plain}) : wrap(drawn, to);
       continue;
     }
     const Word b = operands[1].words[i], gap = top_.sub(a, b);

@@ -124,7 +124,9 @@ void KNGraph::infer_map(Node& map) const {
   require(is_float(last.dtype) ? op.real != nullptr : op.integer != nullptr, op.name, " does not take ",
           dtype_name(last.dtype));
   map.shape = last.shape;
-  if (map.op != Op::cast) map.dtype = op.predicate ? DType::boolean : last.dtype;
+  require(!op.bit_cast || is_float(last.dtype) || last.dtype == DType::u32, op.name, " does not take ",
+          dtype_name(last.dtype));
+  if (map.op != Op::cast) map.dtype = op.result(last.dtype);
   if (op.commutative) std::ranges::sort(map.args);
 }
 

@@ -65,6 +65,8 @@ def _unwrapped_span(program: AnalyzedProgram, id: int, depth: int) -> tuple[int,
             return a[0] + b[0], a[1] + b[1]
         case "sub":
             return a[0] - b[1], a[1] - b[0]
+        case "mul" if min(a[0], b[0]) >= 0:
+            return a[0] * b[0], a[1] * b[1]
         case "and" if max(a[0], b[0]) >= 0:
             return 0, min(high for low, high in (a, b) if low >= 0)
         case "or" | "xor" if min(a[0], b[0]) >= 0:

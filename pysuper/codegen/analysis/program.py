@@ -64,6 +64,13 @@ class AnalyzedProgram:
                 self.users[operand].add(StoreUse(number))
 
         self.loads = {id: self._load(graph, id) for id in self.scope if self.values[id].kind == "load"}
+        self.tables = {
+            id: self.loads.pop(id) for id in self.scope if self.values[id].copy.method == "shuffle"
+        }
+        self.values = tuple(  # a lookup moves no memory, so it is laid out and fused as a map of its index
+            replace(each, kind="map", op="lookup") if id in self.tables else each
+            for id, each in enumerate(self.values)
+        )
         self.outputs = [self._output(graph, each) for each in self.stores]
         self.patches = {id: patch_of(access, len(self.axes)) for id, access in self.loads.items()}
         self.output_patches = [patch_of(each, len(self.axes), may_widen=False) for each in self.outputs]

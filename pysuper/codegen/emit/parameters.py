@@ -23,9 +23,8 @@ class Parameters:
         self._written = {each.number for program in programs for each in program.outputs}
         for schedule in (each.schedule for each in programs if each.schedule.parts > 1):
             self._written |= {schedule.partials, schedule.tickets}
-        used = sorted(
-            self._written | {each.number for program in programs for each in program.loads.values()}
-        )
+        read = {each.number for program in programs for each in (program.loads | program.tables).values()}
+        used = sorted(self._written | read)
         holding = {number: self.sizes[dim] for number in used if (dim := self._records[number].dim)}
         self.buffers = [number for number in used if number not in holding]
         for number in self.buffers:

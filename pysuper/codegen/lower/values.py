@@ -16,6 +16,7 @@ from pysuper.codegen.loop_ir.nodes import Block
 from pysuper.codegen.lower import halves, masks
 from pysuper.codegen.lower.assign import Arrangement
 from pysuper.codegen.memory.loads import Loads
+from pysuper.codegen.memory.lookups import Lookups
 from pysuper.codegen.memory.shared import SharedTile
 from pysuper.codegen.memory.tma_pipeline import TmaPipelines
 from pysuper.codegen.registers import Formula, Packing, Point, Tile
@@ -31,6 +32,7 @@ class Values:
         self.context, self.program, self.arrangement = context, context.program, arrangement
         self.tma = tma
         self.loads = Loads(context, tma, self.tile)
+        self.lookups = Lookups(context)
         self.results: dict[int, Tile] = {}  # of reductions, and of their running and previous values
         self.partials: dict[int, SharedTile] = {}  # of those that end in shared memory
         self._shared: dict[tuple[int, str], SharedTile] = {}
@@ -221,6 +223,8 @@ class Values:
         if value.kind != "map":
             index = at_positions(value.index[0], self.context.positions(layout, point))
             return not_negative(index) if value.kind == "test" else str(index)
+        if id in self.program.tables:
+            return self.lookups.element(id, args[0], layout)
         last = values[value.args[-1]]
         if value.op == "cast" and last.kind == "position" and value.dtype == "float32":
             index = at_positions(last.index[0], self.context.positions(layout, point))

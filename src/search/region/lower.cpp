@@ -13,6 +13,8 @@ namespace {
 
 constexpr size_t kMostVisits = 1 << 15;  // of a node at new indices; they need not give new terms
 
+constexpr int kDeepestIndex = 6;  // operators through which an index is seen not to be negative
+
 using Indices = std::vector<Index>;
 
 class Lowering {
@@ -202,9 +204,31 @@ class Lowering {
     return region_.map(Op::select, {inside, value, zero});
   }
 
+  bool may_be_negative(int id, int depth = kDeepestIndex) const {
+    static const Op shift_right = op_named("shr"), modulo = op_named("mod");
+    const Value& value = region_[id];
+    if (is_float(value.dtype)) return true;
+    if (!is_signed(value.dtype)) return false;
+    if (value.kind == ValueKind::constant) return value.scalar.integer < 0;
+    if (value.kind != ValueKind::map || depth == 0) return true;
+    const auto may_be = [&](int operand) { return may_be_negative(value.args[operand], depth - 1); };
+    switch (value.op) {
+      case Op::bit_and:
+      case Op::max: return may_be(0) && may_be(1);
+      case Op::bit_or:
+      case Op::min: return may_be(0) || may_be(1);
+      case Op::select: return may_be(1) || may_be(2);
+      case Op::cast: {
+        const DType source = region_[value.args[0]].dtype;
+        return size_of(source) + !is_signed(source) > size_of(value.dtype) || may_be(0);
+      }
+      default: return value.op == shift_right ? may_be(0) : value.op != modulo || may_be(1);
+    }
+  }
+
   int from_the_end_if_negative(int index, Extent extent) {
     DType dtype = region_[index].dtype;
-    if (!is_signed(dtype)) return index;
+    if (!may_be_negative(index)) return index;
     dtype = dtype == DType::i64 || extent != wrap(extent, DType::i32) ? DType::i64 : DType::i32;
     index = region_.cast(index, dtype);
     const int negative = region_.map(Op::lt, {index, region_.integer(0, dtype)});

@@ -137,7 +137,7 @@ int Region::test(const Index& index) {
 }
 
 int Region::map(Op op, std::vector<int> args) {
-  const DType dtype = op_info(op).predicate ? DType::boolean : values_[args.back()].dtype;
+  const DType dtype = op_info(op).result(values_[args.back()].dtype);
   return add({.kind = ValueKind::map, .dtype = dtype, .args = std::move(args), .op = op});
 }
 
