@@ -14,10 +14,12 @@ struct DTypeInfo {
 };
 
 constexpr DTypeInfo kDTypes[] = {
-    {"bool", 1, false},    {"int8", 1, true},          {"uint8", 1, false},      {"int16", 2, true},
-    {"uint16", 2, false},  {"int32", 4, true},         {"uint32", 4, false},     {"int64", 8, true},
-    {"uint64", 8, false},  {"float8_e4m3fn", 1, true}, {"float8_e5m2", 1, true}, {"float16", 2, true},
-    {"bfloat16", 2, true}, {"float32", 4, true},
+    {"bool", 1, false},           {"int8", 1, true},        {"uint8", 1, false},
+    {"int16", 2, true},           {"uint16", 2, false},     {"int32", 4, true},
+    {"uint32", 4, false},         {"int64", 8, true},       {"uint64", 8, false},
+    {"float8_e4m3fn", 1, true},   {"float8_e5m2", 1, true}, {"float16", 2, true},
+    {"bfloat16", 2, true},        {"float32", 4, true},     {"float4_e2m1fn", 1, true},
+    {"float8_e8m0fnu", 1, false},
 };
 
 const DTypeInfo& info(DType dtype) { return kDTypes[static_cast<int>(dtype)]; }

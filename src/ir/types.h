@@ -12,7 +12,25 @@ namespace pysuper {
 using Extent = std::int64_t;
 using Shape = std::vector<Extent>;
 
-enum class DType : std::uint8_t { boolean, i8, u8, i16, u16, i32, u32, i64, u64, e4m3, e5m2, f16, bf16, f32 };
+// An e2m1 takes a whole byte, as in NumPy.
+enum class DType : std::uint8_t {
+  boolean,
+  i8,
+  u8,
+  i16,
+  u16,
+  i32,
+  u32,
+  i64,
+  u64,
+  e4m3,
+  e5m2,
+  f16,
+  bf16,
+  f32,
+  e2m1,
+  e8m0
+};
 
 std::string dtype_name(DType dtype);  // as NumPy spells it
 DType dtype_named(const std::string& name);
