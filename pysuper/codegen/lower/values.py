@@ -15,12 +15,14 @@ from pysuper.codegen.layout.layouts import Digit, Layout, Spread
 from pysuper.codegen.loop_ir.nodes import Block
 from pysuper.codegen.lower import halves, masks
 from pysuper.codegen.lower.assign import Arrangement
+from pysuper.codegen.lower.sorts import Sorts
 from pysuper.codegen.memory.loads import Loads
 from pysuper.codegen.memory.lookups import Lookups
 from pysuper.codegen.memory.shared import SharedTile
 from pysuper.codegen.memory.tma_pipeline import TmaPipelines
 from pysuper.codegen.registers import Formula, Packing, Point, Tile
 from pysuper.codegen.spelling import c_type, literal, operation
+from pysuper.ir.records import SORTS
 
 HELD_REGISTERS = 16  # the largest tile that is kept through a loop, when it could be read a step at a time
 EXACT_FLOATS = 2**23
@@ -33,6 +35,7 @@ class Values:
         self.tma = tma
         self.loads = Loads(context, tma, self.tile)
         self.lookups = Lookups(context)
+        self.sorts = Sorts(context, arrangement, self.tile)
         self.results: dict[int, Tile] = {}  # of reductions, and of their running and previous values
         self.partials: dict[int, SharedTile] = {}  # of those that end in shared memory
         self._shared: dict[tuple[int, str], SharedTile] = {}
@@ -135,6 +138,8 @@ class Values:
             return self.shared(id, self.results[id].layout, layout, value.dtype)
         if value.kind == "load":
             return self.loads.tile(id, layout, pairs)
+        if value.kind in SORTS:
+            return self.sorts.tile(id, layout)
         if mask := masks.skippable(context, id, layout):
             return self._masked(id, layout, mask)
         formula = self.formula(id, layout, is_root=True)

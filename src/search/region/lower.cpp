@@ -103,6 +103,9 @@ class Lowering {
       case NodeKind::contract: return contract(id, index);
       case NodeKind::view: return view(node, index);
       case NodeKind::gather: return gather(node, index);
+      case NodeKind::sort:
+      case NodeKind::argsort: return sort(id, index);
+      case NodeKind::scatter: fail("a scatter must be expanded before the search");
       case NodeKind::update: throw Infeasible{};  // only a later launch can read it
       default: fail("a stage takes its constant arrays as inputs");
     }
@@ -126,6 +129,18 @@ class Lowering {
     }
     const int arg = term(node.args[0], inner);
     return region_.reduce(node.op, arg, over, node.op == Op::add ? unit_for(node.dtype, arg) : Unit::scalar);
+  }
+
+  int sort(int id, const Indices& index) {
+    const Node& node = graph_.node(id);
+    const int dim = node.dims[0];
+    Indices inner = index;
+    inner[dim] = bound(id, dim, node.shape[dim]);
+    return region_.add({.kind = node.kind == NodeKind::sort ? ValueKind::sort : ValueKind::argsort,
+                        .dtype = is_float(node.dtype) ? DType::f32 : node.dtype,
+                        .args = {term(node.args[0], inner)},
+                        .index = {index[dim]},
+                        .over = inner[dim].axes()});
   }
 
   int contract(int id, const Indices& index) {

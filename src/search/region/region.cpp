@@ -76,6 +76,11 @@ int Region::add(Value value) {
     case ValueKind::load:
       if (always_outside(value, buffers[value.buffer], extents)) return intern({.dtype = value.dtype});
       break;
+    case ValueKind::sort:
+    case ValueKind::argsort:
+      if (std::popcount(value.over) > 1 || value.over & value.index[0].axes()) throw Infeasible{};
+      if (value.over & axes_[value.args[0]]) break;
+      return value.kind == ValueKind::sort ? value.args[0] : position(value.index[0], value.dtype);
     case ValueKind::position:
       if (!value.index[0].axes()) return integer(value.index[0].constant(), value.dtype);
       break;

@@ -47,10 +47,12 @@ class Instantiation {
     const std::vector<int> live = region_.live();
     for (auto at = live.rbegin(); at != live.rend(); ++at) {
       const Value& term = region_[*at];
-      const int after = later_passes_[*at] + (term.over & roles_.looped ? 1 : 0) - term.follows();
+      const int after = later_passes_[*at] + (walked_by(term) ? 1 : 0) - term.follows();
       for (int operand : term.operands()) later_passes_[operand] = std::max(later_passes_[operand], after);
     }
   }
+
+  AxisSet walked_by(const Value& term) const { return term.sorts() ? 0 : term.over & roles_.looped; }
 
   int copy_of(int axis) {
     if (graph_.axes.size() >= kMostAxes) throw Infeasible{};
@@ -102,7 +104,7 @@ class Instantiation {
   }
 
   AxisSet reduced_axes(int id, AxisSet scope) {
-    const AxisSet walked = region_[id].over & roles_.looped;
+    const AxisSet walked = walked_by(region_[id]);
     AxisSet over = 0;
     for (int axis : members(region_[id].over & ~walked)) over |= bit(whole_copy_of(axis));
     if (!walked) return over;
