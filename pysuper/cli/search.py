@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     shared.add_output_arguments(parser)
     parser.add_argument("--budget", type=float, metavar="SECONDS", help="search and tune no longer than this")
-    parser.add_argument("--allow-tf32", action="store_true", help="let float32 products use the tensor cores")
+    parser.add_argument("--allow-tf32", action="store_true", help="round float32 products' operands to TF32")
     where = parser.add_mutually_exclusive_group()
     where.add_argument(
         "--measure",

@@ -41,6 +41,11 @@ def size_of(dtype: str) -> int:
     return _TYPES[dtype][1]
 
 
+def operand_type(unit: str) -> str:
+    """In which a unit of the tensor cores takes its operands. 3xTF32 splits them by itself."""
+    return "float32" if unit == "3xtf32" else unit
+
+
 def is_float(dtype: str) -> bool:
     return "float" in dtype or dtype == "tf32"
 

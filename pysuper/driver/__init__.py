@@ -43,7 +43,7 @@ def superoptimize(
         cache: Whether results are kept on disk and found there again.
         budget: Seconds after which the search, and then the tuning on a GPU, answer with the best so far.
         ref_input: An array for each argument, to check and time the kernels on. Left out, they are random.
-        allow_tf32: Lets float32 products round their operands to TF32, and so use the tensor cores.
+        allow_tf32: Lets float32 products round their operands to TF32, which is faster.
     """
     options = Options.from_user(target, measure, cache, budget, ref_input, allow_tf32)
     result = optimize(worth_searching(as_graph(function_or_graph, examples), options), examples, options)

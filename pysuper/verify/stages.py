@@ -150,6 +150,7 @@ def _check_fields(pair: Pair, roles: Sequence[Role], blame: Decision) -> int:
 
 
 def _blame(programs: Sequence[BlockProgram]) -> Decision:
-    """A schedule changes the arithmetic only where it follows a running value."""
-    repaired = any(value.kind == "running" for program in programs for value in program.values)
-    return "schedule" if repaired else "algebra"
+    """A schedule changes the arithmetic only where it follows a running value. Split operands go first."""
+    values = [value for program in programs for value in program.values]
+    repaired = any(value.kind == "running" for value in values)
+    return "schedule" if repaired and all(value.unit != "3xtf32" for value in values) else "algebra"

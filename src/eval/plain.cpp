@@ -69,6 +69,36 @@ double short_sum(double total, std::span<const Word> a, const Word* b) {
   return total;
 }
 
+// Drops the last bits of a number's significand.
+double with_fraction_bits(double value, int bits) {
+  return std::bit_cast<double>(std::bit_cast<std::uint64_t>(value) & ~std::uint64_t{0} << (52 - bits));
+}
+
+double low_half(double value) { return value - with_fraction_bits(value, kTF32.fraction_bits); }
+
+// The operands are already sums of two TF32s. The product of the low halves is left out, each instruction's
+// sum is truncated, and those are added in float32.
+double split_sum(float total, std::span<const Word> a, const Word* b) {
+  constexpr size_t kDepth = 8;
+  for (size_t first = 0; first < a.size(); first += kDepth) {
+    double whole = 0, lows = 0;
+    for (size_t i = first; i < std::min(first + kDepth, a.size()); ++i) {
+      whole += real_of(a[i]) * real_of(b[i]);
+      lows += low_half(real_of(a[i])) * low_half(real_of(b[i]));
+    }
+    total += float(std::isfinite(whole) ? with_fraction_bits(whole - lows, kFloat32.fraction_bits) : whole);
+  }
+  return total;
+}
+
+void round_to_halves(std::span<Word> words) {
+  constexpr double kLargest = 0x1.fffff8p127;
+  for (Word& word : words) {
+    const double value = std::clamp(real_of(word), -kLargest, kLargest), low = low_half(value);
+    if (std::isfinite(real_of(word))) word = word_of(value - low + round_to(kTF32, low));
+  }
+}
+
 template <class T>
 T unaligned(const char* address) {
   T value;
@@ -167,9 +197,12 @@ void PlainArithmetic::dot(DType dtype, std::span<Word> totals, std::span<const W
 
 void PlainArithmetic::dot_on(Unit unit, DType dtype, std::span<Word> totals, std::span<const Word> a,
                              const Word* b) const {
-  if (!is_float8(unit) || rounding_ != Rounding::all) return dot(dtype, totals, a, b);
-  for (size_t row = 0; row < totals.size(); ++row)
-    totals[row] = word_of(short_sum(real_of(totals[row]), a, b + row * a.size()));
+  const bool is_split = unit == Unit::tf32x3;
+  if (!(is_float8(unit) || is_split) || rounding_ != Rounding::all) return dot(dtype, totals, a, b);
+  for (Word& total : totals) {
+    total = word_of(is_split ? split_sum(real_of(total), a, b) : short_sum(real_of(total), a, b));
+    b += a.size();
+  }
 }
 
 void PlainArithmetic::round_for_store(DType stored, std::span<Word> words) const {
@@ -189,6 +222,8 @@ void PlainArithmetic::round_for_unit(Unit unit, DType dtype, std::span<Word> wor
     round_for_store(dtype == DType::u8 ? dtype : DType::i8, words);
   } else if (is_float8(unit)) {
     round_for_store(unit == Unit::e4m3 ? DType::e4m3 : DType::e5m2, words);
+  } else if (unit == Unit::tf32x3) {
+    if (rounding_ == Rounding::all) round_to_halves(words);
   } else if (unit != Unit::scalar && rounding_ != Rounding::none) {
     round_words(unit == Unit::f16 ? kFloat16 : unit == Unit::bf16 ? kBFloat16 : kTF32, words);
   }

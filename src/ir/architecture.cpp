@@ -10,9 +10,10 @@
 namespace pysuper {
 namespace {
 
-constexpr const char* kUnitNames[] = {"scalar", "float16",       "bfloat16",   "tf32",
-                                      "int8",   "float8_e4m3fn", "float8_e5m2"};
-constexpr const char* kCopyMethodNames[] = {"", "parameter", "registers", "staged", "cp.async", "tma"};
+constexpr const char* kUnitNames[] = {"scalar", "float16",       "bfloat16",    "tf32",
+                                      "int8",   "float8_e4m3fn", "float8_e5m2", "3xtf32"};
+constexpr const char* kCopyMethodNames[] = {"",       "parameter", "registers", "shuffle",
+                                            "staged", "cp.async",  "tma"};
 constexpr const char* kMmaNames[] = {"", "fma", "tiled_fma", "mma.sync", "wgmma"};
 
 constexpr CopyInstruction kCpAsync{.method = CopyMethod::cp_async, .alignment = 4};
@@ -36,7 +37,7 @@ constexpr MmaInstruction mma_sync_row(Unit unit, int depth, double share = 1) {
           .depth = depth,
           .a = {.registers = true},
           .b = {.registers = true},
-          .rate = depth / 16.0,
+          .rate = depth / 16.0 / (unit == Unit::tf32x3 ? kSplitProducts : 1),
           .share = share};
 }
 
@@ -57,6 +58,12 @@ constexpr MmaInstruction wgmma_row(Unit unit, int depth, int column_step) {
 
 constexpr std::array kAmpereCopies{kCpAsync};
 constexpr std::array kAmpereMmas{
+    mma_sync_row(Unit::f16, 16), mma_sync_row(Unit::bf16, 16),  mma_sync_row(Unit::tf32, 8),
+    mma_sync_row(Unit::i8, 32),  mma_sync_row(Unit::tf32x3, 8),
+};
+
+// On these and on Ada, three TF32 products are slower than one by multiply-adds.
+constexpr std::array kConsumerAmpereMmas{
     mma_sync_row(Unit::f16, 16),
     mma_sync_row(Unit::bf16, 16),
     mma_sync_row(Unit::tf32, 8),
@@ -77,6 +84,7 @@ constexpr std::array kHopperMmas{
     mma_sync_row(Unit::bf16, 16, kHopperMmaSyncShare),
     mma_sync_row(Unit::tf32, 8, kHopperMmaSyncShare),
     mma_sync_row(Unit::i8, 32, kHopperMmaSyncShare),
+    mma_sync_row(Unit::tf32x3, 8, kHopperMmaSyncShare),
     wgmma_row(Unit::f16, 16, 8),
     wgmma_row(Unit::bf16, 16, 8),
     wgmma_row(Unit::i8, 32, 16),
@@ -86,7 +94,7 @@ constexpr std::array kHopperMmas{
 
 constexpr Architecture kArchitectures[] = {
     {.capability = 80, .copies = kAmpereCopies, .mmas = kAmpereMmas},
-    {.capability = 86, .copies = kAmpereCopies, .mmas = kAmpereMmas, .blocks_per_sm = 16},
+    {.capability = 86, .copies = kAmpereCopies, .mmas = kConsumerAmpereMmas, .blocks_per_sm = 16},
     {.capability = 89, .copies = kAmpereCopies, .mmas = kAdaMmas, .ptx_minor = 1, .blocks_per_sm = 24},
     {.capability = 90,
      .copies = kHopperCopies,

@@ -12,8 +12,10 @@
 
 namespace pysuper {
 
-// Where a product runs. The tensor cores round both operands to the unit's type.
-enum class Unit : std::uint8_t { scalar, f16, bf16, tf32, i8, e4m3, e5m2 };
+// Where a product runs. The tensor cores round both operands to the unit's type. Under 3xTF32 they take each
+// float32 as a high and a low TF32, in three products (search/algebra/split_operands.h).
+enum class Unit : std::uint8_t { scalar, f16, bf16, tf32, i8, e4m3, e5m2, tf32x3 };
+constexpr int kSplitProducts = 3;
 inline bool is_float8(Unit unit) { return unit == Unit::e4m3 || unit == Unit::e5m2; }
 
 // The FP8 tensor cores have a short accumulator: they keep so many bits below the leading one of the largest
@@ -25,6 +27,7 @@ enum class CopyMethod : std::uint8_t {
   undecided,
   parameter,  // it does not: the kernel takes the number by value
   registers,  // straight to or from the registers of the threads that use it
+  shuffle,    // of a gather from a small table: each lane of a warp holds one entry in a register
   staged,     // through shared memory, by ordinary loads and stores
   cp_async,   // into shared memory, asynchronously, with each thread copying vectors
   tma,        // as a box of a tensor map. A producer warp starts such loads: warp specialization.

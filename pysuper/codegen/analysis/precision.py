@@ -9,6 +9,7 @@ from pysuper.ir.records import EXPONENTIALS, PREDICATES, Node, Value
 from pysuper.ir.specs import ROUNDINGS
 
 _JUMPS = {*PREDICATES, "floor", "ceil", "trunc", "rint", "floordiv", "mod", *ROUNDINGS.values()}
+_KEEP_OPERANDS = {"scalar", "3xtf32"}  # the units that multiply float32 as it is
 _KEEP_ABSOLUTE_ERROR = {"add", "sub", "neg", "max", "min", "select", "cast"}
 
 
@@ -43,7 +44,7 @@ def precisions(graph: BlockProgram, exact_stores: bool) -> list[Precision]:
     for store in graph.stores:
         wanted = _OF_FORMAT.get(graph.buffers[store.buffer].dtype, Precision.FAST)
         demand(store.value, Precision.FAST if wanted is Precision.EXACT and not exact_stores else wanted)
-    rounded = {arg for value in values if value.unit != "scalar" for arg in value.args}
+    rounded = {arg for value in values if value.unit not in _KEEP_OPERANDS for arg in value.args}
     jumps = _jumps(values)
     for id in reversed(range(len(values))):
         value = values[id]
@@ -62,7 +63,7 @@ def precisions(graph: BlockProgram, exact_stores: bool) -> list[Precision]:
 
 
 def _of_operands(value: Value, own: Precision, values: Sequence[Value]) -> Precision:
-    if value.unit != "scalar":
+    if value.unit not in _KEEP_OPERANDS:
         return _OF_FORMAT.get(value.unit, Precision.FAST)
     if value.op in EXPONENTIALS and own is not Precision.EXACT:
         return Precision.ABSOLUTE

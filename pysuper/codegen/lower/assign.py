@@ -16,7 +16,7 @@ from pysuper.codegen.analysis.program import AnalyzedProgram
 from pysuper.codegen.errors import Unsupported
 from pysuper.codegen.layout.layouts import LANES, Digit, Layout, LayoutBuilder, coalesced
 from pysuper.codegen.mma import mma_sync, wgmma
-from pysuper.codegen.spelling import size_of
+from pysuper.codegen.spelling import operand_type, size_of
 from pysuper.ir.architecture import MmaInstruction
 
 MOST_SUMS = 64  # of one thread in a register-tiled product
@@ -123,7 +123,7 @@ class Arrangement:
                 program.axes,
                 chosen,
                 operands,
-                value.unit,
+                operand_type(value.unit),
                 self._paired_axes(id, sides),
                 packed_along(program, args[0]),
             ):
@@ -151,14 +151,15 @@ class Arrangement:
     def _paired_axes(self, id: int, sides: mma_sync.Sides) -> Sequence[int]:
         """Those along which a thread's parts of an operand are best neighbours."""
         value = self.program.values[id]
+        size = size_of(operand_type(value.unit))
         if any(self._follows_product(arg) for arg in value.args):
-            return sides.depth if value.unit == "tf32" else ()  # as an accumulator holds them
+            return sides.depth if size == 4 else ()  # as an accumulator holds them
         loads = [self.program.loads[each] for each in self.program.loads_under(value.args)]
         largest = max(loads, key=lambda each: each.bytes // each.itemsize, default=None)
         if largest is None or largest.fastest is None:
             return ()
-        if largest.fastest in sides.depth or (value.unit == "tf32" and largest.itemsize == 2):
-            return sides.depth if size_of(value.unit) == 2 * largest.itemsize else ()  # two words from one
+        if largest.fastest in sides.depth or (size == 4 and largest.itemsize == 2):
+            return sides.depth if size == 2 * largest.itemsize else ()  # two words from one
         return [largest.fastest] if largest.itemsize == 1 else ()  # `ldmatrix` cannot transpose bytes
 
     def _on_scalar_units(self, id: int) -> Work:

@@ -120,7 +120,7 @@ def arrange(
     if any(ordered[0] not in bit for bit in depth.bits[: len(word)]):
         return None
     # TF32 operands that are widened from 16 bits are read as many at a time as 16-bit ones.
-    is_widened = dtype == "tf32" and ordered[0] in paired and depth.covered.keys() == {ordered[0]}
+    is_widened = per_word == 1 and ordered[0] in paired and depth.covered.keys() == {ordered[0]}
     if is_widened and not later and depth.layout[ordered[0]].registers % 4 == 0:
         later = depth.covered
     a, b = operands

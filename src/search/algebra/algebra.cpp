@@ -7,6 +7,7 @@
 #include "search/algebra/operand_range.h"
 #include "search/algebra/polynomial.h"
 #include "search/algebra/separate_reductions.h"
+#include "search/algebra/split_operands.h"
 
 namespace pysuper {
 namespace {
@@ -236,6 +237,9 @@ std::vector<Variant> variants_of(const Region& region, const Architecture& archi
     for (Variant& each : with_narrow_operands(variant, architecture)) {
       if (seen.insert(hash_of(each.region)).second) narrow.push_back(std::move(each));
     }
+  }
+  for (const Variant& variant : variants) {
+    if (auto split = with_split_operands(variant, architecture)) narrow.push_back(std::move(*split));
   }
   variants.insert(variants.begin(), std::move_iterator(narrow.begin()), std::move_iterator(narrow.end()));
   std::ranges::stable_sort(variants, {}, &Variant::may_cancel);

@@ -385,19 +385,27 @@ class Counter {
     const double flops = 2 * elements(all) / warps_along(all) * warps_;
     const double accumulators = elements(product.axes) / warps_along(product.axes) / kLanes;
     Scope& own = scope(product.scope);
-    own.work.tensor_flops += flops;
+    const bool splits = product.unit == Unit::tf32x3;
+    const double passes = splits ? kSplitProducts : 1;
+    own.work.tensor_flops += passes * flops;
     own.work.tensor_time += flops / instruction.rate;
     usage_.instruction_share = std::min(usage_.instruction_share, instruction.share);
     if (instruction.b.shared) {
       add_wgmmas(product, method, flops);
     } else {
-      own.work.instructions += flops / (2 * instruction.rows * instruction.column_step * instruction.depth);
+      own.work.instructions +=
+          passes * flops / (2 * instruction.rows * instruction.column_step * instruction.depth);
+    }
+    if (splits) {  // each instruction's sums are added outside the tensor cores
+      const double additions = flops / (2 * kLanes * instruction.depth);
+      own.work.instructions += additions;
+      own.work.float_instructions += additions;
     }
     const bool holds_a_step = method.multiply.delayed && !instruction.b.shared;
     if (holds_a_step) {  // the first iteration multiplies zeros
       const double step = flops * instruction.depth * warps_along(product.over) / elements(product.over);
       own.work.instructions += kDelayedStepInstructions * flops / step * warps_;
-      keeper(product).work.tensor_flops += step;
+      keeper(product).work.tensor_flops += passes * step;
       keeper(product).work.tensor_time += step / instruction.rate;
     }
     if (product.rescaled) own.work.instructions += accumulators * warps_;
@@ -408,6 +416,7 @@ class Counter {
     const double band = elements(product.side(1 - method.rows)) * kStagingRows / kLanes;
     if (!is_banded) keeper(product).registers += accumulators;
     double streamed = is_banded ? band - kMostEpilogueRegisters - kTensorRegisters : 0;
+    if (splits) streamed += std::min(kSplitSums * accumulators, kMostSums);
     for (int which : {0, 1}) {
       const Product::Operand& operand = product.operands[which];
       if (!operand.repeated && !method.multiply.from_shared[which])
@@ -431,16 +440,26 @@ class Counter {
     const bool streams = is_transient && operand.staged_bytes;
     const double matrices = streams && per_step < kMatricesPerRead ? kMatricesPerRead / 2 : kMatricesPerRead;
     const bool is_masked = operand.windowed && (product.over & tiling_.ragged());
-    const double packing = product.unit == Unit::tf32 ? 1 : operand.computed ? kPairedInstructions : 0;
+    const double packing = product.unit == Unit::tf32                         ? 1
+                           : operand.computed && product.unit != Unit::tf32x3 ? kPairedInstructions
+                                                                              : 0;
     Work& work = scope(operand.scope).work;
     work.wavefronts += is_masked ? 2 * wavefronts : wavefronts;
     work.instructions += kMatrixReadInstructions * wavefronts / matrices +
                          each / kLanes * warps_ * (is_masked ? kMaskedOperandInstructions : packing);
     loads_apart_ |= product.scope < 0 && elements(operand.axes) * operand.staged_bytes > kHoistedBytes;
-    if (holds_a_step) return 2 * per_step;
+    double halves = 0;  // the registers of a step's
+    if (product.unit == Unit::tf32x3) {
+      work.instructions += kSplitInstructions * registers * warps_;
+      work.float_instructions += registers * warps_;
+      halves = std::min(2 * per_step, kMostHalfRegisters);
+      if (!is_transient) scope(product.scope).registers += 2 * registers;
+    }
+    if (holds_a_step) return halves + 2 * per_step;
     if (streams)
-      return std::min(per_step * (operand.computed ? kComputedSteps : kLoadedSteps), kMostStreamedRegisters);
-    if (is_transient) return registers;
+      return halves +
+             std::min(per_step * (operand.computed ? kComputedSteps : kLoadedSteps), kMostStreamedRegisters);
+    if (is_transient) return halves + registers;
     scope(product.scope).registers += registers;
     return 0;
   }

@@ -351,8 +351,8 @@ class FeatureFinder {
       const Value& value = graph_.values[user];
       const bool keeps_bits =
           marks_[user].in_pairs || marks_[user].unpacks || (value.op == Op::cast && marks_[user].is_free);
-      return (value.unit == Unit::scalar || value.unit == Unit::tf32) && !keeps_bits &&
-             std::ranges::count(value.args, id);
+      return (value.unit == Unit::scalar || value.unit == Unit::tf32 || value.unit == Unit::tf32x3) &&
+             !keeps_bits && std::ranges::count(value.args, id);
     });
     if (direct && size_of(buffer.dtype) < kWordBytes)
       add_arithmetic(id, is_half(buffer.dtype) ? kHalfWideningInstructions : 1, 0, 0);

@@ -36,8 +36,8 @@ bool is_bound_by_mma_sync(const Tiling& tiling, const Methods& methods, int numb
   const auto is_other = [&](const Product& other) {
     return &other != &product && other.scope == product.scope && other.unit != Unit::scalar;
   };
-  const double mmas = tiling.elements(product.axes) / tiling.warps_along(product.axes) /
-                      (instruction.rows * instruction.column_step);
+  const double mmas = (product.unit == Unit::tf32x3 ? kSplitProducts : 1) * tiling.elements(product.axes) /
+                      tiling.warps_along(product.axes) / (instruction.rows * instruction.column_step);
   const double steps = tiling.elements(product.over) / tiling.warps_along(product.over) / instruction.depth;
   return !methods.has_producer && tiling.config.stages > 2 && mmas >= kLeastDelayedMmas && steps >= 2 &&
          steps * loop_iterations(tiling, product.scope) >= kLeastDelayedSteps &&

@@ -77,13 +77,21 @@ void widen(const Row& row, Type type, float* into) {
   return std::bit_cast<Row>(rows);
 }
 
+using Integers = s32 __attribute__((vector_size(32), may_alias));
+
+// Rounds toward zero. Knuth's two-sum gives the error of rounding to nearest.
+[[gnu::always_inline]] inline void add_truncating(Octet& total, const Octet& term) {
+  const Octet sum = total + term, taken = sum - total;
+  const Octet error = (total - (sum - taken)) + (term - taken);
+  const Octet outward = Octet(Integers(error) ^ (Integers(sum) & INT32_MIN));
+  total = Octet(Integers(sum) + (outward < 0));
+}
+
 // Adds eight rows of the product to the registers of their even and odd columns.
 template <u32 kDepth>
 void add_rows(const LeftTile& left, u32 half, const RightTile& right, Row& even, Row& odd) {
   const auto quad = [](Row& row, u32 index) -> Quad& { return reinterpret_cast<Quad*>(&row)[index]; };
-  Octet totals[8];
-  for (u32 row = 0; row < 8; ++row)
-    totals[row] = __builtin_shufflevector(quad(even, row), quad(odd, row), 0, 1, 2, 3, 4, 5, 6, 7);
+  Octet totals[8] = {};
   for (u32 part = 0; part < right.registers; ++part) {
 #pragma GCC unroll 4
     for (u32 k = 0; k < kDepth; ++k) {
@@ -93,18 +101,21 @@ void add_rows(const LeftTile& left, u32 half, const RightTile& right, Row& even,
     }
   }
   for (u32 row = 0; row < 8; ++row) {
-    quad(even, row) = __builtin_shufflevector(totals[row], totals[row], 0, 1, 2, 3);
-    quad(odd, row) = __builtin_shufflevector(totals[row], totals[row], 4, 5, 6, 7);
+    Octet sum = __builtin_shufflevector(quad(even, row), quad(odd, row), 0, 1, 2, 3, 4, 5, 6, 7);
+    add_truncating(sum, totals[row]);
+    quad(even, row) = __builtin_shufflevector(sum, sum, 0, 1, 2, 3);
+    quad(odd, row) = __builtin_shufflevector(sum, sum, 4, 5, 6, 7);
   }
 }
 
-// A product of two operands is exact in float32, so fusing it with the sum changes no bit.
+// A product of two operands is exact in float32, so fusing it with the sum changes no bit. An instruction's
+// products are summed first, and adding that to the sum so far truncates. This has the hardware's bias, at a
+// fraction of the cost of aligning each term.
 PYSUPER_VECTORIZED void add_products(const LeftTile& left, const RightTile& right,
                                      const std::array<Row*, 4>& sums) {
   for (u32 half = 0; half < 2; ++half) {
     Row &even = *sums[2 * half], &odd = *sums[2 * half + 1];
     switch (right.depth) {
-      case 4: add_rows<4>(left, half, right, even, odd); break;
       case 8: add_rows<8>(left, half, right, even, odd); break;
       case 16: add_rows<16>(left, half, right, even, odd); break;
       default: add_rows<32>(left, half, right, even, odd);
@@ -112,15 +123,13 @@ PYSUPER_VECTORIZED void add_products(const LeftTile& left, const RightTile& righ
   }
 }
 
-// The FP8 tensor cores' short accumulator, as measured by Xie et al. (MMA-Sim, arXiv 2511.10909). A group of
-// products and the sum so far are aligned to the largest exponent among them, which for a product is the sum
-// of its factors'. Each is truncated so many bits below that, they are added exactly, and the sum is
-// truncated.
-constexpr s32 kShortFractionBits = 13, kFloatFractionBits = 23, kBias = 127;
+// The tensor cores' accumulator, as measured by Xie et al. (MMA-Sim, arXiv 2511.10909). A group of products
+// and the sum so far are aligned to the largest exponent among them, which for a product is the sum of its
+// factors'. Each is truncated so many bits below that, they are added exactly, and the sum is truncated.
+constexpr s32 kShortFractionBits = 13, kAmpereFractionBits = 24, kHopperFractionBits = 25;
+constexpr s32 kFloatFractionBits = 23, kBias = 127;
 constexpr s32 kOfZero = -1000,
               kOfSpecial = 4000;  // exponents that stay the least, or the largest, in any sum
-
-using Integers = s32 __attribute__((vector_size(32), may_alias));
 
 void find_exponents(const float* values, u32 count, s32 least, s32* __restrict into) {
   for (u32 at = 0; at < count; ++at) {
@@ -130,11 +139,12 @@ void find_exponents(const float* values, u32 count, s32 least, s32* __restrict i
 }
 
 // Of a normal number. A subnormal one has it too.
-s32 least_exponent(Type type) { return type.family == Family::e4m3 ? -6 : -14; }
+s32 least_exponent(Type type) { return type == kTF32 ? 1 - kBias : type.family == Family::e4m3 ? -6 : -14; }
 
-PYSUPER_VECTORIZED void add_float8_products(const Instruction& m, const LeftTile& left,
-                                            const RightTile& right, const std::array<Row*, 4>& sums) {
-  constexpr u32 kDepth = 16;  // of a register
+// `kDepth` is that of a register.
+template <u32 kDepth>
+void add_aligned(const Instruction& m, const LeftTile& left, const RightTile& right,
+                 const std::array<Row*, 4>& sums, s32 fraction_bits) {
   alignas(32) s32 lefts[4][8 * kDepth], rights[2 * kDepth][8], before[8];
   for (u32 index = 0; index < 2 * right.registers; ++index)
     find_exponents(left.values[index], 8 * kDepth, least_exponent(m.source_type), lefts[index]);
@@ -160,11 +170,11 @@ PYSUPER_VECTORIZED void add_float8_products(const Instruction& m, const LeftTile
         const Integers own = lefts[index][at] + *reinterpret_cast<const Integers*>(rights[k]);
         top = own > top ? own : top;
       });
-      const Integers is_special = top > kBias;
-      const s32 least = kShortFractionBits + 1 - kBias;
-      top = is_special || top < least ? Integers{} : top;
-      const Octet up = Octet((kBias + kShortFractionBits - top) << kFloatFractionBits);
-      const Octet down = Octet((kBias - kShortFractionBits + top) << kFloatFractionBits);
+      // Zeros, and terms near float32's underflow, are added plainly too.
+      const Integers is_special = top > kBias || top < fraction_bits + 1 - kBias;
+      top &= ~is_special;
+      const Octet up = Octet((kBias + fraction_bits - top) << kFloatFractionBits);
+      const Octet down = Octet((kBias - fraction_bits + top) << kFloatFractionBits);
       Octet plain = total;
       Integers aligned = __builtin_convertvector(is_special ? Octet{} : total * up, Integers);
       each_term([&](u32 index, u32 at, u32 k) {
@@ -172,8 +182,11 @@ PYSUPER_VECTORIZED void add_float8_products(const Instruction& m, const LeftTile
         plain += product;
         aligned += __builtin_convertvector(Octet(Integers(product * up) & ~is_special), Integers);
       });
-      const Integers bits = Integers(__builtin_convertvector(aligned, Octet) * down);
-      const s32 kept = m.type == kF32 ? -1 << (kFloatFractionBits - kShortFractionBits) : -1;
+      const Octet nearest = __builtin_convertvector(aligned, Octet);
+      const Integers gained = __builtin_convertvector(nearest, Integers) - aligned;
+      const Integers is_outward = (aligned < 0 ? -gained : gained) > 0;
+      const Integers bits = Integers(Octet(Integers(nearest) + is_outward) * down);
+      const s32 kept = m.type == kF32 ? -1 << std::max(kFloatFractionBits - fraction_bits, 0) : -1;
       total = is_special ? plain : Octet(bits & kept);
     }
     quad(row, 0) = __builtin_shufflevector(total, total, 0, 1, 2, 3);
@@ -181,10 +194,17 @@ PYSUPER_VECTORIZED void add_float8_products(const Instruction& m, const LeftTile
   }
 }
 
+PYSUPER_VECTORIZED void add_aligned_products(const Instruction& m, const LeftTile& left,
+                                             const RightTile& right, const std::array<Row*, 4>& sums) {
+  if (m.source_type != kTF32) return add_aligned<16>(m, left, right, sums, kShortFractionBits);
+  add_aligned<4>(m, left, right, sums, m.owns_registers ? kHopperFractionBits : kAmpereFractionBits);
+}
+
+// Every bit counts in the short sums of FP8, and where TF32 stands in for float32.
 void accumulate(const Instruction& m, const LeftTile& left, const RightTile& right,
                 const std::array<Row*, 4>& sums) {
-  const bool is_float8 = m.source_type.is_float() && m.source_type.width == 8;
-  is_float8 ? add_float8_products(m, left, right, sums) : add_products(left, right, sums);
+  const bool is_aligned = m.source_type.is_float() && m.source_type.width != 16;
+  is_aligned ? add_aligned_products(m, left, right, sums) : add_products(left, right, sums);
 }
 
 Mask whole_quads(Mask lanes) { return ((lanes | lanes >> 1 | lanes >> 2 | lanes >> 3) & 0x11111111) * 15; }
