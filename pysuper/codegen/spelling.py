@@ -26,11 +26,12 @@ _TYPES = {
     "bfloat16": ("ps::bf16", 2),
     "tf32": ("ps::tf32", 4),
     "float32": ("float", 4),
+    "3xtf32": ("ps::Halves", 12),
 }
 _OPERATORS = operators()
 _HAVE_FAST_FORMS = {"exp", "exp2", "log", "sqrt", "tanh"}
 _LOOSER_FORMS = {("tanh", Precision.ROUGH): "rough_tanh", ("tanh", Precision.ABSOLUTE): "absolute_tanh"}
-_LOCALS = ("ps", "lane", "warp", "block", "run", "j", "stage", "half", "fmaf")
+_LOCALS = ("ps", "lane", "warp", "block", "run", "j", "stage", "half", "a_halves", "b_halves", "fmaf")
 
 
 def c_type(dtype: str) -> str:

@@ -30,37 +30,36 @@ PS_DEVICE void mma(Sum& c0, Sum& c1, Sum& c2, Sum& c3, unsigned a0, unsigned a1,
 
 #undef PS_MMA
 
-// A float32 as the sum of two TF32s. The tensor cores ignore an operand's last 13 bits, so adding half of
-// their range rounds the low one. An infinity or a NaN counts as a large number, since a zero half must not
-// make a NaN of it.
+// A float32, and two TF32s whose sum it is. In those, an infinity or a NaN counts as a large number, since
+// the other operand's low half may be zero.
 struct Halves {
-  unsigned high, low;
+  unsigned whole, high, low;
 };
 
-PS_DEVICE Halves halves_of(unsigned word) {
-  const float largest = __int_as_float(0x7f7ffffc);  // whose low half does not round up
-  float finite;
+// The tensor cores ignore an operand's last 13 bits, so adding half of their range rounds it. The limit is
+// the largest number whose low half does not round up.
+PS_DEVICE Halves split(unsigned word) {
+  Halves halves{word};
+  asm("{ .reg .b32 finite;"
 #if __CUDA_ARCH__ >= 860
-  asm("min.xorsign.abs.f32 %0, %1, %2;" : "=f"(finite) : "f"(__uint_as_float(word)), "f"(largest));
+      " min.xorsign.abs.f32 finite, %2, 0f7f7ffffc;"
 #else
-  finite = fminf(fmaxf(__uint_as_float(word), -largest), largest);
+      " max.f32 finite, %2, 0fff7ffffc; min.f32 finite, finite, 0f7f7ffffc;"
 #endif
-  const unsigned high = __float_as_uint(finite) & 0xffffe000;
-  return {high, __float_as_uint(finite - __uint_as_float(high)) + 0x1000};
+      " and.b32 %0, finite, 0xffffe000; sub.f32 finite, finite, %0; add.u32 %1, finite, 0x1000; }"
+      : "=r"(halves.high), "=r"(halves.low)
+      : "r"(word));
+  return halves;
 }
 
 // 3xTF32. The tensor cores truncate their sums, so they start from zero and take the small terms first. The
-// last product takes the operands as they are, with their infinities and NaNs. The compiler splits each
-// operand once, however many instructions it is in.
-template <>
-PS_DEVICE void mma<float>(float& c0, float& c1, float& c2, float& c3, unsigned a0, unsigned a1, unsigned a2,
-                          unsigned a3, unsigned b0, unsigned b1) {
-  const Halves a[] = {halves_of(a0), halves_of(a1), halves_of(a2), halves_of(a3)};
-  const Halves b[] = {halves_of(b0), halves_of(b1)};
+// last product brings the operands' infinities and NaNs.
+PS_DEVICE void mma_3xtf32(float& c0, float& c1, float& c2, float& c3, Halves a0, Halves a1, Halves a2,
+                          Halves a3, Halves b0, Halves b1) {
   float d0 = 0, d1 = 0, d2 = 0, d3 = 0;
-  mma<tf32>(d0, d1, d2, d3, a[0].low, a[1].low, a[2].low, a[3].low, b[0].high, b[1].high);
-  mma<tf32>(d0, d1, d2, d3, a[0].high, a[1].high, a[2].high, a[3].high, b[0].low, b[1].low);
-  mma<tf32>(d0, d1, d2, d3, a0, a1, a2, a3, b0, b1);
+  mma<tf32>(d0, d1, d2, d3, a0.low, a1.low, a2.low, a3.low, b0.high, b1.high);
+  mma<tf32>(d0, d1, d2, d3, a0.high, a1.high, a2.high, a3.high, b0.low, b1.low);
+  mma<tf32>(d0, d1, d2, d3, a0.whole, a1.whole, a2.whole, a3.whole, b0.whole, b1.whole);
   c0 += d0, c1 += d1, c2 += d2, c3 += d3;
 }
 

@@ -78,7 +78,8 @@ def test_infinities_and_extremes_come_out_as_in_numpy(target):
     w[:5, 0] = [1, 0, -0.5, np.inf, np.nan]  # the first three have no low half
     with np.errstate(all="ignore"):
         want = (wide(x)[:, None] * wide(w)).sum(-1)
-    np.testing.assert_allclose(multiplied(x, w, target=target), want, rtol=4 * EPSILON, atol=1e-6)
+    # The product of the low halves, which is left out, is up to 8 epsilons of a term.
+    np.testing.assert_allclose(multiplied(x, w, target=target), want, rtol=12 * EPSILON, atol=1e-6)
 
 
 def test_small_integers_multiply_exactly():
@@ -90,7 +91,7 @@ def test_small_integers_multiply_exactly():
 def test_a_gpu_that_gains_nothing_refuses_it():
     block, *_ = kernels.product(dtype="float32", unit="3xtf32", tiles=(32, 32, 32))
     program = codegen._methods.with_methods([block.graph()], DEVICES["a100"], ())[0]
-    with pytest.raises(codegen.Unsupported, match="does not fit mma.sync"):
+    with pytest.raises(codegen.Unsupported, match="does not fit mma"):
         codegen.generate(Launch((program,)), "kernel", DEVICES["rtx4090"])
 
 

@@ -13,8 +13,8 @@ from math import prod
 from typing import NamedTuple
 
 from pysuper.codegen.layout.layouts import LANES, Digit, Layout, Spread
-from pysuper.codegen.loop_ir.nodes import Block, Call
-from pysuper.codegen.registers import Packing, Point, Tile, shifted
+from pysuper.codegen.loop_ir.nodes import Block, Call, Scope
+from pysuper.codegen.registers import Packing, Point, Span, Tile, shifted
 from pysuper.codegen.spelling import c_type, size_of
 from pysuper.ir.records import Axis
 
@@ -62,6 +62,10 @@ class Mma:
         """Adds to `sums` the product of one step of each operand, which starts at the registers `depth`."""
         block, half = block.unrolled("half", 2 if self.second else 1)
         depth = shifted(depth, {axis: half * step for axis, step in self.second.items()})
+        function, word = f"ps::mma<{c_type(self.packing.dtype)}>", Tile.word
+        if self.packing.dtype == "float32":
+            block, function, word = block.add(Scope()), "ps::mma_3xtf32", Tile.cell
+            a, b = self._split(block, "a_halves", a, depth), self._split(block, "b_halves", b, depth)
         body, point = sums.region.visit(block, {**self.rows.covered, **self.columns.covered})
         (below,), (beside,), deeper = self.rows.bits, self.columns.bits, self.depth.bits[-1]
         in_a = {**point, **depth}
@@ -72,11 +76,16 @@ class Mma:
                 for row in ({}, below)
                 for column in ({}, beside)
             ],
-            [a.word(shifted(shifted(in_a, row), half)) for half in ({}, deeper) for row in ({}, below)],
-            [b.word(shifted(in_b, half)) for half in ({}, deeper)],
+            [word(a, shifted(shifted(in_a, row), half)) for half in ({}, deeper) for row in ({}, below)],
+            [word(b, shifted(in_b, half)) for half in ({}, deeper)],
         ]
-        function = f"ps::mma<{c_type(self.packing.dtype)}>"
         body.add(Call(function, [", ".join(group) for group in arguments], changes=[sums.name], lines="each"))
+
+    def _split(self, block: Block, name: str, operand: Tile, depth: Point) -> Tile:
+        """The TF32 halves of one instruction's depth of an operand."""
+        window = {axis: Span(first, self.depth.covered.get(axis, 1)) for axis, first in depth.items()}
+        halves = Tile(name, "3xtf32", replace(operand.region, window=window)).declare(block)
+        return halves.assign(block, lambda _, point: f"ps::split({operand.word(point)})")
 
 
 class Sides(NamedTuple):
