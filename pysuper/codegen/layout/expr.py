@@ -9,12 +9,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import gcd
 
 from pysuper.ir._core import Index
 
 INT_MAX = 2**31 - 1
+REMEMBERED = 1 << 12  # results of a pure function; a kernel asks for the same few hundred again and again
 
 
 @dataclass(frozen=True)
@@ -64,9 +65,18 @@ class Expr:
     constant: int = 0
     terms: tuple[tuple[Atom, int], ...] = ()
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.constant, self.terms))
+
     def __add__(self, other: Expr | int) -> Expr:
         if isinstance(other, int):
             return Expr(self.constant + other, self.terms)
+        if not (self.terms and other.terms):
+            return Expr(self.constant + other.constant, self.terms or other.terms)
         merged = dict(self.terms)
         for atom, factor in other.terms:
             merged[atom] = merged.get(atom, 0) + factor
@@ -77,6 +87,8 @@ class Expr:
         return self + other * -1
 
     def __mul__(self, by: int) -> Expr:
+        if by == 1:
+            return self
         return Expr(self.constant * by, tuple((atom, factor * by) for atom, factor in self.terms if by))
 
     def __floordiv__(self, divisor: int) -> Expr:
@@ -85,6 +97,7 @@ class Expr:
     def __mod__(self, divisor: int) -> Expr:
         return self._divide(divisor)[1]
 
+    @lru_cache(REMEMBERED)  # noqa: B019
     def _divide(self, divisor: int) -> tuple[Expr, Expr]:
         # Write self as unit * high + low with 0 <= low < unit: then `low` cannot change the quotient.
         for unit in sorted(
@@ -109,8 +122,12 @@ class Expr:
     @cached_property
     def span(self) -> tuple[int, int]:
         """Inclusive bounds."""
-        ends = [sorted(end * factor for end in atom.span) for atom, factor in self.terms]
-        return self.constant + sum(low for low, _ in ends), self.constant + sum(high for _, high in ends)
+        low = high = self.constant
+        for atom, factor in self.terms:
+            ends = atom.span
+            low += ends[factor < 0] * factor
+            high += ends[factor > 0] * factor
+        return low, high
 
     @cached_property
     def variables(self) -> frozenset[Var]:

@@ -15,11 +15,11 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from math import gcd, prod
 from typing import NamedTuple
 
-from pysuper.codegen.layout.expr import Expr, total, variable
+from pysuper.codegen.layout.expr import REMEMBERED, Expr, total, variable
 
 LANES = 32
 LANE = variable("lane", LANES)
@@ -70,6 +70,7 @@ class Spread:
         """How many neighbouring elements a thread holds."""
         return self.digits[0].size if self.digits and not self.digits[0].thread else 1
 
+    @lru_cache(REMEMBERED)  # noqa: B019
     def coordinate(self, register: Expr, threads: int) -> Expr:
         result, weight = Expr(), 1
         for digit in self.digits:
