@@ -6,6 +6,11 @@
 #include "ir/error.h"
 
 namespace pysuper {
+namespace {
+
+constexpr size_t kShortRow = 32;  // elements
+
+}  // namespace
 
 Window::Window(const std::vector<Axis>& axes, const PositionSet& demanded)
     : axes_(axes), demanded_(demanded), origin_(axes.size()), positions_(axes.size()) {
@@ -62,13 +67,22 @@ void Window::copy(const Words& from, const Order& from_order, Words& to, const O
     strides[from_order[i]] = stride;
   }
   to.resize(total);
-  const size_t length = to_order.empty() ? 1 : positions_[to_order.back()].size();
-  const size_t step = to_order.empty() ? 0 : strides[to_order.back()];
-  std::vector<size_t> counters(to_order.size());
+  // A row spans several axes if they are short, as the taps of a window are.
+  std::vector<size_t> places{0};
+  int outer_axes = to_order.size();
+  while (outer_axes > 0 && places.size() < kShortRow) {
+    const int axis = to_order[--outer_axes];
+    const size_t inner = places.size();
+    places.resize(inner * positions_[axis].size());
+    for (size_t i = inner; i < places.size(); ++i) places[i] = places[i - inner] + strides[axis];
+  }
+  const size_t length = places.size();
+  std::vector<size_t> counters(outer_axes);
   size_t start = 0;
   for (Word* row = to.data(); row != to.data() + total; row += length) {
-    for (size_t i = 0; i < length; ++i) row[i] = from[start + i * step];
-    for (int outer = int(to_order.size()) - 2; outer >= 0; --outer) {
+    const Word* const source = from.data() + start;
+    for (size_t i = 0; i < length; ++i) row[i] = source[places[i]];
+    for (int outer = outer_axes - 1; outer >= 0; --outer) {
       const int axis = to_order[outer];
       start += strides[axis];
       if (++counters[outer] < positions_[axis].size()) break;
