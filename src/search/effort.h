@@ -9,6 +9,7 @@
 namespace pysuper {
 
 struct Interrupted : std::exception {};
+struct Exhausted : std::exception {};
 
 class Effort {
  public:
@@ -29,11 +30,22 @@ class Effort {
     Effort& effort_;
   };
 
+  // While it lives, `spent` throws Exhausted once so much more work is done.
+  class Allowance {
+   public:
+    Allowance(Effort& effort, double work) : effort_(effort) { effort_.last_work_ = effort_.work + work; }
+    ~Allowance() { effort_.last_work_ = INFINITY; }
+
+   private:
+    Effort& effort_;
+  };
+
   double seconds() const { return seconds_; }
   void stop() { stopped_ = true; }
 
   // Throws Interrupted.
   bool spent() {
+    if (work > last_work_) throw Exhausted{};
     count();
     if (interrupted && seconds_ > next_poll_) {
       next_poll_ = seconds_ + 0.02;
@@ -53,6 +65,7 @@ class Effort {
   std::atomic<double> seconds_ = 0;
   std::atomic<bool> stopped_ = false;
   double next_poll_ = 0;
+  double last_work_ = INFINITY;
 };
 
 }  // namespace pysuper

@@ -5,7 +5,9 @@
 
 #include "ir/limits.h"
 #include "ir/names.h"
+#include "search/algebra/zero_terms.h"
 #include "search/partition/lower_bounds.h"
+#include "search/region/axes.h"
 #include "search/region/lower.h"
 #include "search/tiling/hand_written.h"
 
@@ -21,6 +23,7 @@ constexpr int kLongestChain = 3;      // of products, in a piece that is not the
 constexpr int kMostMisses = 2;        // a stage stops growing once it has been far worse this often in a row
 constexpr double kSameCutoff = 1.02;  // a piece is not planned again for less than this
 constexpr double kAmpleWork = 3e6, kWorkPerRoot = 2e4;  // a million takes a few seconds
+constexpr double kQuickWork = 3e5;  // of a whole graph as one piece; a slower one waits until it has a cutoff
 constexpr double kRegisterStep = 0.8;  // of a stage's registers, that its successor may use if it spilled
 constexpr double kLeastExcess = 1.02;  // by which shared memory is cut after an overflow
 constexpr double kFewestRegisters = 48;
@@ -115,6 +118,19 @@ TBGraph rebound(const Composite& composite, const FusionRoots& roots, const Piec
   return program;
 }
 
+// The form without a spread operand's zero terms comes first, since it nearly always wins.
+std::optional<Candidate> plan_graph(const KNGraph& graph, bool allow_tf32, const Constraints& constraints,
+                                    double cutoff, Effort& effort) {
+  const Region written = terms_of(graph, allow_tf32);
+  const auto sparse =
+      constraints.as_written ? std::nullopt : without_zero_terms(written, graph.inputs().size());
+  auto best = sparse ? plan_region(arrange_axes(*sparse), constraints, cutoff, effort) : std::nullopt;
+  if (!best) return plan_region(arrange_axes(written), constraints, cutoff, effort);
+  best->rewrites.insert(best->rewrites.begin(), kDropZeroTerms);
+  auto dense = plan_region(arrange_axes(written), constraints, best->score(), effort);
+  return dense ? dense : best;
+}
+
 }  // namespace
 
 Reason reason_named(const std::string& name) { return named<Reason>(kReasonNames, name, "reason"); }
@@ -177,10 +193,21 @@ double Search::score_within(Problem& problem, double scratch_bytes, double cutof
   return score(within(problem, scratch_bytes), cutoff);
 }
 
+// Without a cutoff nothing is pruned, so a hopeless piece can take minutes. Nothing, if this one is slow.
+std::optional<double> Search::score_if_quick(Problem& problem, double scratch_bytes) {
+  const Effort::Allowance allowance(effort_, kQuickWork);
+  try {
+    if (!problem.is_slow) return score_within(problem, scratch_bytes, INFINITY);
+  } catch (const Exhausted&) {
+    problem.is_slow = true;
+  }
+  return {};
+}
+
 // The new stage's id, or -1.
 int Search::plan(Problem& problem, const Constraints& constraints, double cutoff) {
   try {
-    auto candidate = plan_region(lower(problem.graph, options_.allow_tf32), constraints, cutoff, effort_);
+    auto candidate = plan_graph(problem.graph, options_.allow_tf32, constraints, cutoff, effort_);
     if (!candidate) return -1;
     stages_.push_back({problem.graph, std::move(*candidate)});
   } catch (const Infeasible&) {
@@ -251,11 +278,12 @@ std::optional<Search::Cuts> Search::partition(int first, int last) {
                             !roots_->spans_stored(first, last) && room_for_scratch(first, last) >= 0;
   Problem* const all = may_be_whole ? &problem(first, last) : nullptr;
   const bool small = all && (count <= kWindow || all->chain == 0) && all->graph.nodes().size() <= kMostJoined;
-  const double whole = best[count] = small ? score_within(*all, room_for_scratch(first, last), INFINITY) : INFINITY;
+  const auto first_score = small ? score_if_quick(*all, room_for_scratch(first, last)) : std::nullopt;
+  const double whole = best[count] = first_score.value_or(INFINITY);
   const double launch = least_score(device_);
   for (int end = 1; end <= count; ++end) {
     // However the later roots are cut, they move at least what they would as one piece.
-    const double allowed = small && end < count ? whole - problem(first + end, last).roofline : whole;
+    const double allowed = first_score && end < count ? whole - problem(first + end, last).roofline : whole;
     for (int begin = end - 1, misses = 0; begin >= std::max(0, end - kWindow) && misses < kMostMisses;
          --begin) {
       if (roots_->spans_stored(first + begin, first + end)) break;
@@ -269,14 +297,20 @@ std::optional<Search::Cuts> Search::partition(int first, int last) {
       if (has_a_way && is_thrifty() && !piece.tried && !is_aligned(begin, end)) continue;
       const double rival = best[end] - best[begin];
       const double far = options_.prune ? std::max(rival, launch) + kFarWorse * launch : INFINITY;
-      const Attempt attempt{
-          .score = score_within(piece, room, std::min(far, allowed - best[begin])), .rival = rival, .far = far};
+      const Attempt attempt{.score = score_within(piece, room, std::min(far, allowed - best[begin])),
+                            .rival = rival,
+                            .far = far};
       if (attempt.is_promising(piece.chain)) misses = 0;
       if (attempt.is_far_worse(piece.roofline, launch) || attempt.is_costly_loss(piece.schedules)) ++misses;
       if (within(piece, room).stage < 0 || !(attempt.score < rival)) continue;
       best[end] = best[begin] + attempt.score;
       start[end] = begin;
     }
+  }
+  if (small && !first_score && !(effort_.spent() && std::isfinite(best[count]))) {
+    const double room = room_for_scratch(first, last);
+    if (score_within(*all, room, best[count]) < best[count] && within(*all, room).stage >= 0)
+      return Cuts{last};
   }
   if (!std::isfinite(best[count])) return {};
   Cuts cuts;
@@ -340,7 +374,8 @@ std::optional<Plan> Search::counterpart(int id) {
   for (Mma kind : others) {
     Constraints constraints = problem.constraints;
     constraints.limits.mma = kind;
-    if (std::isfinite(most_workspace_)) constraints.limits.scratch_bytes = stages_[id].candidate.scratch_bytes;
+    if (std::isfinite(most_workspace_))
+      constraints.limits.scratch_bytes = stages_[id].candidate.scratch_bytes;
     const int found = plan(problem, constraints, other < 0 ? INFINITY : stages_[other].candidate.score());
     if (found >= 0 && mma_of(stages_[found]) == kind) other = found;
   }

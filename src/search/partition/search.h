@@ -65,9 +65,10 @@ class Search {
     double least = 0;     // nothing scores less
     long schedules = 0;   // that planning it took
     bool tried = false;
-    int chain = 0;     // the most products that each feed the next
-    int stage = -1;    // the best, once it is found
-    int written = -1;  // the stage of the unfused program
+    bool is_slow = false;                // to plan without a cutoff
+    int chain = 0;                       // the most products that each feed the next
+    int stage = -1;                      // the best, once it is found
+    int written = -1;                    // the stage of the unfused program
     std::map<double, Problem*> tighter;  // the same piece, by the most scratch that it may have
   };
   using Cuts = std::vector<int>;  // where each stage ends
@@ -86,6 +87,7 @@ class Search {
   int with_launch(int stage, int at, Launch launch);
   int plan(Problem& problem, const Constraints& constraints, double cutoff);
   double score(Problem& problem, double cutoff);
+  std::optional<double> score_if_quick(Problem& problem, double scratch_bytes);
   int stage_by_hand(int begin);
   std::optional<Cuts> unfused_cuts(int first, int last);
   bool is_thrifty() const;
