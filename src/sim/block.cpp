@@ -18,6 +18,7 @@ void Block::start(Dim3 where) {
   counters = {};
   has_waited = false;
   shared.reset();
+  tensor.reset();
   barriers.fill({});
   mbarriers.clear();
   warpgroups.assign(warps.size() / kWarpsInGroup, {});
@@ -45,6 +46,7 @@ void Block::retire(Warp& warp) {
               ": it ends without griddepcontrol.wait, so the next kernel may overtake the previous one"}),
         Defect::race, 0);
   }
+  if (has_exited()) tensor.check_for_leaks();
   counters.round_trips = std::max<u64>(counters.round_trips, warp.round_trips);
   for (NamedBarrier& barrier : barriers) try_to_complete(barrier);
   warp.cluster.retire(warp);

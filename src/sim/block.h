@@ -4,6 +4,7 @@
 #include <map>
 
 #include "sim/memory/shared_memory.h"
+#include "sim/memory/tensor_memory.h"
 #include "sim/warp.h"
 
 namespace pysuper::sim {
@@ -62,6 +63,7 @@ class Block {
   BlockCounters counters;
   bool has_waited = false;  // for the previous kernel, in any thread
   SharedMemory shared;
+  TensorMemory tensor;
   std::vector<Warp> warps;
   std::array<NamedBarrier, kNamedBarriers> barriers;
   std::map<u32, Mbarrier> mbarriers;  // by offset

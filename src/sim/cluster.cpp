@@ -115,7 +115,8 @@ bool Cluster::is_in_flight(const Event& event) const {
 std::string Cluster::describe(const Event& event) const {
   const u32 warp = event.group / 2, per_block = blocks[0]->warps.size();
   if (warp >= warps_.size()) {
-    return join({"a bulk copy or wgmma of block ", text_of(block_position(launch.shape, event.cluster, 0))});
+    return join({"a bulk copy or tensor-core instruction of block ",
+                 text_of(block_position(launch.shape, event.cluster, 0))});
   }
   const Dim3 block = block_position(launch.shape, event.cluster, warp / per_block);
   return join({event.group % 2 ? "a cp.async of " : "",

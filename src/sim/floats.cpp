@@ -10,18 +10,25 @@ struct Format {
   int exponent_bits, fraction_bits;
   int padding = 0;           // unused low bits
   bool has_infinity = true;  // e4m3 spends that exponent on numbers, and keeps one NaN
+  bool has_nan = true;       // formats of under 8 bits have only numbers
 
   int bias() const { return (1 << (exponent_bits - 1)) - 1; }
   u64 sign() const { return u64{1} << (exponent_bits + fraction_bits); }
   u64 nan() const { return sign() - 1; }
-  u64 overflow() const { return has_infinity ? low_bits(exponent_bits) << fraction_bits : nan(); }
+  u64 overflow() const {
+    return has_infinity ? low_bits(exponent_bits) << fraction_bits : has_nan ? nan() : sign();
+  }
 };
 
 Format format_of(Type type) {
   switch (type.family) {
     case Family::bfloat: return {8, 7};
     case Family::tf32: return {8, 10, 13};
-    case Family::e4m3: return {4, 3, 0, false};
+    case Family::e4m3:
+    case Family::ue4m3: return {4, 3, 0, false};
+    case Family::e2m1: return {2, 1, 0, false, false};
+    case Family::e2m3: return {2, 3, 0, false, false};
+    case Family::e3m2: return {3, 2, 0, false, false};
     case Family::e5m2: return {5, 2};
     default: return type.width == 16 ? Format{5, 10} : type.width == 32 ? Format{8, 23} : Format{11, 52};
   }
@@ -33,11 +40,25 @@ bool rounds_outward(Rounding rounding, bool negative) {
   return rounding == (negative ? Rounding::down : Rounding::up);
 }
 
+// ue8m0 is only an exponent. It has no zero, no sign and one NaN.
+constexpr int kExponentBias = 127, kExponentNan = 255;
+
+u64 encode_exponent(double value, bool upward, bool stay_finite) {
+  if (std::isnan(value)) return kExponentNan;
+  const double size =
+      std::clamp(std::abs(value), power_of_two(-kExponentBias), power_of_two(kExponentBias + 1));
+  const int exponent = std::ilogb(size);
+  return std::min(exponent + (upward && size > power_of_two(exponent)) + kExponentBias,
+                  kExponentNan - stay_finite);
+}
+
 }  // namespace
 
 double decode_float(u64 bits, Type type) {
   if (type == kF64) return std::bit_cast<double>(bits);
   if (type == kF32) return float_of(bits);
+  if (type == kUE8M0) return u8(bits) == kExponentNan ? NAN : power_of_two(u8(bits) - kExponentBias);
+  if (type == kUE4M3) bits &= 0x7f;
   const Format format = format_of(type);
   bits >>= format.padding;
   const u64 magnitude = bits & format.nan();
@@ -53,7 +74,9 @@ double decode_float(u64 bits, Type type) {
 
 u64 encode_float(double value, Type type, Rounding rounding, bool stay_finite) {
   if (type == kF64) return std::bit_cast<u64>(value);
+  if (type == kUE8M0) return encode_exponent(value, rounding == Rounding::up, stay_finite);
   const Format format = format_of(type);
+  stay_finite |= !format.has_nan;
   if (std::isnan(value)) return format.nan() << format.padding;
   const bool negative = std::signbit(value);
   const bool nearest = rounding == Rounding::nearest_even || rounding == Rounding::nearest_away;

@@ -31,6 +31,24 @@ inline float flushed(float value) {
   return float_of(choose(bits & 0x7f800000, bits, bits & 0x80000000));
 }
 
+// The hardware has one float32 NaN.
+inline float canonical(float value) { return float_of(choose(value != value, 0x7fffffff, bits_of(value))); }
+
+template <bool kLargest>
+float extreme32(float a, float b, u32 keeps_nan) {
+  const u32 tie = kLargest ? bits_of(a) & bits_of(b) : bits_of(a) | bits_of(b);
+  const u32 ordered = choose(a == b, tie, choose(kLargest ? a > b : a < b, bits_of(a), bits_of(b)));
+  const u32 other = choose(keeps_nan, 0x7fffffff, choose(a != a, bits_of(b), bits_of(a)));
+  return canonical(float_of(choose((a != a) | (b != b), other, ordered)));
+}
+
+// As the tensor cores round a sum. What overflows still becomes infinite.
+inline float toward_zero(double value) {
+  const float nearest = value;
+  const bool is_outward = __builtin_fabs(nearest) > __builtin_fabs(value) && __builtin_isfinite(nearest);
+  return float_of(bits_of(nearest) - is_outward);
+}
+
 inline float from_half(u32 half) {
   const s32 magnitude = half & 0x7fff;
   const u32 normal = (magnitude << 13) + choose(magnitude >= 0x7c00, 224 << 23, 112 << 23);

@@ -75,6 +75,8 @@ struct Instruction {
   Order order = Order::weak;
   Rounding rounding = Rounding::nearest_even;
   bool device_scope = false, flush = false, saturate = false, relu = false;
+  bool short_sums = false;  // the FP8 accumulator of Ada and Hopper
+  u8 blocks = 1;            // 2 under .cta_group::2
   u8 mode = 0, variant = 0, shape[3] = {};
   u32 size = 0;
   s64 offsets[3] = {};  // of its address operands, in order
@@ -92,6 +94,11 @@ constexpr Space space_of(u64 address) {
 }
 // In the middle of its window, so that an address just before a buffer still names that buffer.
 constexpr u64 buffer_base(u64 index) { return (2 * (kFirstBuffer + index) + 1) << (kWindowShift - 1); }
+
+// The top byte of a shared address is the rank of a block in its cluster, as on the GPU. Kernels for pairs of
+// blocks rely on that: they clear its lowest bit to reach the even block.
+constexpr u32 kRankShift = 24;
+constexpr u64 in_block(u64 address, u32 rank) { return (address & ~u64{0xff000000}) | rank << kRankShift; }
 
 // A stretch of a state space.
 struct Extent {
@@ -140,6 +147,7 @@ constexpr u32 kScratchRows = 8;
 struct Kernel {
   std::string name;
   LaunchBounds bounds;
+  u32 architecture = 0;  // 90 for sm_90a
   std::vector<Instruction> code;
   std::deque<std::vector<RowId>> operand_lists;  // what the spans of `code` point into
   std::vector<Routine> routines;                 // the entry first

@@ -45,6 +45,7 @@ Linker::Linker(const Module& module, const Function& entry, Kernel& kernel)
     : module_(module), kernel_(kernel), functions_{&entry}, shared_end_(kSharedStart) {
   kernel.name = entry.name;
   kernel.bounds = entry.bounds;
+  kernel.architecture = module.architecture;
   kernel.routines.push_back({.name = kernel.name});
   sink_ = temporary();
   for (RowId& row : kernel.scratch) row = temporary();
@@ -168,7 +169,9 @@ Symbol Linker::place_in_shared(const Variable& variable) {
   const u32 offset = append(shared_end_, variable, kLargestStaticShared);
   kernel_.shared_variables.push_back({offset, u32(variable.bytes)});
   shared_end_ = round_up(shared_end_, kSharedGap) + kSharedGap;
-  return {.space = Space::shared, .address = offset};
+  return {.space = Space::shared,
+          .row = special(*special_register(kSharedBase), kSharedBase).row,
+          .address = offset};
 }
 
 Symbol Linker::place(const Variable& variable, u64 index) {

@@ -12,6 +12,8 @@ u32 cluster_rank(At at, u32) {
   return flatten({at.block[0] % size[0], at.block[1] % size[1], at.block[2] % size[2]}, size);
 }
 
+u32 shared_base(At at, u32) { return cluster_rank(at, 0) << kRankShift; }
+
 struct Definition {
   std::string_view name;  // ends with a dot if it takes an axis
   u32 (*value)(At, u32 axis);
@@ -42,9 +44,10 @@ constexpr Definition kDefinitions[] = {
     {"%lanemask_ge", [](At at, u32) -> u32 { return ~low_bits(lane_of(at)); }},
     {"%dynamic_smem_size", [](At at, u32) { return at.shape.shared_bytes; }},
     {"%total_smem_size", [](At at, u32) { return at.shape.dynamic_shared_start + at.shape.shared_bytes; }},
-    {kReservedSharedName, [](At, u32) { return kReservedShared.offset; }},
+    {kReservedSharedName, [](At at, u32) { return shared_base(at, 0) + kReservedShared.offset; }},
     {"WARP_SZ", [](At, u32) { return kLanes; }},
-    {kDynamicSharedStart, [](At at, u32) { return at.shape.dynamic_shared_start; }},
+    {kSharedBase, shared_base},
+    {kDynamicSharedStart, [](At at, u32) { return shared_base(at, 0) + at.shape.dynamic_shared_start; }},
 };
 
 }  // namespace

@@ -25,7 +25,8 @@ constexpr u64 flatten(Dim3 index, Dim3 size) {
 }
 constexpr Dim3 divided(Dim3 a, Dim3 b) { return {a[0] / b[0], a[1] / b[1], a[2] / b[2]}; }
 
-// Not a name that PTX can spell.
+// Not names that PTX can spell.
+constexpr std::string_view kSharedBase = "shared base";
 constexpr std::string_view kDynamicSharedStart = "dynamic shared start";
 
 constexpr std::string_view kReservedSharedName = "%reserved_smem_offset_1";

@@ -39,12 +39,21 @@ struct Votes {
   u32 voters = 0, ayes = 0;
 };
 
-// The state of the Hopper instructions that end at a wait.
+// A warp's loads from tensor memory, or its stores.
+struct TensorTransfers {
+  Agent agent = 0;
+  u32 time = 1;
+};
+
+// The state of the Hopper and Blackwell instructions that end at a wait.
 struct AsyncProxy {
   BulkStores bulk_stores[2];
   AsyncGroups wgmmas;
   std::vector<RowId> owned;  // by wgmmas in flight
   bool wgmma_fenced = false;
+  TensorTransfers tensor_transfers[2];
+  Row pipelines{};        // each thread's agent for tcgen05.mma and tcgen05.cp; 0 until it needs one
+  u32 pipeline_time = 1;  // of those that are not yet committed
 };
 
 class Warp {

@@ -100,3 +100,47 @@ def atomics(x, peak, total, lock, guarded, N: tl.constexpr):
     tl.store(guarded + at, tl.load(guarded + at) + values)
     tl.debug_barrier()
     tl.atomic_xchg(lock, 0)
+
+
+@triton.jit
+def scaled_matmul(
+    a, b, a_scales, b_scales, out, k, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr,
+    A: tl.constexpr, B: tl.constexpr, RUN: tl.constexpr, BLOCKED: tl.constexpr,
+):  # fmt: skip
+    """`b` is transposed. Two e2m1 share a byte. BLOCKED scales are laid out as the tensor cores take them."""
+    total = tl.zeros((M, N), tl.float32)
+    for step in range(k // K):
+        x = depth_tile(a, step, k, M, K, 2 if A == "e2m1" else 1)
+        y = depth_tile(b, step, k, N, K, 2 if B == "e2m1" else 1)
+        if BLOCKED:
+            x_scales, y_scales = (
+                blocked_tile(a_scales, step, k, M, K, RUN),
+                blocked_tile(b_scales, step, k, N, K, RUN),
+            )
+        else:
+            x_scales, y_scales = (
+                depth_tile(a_scales, step, k, M, K, RUN),
+                depth_tile(b_scales, step, k, N, K, RUN),
+            )
+        total = tl.dot_scaled(x, x_scales, A, y.T, y_scales, B, total)
+    tl.store(out + tl.arange(0, M)[:, None] * N + tl.arange(0, N)[None, :], total)
+
+
+@triton.jit
+def depth_tile(x, step, k, ROWS: tl.constexpr, K: tl.constexpr, PER: tl.constexpr):
+    pitch = tl.multiple_of(k // PER, K // PER)
+    return tl.load(
+        x + tl.arange(0, ROWS)[:, None] * pitch + step * (K // PER) + tl.arange(0, K // PER)[None, :]
+    )
+
+
+@triton.jit
+def blocked_tile(scales, step, k, ROWS: tl.constexpr, K: tl.constexpr, RUN: tl.constexpr):
+    tile = scales.load([0, 0, step * (K // RUN // 4), 0, 0]).reshape(ROWS // 128, K // RUN // 4, 32, 4, 4)
+    return tile.trans(0, 3, 2, 1, 4).reshape(ROWS, K // RUN)
+
+
+@triton.jit
+def move_rows(x, out, sources, destinations, ROWS: tl.constexpr):
+    at = tl.arange(0, ROWS)
+    out.scatter(x.gather(tl.load(sources + at), 0), tl.load(destinations + at), 0)

@@ -6,6 +6,7 @@ import numpy as np
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
+from triton.experimental.gluon import GluonASTSource
 
 from pysuper import sim
 
@@ -21,11 +22,13 @@ class Tiled:
 
     array: np.ndarray
     block: tuple
+    layout: object = None  # in shared memory, for Gluon
 
 
 def type_of(value):
     if isinstance(value, Tiled):
-        return f"tensordesc<{TYPES[value.array.dtype.name]}{list(value.block)}>"
+        layout = f",{value.layout!r}" if value.layout else ""
+        return f"tensordesc<{TYPES[value.array.dtype.name]}{list(value.block)}{layout}>"
     return "*" * isinstance(value, np.ndarray) + TYPES[value.dtype.name]
 
 
@@ -38,7 +41,7 @@ class Compiled:
         signature = dict(zip(kernel.arg_names, map(type_of, arguments), strict=False))
         signature |= dict.fromkeys(constants, "constexpr")
         hints = {(at,): [["tt.divisibility", 16]] for at, value in enumerate(arguments) if is_aligned(value)}
-        source = ASTSource(kernel, signature, constants, hints)
+        source = (GluonASTSource if kernel.is_gluon() else ASTSource)(kernel, signature, constants, hints)
         compiled = triton.compile(source, target=GPUTarget("cuda", capability, 32), options=options)
         self.ptx, self.metadata, self.arguments = compiled.asm["ptx"], compiled.metadata, arguments
 

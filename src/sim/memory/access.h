@@ -16,7 +16,8 @@ struct Use {
   bool writes : 1 = false;
   bool strong : 1 = false;        // atomic or volatile
   bool asynchronous : 1 = false;  // ends at a wait
-  bool proxied : 1 = false;       // by the async proxy: a bulk copy or a wgmma
+  bool proxied : 1 = false;       // by the async proxy: a bulk copy, a wgmma or a tcgen05 instruction
+  bool allocates : 1 = false;     // tcgen05.alloc, writing its result
 
   bool conflicts_with(Use other) const { return (writes || other.writes) && !(strong && other.strong); }
   bool operator==(const Use&) const = default;

@@ -86,8 +86,10 @@ void SharedMemory::check_read(const Access& access, Mask lanes, u32 offset, u16 
 
 // An ordinary load may still be on its way when its thread arrives at a barrier. Only a proxy fence keeps a
 // bulk copy behind it. A load that is not even ordered is left to the test for races.
+// Triton copies over the result of tcgen05.alloc with no fence, so loads of that are exempt.
 void SharedMemory::check_reads_are_fenced(const Access& access, u32 lane, u32 offset, u16 bytes,
                                           const Cell& cell) {
+  for (const Entry& entry : cell.writes) bytes &= entry.use.allocates ? ~entry.bytes : kWholeCell;
   for (const Entry& entry : cell.reads) {
     if (entry.use.proxied || !(entry.bytes & bytes)) continue;
     const Mask unfenced = access.knowledge->unfenced(only(lane), event_of(access, entry));

@@ -83,16 +83,19 @@ u64 offset_in(const Access& access, u32 lane, u64 address, u32 size, Space space
   return offset;
 }
 
-Row shared_offsets(const Addresses& addresses) {
+// Those in another block come out beyond all shared memory.
+Row shared_offsets(const Access& access, const Addresses& addresses) {
+  const u32 base = access.warp.block.rank << kRankShift;
   Row offsets;
-  for (u32 lane = 0; lane < kLanes; ++lane) offsets[lane] = addresses[lane];
+  for (u32 lane = 0; lane < kLanes; ++lane) offsets[lane] = addresses[lane] ^ base;
   return offsets;
 }
 
 void load_shared(const Access& access, const Addresses& addresses, Mask lanes, u32 size, Payload& into) {
   count_wavefronts(access.warp.counters, addresses, lanes, size);
   if (size == kWidestAccess)
-    lanes = access.warp.block.shared.read_quickly(access, shared_offsets(addresses), lanes, into.bytes);
+    lanes =
+        access.warp.block.shared.read_quickly(access, shared_offsets(access, addresses), lanes, into.bytes);
   if (!lanes) return;
   // Neighbours that read the same bytes are checked as one.
   Mask repeats = 0;
@@ -231,7 +234,8 @@ void store(const Access& access, Space named, const Addresses& addresses, Mask a
     if (space != Space::shared) refuse_space(access, addresses, lanes);
     count_wavefronts(access.warp.counters, addresses, lanes, size);
     if (size == kWidestAccess && !from.spoiled)
-      lanes = access.warp.block.shared.write_quickly(access, shared_offsets(addresses), lanes, from.bytes);
+      lanes = access.warp.block.shared.write_quickly(access, shared_offsets(access, addresses), lanes,
+                                                     from.bytes);
     for (u32 lane : LanesOf{lanes}) {
       const auto [block, offset] = locate_shared(access, lane, addresses[lane]);
       block.shared.write(access, lane, offset, size, from.bytes[lane], from.undefined_in(lane));

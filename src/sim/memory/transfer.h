@@ -43,16 +43,14 @@ bool update(const Access& access, Space space, const Addresses& addresses, Mask 
 void gather(Registers& registers, std::span<const RowId> rows, Type type, Payload& into);
 void scatter(const Payload& from, Type type, Registers& registers, std::span<const RowId> rows, Mask lanes);
 
-// The top byte of a shared address is 0 for the thread's own block, or another's rank + 1.
-constexpr u32 kRankShift = 24;
 struct SharedPlace {
   Block& block;
   u32 offset;
 };
 Block& block_of_rank(const Access& access, u32 lane, u64 address, u32 rank);
 inline SharedPlace locate_shared(const Access& access, u32 lane, u64 address) {
-  const u32 tag = u32(address) >> kRankShift;
-  return {tag ? block_of_rank(access, lane, address, tag - 1) : access.warp.block,
+  const u32 rank = u32(address) >> kRankShift;
+  return {rank == access.warp.block.rank ? access.warp.block : block_of_rank(access, lane, address, rank),
           u32(address & low_bits(kRankShift))};
 }
 

@@ -55,9 +55,7 @@ void run_warp_barrier(Warp& warp, const Instruction& m, Mask active) {
   while (active) {
     const u32 lane = first_lane(active);
     const Mask peers = (warp.registers[m.in[0]][lane] & active) | only(lane);
-    const auto clock = std::make_shared<Clock>();
-    warp.knowledge.publish(*clock, peers);
-    warp.knowledge.adopt(clock, peers);
+    warp.knowledge.synchronize_lanes(peers);
     active &= ~peers;
   }
 }

@@ -10,7 +10,7 @@ namespace pysuper::sim {
 namespace {
 
 enum Input : u32 { kGlobal = 0, kShared = 2, kBarrier = 4, kBlocks = 6, kExtent = 7 };
-enum Variant : u8 { kTensor = 1, kMulticast = 2 };
+enum Variant : u8 { kTensor = 1, kMulticast = 2, kFourRows = 4 };
 constexpr u32 kWavefrontBytes = 128, kTensorAlignment = 128, kMapAlignment = 64, kLargestCopy = 1 << 20;
 
 // Sixteen bytes of shared memory, of which the first `size` are inside the tensor.
@@ -40,7 +40,7 @@ TensorMap read_map(const Access& access, u32 lane, u64 address) {
   }
   if (map.signature != TensorMap::kSignature)
     access.fault(Defect::uninitialized, lane, address, {"finds no tensor map"});
-  const u32 rank = access.instruction.in.size() - kExtent;
+  const u32 rank = access.instruction.variant & kFourRows ? 2 : access.instruction.in.size() - kExtent;
   if (map.rank != rank)
     access.fault(Defect::none, lane, address, {"finds a tensor map of ", map.rank, " axes, not ", rank});
   if (!map.is_sound())
@@ -56,11 +56,15 @@ void list_box(const Access& access, u32 lane, const TensorMap& map, Copy& copy) 
   access.check_alignment(lane, map.address + start, kWidestAccess);
   u32 rows = 1, offset = copy.shared & low_bits(kRankShift);
   for (u32 axis = 1; axis < map.rank; ++axis) rows *= map.box[axis];
+  // .tile::gather4 and .tile::scatter4 list four rows after the column.
+  const bool lists_rows = access.instruction.variant & kFourRows;
+  if (lists_rows && std::exchange(rows, 4) != 1)
+    access.warp.fault(Defect::none, access.instruction, lane, {"its tensor map's box has more than one row"});
   for (u32 row = 0; row < rows; ++row) {
     u64 address = map.address;
     bool inside = true;
     for (u32 axis = 1, rest = row; axis < map.rank; rest /= map.box[axis++]) {
-      const u64 index = corner(axis) + rest % map.box[axis];
+      const u64 index = lists_rows ? corner(1 + row) : corner(axis) + rest % map.box[axis];
       inside &= index < map.shape[axis];
       address += index * map.strides[axis];
     }
@@ -129,6 +133,11 @@ struct ChunkData {
 
 void deliver(Warp& warp, const Instruction& m, u32 lane, const Copy& copy, const std::vector<ChunkData>& data,
              Block& block, MbarrierAt at) {
+  if (at.block->rank / m.blocks != block.rank / m.blocks) {
+    warp.fault(Defect::out_of_bounds, m, lane,
+               {"its mbarrier is in block ", at.block->rank, " of the cluster, but it copies to block ",
+                block.rank});
+  }
   Access access = at.access(warp, m, {.writes = true, .asynchronous = true, .proxied = true});
   access.past = warp.knowledge.past_of(lane);
   for (u32 index = 0; index < data.size(); ++index) {
@@ -144,8 +153,12 @@ void run_bulk_load(Warp& warp, const Instruction& m, Mask active) {
     const Copy copy = plan_copy(warp, m, lane);
     const u64 barrier = shared_address(warp, m, lane, kBarrier, 2);
     const Mask ranks = m.variant & kMulticast ? warp.registers[m.in[kBlocks]][lane] & 0xffff : 0;
-    const auto in_block = [&](u32 rank) { return (barrier & ~u64{0xff000000}) | (rank + 1) << kRankShift; };
-    const MbarrierAt first(warp, m, lane, ranks ? in_block(first_lane(ranks)) : barrier);
+    // In a pair, each block's bytes complete in that block of its pair which is as even or odd as the one
+    // named.
+    const auto barrier_for = [&](u32 rank) {
+      return in_block(barrier, m.blocks == 2 ? (rank & ~1u) | (barrier >> kRankShift & 1) : rank);
+    };
+    const MbarrierAt first(warp, m, lane, ranks ? barrier_for(first_lane(ranks)) : barrier);
     const Access access = first.access(warp, m, {.asynchronous = true, .proxied = true});
     std::vector<ChunkData> data(copy.chunks.size());
     through_global(access, lane, copy, [&](GlobalMemory::Port& port, Buffer& buffer, u32 index) {
@@ -154,8 +167,8 @@ void run_bulk_load(Warp& warp, const Instruction& m, Mask active) {
     if (!(m.variant & kMulticast))
       deliver(warp, m, lane, copy, data, locate_shared(access, lane, copy.shared).block, first);
     for (u32 rank : LanesOf{ranks}) {
-      const MbarrierAt at(warp, m, lane, in_block(rank));
-      deliver(warp, m, lane, copy, data, *at.block, at);
+      deliver(warp, m, lane, copy, data, block_of_rank(access, lane, in_block(copy.shared, rank), rank),
+              MbarrierAt(warp, m, lane, barrier_for(rank)));
     }
   }
 }
@@ -215,9 +228,12 @@ void decode_bulk(Decoder& d) {
   const u32 rank = d.take("tensor") ? 1 + d.take_one({"1d", "2d", "3d", "4d", "5d"}) : 0;
   d.require(stores ? from == Space::shared
                    : to == Space::shared && !reduces && (from == Space::global || !rank));
-  d.take("tile");
+  const bool lists_rows = rank == 2 && d.take(stores ? "tile::scatter4" : "tile::gather4");
+  if (!lists_rows) d.take("tile");
+  if (rank && !stores) m.blocks = 1 + d.take_any({"cta_group::1", "cta_group::2"}).value_or(0);
   d.take_one({stores ? "bulk_group" : "mbarrier::complete_tx::bytes"});
-  m.variant = (rank ? kTensor : 0) | (d.take("multicast::cluster") ? kMulticast : 0);
+  m.variant =
+      (rank ? kTensor : 0) | (d.take("multicast::cluster") ? kMulticast : 0) | (lists_rows ? kFourRows : 0);
   if (reduces && !rank) m.type = d.take_type();
   m.mode = reduces ? take_reduction(d, m.type) : kExchange;
   if (reduces) d.linker.kernel().orders_blocks = true;
@@ -232,7 +248,7 @@ void decode_bulk(Decoder& d) {
   stores ? d.read(Operand{}, kB64) : void(d.read_address(d.next()));
   m.variant& kMulticast ? d.read(kB16) : d.read_constant(0);
   if (rank) {
-    d.require(global.items.size() == 2 && global.items[1].items.size() == rank,
+    d.require(global.items.size() == 2 && global.items[1].items.size() == (lists_rows ? 5 : rank),
               "it needs a coordinate for each axis");
     for (const Operand& coordinate : global.items[1].items) d.read(coordinate, kS32);
   } else {

@@ -115,18 +115,15 @@ void run_reduce(Warp& warp, const Instruction& m, Mask active) {
   write_collective(warp, m, active, 0, [&](u32, Mask peers) {
     if (std::exchange(reduced, peers) == peers) return result;
     result = values[first_lane(peers)];
-    for (u32 peer : LanesOf{peers & (peers - 1)}) {
-      reduce(Reduction(m.mode), m.type, reinterpret_cast<u8*>(&result),
-             reinterpret_cast<const u8*>(&values.lane[peer]), 4);
-    }
+    if (m.type.is_float()) result = reduce_word(m, result, result);
+    for (u32 peer : LanesOf{peers & (peers - 1)}) result = reduce_word(m, result, values[peer]);
     return result;
   });
 }
 
 void decode_reduce(Decoder& d) {
-  const Type type = d.instruction.type = d.take_type();
-  d.instruction.mode = take_reduction(d, type);
-  d.require(type.width == 32 && d.instruction.mode <= kOddBits);
+  const Type type = d.take_type();
+  take_word_reduction(d, type);
   d.write(type);
   d.read(type);
   d.read_members();

@@ -122,8 +122,8 @@ Computation general_form(Type from, Type to) {
 void decode_convert(Decoder& d) {
   Instruction& m = d.instruction;
   const Type to = m.type = d.take_type(), from = m.source_type = d.take_type();
-  d.require(std::min(to.width, from.width) >= 8 && std::max(to.width, from.width) <= 64 &&
-            from.count <= to.count);
+  d.require(std::min(to.bits(), from.bits()) >= 8 && (to.count == 1 || to.bits() <= 32) &&
+            std::max(to.width, from.width) <= 64 && from.count <= to.count);
   if (const auto rounding = d.take_any({"rni", "rzi", "rmi", "rpi"})) {
     m.rounding = Rounding(*rounding);
     m.variant = kToInteger;
@@ -135,6 +135,8 @@ void decode_convert(Decoder& d) {
   m.flush = d.take("ftz");
   m.saturate = d.take("sat");
   m.relu = d.take("relu");
+  d.require(to.element() != kUE8M0 || m.rounding == Rounding::toward_zero || m.rounding == Rounding::up,
+            "it lacks .rz or .rp");
 
   d.write(to);
   if (!from.is_float() && !to.is_float() && !m.saturate) {

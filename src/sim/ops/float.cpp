@@ -31,7 +31,14 @@ enum Operation : u8 {
   kCos,
   kTanh
 };
-enum Variant : u8 { kApproximate = 1, kFullRange = 2, kKeepsNan = 4, kXorSign = 8 };
+enum Variant : u8 {
+  kApproximate = 1,
+  kFullRange = 2,
+  kKeepsNan = 4,
+  kXorSign = 8,
+  kMagnitudes = 16,
+  kThreeInputs = 32
+};
 
 Operation operation_named(std::string_view name) {
   constexpr std::string_view kNames[] = {"add", "sub",  "mul",   "fma", "div", "min", "max", "abs", "neg",
@@ -104,7 +111,7 @@ double approximate(Modifiers m, double a, double b) {
 
 double extreme(Modifiers m, double a, double b) {
   const bool opposite = std::signbit(a) != std::signbit(b);
-  if (m.variant & kXorSign) {
+  if (m.variant & kMagnitudes) {
     a = std::abs(a);
     b = std::abs(b);
   }
@@ -120,11 +127,13 @@ u64 compute_element(Modifiers m, u64 a_bits, u64 b_bits, u64 c_bits) {
   if (m.mode == kAbs) return flushed(a_bits) & (sign - 1);
   if (m.mode == kNeg) return (flushed(a_bits) ^ sign) & low_bits(type.width);
 
-  const double a = decode_float(flushed(a_bits), type), b = decode_float(flushed(b_bits), type);
+  const double a = decode_float(flushed(a_bits), m.source_type),
+               b = decode_float(flushed(b_bits), m.other_type);
   const double c = decode_float(flushed(c_bits), type);
   double result;
   if (m.mode == kMin || m.mode == kMax) {
     result = extreme(m, a, b);
+    if (m.variant & kThreeInputs) result = extreme(m, result, c);
   } else if (m.variant & kApproximate) {
     result = approximate(m, a, b);
   } else if (m.rounding != Rounding::nearest_even) {
@@ -140,17 +149,6 @@ u64 compute_element(Modifiers m, u64 a_bits, u64 b_bits, u64 c_bits) {
 u64 compute_any(Modifiers m, u64 a, u64 b, u64 c) {
   const u64 low = compute_element(m, a, b, c);
   return m.type.count == 1 ? low : low | compute_element(m, a >> 16, b >> 16, c >> 16) << 16;
-}
-
-// The hardware has one float32 NaN.
-float canonical(float value) { return float_of(choose(value != value, 0x7fffffff, bits_of(value))); }
-
-template <bool kLargest>
-float extreme32(float a, float b, u32 keeps_nan) {
-  const u32 tie = kLargest ? bits_of(a) & bits_of(b) : bits_of(a) | bits_of(b);
-  const u32 ordered = choose(a == b, tie, choose(kLargest ? a > b : a < b, bits_of(a), bits_of(b)));
-  const u32 other = choose(keeps_nan, 0x7fffffff, choose(a != a, bits_of(b), bits_of(a)));
-  return canonical(float_of(choose((a != a) | (b != b), other, ordered)));
 }
 
 template <class Function>
@@ -193,11 +191,13 @@ std::optional<Computation> fast_form(Modifiers m) {
     if (m.mode == kSub) return float16_form(std::minus<float>{});
     if (m.mode == kMul) return float16_form(std::multiplies<float>{});
   }
-  if (m.type != kF32) return std::nullopt;
+  if (m.type != kF32 || m.source_type != kF32) return std::nullopt;
   const auto form = [&](auto function) { return float32_form(m, function); };
   if (m.mode == kEx2) return form([](float a, float, float) { return ex2_approximate(a); });
   if (m.variant == kKeepsNan && m.mode == kMax)
     return form([](float a, float b, float) { return extreme32<true>(a, b, 1); });
+  if (m.variant == kThreeInputs && m.mode == kMax)
+    return form([](float a, float b, float c) { return extreme32<true>(extreme32<true>(a, b, 0), c, 0); });
   if (m.variant) return std::nullopt;
   switch (m.mode) {
     case kAdd: return form([](float a, float b, float) { return a + b; });
@@ -220,13 +220,38 @@ void take_modifiers(Decoder& d) {
   }
   if (m.mode == kMin || m.mode == kMax) {
     if (d.take("NaN")) m.variant |= kKeepsNan;
-    if (d.take("xorsign") && d.take("abs")) m.variant |= kXorSign;
+    if (m.type == kF32 && d.operands_left() == 4) m.variant |= kThreeInputs;
+    if (!(m.variant & kThreeInputs) && d.take("xorsign")) m.variant |= kXorSign;
+    if (m.variant & (kThreeInputs | kXorSign) && d.take("abs")) m.variant |= kMagnitudes;
     return;
   }
   if (m.mode == kDiv && d.take("full")) m.variant = kApproximate | kFullRange;
   if ((m.mode == kDiv || m.mode >= kRcp) && d.take("approx")) m.variant = kApproximate;
   d.require(m.mode < kRsqrt || m.variant, "it lacks .approx");
   if (!m.variant) d.take_rounding();
+}
+
+void choose_form(Decoder& d) {
+  while (d.in.size() < 3 * d.instruction.type.rows()) d.read_constant(0);
+  d.compute(fast_form(d.instruction).value_or(by_rows(d.instruction.type, []<class T>(T) {
+    return lanewise([](Modifiers m, T a, T b, T c) -> T { return compute_any(m, a, b, c); });
+  })));
+}
+
+// f32x2 becomes an instruction for each half.
+void split_pair(Decoder& d) {
+  Instruction half = d.instruction;
+  half.type = kF32;
+  const std::vector<RowId> in = d.in, out = d.out;
+  for (u32 index = 0; index < 2; ++index) {
+    if (index) d.then();
+    d.instruction = half;
+    d.instruction.counted = !index;
+    d.in.clear();
+    for (u32 row = index; row < in.size(); row += 2) d.in.push_back(in[row]);
+    d.out = {out[index]};
+    choose_form(d);
+  }
 }
 
 void decode_copy_sign(Decoder& d) {
@@ -274,14 +299,17 @@ void decode_float_arithmetic(Decoder& d) {
   m.mode = operation_named(d.name());
   m.type = d.take_type();
   d.require(m.type.family == Family::ieee || m.type.family == Family::bfloat);
+  // Blackwell adds 16-bit values, or their product, to a float32.
+  const bool is_mixed = m.type == kF32 && m.mode <= kFma && m.mode != kMul && d.has_type();
+  m.source_type = is_mixed ? d.take_type() : m.type.element();
+  m.other_type = m.mode == kFma ? m.source_type : m.type.element();
+  d.require(!is_mixed || m.source_type == kF16 || m.source_type == kBF16);
   take_modifiers(d);
   d.write(m.type);
-  d.read(m.type, arity(m.mode));
-  while (d.in.size() < 3 * m.type.rows()) d.read_constant(0);
+  d.read(m.type, m.variant & kThreeInputs ? 3 : arity(m.mode));
+  if (m.type.count == 2 && m.type.width == 32) return split_pair(d);
   if (m.type.count == 2) m.spread = Spread::halves;
-  d.compute(fast_form(m).value_or(by_rows(m.type, []<class T>(T) {
-    return lanewise([](Modifiers m, T a, T b, T c) -> T { return compute_any(m, a, b, c); });
-  })));
+  choose_form(d);
 }
 
 Opcodes float_opcodes() { return kOpcodes; }

@@ -10,9 +10,7 @@ namespace {
 void synchronize(Warp& warp, const Instruction& m, Addresses keys, Mask active, const Payload* seen,
                  bool writes) {
   for (u64& key : keys) {
-    if (space_of(key) != Space::shared) continue;
-    const u32 tag = u32(key) >> kRankShift ? 0 : (warp.block.rank + 1) << kRankShift;
-    key = ~(u64{warp.cluster.id()} << 32 | tag | u32(key));
+    if (space_of(key) == Space::shared) key = ~(u64{warp.cluster.id()} << 32 | u32(key));
   }
   warp.knowledge.synchronize(m, keys.data(), active, seen, writes);
   if (!seen || m.out.empty()) return;
@@ -25,17 +23,18 @@ void synchronize(Warp& warp, const Instruction& m, Addresses keys, Mask active, 
   warp.poll(m, signature);
 }
 
-void deliver(Warp& warp, const Instruction& m, Mask active, const Payload& payload, bool from_global) {
-  scatter(payload, m.type, warp.registers, m.out, active);
+void deliver(Warp& warp, const Instruction& m, std::span<const RowId> rows, Mask active,
+             const Payload& payload, bool from_global) {
+  scatter(payload, m.type, warp.registers, rows, active);
   if (!from_global) return;
-  for (RowId row : m.out) warp.registers.state(row).ready = warp.round_trips + 1;
+  for (RowId row : rows) warp.registers.state(row).ready = warp.round_trips + 1;
 }
 
 void run_load(Warp& warp, const Instruction& m, Mask active) {
   const Access access(warp, m, {.strong = m.order != Order::weak});
   const Addresses addresses = addresses_of(warp, m, m.space);
   Payload payload;
-  deliver(warp, m, active, payload, load(access, m.space, addresses, active, m.size, payload));
+  deliver(warp, m, m.out, active, payload, load(access, m.space, addresses, active, m.size, payload));
   if (access.use.strong) synchronize(warp, m, addresses, active, &payload, false);
 }
 
@@ -53,6 +52,46 @@ void run_store(Warp& warp, const Instruction& m, Mask active) {
   gather(warp.registers, m.in.subspan(2), m.type, payload);
   store(access, m.space, addresses, active, m.size, payload);
   if (access.use.strong) synchronize(warp, m, addresses, active, nullptr, true);
+}
+
+// Blackwell's 32-byte vectors, as two halves that share their sectors.
+template <bool kWrites>
+void run_in_halves(Warp& warp, const Instruction& m, Mask active) {
+  const Addresses addresses = addresses_of(warp, m, m.space);
+  for (u32 lane : LanesOf{active})
+    Access(warp, m, {.writes = kWrites}).check_alignment(lane, addresses[lane], m.size);
+  const auto rows = kWrites ? m.in.subspan(2) : m.out;
+  const Access access(warp, m, {.writes = kWrites});
+  const u64 sectors_before = warp.counters.global_sectors;
+  for (u32 half = 0; half < 2; ++half) {
+    Addresses shifted = addresses;
+    for (u64& address : shifted) address += half * kWidestAccess;
+    const auto own = rows.subspan(half * rows.size() / 2, rows.size() / 2);
+    Payload payload;
+    warp.counters.global_sectors = sectors_before;
+    if (kWrites) {
+      gather(warp.registers, own, m.type, payload);
+      store(access, m.space, shifted, active, kWidestAccess, payload);
+    } else {
+      deliver(warp, m, own, active, payload, load(access, m.space, shifted, active, kWidestAccess, payload));
+    }
+  }
+}
+
+// st.bulk. The inputs are the address and the size.
+void run_fill_with_zeros(Warp& warp, const Instruction& m, Mask active) {
+  constexpr u8 kZeros[8] = {};
+  const Access access(warp, m, {.writes = true});
+  const Addresses addresses = addresses_of(warp, m, Space::shared);
+  for (u32 lane : LanesOf{active}) {
+    const u32 size = warp.registers[m.in[2]][lane];
+    access.check_alignment(lane, addresses[lane], sizeof kZeros);
+    if (size % sizeof kZeros)
+      warp.fault(Defect::misaligned, m, lane, {"its size, ", size, ", is not a multiple of 8"});
+    const auto [block, offset] = locate_shared(access, lane, addresses[lane]);
+    for (u32 at = 0; at < size; at += sizeof kZeros)
+      block.shared.write(access, lane, offset + at, sizeof kZeros, kZeros);
+  }
 }
 
 void run_atomic(Warp& warp, const Instruction& m, Mask active) {
@@ -74,7 +113,7 @@ void run_atomic(Warp& warp, const Instruction& m, Mask active) {
             (undefined && m.mode != kExchange) || has(operands.spoiled | replacements.spoiled, lane);
         return spoiled ? Bytes(low_bits(m.size)) : 0;
       });
-  deliver(warp, m, active, before, in_global);
+  deliver(warp, m, m.out, active, before, in_global);
   synchronize(warp, m, addresses, active, &before, true);
 }
 
@@ -87,7 +126,9 @@ u32 take_access(Decoder& d, Order fallback, Traffic traffic) {
   const u32 count = d.take_vector();
   m.type = d.take_type();
   m.size = count * m.type.bytes();
-  d.require(m.type.width >= 8 && m.size <= kWidestAccess);
+  const bool may_be_wide = traffic != Traffic::update && m.order == Order::weak &&
+                           (m.space == Space::global || m.space == Space::generic);
+  d.require(m.type.width >= 8 && m.size <= kWidestAccess << may_be_wide);
   if (m.order != Order::weak && (m.space == Space::global || m.space == Space::generic)) {
     d.linker.kernel().orders_blocks = true;
   }
@@ -123,7 +164,9 @@ void decode_load(Decoder& d) {
   const bool is_plain_parameter = read_place(d) && m.type.bytes() >= 4 && m.offsets[0] >= 0 &&
                                   m.offsets[0] % m.size == 0 &&
                                   m.offsets[0] <= s64{d.linker.kernel().parameter_bytes} - m.size;
-  m.effect = is_plain_parameter ? run_load_parameter : run_load;
+  m.effect = is_plain_parameter       ? run_load_parameter
+             : m.size > kWidestAccess ? run_in_halves<false>
+                                      : run_load;
   skip_cache_policy(d);
 }
 
@@ -132,7 +175,16 @@ void decode_store(Decoder& d) {
   read_place(d);
   read_elements(d, count);
   skip_cache_policy(d);
-  d.instruction.effect = run_store;
+  d.instruction.effect = d.instruction.size > kWidestAccess ? run_in_halves<true> : run_store;
+}
+
+void decode_fill(Decoder& d) {
+  d.take("weak");
+  d.instruction.space = d.take_space();
+  d.read_address(d.next());
+  d.read_strictly(kB32);
+  d.require(d.next_integer() == 0, "it can only store zeros");
+  d.instruction.effect = run_fill_with_zeros;
 }
 
 void decode_atomic(Decoder& d) {
@@ -148,7 +200,7 @@ void decode_atomic(Decoder& d) {
 
 constexpr Opcode kOpcodes[] = {
     {"ld", decode_load},     {"ldu", decode_load},   {"st", decode_store},
-    {"atom", decode_atomic}, {"red", decode_atomic},
+    {"atom", decode_atomic}, {"red", decode_atomic}, {"st.bulk", decode_fill},
 };
 
 }  // namespace

@@ -51,14 +51,6 @@ void run_invalidate(Warp& warp, const Instruction& m, Mask active) {
   }
 }
 
-void count_arrival(Warp& warp, const Instruction& m, MbarrierAt at, u32 lane, u32 count) {
-  if (count > at.barrier->pending) {
-    warp.fault(Defect::deadlock, m, lane, {"more threads arrive than the mbarrier's phase expects"});
-  }
-  at.barrier->pending -= count;
-  at.try_to_complete(warp.cluster);
-}
-
 void run_arrive(Warp& warp, const Instruction& m, Mask active) {
   Row phases{}, pending{};
   by_barrier(warp, m, active, [&](MbarrierAt at, Mask lanes) {
@@ -70,7 +62,7 @@ void run_arrive(Warp& warp, const Instruction& m, Mask active) {
       if (m.variant & kDrops) barrier.expected -= count;
       phases[lane] = barrier.phase;
       pending[lane] = barrier.pending;
-      count_arrival(warp, m, at, lane, count);
+      at.count_arrival(warp, m, lane, count);
     }
   });
   warp.registers.write(m.out[0], phases, active);
@@ -84,7 +76,7 @@ void run_arrive_after_copies(Warp& warp, const Instruction& m, Mask active) {
     open.clock.seen.raise(warp.knowledge.group() + 1, broadcast(copies.time), lanes);
     open.round_trips = std::max(open.round_trips, copies.ready);
     if (m.variant & kIncrements) return;
-    for (u32 lane : LanesOf{lanes}) count_arrival(warp, m, at, lane, 1);
+    for (u32 lane : LanesOf{lanes}) at.count_arrival(warp, m, lane, 1);
   });
   ++copies.time;
 }
@@ -238,6 +230,14 @@ MbarrierAt::MbarrierAt(Warp& warp, const Instruction& instruction, u32 lane, u64
     access.fault(Defect::uninitialized, lane, address, {"finds no initialized mbarrier"});
   }
   barrier = &found->second;
+}
+
+void MbarrierAt::count_arrival(Warp& warp, const Instruction& m, u32 lane, u32 count) {
+  if (count > barrier->pending) {
+    warp.fault(Defect::deadlock, m, lane, {"more threads arrive than the mbarrier's phase expects"});
+  }
+  barrier->pending -= count;
+  try_to_complete(warp.cluster);
 }
 
 void MbarrierAt::complete_bytes(Warp& warp, u32 bytes) {

@@ -13,6 +13,7 @@ struct MbarrierAt {
   Access access(Warp& warp, const Instruction& instruction, Use use) const {
     return {warp, instruction, use, barrier->copies, barrier->time};
   }
+  void count_arrival(Warp& warp, const Instruction& instruction, u32 lane, u32 count);
   void complete_bytes(Warp& warp, u32 bytes);
   void try_to_complete(Cluster& cluster);
 

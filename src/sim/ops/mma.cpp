@@ -1,27 +1,95 @@
-// The tensor-core instructions of one warp: mma, and the moves that arrange its operands.
+// mma: the product of one warp.
 #include <cmath>
 
-#include "sim/memory/transfer.h"
 #include "sim/ops/opcodes.h"
 #include "sim/ops/tiles.h"
+#include "sim/warp.h"
 
 namespace pysuper::sim {
 namespace {
 
-constexpr u32 kMatrixRows = 8;
-
-void run_mma(Warp& warp, const Instruction& m, Mask) {
-  Registers& registers = warp.registers;
-  const u32 lefts = m.mode, operands = m.in.size() - m.out.size();
+// The inputs start with `m.mode` registers of A, and B ends at input `operands`.
+void unpack_operands(Registers& registers, const Instruction& m, u32 operands, LeftTile& left,
+                     RightTile& right) {
+  const u32 lefts = m.mode;
   Fragment fragments[6];
   for (u32 index = 0; index < operands; ++index) {
     fragments[index] = {&registers[m.in[index]], registers.state(m.in[index]).undefined};
   }
-  LeftTile left;
-  RightTile right;
   left.unpack({fragments, lefts}, m.source_type);
   right.unpack({fragments + lefts, operands - lefts}, m.other_type);
-  multiply_tiles(m, left, right, registers, m.in.subspan(operands), m.out);
+}
+
+void run_mma(Warp& warp, const Instruction& m, Mask) {
+  const u32 operands = m.in.size() - m.out.size();
+  LeftTile left;
+  RightTile right;
+  unpack_operands(warp.registers, m, operands, left, right);
+  multiply_tiles(m, left, right, warp.registers, m.in.subspan(operands), m.out);
+  warp.counters.tensor_flops += m.size;
+}
+
+// The scales of a block-scaled product's operand. Its three inputs are a register of scales, the first byte
+// to take from it, and which threads of each quad supply it: two for rows g and g + 8 of A, one for column g
+// of B.
+struct Scales {
+  Scales(Warp& warp, const Instruction& m, u32 input, u32 suppliers) {
+    Registers& registers = warp.registers;
+    const u32 count = m.variant, byte = registers[m.in[input + 1]][0] & 0xffff;
+    const u32 thread = (registers[m.in[input + 2]][0] & 0xffff) * suppliers;
+    if (byte >= 4 || byte % count || thread >= 4)
+      warp.fault(Defect::none, m, 0, {"it selects a byte or a thread that holds no scale"});
+    float all[kLanes][4];
+    widen(registers[m.in[input]], m.shape[0] ? kUE4M3 : kUE8M0, *all);
+    const Row bits = registers.undefined_bits(m.in[input]);
+    for (u32 index = 0; index < 8 * suppliers; ++index) {
+      const u32 lane = index % 8 * 4 + thread + index / 8;
+      std::copy_n(all[lane] + byte, count, values[index]);
+      undefined[index] = bits[lane] >> 8 * byte & low_bits(8 * count);
+    }
+  }
+
+  float values[16][4];
+  bool undefined[16];
+};
+
+// `m.variant` is the number of scales in each row, and `m.shape[0]` whether they are ue4m3.
+void run_scaled_mma(Warp& warp, const Instruction& m, Mask active) {
+  constexpr u32 kAddend = 6, kLeftScales = 10, kRightScales = 13;
+  Registers& registers = warp.registers;
+  LeftTile left;
+  RightTile right;
+  unpack_operands(registers, m, kAddend, left, right);
+  const Scales rows(warp, m, kLeftScales, 2), columns(warp, m, kRightScales, 1);
+  const u32 run = 2 * right.depth / m.variant;
+  Row sums[4];
+  Mask undefined[4];
+  for (u32 index = 0; index < 4; ++index) {
+    sums[index] = registers[m.in[kAddend + index]];
+    undefined[index] = left.undefined[index / 2] | right.undefined[index % 2] |
+                       registers.state(m.in[kAddend + index]).undefined;
+  }
+  for (u32 row = 0; row < 16; ++row) {
+    double totals[8] = {};
+    for (u32 part = 0; part < m.variant; ++part) {
+      float terms[8] = {};  // the even columns, then the odd ones
+      for (u32 k = part * run; k < (part + 1) * run; ++k) {
+        const float value =
+            left.values[2 * (k >= right.depth) + row / 8][row % 8 * right.depth + (k & (right.depth - 1))];
+        for (u32 at = 0; at < 8; ++at) terms[at] += value * right.values[k][at];
+      }
+      for (u32 column = 0; column < 8; ++column)
+        totals[column] += double(terms[column % 2 * 4 + column / 2]) * rows.values[row][part] *
+                          columns.values[column][part];
+    }
+    for (u32 column = 0; column < 8; ++column) {
+      const u32 index = row / 8 * 2 + column % 2, lane = row % 8 * 4 + column / 2;
+      sums[index][lane] = bits_of(toward_zero(float_of(sums[index][lane]) + totals[column]));
+      undefined[index] |= Mask{rows.undefined[row] || columns.undefined[column]} << lane;
+    }
+  }
+  for (u32 index = 0; index < 4; ++index)
+    registers.write(m.out[index], sums[index], active, undefined[index]);
   warp.counters.tensor_flops += m.size;
 }
 
@@ -50,6 +118,30 @@ void run_mma_float64(Warp& warp, const Instruction& m, Mask active) {
   warp.counters.tensor_flops += m.size;
 }
 
+// In the order of the modifiers in decode_mma.
+enum Kind : u8 { kNarrowFloats, kScaledNarrow, kScaledFp4, kScaledNvFp4 };
+
+void read_scales(Decoder& d, u8 kind) {
+  Instruction& m = d.instruction;
+  d.take_one({"block_scale"});
+  const Type scale = d.take_type();
+  const u32 for_32 = kind == kScaledNarrow ? 1 : 2;
+  const auto named = d.take_any({"scale_vec::1X", "scale_vec::2X", "scale_vec::4X"});
+  m.variant = named ? 1 << *named : for_32;
+  m.shape[0] = scale == kUE4M3;
+  d.require(kind == kScaledNvFp4 && m.variant == 4 ? scale == kUE8M0 || scale == kUE4M3
+                                                   : m.variant == for_32 && scale == kUE8M0);
+  d.require(m.type == kF32 && m.mode == 4, "there is no such shape");
+  for (u32 operand = 0; operand < 2; ++operand) {
+    d.read(kB32);
+    for (const Operand& each : d.next_vector(2)) {
+      d.read(each, kB16);
+      m.strict |= 1u << (d.in.size() - 1);
+    }
+  }
+  m.effect = run_scaled_mma;
+}
+
 void decode_mma(Decoder& d) {
   Instruction& m = d.instruction;
   const auto [rows, columns, depth] = take_shape(d);
@@ -58,9 +150,18 @@ void decode_mma(Decoder& d) {
   m.type = d.take_type();
   m.source_type = d.take_type();
   m.other_type = d.take_type();
+  const auto kind = d.take_any({"kind::f8f6f4", "kind::mxf8f6f4", "kind::mxf4", "kind::mxf4nvf4"});
+  const bool is_packed = kind >= kScaledFp4 && m.source_type == kE2M1 && m.other_type == kE2M1;
+  for (Type* type : {&m.source_type, &m.other_type}) {
+    if (kind && !is_packed && *type == kE2M1) type->width = 8;
+    d.require(kind ? is_packed || (kind < kScaledFp4 && type->is_float() && type->width == 8)
+                   : type->family < Family::e2m1);
+  }
+  m.short_sums = !kind && has_short_sums(d, m.source_type);
   const bool is_wide = m.type == kF64 && m.source_type == kF64 && m.other_type == kF64;
   if (is_wide) d.take("rn");
-  d.require(d.take_type() == m.type && (is_wide || can_multiply(m.source_type, m.other_type, m.type)));
+  d.require(d.take_type() == m.type &&
+            (is_wide || is_packed || can_multiply(m.source_type, m.other_type, m.type)));
   const Type word = is_wide ? kF64 : kB32;
   const u32 rights = depth * m.source_type.width / (4 * word.width);
   d.require((rows == 16 || (rows == 8 && rights == 1)) && columns == 8 && rights >= 1 &&
@@ -74,94 +175,10 @@ void decode_mma(Decoder& d) {
   }
   d.needs_whole_warp();
   m.effect = is_wide ? run_mma_float64 : run_mma;
+  if (kind >= kScaledNarrow) read_scales(d, *kind);
 }
 
-// Lanes 8i to 8i + 7 give the addresses of the rows of matrix i, and count as the threads that access them.
-Mask addressing_lanes(Warp& warp, const Instruction& m, u32 matrices, Mask active) {
-  const Mask lanes = low_bits(matrices * kMatrixRows);
-  const Mask undefined = warp.registers.state(m.in[0]).undefined | warp.registers.state(m.in[1]).undefined;
-  if (const Mask lacking = lanes & (undefined | ~active)) {
-    warp.fault(Defect::uninitialized, m, first_lane(lacking),
-               {"the address of a row comes from something unwritten"});
-  }
-  return lanes;
-}
-
-void run_load_matrices(Warp& warp, const Instruction& m, Mask active) {
-  Payload payload;
-  const Mask lanes = addressing_lanes(warp, m, m.out.size(), active);
-  load(Access(warp, m, {}), m.space, addresses_of(warp, m, m.space), lanes, kWidestAccess, payload);
-  const auto arranged = [&](const Row& matrix) { return m.mode ? transposed(matrix) : matrix; };
-  for (u32 matrix = 0; matrix < m.out.size(); ++matrix) {
-    const Row values = arranged(load_as<Row>(payload.bytes[matrix * kMatrixRows]));
-    if (!payload.spoiled) {
-      warp.registers.write(m.out[matrix], values, active);
-      continue;
-    }
-    Row bits;
-    for (u32 lane = 0; lane < kLanes; ++lane) {
-      bits[lane] = bytes_to_bits(payload.undefined_in(matrix * kMatrixRows + lane / 4) >> lane % 4 * 4);
-    }
-    warp.registers.write(m.out[matrix], values, active, arranged(bits));
-  }
-}
-
-void run_store_matrices(Warp& warp, const Instruction& m, Mask active) {
-  Payload payload;
-  const auto rows = m.in.subspan(2);
-  const auto arranged = [&](const Row& matrix) { return m.mode ? transposed(matrix) : matrix; };
-  for (u32 matrix = 0; matrix < rows.size(); ++matrix) {
-    const Row values = arranged(warp.registers[rows[matrix]]);
-    std::memcpy(payload.bytes[matrix * kMatrixRows], &values, sizeof values);
-    if (!warp.spoiled) continue;
-    const Row bits = arranged(warp.registers.undefined_bits(rows[matrix]));
-    for (u32 lane = 0; lane < kLanes; ++lane) {
-      payload.spoil(matrix * kMatrixRows + lane / 4, bits_to_bytes(bits[lane]) << lane % 4 * 4);
-    }
-  }
-  store(Access(warp, m, {.writes = true}), m.space, addresses_of(warp, m, m.space),
-        addressing_lanes(warp, m, rows.size(), active), kWidestAccess, payload);
-}
-
-void take_matrix_modifiers(Decoder& d) {
-  for (const char* modifier : {"sync", "aligned", "m8n8", "b16"}) d.take_one({modifier});
-  d.instruction.mode = d.take("trans");
-  d.needs_whole_warp();
-}
-
-void decode_matrices(Decoder& d) {
-  take_matrix_modifiers(d);
-  const bool loads = d.name() == "ldmatrix";
-  const u32 count = 1 << d.take_one({"x1", "x2", "x4"});
-  d.instruction.space = d.take_space();
-  if (loads) {
-    for (const Operand& each : d.next_vector(count)) d.write(each, kB32);
-  }
-  d.read_address(d.next());
-  d.instruction.strict = 0;  // only some lanes' addresses are used
-  if (!loads) {
-    for (const Operand& each : d.next_vector(count)) d.read(each, kB32);
-  }
-  d.instruction.effect = loads ? run_load_matrices : run_store_matrices;
-}
-
-void decode_transpose(Decoder& d) {
-  take_matrix_modifiers(d);
-  d.write(kB32);
-  d.read(kB32);
-  d.instruction.effect = [](Warp& warp, const Instruction& m, Mask active) {
-    Registers& registers = warp.registers;
-    registers.write(m.out[0], transposed(registers[m.in[0]]), active,
-                    transposed(registers.undefined_bits(m.in[0])));
-  };
-}
-
-constexpr Opcode kOpcodes[] = {
-    {"mma.sync.aligned", decode_mma},
-    {"ldmatrix", decode_matrices},
-    {"stmatrix", decode_matrices},
-    {"movmatrix", decode_transpose},
-};
+constexpr Opcode kOpcodes[] = {{"mma.sync.aligned", decode_mma}};
 
 }  // namespace
 

@@ -86,7 +86,7 @@ void decode_is_in_space(Decoder& d) {
   d.compute(lanewise([](Modifiers m, u64 address) { return space_of(address) == Space(m.mode); }));
 }
 
-// The same place in the shared memory of another block of the cluster: its rank + 1 goes above bit 24.
+// The same place in the shared memory of another block of the cluster.
 void decode_map_address(Decoder& d) {
   d.take_space();
   const Type type = d.take_type();
@@ -94,8 +94,17 @@ void decode_map_address(Decoder& d) {
   d.read(type);
   d.read(kB32);
   d.compute(by_rows(type, []<class T>(T) {
-    return lanewise([](T address, u32 rank) -> T { return (address & ~T{0xff000000}) | (rank + 1) << 24; });
+    return lanewise([](T address, u32 rank) -> T { return in_block(address, rank); });
   }));
+}
+
+void decode_rank_of_address(Decoder& d) {
+  d.take_space();
+  const Type type = d.take_type();
+  d.write(kB32);
+  d.read(type);
+  d.compute(by_rows(
+      type, []<class T>(T) { return lanewise([](T address) { return u32(address) >> kRankShift; }); }));
 }
 
 // Cache policies are opaque, and nothing here reads one.
@@ -107,8 +116,12 @@ void decode_create_policy(Decoder& d) {
 }
 
 constexpr Opcode kOpcodes[] = {
-    {"mov", decode_move},         {"cvta", decode_convert_address},       {"isspacep", decode_is_in_space},
-    {"mapa", decode_map_address}, {"createpolicy", decode_create_policy},
+    {"mov", decode_move},
+    {"cvta", decode_convert_address},
+    {"isspacep", decode_is_in_space},
+    {"mapa", decode_map_address},
+    {"getctarank", decode_rank_of_address},
+    {"createpolicy", decode_create_policy},
 };
 
 }  // namespace

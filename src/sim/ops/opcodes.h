@@ -24,12 +24,24 @@ Opcodes bulk_copy_opcodes();
 Opcodes tensor_map_opcodes();
 Opcodes wgmma_opcodes();
 Opcodes wmma_opcodes();
+Opcodes matrix_move_opcodes();
+Opcodes tcgen05_opcodes();
+Opcodes tcgen05_load_store_opcodes();
+Opcodes tcgen05_mma_opcodes();
+Opcodes launch_control_opcodes();
 
 inline constexpr Opcodes (*kOpcodeFamilies[])() = {
-    integer_opcodes,    bit_opcodes,     float_opcodes,      compare_opcodes,    convert_opcodes,
-    move_opcodes,       control_opcodes, load_store_opcodes, collective_opcodes, barrier_opcodes,
-    async_copy_opcodes, mma_opcodes,     mbarrier_opcodes,   bulk_copy_opcodes,  tensor_map_opcodes,
-    wgmma_opcodes,      wmma_opcodes,
+    integer_opcodes,     bit_opcodes,
+    float_opcodes,       compare_opcodes,
+    convert_opcodes,     move_opcodes,
+    control_opcodes,     load_store_opcodes,
+    collective_opcodes,  barrier_opcodes,
+    async_copy_opcodes,  mma_opcodes,
+    mbarrier_opcodes,    bulk_copy_opcodes,
+    tensor_map_opcodes,  wgmma_opcodes,
+    wmma_opcodes,        matrix_move_opcodes,
+    tcgen05_opcodes,     tcgen05_load_store_opcodes,
+    tcgen05_mma_opcodes, launch_control_opcodes,
 };
 
 // For the opcodes that integers and floats share.

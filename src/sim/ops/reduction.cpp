@@ -5,6 +5,8 @@
 namespace pysuper::sim {
 namespace {
 
+enum Variant : u8 { kMagnitudes = 1, kKeepsNan = 2 };
+
 u64 reduce_floats(Reduction reduction, Type type, u64 a_bits, u64 b_bits) {
   // The float32 sum flushes subnormals; the 16-bit ones are spelled .noftz.
   const auto flushed = [&](u64 bits) {
@@ -52,6 +54,23 @@ void reduce(Reduction reduction, Type type, u8* value, const u8* operand, u32 si
     a = reduce_element(reduction, {type.family, u8(8 * step)}, a, b);
     std::memcpy(value + offset, &a, step);
   }
+}
+
+void take_word_reduction(Decoder& d, Type type) {
+  Instruction& m = d.instruction;
+  m.type = type;
+  m.mode = take_reduction(d, type);
+  d.require(type.bits() == 32 && type.count == 1 && m.mode <= kOddBits);
+  if (!type.is_float()) return;
+  d.require(type == kF32 && (m.mode == kLeast || m.mode == kGreatest));
+  m.variant = (d.take("abs") ? kMagnitudes : 0) | (d.take("NaN") ? kKeepsNan : 0);
+}
+
+u32 reduce_word(const Instruction& m, u32 a, u32 b) {
+  if (m.type != kF32) return reduce_element(Reduction(m.mode), m.type, a, b);
+  const u32 kept = m.variant & kMagnitudes ? low_bits(31) : low_bits(32);
+  const auto extreme = m.mode == kGreatest ? extreme32<true> : extreme32<false>;
+  return bits_of(extreme(float_of(a & kept), float_of(b & kept), m.variant & kKeepsNan));
 }
 
 }  // namespace pysuper::sim

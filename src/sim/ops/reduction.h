@@ -23,4 +23,9 @@ Reduction take_reduction(Decoder& decoder, Type type);
 // Combines `size` bytes of `operand` into `value`, element by element. Not for kCompareAndSwap.
 void reduce(Reduction reduction, Type type, u8* value, const u8* operand, u32 size);
 
+// For redux and tcgen05.ld.red, whose minima and maxima of floats take .abs and .NaN. Sets the instruction's
+// type, mode and variant.
+void take_word_reduction(Decoder& decoder, Type type);
+u32 reduce_word(const Instruction& instruction, u32 a, u32 b);
+
 }  // namespace pysuper::sim

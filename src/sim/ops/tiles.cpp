@@ -54,13 +54,21 @@ PYSUPER_VECTORIZED void widen_portably(const Row& row, Type type, float* __restr
     into[index] = s32(extend(row[index / 8] >> index % 8 * 4, type));
 }
 
-// A register's elements, in the order of its bytes.
-void widen(const Row& row, Type type, float* into) {
-#ifdef __x86_64__
-  static const bool has_instruction = __builtin_cpu_supports("avx2");  // which came after F16C
-  if (type == kF16 && has_instruction) return widen_by_instruction(row, into);
-#endif
-  widen_portably(row, type, into);
+// For the narrowest floats and the scales. A byte that holds one e2m1 has it in its middle bits.
+void widen_by_table(const Row& row, Type type, float* into) {
+  constexpr u32 kFirst = u32(Family::e2m1), kFamilies = u32(Family::ue8m0) + 1 - kFirst;
+  static const auto tables = [] {
+    std::array<std::array<float, 256>, kFamilies> tables;
+    for (u32 at = 0; at < 256 * kFamilies; ++at)
+      tables[at / 256][at % 256] = decode_float(at % 256, {Family(kFirst + at / 256), 8});
+    return tables;
+  }();
+  const auto& table = tables[u32(type.family) - kFirst];
+  const u32 shift = type.family == Family::e2m1 ? 2 : 0;
+  for (u8 byte : std::bit_cast<std::array<u8, sizeof row>>(row)) {
+    if (type.width == 4) *into++ = table[byte];
+    *into++ = table[byte >> (type.width == 4 ? 4 : shift)];
+  }
 }
 
 // Column j of the result is row `order[j]` of the matrix.
@@ -203,7 +211,7 @@ PYSUPER_VECTORIZED void add_aligned_products(const Instruction& m, const LeftTil
 // Every bit counts in the short sums of FP8, and where TF32 stands in for float32.
 void accumulate(const Instruction& m, const LeftTile& left, const RightTile& right,
                 const std::array<Row*, 4>& sums) {
-  const bool is_aligned = m.source_type.is_float() && m.source_type.width != 16;
+  const bool is_aligned = m.short_sums || m.source_type == kTF32;
   is_aligned ? add_aligned_products(m, left, right, sums) : add_products(left, right, sums);
 }
 
@@ -217,6 +225,15 @@ void add_integers(const Instruction& m, Row& sum, const Row& addend) {
 }
 
 }  // namespace
+
+void widen(const Row& row, Type type, float* into) {
+#ifdef __x86_64__
+  static const bool has_instruction = __builtin_cpu_supports("avx2");  // which came after F16C
+  if (type == kF16 && has_instruction) return widen_by_instruction(row, into);
+#endif
+  if (type.family >= Family::e2m1) return widen_by_table(row, type, into);
+  widen_portably(row, type, into);
+}
 
 void LeftTile::unpack(std::span<const Fragment> fragments, Type type) {
   if (fragments.size() == 1) std::ranges::fill(values[1], 0);
@@ -296,9 +313,15 @@ Dim3 take_shape(Decoder& d) {
   return shape;
 }
 
+bool has_short_sums(Decoder& d, Type operand) {
+  constexpr u32 kBlackwell = 100;
+  return operand.is_float() && operand.width == 8 && d.linker.kernel().architecture < kBlackwell;
+}
+
 bool can_multiply(Type a, Type b, Type sum) {
   if (a.count != 1 || b.count != 1 || a.width != b.width || a.is_float() != b.is_float()) return false;
   if (!a.is_float()) return sum == kS32 && a.family != Family::bits && (a.width == 8 || a.width == 4);
+  if (a.family >= Family::ue4m3 || b.family >= Family::ue4m3) return false;
   if (a.width == 8 || (a == kF16 && b == kF16)) return sum == kF32 || sum == kF16;
   return a == b && (a == kBF16 || a == kTF32) && sum == kF32;
 }

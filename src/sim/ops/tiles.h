@@ -15,6 +15,9 @@ struct Fragment {
   Mask undefined;
 };
 
+// A register's elements, in the order of its bytes.
+void widen(const Row& row, Type type, float* into);
+
 struct LeftTile {
   // Registers, as the instruction lists them; a single one is a tile of eight rows.
   void unpack(std::span<const Fragment> fragments, Type type);
@@ -41,6 +44,8 @@ Row transposed(const Row& matrix);
 // "m16n8k16" gives {16, 8, 16}.
 class Decoder;
 Dim3 take_shape(Decoder& decoder);
+// Whether the kernel's GPU adds up products of that type in a short accumulator.
+bool has_short_sums(Decoder& decoder, Type operand);
 // Whether the tensor cores multiply these types into that one.
 bool can_multiply(Type a, Type b, Type sum);
 

@@ -193,6 +193,7 @@ void decode_wgmma(Decoder& d) {
   m.source_type = d.take_type();
   m.other_type = d.take_type();
   m.size = columns;
+  m.short_sums = has_short_sums(d, m.source_type);
   d.require(can_multiply(m.source_type, m.other_type, m.type) && m.source_type.width >= 8);
   d.require(rows == kRows && columns % 8 == 0 && columns >= 8 && columns <= 256 &&
                 depth * m.source_type.width == 8 * kDepthBytes,

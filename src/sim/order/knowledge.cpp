@@ -78,6 +78,12 @@ void Knowledge::adopt(const SharedClock& clock, Mask lanes) {
   blend(acquired_, broadcast(clock->chain), lanes);
 }
 
+void Knowledge::synchronize_lanes(Mask lanes) {
+  const auto clock = std::make_shared<Clock>();
+  publish(*clock, lanes);
+  adopt(clock, lanes);
+}
+
 Knowledge Knowledge::without_own_past() const {
   constexpr u32 kNoWarp = 1 << 30;
   Knowledge common(*chains_, cluster_, kNoWarp);

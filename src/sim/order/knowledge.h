@@ -41,6 +41,8 @@ class Knowledge {
   void learn(Agent agent, u32 time, Mask lanes);
   // As `learn`, for a clock to which these lanes have just published.
   void adopt(const SharedClock& clock, Mask lanes);
+  // A barrier among these lanes alone.
+  void synchronize_lanes(Mask lanes);
   // For an operation that several warps issue together: start from one, and keep what all their threads know.
   Knowledge without_own_past() const;
   void narrow_to(const Knowledge& other);

@@ -61,6 +61,8 @@ class Parser {
         Function parsed = function();
         Function& known = module.functions[parsed.name];
         if (!known.defined) known = std::move(parsed);
+      } else if (at(".target")) {
+        module.architecture = target();
       } else if (lexer_.accept(".address_size")) {
         if (integer() != 64) fail_at(lexer_.peek().line, {"only 64-bit addresses are supported"});
       } else if (!lexer_.accept(".visible") && !lexer_.accept(".weak") && !lexer_.accept(".common") &&
@@ -93,6 +95,15 @@ class Parser {
       return false;
     }
     return true;
+  }
+
+  u32 target() {
+    const u32 line = lexer_.next().line;
+    const std::string_view name = lexer_.word();
+    u32 number = 0;
+    if (name.starts_with("sm_")) std::from_chars(name.data() + 3, name.data() + name.size(), number);
+    lexer_.skip_line(line);
+    return number;
   }
 
   u64 integer() {

@@ -79,6 +79,7 @@ struct Function {
 };
 
 struct Module {
+  u32 architecture = 0;  // 90 for sm_90a
   std::map<std::string_view, Variable> variables;
   std::map<std::string_view, Function> functions;
 };

@@ -33,11 +33,21 @@ constexpr std::pair<std::string_view, Type> kTypes[] = {
     {"bf16x2", {bfloat, 16, 2}},
     {"tf32", kTF32},
     {"f32", kF32},
+    {"f32x2", {ieee, 32, 2}},
     {"f64", kF64},
     {"e4m3", {e4m3, 8}},
     {"e4m3x2", {e4m3, 8, 2}},
     {"e5m2", {e5m2, 8}},
     {"e5m2x2", {e5m2, 8, 2}},
+    {"e2m1", kE2M1},
+    {"e2m1x2", {e2m1, 4, 2}},
+    {"e2m3", {e2m3, 8}},
+    {"e2m3x2", {e2m3, 8, 2}},
+    {"e3m2", {e3m2, 8}},
+    {"e3m2x2", {e3m2, 8, 2}},
+    {"ue4m3", kUE4M3},
+    {"ue8m0", kUE8M0},
+    {"ue8m0x2", {ue8m0, 8, 2}},
 };
 
 constexpr std::pair<std::string_view, Space> kSpaces[] = {

@@ -8,11 +8,26 @@
 
 namespace pysuper::sim {
 
-enum class Family : u8 { predicate, bits, unsigned_int, signed_int, ieee, bfloat, tf32, e4m3, e5m2 };
+enum class Family : u8 {
+  predicate,
+  bits,
+  unsigned_int,
+  signed_int,
+  ieee,
+  bfloat,
+  tf32,
+  e4m3,
+  e5m2,
+  e2m1,
+  e2m3,
+  e3m2,
+  ue4m3,
+  ue8m0
+};
 
 struct Type {
   Family family = Family::bits;
-  u8 width = 32;  // of one element, in bits
+  u8 width = 32;  // of one element, in bits, with any padding
   u8 count = 1;   // 2 for a packed pair such as f16x2
 
   constexpr u32 bits() const { return width * count; }
@@ -34,6 +49,9 @@ constexpr Type kBF16{Family::bfloat, 16};
 constexpr Type kTF32{Family::tf32, 32};
 constexpr Type kF32{Family::ieee, 32};
 constexpr Type kF64{Family::ieee, 64};
+constexpr Type kE2M1{Family::e2m1, 4};
+constexpr Type kUE4M3{Family::ue4m3, 8};
+constexpr Type kUE8M0{Family::ue8m0, 8};
 
 // The low bits of `value` as an integer of `type`, widened to 64 bits.
 constexpr u64 extend(u64 value, Type type) {
