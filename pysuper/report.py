@@ -3,7 +3,7 @@
 import json
 import textwrap
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from pysuper.support.codec import (
@@ -26,6 +26,7 @@ FORMAT = 1
 WIDTH = 110
 SCREENFUL = 40  # lines
 MOST_ITEMS = 6  # of any one list, on that screen
+_PREFIXES = (("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3), ("", 1))
 
 Timing = Literal["modelled", "measured"]
 
@@ -43,6 +44,9 @@ class LaunchReport:
     shape: str  # its blocks, warps, tiles and depth, in words
     steps: tuple[str, ...]  # the named decisions behind its stage
     programs: tuple[str, ...]  # a listing of each block program
+    limit_microseconds: float = 0  # as for the whole, but over its own buffers; 0 in an older report
+    useful_flops: float = 0  # of its products
+    issued_flops: float = 0  # with the padding of tiles, and what several blocks compute
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ class Limit:
     microseconds: float
     bound_by: Literal["memory", "arithmetic"]
     bytes: int
-    flops: float
+    flops: float  # of the products, as far as they are useful
 
 
 @dataclass(frozen=True)
@@ -107,6 +111,10 @@ class Report:
     unfused_bytes: float = 0
     sizes: str = ""  # the range of each run-time size; the figures are for their upper ends
     parts: tuple["Report", ...] = ()  # a report for each part of those ranges
+    workspace_bytes: int = 0
+    issued_flops: float = 0
+    advice: list[str] = field(default_factory=list)  # for what is far from its limit: why, and what to try
+    steering: list[str] = field(default_factory=list)  # what the user asked for
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **_REPORT.encode(self)}, indent=1)
@@ -140,8 +148,8 @@ class Report:
 
     def _summary(self, most: int | None) -> list[str]:
         losers = [
-            f"{_time(each.microseconds, each.timing)}: {each.difference}; {each.lost_because}"
-            for each in self.runners_up
+            f"{number}. {_time(each.microseconds, each.timing)}: {each.difference}; {each.lost_because}"
+            for number, each in enumerate(self.runners_up, 1)
         ]
         rejections = [f"{each.candidate}: by the {each.by}: {each.reason}" for each in self.rejections]
         return [
@@ -152,6 +160,9 @@ class Report:
                 "Sizes", [f"{each.sizes}: {each.headline().partition(': ')[2]}" for each in self.parts], None
             ),
             *_section("Time", self._times(), most and MOST_ITEMS),
+            *_section("Work", self._work(), most and MOST_ITEMS),
+            *_section("Slow", self.advice, most and max(most, 2)),
+            *_section("Asked for", self.steering, most),
             *_section("Steps", self.steps or ["the program as written"], most),
             *_section("Verified", self.verification, most),
             *_section("Runners-up", losers, most),
@@ -163,9 +174,7 @@ class Report:
 
     def _times(self) -> list[str]:
         limit, unfused = self.limit, self.unfused_microseconds
-        work = (
-            f"{size(limit.bytes)} to move" if limit.bound_by == "memory" else f"{limit.flops / 1e9:.3g} GFLOP"
-        )
+        work = f"{size(limit.bytes)} to move" if limit.bound_by == "memory" else flops(limit.flops)
         launches = counted(self.unfused_launches, "launch", "launches")
         speedup = f"; {unfused / self.microseconds:.2f} times as long" if self.microseconds else ""
         return [
@@ -174,6 +183,13 @@ class Report:
             f"{_time(unfused, self.unfused_timing)} unfused, in {launches}{speedup}",
             *(self._measured(self.measurement) if self.measurement else ()),
         ]
+
+    def _work(self) -> list[str]:
+        moved = f"{size(self.modelled_bytes)} moved for {size(self.limit.bytes)} needed; " * bool(
+            self.modelled_bytes
+        )
+        products = f"{flops(self.issued_flops)} issued for {flops(self.limit.flops)} useful; "
+        return [f"{moved}{products * bool(self.issued_flops)}{size(self.workspace_bytes)} of workspace"]
 
     def _measured(self, measurement: Measurement) -> list[str]:
         cupy = measurement.cupy_microseconds
@@ -195,7 +211,9 @@ class Report:
         return f"{counted(self.schedules, 'schedule')} costed; {phases}.{notes}"
 
     def _launch_table(self, most: int | None) -> list[str]:
-        rows = [("Launch", "Blocks", "Threads", "Registers", "Shared", "Modelled", "Bound by")]
+        rows = [
+            ("Launch", "Blocks", "Threads", "Registers", "Shared", "Modelled", "Limit", "Useful", "Bound by")
+        ]
         rows += [
             (
                 each.entry,
@@ -204,11 +222,13 @@ class Report:
                 f"{each.registers} + {each.local_bytes} B local" if each.local_bytes else str(each.registers),
                 size(each.shared_bytes),
                 f"{each.modelled_microseconds:.1f} us",
+                f"{each.limit_microseconds:.1f} us" if each.limit_microseconds else "",
+                f"{each.useful_flops / each.issued_flops:.0%}" if each.issued_flops else "",
                 each.bound_by,
             )
             for each in self.launches[:most]
         ]
-        return table(rows, left=(0, 6)) + _and_more(len(self.launches), most)
+        return table(rows, left=(0, 8)) + _and_more(len(self.launches), most)
 
     def _listings(self) -> list[str]:
         lines = []
@@ -260,10 +280,17 @@ def _time(microseconds: float, timing: Timing) -> str:
     return f"{microseconds:.1f} us {timing}"
 
 
-def size(count: int) -> str:
+def flops(count: float) -> str:
+    prefix, unit = next(each for each in _PREFIXES if count >= each[1] or not each[0])
+    return f"{count / unit:.3g} {prefix}FLOP"
+
+
+def size(count: float) -> str:
+    if count >= 2**30:
+        return f"{count / 2**30:.1f} GiB"
     if count >= 2**20:
         return f"{count / 2**20:.1f} MiB"
-    return f"{count / 2**10:.1f} KiB" if count >= 2**10 else f"{count} B"
+    return f"{count / 2**10:.1f} KiB" if count >= 2**10 else f"{count:.0f} B"
 
 
 def counted(number: int, one: str, many: str | None = None) -> str:
@@ -284,6 +311,9 @@ _LAUNCH = record(
     Key("shape", TEXT),
     Key("steps", TEXTS),
     Key("programs", TEXTS),
+    Key("limit_microseconds", NUMBER, 0),
+    Key("useful_flops", NUMBER, 0),
+    Key("issued_flops", NUMBER, 0),
 )
 _LIMIT = record(
     Limit,
@@ -337,4 +367,8 @@ _REPORT: Codec[Report] = record(
     Key("unfused_bytes", NUMBER, 0),
     Key("sizes", TEXT, ""),
     Key("parts", list_of(_PART), []),
+    Key("workspace_bytes", INTEGER, 0),
+    Key("issued_flops", NUMBER, 0),
+    Key("advice", list_of(TEXT, list), []),
+    Key("steering", list_of(TEXT, list), []),
 )

@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -163,7 +163,7 @@ def open_with_remarks(path: Path) -> tuple[Result | Finalists, Any]:
     try:
         executables, notes = archive.unpack(path)
         results = tuple(
-            Result(each, Report.from_json(report), returns_tuple=BOOLEAN.decode(notes["returns_tuple"]))
+            Result(each, _report_of(each, report), returns_tuple=BOOLEAN.decode(notes["returns_tuple"]))
             for each, report in zip(executables, notes["reports"], strict=True)
         )
         first = results[0]
@@ -176,6 +176,11 @@ def open_with_remarks(path: Path) -> tuple[Result | Finalists, Any]:
         raise Error(f"cannot read {path}: {error.strerror or error}") from error
     except archive.DAMAGE as error:
         raise Error(f"{path} is a damaged result: {error}") from error
+
+
+def _report_of(executable: Executable, text: str) -> Report:
+    """An older report does not say how large the workspace is."""
+    return replace(Report.from_json(text), workspace_bytes=executable.workspace.nbytes)
 
 
 def _save(path: str | os.PathLike[str], results: Sequence[Result], notes: dict[str, Any]) -> None:

@@ -74,6 +74,7 @@ def _search(job: Job, graph: Graph, pool: Pool, choices: Choices) -> Report:
         ref_input=ref_input,
         allow_tf32=job.allow_tf32,
         timeout=choices.timeout,
+        max_workspace=job.max_workspace,
     )
     folder = choices.out and choices.out / identifier(options.device.name).rstrip("_")
     if choices.finalists and folder:

@@ -14,7 +14,7 @@ from pysuper.support.decoding import MOST_BYTES, read_json, unknown_key
 
 FORMAT = 1
 MOST_JOBS = 100_000
-SHARED_KEYS = {"targets": (str, list), "budget": (int, float), "allow_tf32": (bool,)}
+SHARED_KEYS = {"targets": (str, list), "budget": (int, float), "allow_tf32": (bool,), "max_workspace": (int,)}
 PROGRAM_KEYS = {
     "program": (str,),
     "name": (str,),
@@ -45,6 +45,7 @@ class Job:
     allow_tf32: bool = False
     ref_input: str | None = None
     dims: tuple[str, ...] = ()  # as for --dim
+    max_workspace: int | None = None
 
 
 def is_manifest(program: str) -> bool:
@@ -115,6 +116,7 @@ def _jobs(entry: Mapping[str, Any], folder: Path, where: str) -> Iterator[Job]:
                 entry.get("allow_tf32", False),
                 entry.get("ref_input") and str(_beside(folder, entry["ref_input"])),
                 tuple(f"{key}={_range(value)}" for key, value in entry.get("dims", {}).items()),
+                entry.get("max_workspace"),
             )
 
 

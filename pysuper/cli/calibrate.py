@@ -2,6 +2,7 @@
 
 import argparse
 
+from pysuper.cli import status
 from pysuper.driver.autotune import calibration
 from pysuper.driver.targets import store_calibration
 from pysuper.errors import Error
@@ -18,7 +19,9 @@ def run(arguments: argparse.Namespace) -> int:
         gpu = hardware.require_gpu()
     except hardware.NoGpuError as error:
         raise Error(f"cannot calibrate: {error}") from None
-    fitted, probes = calibration.calibrate(gpu)
+    with status.showing("calibrate") as show:
+        show(f"timing the probes on {gpu.name}")
+        fitted, probes = calibration.calibrate(gpu)
     rows = [
         (
             each.constant,

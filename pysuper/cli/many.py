@@ -9,6 +9,7 @@ from typing import Any
 from pysuper import batch
 from pysuper.batch.cluster import ClusterPool
 from pysuper.batch.pools import shares_of_cores
+from pysuper.cli import status
 from pysuper.errors import Error
 
 MOST_WORKERS = 1024
@@ -26,12 +27,19 @@ def run(arguments: argparse.Namespace) -> int:
     for option in ("input", "dim", "name", "ref_input"):
         if getattr(arguments, option):
             raise Error(f"--{option.replace('_', '-')} is for one program; a manifest gives it for each")
+    if arguments.fix or arguments.runner_up:
+        raise Error("--fix and --runner-up are for one program, not for a manifest")
     if arguments.workers is not None and not 1 <= arguments.workers <= MOST_WORKERS:
         raise Error(f"--workers must be from 1 to {MOST_WORKERS}, not {arguments.workers}")
     target = arguments.target
     if target and target.lower().endswith(".json"):
         target = str(Path(target).absolute())
-    defaults = {"targets": target, "budget": arguments.budget, "allow_tf32": arguments.allow_tf32}
+    defaults = {
+        "targets": target,
+        "budget": arguments.budget,
+        "allow_tf32": arguments.allow_tf32,
+        "max_workspace": arguments.max_workspace,
+    }
     jobs = batch.read_manifest(Path(arguments.program), defaults)
     pool = (
         ClusterPool(arguments.scheduler)
@@ -48,9 +56,14 @@ def run(arguments: argparse.Namespace) -> int:
     )
 
     outcomes: dict[batch.Job, batch.Outcome] = {}
-    with contextlib.closing(batch.run_jobs(jobs, pool, choices)) as arriving:
+    with (
+        contextlib.closing(batch.run_jobs(jobs, pool, choices)) as arriving,
+        status.logging_lines("search") as show,
+    ):
+        show(f"0 of {len(jobs)} done")
         for outcome in arriving:
             outcomes[outcome.job] = outcome
+            show(f"{len(outcomes)} of {len(jobs)} done")
             if not arguments.json:
                 print(f"[{len(outcomes)}/{len(jobs)}] {_line(outcome, arguments.explain)}", flush=True)
     failed = sum(each.report is None for each in outcomes.values())

@@ -4,10 +4,10 @@ import argparse
 from pathlib import Path
 
 from pysuper import batch
-from pysuper.cli import many, shared
+from pysuper.cli import many, shared, status, steering
 from pysuper.devices import DEVICES
 from pysuper.draw.page import write_page
-from pysuper.driver import Options, optimize
+from pysuper.driver import Options, Progress, optimize
 from pysuper.driver.buckets import start_run
 from pysuper.errors import Error
 from pysuper.export.names import check_name, default_name
@@ -21,7 +21,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--target", help=f"{', '.join(DEVICES)} or a JSON description (default: the GPU present, else a100)"
     )
     shared.add_output_arguments(parser)
-    parser.add_argument("--budget", type=float, metavar="SECONDS", help="search and tune no longer than this")
+    parser.add_argument(
+        "--budget",
+        type=float,
+        metavar="SECONDS",
+        help="for the whole search, as nearly as verifying one result allows",
+    )
     parser.add_argument("--allow-tf32", action="store_true", help="round float32 products' operands to TF32")
     where = parser.add_mutually_exclusive_group()
     where.add_argument(
@@ -35,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="measure nothing, and also save the best few for `pysuper tune`",
     )
     shared.add_measuring_arguments(parser)
+    steering.add_arguments(parser)
     many.add_arguments(parser)
 
 
@@ -42,13 +48,18 @@ def run(arguments: argparse.Namespace) -> int:
     shared.check_output_arguments(arguments, "python", "finalists")
     if arguments.finalists:
         arguments.measure = False
+        if arguments.fix or arguments.runner_up:
+            raise Error("--fix and --runner-up name one candidate, so there would be no --finalists")
     if batch.is_manifest(arguments.program):
         return many.run(arguments)
     if arguments.workers is not None or arguments.scheduler:
         raise Error(f"--workers and --scheduler are for a manifest, and {arguments.program} is not one")
     if arguments.name is not None:
         check_name(arguments.name)
-    graph = programs.open_alone(arguments.program, arguments.input, arguments.dim)
+    progress = Progress()  # tracing counts against the budget
+    with status.showing(Path(arguments.program).name) as show:
+        show("tracing")
+        graph = programs.open_alone(arguments.program, arguments.input, arguments.dim)
     options = Options.from_user(
         arguments.target,
         arguments.measure,
@@ -57,9 +68,10 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.ref_input and programs.read_arrays(arguments.ref_input, graph),
         arguments.allow_tf32,
         arguments.timeout,
+        **steering.options(arguments),
     )
     files: list[Path] = []
-    with shared.watching(graph.name) as progress:
+    with shared.watching(graph.name, progress):
         if arguments.finalists:
             finalists = start_run(graph, (), options, progress).finalists()
             files.append(arguments.out / f"{arguments.name or default_name(graph.name)}.finalists")

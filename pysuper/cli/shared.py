@@ -8,10 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import FrameType
 
-from rich.console import Console
-from rich.progress import Progress as Display
-from rich.progress import SpinnerColumn, TextColumn, TimeElapsedColumn
-
+from pysuper.cli import status
 from pysuper.driver import Progress
 from pysuper.driver.options import TIMEOUT
 from pysuper.errors import Error
@@ -87,13 +84,10 @@ def show(report: Report, files: Sequence[Path], arguments: argparse.Namespace) -
 
 
 @contextlib.contextmanager
-def watching(name: str) -> Iterator[Progress]:
-    """Shows progress on a terminal. The first Ctrl-C ends the search, and the second the command."""
-    columns = SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
-    console = Console(stderr=True)
-    with Display(*columns, console=console, transient=True, disable=not console.is_terminal) as display:
-        task = display.add_task(name, total=None)
-        progress = Progress(lambda activity: display.update(task, description=f"{name}: {activity}"))
+def watching(name: str, progress: Progress | None = None) -> Iterator[Progress]:
+    """Shows progress. The first Ctrl-C ends the search, and the second the command."""
+    progress = progress or Progress()
+    with status.showing(name) as progress.show:
 
         def interrupt(number: int, frame: FrameType | None) -> None:
             signal.signal(signal.SIGINT, previous)

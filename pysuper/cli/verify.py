@@ -2,7 +2,7 @@
 
 import argparse
 
-from pysuper.cli import shared
+from pysuper.cli import shared, status
 from pysuper.frontend import narrowed
 from pysuper.graph import Graph
 from pysuper.loading import programs
@@ -27,6 +27,8 @@ def run(arguments: argparse.Namespace) -> int:
         graphs[-1] = narrowed(
             graphs[-1], {dim.name: sizes[dim.name] for dim in graphs[-1].dims if dim.name in sizes}
         )
-    verdict = equivalent(*(graphs if order[0] == arguments.a else reversed(graphs)))
+    with status.showing("verify") as show:
+        show(f"comparing {graphs[0].name} with {graphs[1].name}")
+        verdict = equivalent(*(graphs if order[0] == arguments.a else reversed(graphs)))
     print(verdict)
     return 0 if verdict else 1

@@ -10,6 +10,7 @@ from pysuper.driver.buckets import BucketedRun, buckets_of, start_run
 from pysuper.driver.options import Options
 from pysuper.driver.progress import Progress
 from pysuper.driver.run import Run, modelled_microseconds, worth_searching
+from pysuper.driver.steering import Fix
 from pysuper.driver.targets import Target
 from pysuper.frontend import as_graph
 from pysuper.graph import DynamicGraph, Graph
@@ -30,6 +31,9 @@ def superoptimize(
     budget: float | None = None,
     ref_input: Sequence[Any] | None = None,
     allow_tf32: bool = False,
+    max_workspace: int | None = None,
+    runner_up: int | None = None,
+    fix: Fix | None = None,
 ) -> Result:
     """The best verified program for a NumPy function, or for a graph.
 
@@ -41,12 +45,29 @@ def superoptimize(
             or else "a100".
         measure: Whether the best few are timed on the GPU. Left out, they are if the target is present.
         cache: Whether results are kept on disk and found there again.
-        budget: Seconds after which the search, and then the tuning on a GPU, answer with the best so far.
+        budget: Seconds for the whole call, which then answers with the best so far. It is exceeded only by
+            what verifying and compiling one result takes.
         ref_input: An array for each argument, to check and time the kernels on. Left out, they are random.
         allow_tf32: Lets float32 products round their operands to TF32, which is faster.
+        max_workspace: The most bytes that the kernels may keep between launches.
+        runner_up: Takes the candidate that has this number in the report, instead of the winner.
+        fix: Sizes for some kernels, by the number that ends each one's name: tiles by their axes, "warps" and
+            "depth", as in {0: {"m": 64, "warps": 4, "depth": 3}}. The search chooses the others.
     """
-    options = Options.from_user(target, measure, cache, budget, ref_input, allow_tf32)
-    result = optimize(worth_searching(as_graph(function_or_graph, examples), options), examples, options)
+    progress = Progress()
+    options = Options.from_user(
+        target,
+        measure,
+        cache,
+        budget,
+        ref_input,
+        allow_tf32,
+        max_workspace=max_workspace,
+        runner_up=runner_up,
+        fix=fix,
+    )
+    graph = worth_searching(as_graph(function_or_graph, examples), options)
+    result = optimize(graph, examples, options, progress)
     if options.measure:
         result.prepare()  # so that even the first call can be captured in a CUDA graph
     return result
@@ -66,13 +87,17 @@ def optimize(
 
 
 def estimate(
-    function_or_graph: Program, *examples: Any, target: Target = None, allow_tf32: bool = False
+    function_or_graph: Program,
+    *examples: Any,
+    target: Target = None,
+    allow_tf32: bool = False,
+    max_workspace: int | None = None,
 ) -> float:
     """The modelled microseconds of the best program, without verifying or compiling it.
 
     With Dims, they are for the upper ends.
     """
-    options = Options.from_user(target, measure=False, allow_tf32=allow_tf32)
+    options = Options.from_user(target, measure=False, allow_tf32=allow_tf32, max_workspace=max_workspace)
     graph = as_graph(function_or_graph, examples)
     if isinstance(graph, DynamicGraph):
         (graph,) = buckets_of(graph, last_only=True)
@@ -85,7 +110,11 @@ def finalists(
     target: Target = None,
     budget: float | None = None,
     allow_tf32: bool = False,
+    max_workspace: int | None = None,
 ) -> Finalists:
     """Searches here, so that a `Tuner` can measure elsewhere. It needs no GPU."""
-    options = Options.from_user(target, measure=False, budget=budget, allow_tf32=allow_tf32)
-    return start_run(as_graph(function_or_graph, examples), examples, options).finalists()
+    progress = Progress()
+    options = Options.from_user(
+        target, measure=False, budget=budget, allow_tf32=allow_tf32, max_workspace=max_workspace
+    )
+    return start_run(as_graph(function_or_graph, examples), examples, options, progress).finalists()

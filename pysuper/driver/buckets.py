@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pysuper.driver import cache
+from pysuper.driver.bounded_search import WorkspaceError
 from pysuper.driver.joining import joined
 from pysuper.driver.options import Options
 from pysuper.driver.progress import Progress
@@ -102,7 +103,7 @@ class BucketedRun:
 
     def _start(self, bucket: Bucket) -> Callable[[], Result]:
         """Does what needs no GPU. Returns what does the rest."""
-        options = options_for(bucket, self._options)
+        options = self._options_for(bucket)
         if found := cache.recalled(bucket, options, self._examples_for(bucket)):
             return lambda: found
         run = self._run(bucket)
@@ -116,9 +117,13 @@ class BucketedRun:
         progress = self._progress.for_part(bounds.described(bucket.dims))
         with progress.phase("verify", "verifying the padding"):
             shown = _check_padding(bucket)
-        return Run(
-            bucket, self._examples_for(bucket), options_for(bucket, self._options), progress, shown=[shown]
-        )
+        return Run(bucket, self._examples_for(bucket), self._options_for(bucket), progress, shown=[shown])
+
+    def _options_for(self, bucket: Bucket) -> Options:
+        """A report lists the kernels and runners-up of the largest sizes, so only those can be named."""
+        options = options_for(bucket, self._options)
+        is_last = bucket is self._buckets[-1]
+        return options if is_last else replace(options, steering=options.steering.limits_only())
 
     def _examples_for(self, bucket: Bucket) -> list[Any]:
         return (
@@ -131,12 +136,22 @@ class BucketedRun:
         """The search, the verifier, NVRTC and the executor all release the GIL. The largest starts first."""
         if len(self._buckets) == 1:
             return [work(self._buckets[0])]
+
+        def unless_too_large(bucket: Bucket) -> Outcome | WorkspaceError:
+            try:
+                return work(bucket)
+            except WorkspaceError as error:
+                return error
+
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
             try:
-                return list(threads.map(work, self._buckets[::-1]))[::-1]
+                outcomes = list(threads.map(unless_too_large, self._buckets[::-1]))[::-1]
             except BaseException:
                 self._progress.abandon()
                 raise
+        if errors := [each for each in outcomes if isinstance(each, WorkspaceError)]:
+            raise max(errors, key=lambda each: each.least)
+        return [each for each in outcomes if not isinstance(each, WorkspaceError)]
 
 
 def start_run(

@@ -102,7 +102,7 @@ def trim(most_bytes: int) -> None:
 
 def result_key(program: str, options: Options) -> str:
     """A search that the budget cut short is not kept, so the budget and the inputs matter only to tuning."""
-    facts = [nvrtc.version(), dataclasses.asdict(options.device), options.allow_tf32]
+    facts = [nvrtc.version(), dataclasses.asdict(options.device), options.allow_tf32, repr(options.steering)]
     if not options.measure:
         return _key(program, facts, None)
     return _key(program, [*facts, options.budget, options.timeout], options.ref_input)

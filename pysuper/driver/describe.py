@@ -1,18 +1,14 @@
 """Puts plans into the words and figures of a report."""
 
 import itertools
-import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from pysuper.devices import Device
 from pysuper.driver.compilation import Candidate, entry_name, first_steps
+from pysuper.driver.limits import Limits, Work
 from pysuper.graph import Graph
-from pysuper.ir._core import KernelGraph
 from pysuper.ir.plan import Launch, Plan, Stage, Step
-from pysuper.report import LaunchReport, Limit, Report, RunnerUp, counted
-from pysuper.runtime import memory
+from pysuper.report import LaunchReport, Report, RunnerUp, counted
 
 PIPES = {
     "memory": "device memory",
@@ -59,10 +55,10 @@ def sizes(plan: Plan) -> tuple[tuple[str, int, int], ...]:
 
 def stage(stage: Stage) -> str:
     launches = sorted(stage.launches, key=lambda launch: launch.microseconds)
-    return _shape(launches[-1]) if launches else "an empty stage"
+    return shape(launches[-1]) if launches else "an empty stage"
 
 
-def _shape(launch: Launch) -> str:
+def shape(launch: Launch) -> str:
     """Such as "128 blocks of 2 warps (n=2), tile m=16 n=32 k=64, 3 deep"."""
     programs = launch.programs
     first = programs[0]
@@ -77,7 +73,7 @@ def _shape(launch: Launch) -> str:
     )
 
 
-def launch_reports(candidate: Candidate, name: str) -> list[LaunchReport]:
+def launch_reports(candidate: Candidate, name: str, limits: Limits) -> list[LaunchReport]:
     """Kernels are numbered as in an export."""
     plan, executable = candidate.plan, candidate.executable
     numbers = {binary: number for number, binary in enumerate(executable.binaries)}
@@ -93,27 +89,45 @@ def launch_reports(candidate: Candidate, name: str) -> list[LaunchReport]:
             local_bytes=call.binary.resources.local_bytes,
             modelled_microseconds=launch.microseconds,
             bound_by=max(launch.pipes, key=launch.pipes.__getitem__, default=""),
-            shape=f"by {call.origin.external.compiler}" if call.origin.external else _shape(launch),
+            shape=f"by {call.origin.external.compiler}" if call.origin.external else shape(launch),
             steps=() if call.origin.external else step.stage.rewrites,
             programs=() if call.origin.external else _listings(launch, step, plan),
+            limit_microseconds=sum(each.microseconds for each in works),
+            useful_flops=sum(each.useful_flops for each in works),
+            issued_flops=sum(each.issued_flops for each in works),
         )
-        for (step, launch), call in zip(_reported_launches(plan), executable.launches, strict=True)
+        for (step, launch, works), call in zip(
+            reported_launches(plan, limits), executable.launches, strict=True
+        )
     ]
 
 
-def _reported_launches(plan: Plan) -> list[tuple[Step, Launch]]:
+def kernels_of(candidate: Candidate) -> dict[int, tuple[Stage, int]]:
+    """The stage and the launch of each kernel that the search sized, by the number that ends its name."""
+    searched = {call.binary for call in candidate.executable.calls if not call.origin.external}
+    places = {
+        binary: (stage, at)
+        for stage, lowered in candidate.stages.items()
+        for at, binary in enumerate(lowered.binaries)
+        if binary in searched and not stage.by_hand
+    }
+    return {n: places[binary] for n, binary in enumerate(candidate.executable.binaries) if binary in places}
+
+
+def reported_launches(plan: Plan, limits: Limits) -> list[tuple[Step, Launch, list[Work]]]:
     """Outside code is one launch, taken to last as long as the kernels of its definition."""
-    found: list[tuple[Step, Launch]] = []
+    found: list[tuple[Step, Launch, list[Work]]] = []
     for step in plan.steps:
-        for launch in step.stage.launches:
-            if (
-                step.composite
-                and step.composite.external
-                and found
-                and found[-1][0].composite is step.composite
-            ):
-                launch = replace(launch, microseconds=launch.microseconds + found.pop()[1].microseconds)
-            found.append((step, launch))
+        is_external = step.composite and step.composite.external
+        for launch, work in zip(step.stage.launches, limits.of_stage(step.stage), strict=True):
+            works = [work]
+            if is_external and found and found[-1][0].composite is step.composite:
+                _, before, earlier = found.pop()
+                launch, works = (
+                    replace(launch, microseconds=launch.microseconds + before.microseconds),
+                    earlier + works,
+                )
+            found.append((step, launch, works))
     return found
 
 
@@ -132,18 +146,14 @@ def verification(candidate: Candidate, name: str) -> list[str]:
     return [f"{' and '.join(next(entries) for _ in each.binaries)}: {each.evidence}" for each in stages]
 
 
-def runners_up(rivals: Sequence[Plan], winner: Plan) -> list[RunnerUp]:
-    """By the model, best first."""
-    found = [
-        RunnerUp(
-            _outline(rival).against(_outline(winner)),
-            rival.microseconds,
-            "modelled",
-            _modelled_cause(rival, winner),
-        )
-        for rival in sorted(rivals, key=lambda each: each.microseconds)
-    ]
-    return list({each.difference: each for each in reversed(found)}.values())[::-1]
+def runners_up(rivals: Sequence[Plan], winner: Plan) -> dict[RunnerUp, Plan]:
+    """By the model, best first. Of those that differ from the winner in the same words, only the best."""
+    found: dict[str, tuple[RunnerUp, Plan]] = {}
+    for rival in sorted(rivals, key=lambda each: each.microseconds):
+        difference = _outline(rival).against(_outline(winner))
+        described = RunnerUp(difference, rival.microseconds, "modelled", _modelled_cause(rival, winner))
+        found.setdefault(difference, (described, rival))
+    return dict(found.values())
 
 
 @dataclass(frozen=True)
@@ -165,7 +175,7 @@ class Outline:
 
 
 def _outline(plan: Plan) -> Outline:
-    return Outline(steps(plan), {_shape(each): each.microseconds for each in launches_of(plan)})
+    return Outline(steps(plan), {shape(each): each.microseconds for each in launches_of(plan)})
 
 
 def _modelled_cause(rival: Plan, winner: Plan) -> str:
@@ -190,44 +200,3 @@ def _pipes(plan: Plan) -> dict[str, float]:
         for pipe, microseconds in launch.pipes.items():
             totals[pipe] = totals.get(pipe, 0) + microseconds
     return totals
-
-
-def limit(graph: KernelGraph, plan: Plan, device: Device) -> Limit:
-    """Reading each input and writing each output once, or doing the products at the peak rate.
-
-    Where the plan does less than the function says, as with a gather, a mask or a better order, that counts.
-    """
-    counts: Counter[str] = Counter()
-    for launch in launches_of(plan):
-        counts.update(launch.counts)
-    buffers = [slot.buffer for slot in plan.slots if slot.role != "workspace"]
-    nbytes = sum(
-        min(memory.extent(each)[1], math.prod(each.shape) * memory.itemsize(each)) for each in buffers
-    )
-    nbytes = min(nbytes, counts["footprint_bytes"] or nbytes)
-    flops = min(product_flops(graph), counts["tensor_flops"] or math.inf)
-    tensor_tflops = device.tensor_tflops * _fastest_rate(plan, device)
-    tflops = tensor_tflops if counts["tensor_flops"] else device.float32_tflops
-    moving, computing = nbytes / device.memory_gbps / 1e3, flops / tflops / 1e6
-    microseconds = device.launch_microseconds + max(moving, computing)
-    return Limit(microseconds, "memory" if moving >= computing else "arithmetic", int(nbytes), flops)
-
-
-def _fastest_rate(plan: Plan, device: Device) -> float:
-    """Of the plan's products, as a multiple of the 16-bit peak. Operands of 8 bits have twice that."""
-    programs = [program for launch in launches_of(plan) for program in launch.programs]
-    used = {(value.instruction, value.unit) for program in programs for value in program.values}
-    return max([1, *(row.rate for key, row in device.architecture.mmas.items() if key in used)])
-
-
-def product_flops(graph: KernelGraph) -> float:
-    flops = 0.0
-    for node in map(graph.node, range(len(graph))):
-        if node.kind == "contract":
-            extents = {
-                label: extent
-                for labels, operand in zip(node.labels, node.args, strict=False)
-                for label, extent in zip(labels, graph.node(operand).shape, strict=True)
-            }
-            flops += 2 * math.prod(extents.values())
-    return flops

@@ -8,7 +8,6 @@ from typing import Literal
 import numpy as np
 
 from pysuper.driver.closeness import disagreement, rounding_noise, tolerance_of
-from pysuper.driver.describe import product_flops
 from pysuper.ir import reference
 from pysuper.ir._core import KernelGraph
 from pysuper.runtime import memory
@@ -84,3 +83,16 @@ class Expectation:
             np.concatenate([np.ravel(output[np.ix_(*(runs[0] for runs in region))]) for region in regions])
             for output, *regions in zip(outputs, *self._patches, strict=True)
         ]
+
+
+def product_flops(graph: KernelGraph) -> float:
+    flops = 0.0
+    for node in map(graph.node, range(len(graph))):
+        if node.kind == "contract":
+            extents = {
+                label: extent
+                for labels, operand in zip(node.labels, node.args, strict=False)
+                for label, extent in zip(labels, graph.node(operand).shape, strict=True)
+            }
+            flops += 2 * math.prod(extents.values())
+    return flops

@@ -20,7 +20,8 @@ def joined(graph: DynamicGraph, buckets: Sequence[Graph], results: Sequence[Resu
     sizes = [Buffer(dim.name, "int32", (), (), by_value=True, dim=dim) for dim in graph.dims]
     outputs = [replace(each, sizes=tuple(map(_unclamped, each.sizes))) for each in graph.output_buffers]
     executable = _linked([each.executable for each in results], [*graph.input_buffers, *sizes], outputs)
-    return Result(executable, _report(graph, buckets, results), returns_tuple=graph.returns_tuple)
+    report = replace(_report(graph, buckets, results), workspace_bytes=executable.workspace.nbytes)
+    return Result(executable, report, returns_tuple=graph.returns_tuple)
 
 
 def part_of(result: Result, bucket: Graph) -> Result:

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from pysuper.devices import Device
+from pysuper.driver.steering import Fix, Steering
 from pysuper.driver.targets import Target, resolve_target, same_hardware
 from pysuper.errors import Error
 from pysuper.runtime import hardware
@@ -26,6 +27,7 @@ class Options:
     ref_input: Sequence[Any] | None = None
     allow_tf32: bool = False
     timeout: float = TIMEOUT
+    steering: Steering = field(default_factory=Steering)
 
     @classmethod
     def from_user(
@@ -37,6 +39,9 @@ class Options:
         ref_input: Sequence[Any] | None = None,
         allow_tf32: bool = False,
         timeout: float = TIMEOUT,
+        max_workspace: int | None = None,
+        runner_up: int | None = None,
+        fix: Fix | None = None,
     ) -> "Options":
         if not (isinstance(timeout, Real) and 0 < timeout <= LONGEST_TIMEOUT):
             raise Error(
@@ -54,7 +59,10 @@ class Options:
         device = resolve_target(target)
         seconds = None if budget in (None, math.inf) else float(budget or 0)
         measuring = _will_measure(measure, device)
-        return cls(device, measuring, bool(cache), seconds, ref_input, bool(allow_tf32), float(timeout))
+        steering = Steering.from_user(max_workspace, runner_up, fix)
+        return cls(
+            device, measuring, bool(cache), seconds, ref_input, bool(allow_tf32), float(timeout), steering
+        )
 
 
 def _will_measure(measure: bool | None, device: Device) -> bool:

@@ -4,14 +4,13 @@ import contextlib
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from pysuper.codegen.errors import Reason
 from pysuper.devices import Device
 from pysuper.driver import describe
-from pysuper.driver._search import Search
+from pysuper.driver.bounded_search import BoundedSearch
 from pysuper.driver.compilation import Candidate, Lowering, Refused, check_registers, costliest_stage
 from pysuper.driver.progress import Progress
 from pysuper.driver.simulation_check import Checker
@@ -31,7 +30,7 @@ class Selector:
         graph: Graph,
         examples: Sequence[np.ndarray | None],
         device: Device,
-        search: Search,
+        search: BoundedSearch,
         checker: Checker,
         progress: Progress,
     ) -> None:
@@ -45,22 +44,30 @@ class Selector:
         """The best candidate that passes. Failing that, one that spills, and then the program as written."""
         if candidate := self._next_candidate():
             return candidate
-        for plan in self._fallbacks():
+        if not self.rejections and not self._search.fits(self.unfused):
+            with self._progress.phase("search", "finding the least workspace"):
+                raise self._search.workspace_error()
+        for plan in filter(self._search.fits, self._fallbacks()):
             if candidate := self.attempt(plan, may_spill=True):
                 return candidate
         reasons = dict.fromkeys(f"\n  the {each.by}: {each.reason}" for each in self.rejections)
-        raise Error(f"every candidate for {self._name} was rejected, by:{''.join(list(reasons)[:4])}")
+        within = "" if self._search.fits(self.unfused) else " that keeps within max_workspace"
+        raise Error(f"every candidate for {self._name}{within} was rejected, by:{''.join(list(reasons)[:4])}")
 
-    def rival_plans(self, plan: Plan, most_schedules: float = math.inf) -> Iterator[Plan]:
+    def rival_plans(
+        self, plan: Plan, most_schedules: float = math.inf, *, even_late: bool = False
+    ) -> Iterator[Plan]:
         """The next best plans, which differ more and more from `plan`. Nothing has tested them."""
         _ = self.unfused  # first: a search that runs out of candidates cuts the program into smaller pieces
+        if not plan.steps or (not even_late and self._progress.must_hurry()):
+            return
         enough = self._search.schedules + most_schedules
         with self._progress.phase("search", "searching"):
-            counterpart = self._search.counterpart(costliest_stage(plan)) if plan.steps else None
-        if counterpart:
+            counterpart = self._search.counterpart(costliest_stage(plan))
+        if counterpart and self._search.fits(counterpart):
             yield counterpart
-        for reason in RIVALS if plan.steps else ():
-            if self._progress.interrupted or self._search.schedules >= enough:
+        for reason in RIVALS:
+            if self._search.schedules >= enough or (not even_late and self._progress.must_hurry()):
                 return
             self._search.reject(costliest_stage(plan), reason)
             if rival := self._next_plan():
@@ -76,8 +83,9 @@ class Selector:
         candidate = self._lowering.lower(plan)
         if not may_spill:
             self._refuse_spills(candidate)
+        self._check_workspace(candidate)
         with self._progress.phase("check", "running the compiled kernels"):
-            self.checks[plan] = self._checker.check(candidate)
+            self.checks[plan] = self._checker.check(candidate, self._progress.must_hurry)
         return candidate
 
     def attempt(self, plan: Plan, *, may_spill: bool = False) -> Candidate | None:
@@ -90,46 +98,60 @@ class Selector:
             return None
 
     def attempt_all(self, plans: Sequence[Plan]) -> list[Candidate]:
-        """Those that pass. They compile side by side."""
-        for plan in plans:
+        """Those that pass, of as many as there is time for. Without a budget they compile side by side."""
+        plans, must_hurry = list(filter(self._search.fits, plans)), self._progress.must_hurry
+        for plan in plans if math.isinf(self._progress.seconds_left) else ():
             with contextlib.suppress(Refused):  # `attempt` reports it
-                if not self._progress.interrupted:
+                if not must_hurry():
                     self._lowering.start(plan)
-        attempts = (self.attempt(plan) for plan in plans if not self._progress.interrupted)
+        attempts = (self.attempt(plan) for plan in plans if not must_hurry())
         return [each for each in attempts if each]
 
     def neighbour_plans(self, plan: Plan) -> list[Plan]:
         """Plans that differ from it by one step in a stage's tiles, warps or depth, best first."""
         with self._progress.phase("search", "finding neighbours"):
             plans = [
-                Plan(
-                    plan.slots,
-                    tuple(replace(step, stage=new) if step.stage is old else step for step in plan.steps),
-                )
+                plan.with_stages({old: new})
                 for old in dict.fromkeys(step.stage for step in plan.steps)
                 for new in self._search.neighbours(old)
             ]
         return sorted(plans, key=lambda each: each.microseconds)
 
     def _fallbacks(self) -> Iterator[Plan]:
-        yield from self._spilling[:1]
+        spilling = self._spilling[:1]
+        yield from (each for each in spilling if not self._search.faster_unfused(each, self.unfused))
         for _ in range(REFUSALS_PER_STAGE):
             yield (refused := self.unfused)
             del self.unfused  # after an overflow of shared memory, the search has a smaller one
             if self.unfused.steps == refused.steps:
-                return
+                break
+        yield from spilling
 
     def _next_candidate(self) -> Candidate | None:
+        may_be_unfused = True
         while plan := self._next_plan():
-            if candidate := self.attempt(plan):
+            if may_be_unfused and self._search.faster_unfused(plan, self.unfused):
+                may_be_unfused, candidate = False, self.attempt(self.unfused, may_spill=True)
+            else:
+                candidate = self.attempt(plan)
+            if candidate:
                 return candidate
             if len(self.rejections) >= REFUSALS_PER_STAGE * len({step.stage for step in plan.steps}):
+                break
+            if plan in self._spilling and self._progress.must_hurry():  # it is verified and compiled already
+                self._spilling = [plan]
                 break
         return None
 
     def _next_plan(self) -> Plan | None:
         with self._progress.phase("search", "searching"):
             return self._search.best()
+
+    def _check_workspace(self, candidate: Candidate) -> None:
+        most, nbytes = self._search.max_workspace, candidate.executable.workspace.nbytes
+        if most is not None and nbytes > most:
+            stage = costliest_stage(candidate.plan)
+            raise Refused(stage, "schedule", "limit on workspace", f"it needs {nbytes:,} bytes")
 
     def _refuse_spills(self, candidate: Candidate) -> None:
         try:

@@ -5,7 +5,7 @@ kernel's blocks is compared with its block program, which the verifier has shown
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import numpy as np
@@ -39,13 +39,13 @@ class Checker:
         self._sizes: dict[str, int] = {}
         self._unwritten: dict[Stage, set[int]] = {}
 
-    def check(self, candidate: Candidate) -> str:
+    def check(self, candidate: Candidate, in_a_hurry: Callable[[], bool] = bool) -> str:
         """Says what was shown, or raises Refused."""
         self._sizes = candidate.executable.sizes_in(self._inputs)
         self._unwritten = _unwritten(candidate)
         ran = "the compiled kernels ran in the PTX executor"
         ran += "".join(f", with {name} = {size}" for name, size in self._sizes.items())
-        if self._sample_only or not self._is_cheap(candidate):
+        if self._sample_only or not self._is_cheap(candidate) or in_a_hurry():
             blocks = sum(self._check_sample(candidate, step) for step in first_steps(candidate.plan))
             total = sum(binary.kernel.blocks for binary in candidate.executable.binaries)
             return (

@@ -77,12 +77,19 @@ class Steering:
             tuple(sorted(fixed.items())),
         )
 
-    @property
-    def names_a_candidate(self) -> bool:
-        return bool(self.runner_up or self.fix)
+    def described(self) -> list[str]:
+        """For the report."""
+        asked = [] if self.max_workspace is None else [f"a workspace of at most {self.max_workspace:,} bytes"]
+        asked += [f"runner-up {self.runner_up}, not the winner"] if self.runner_up else []
+        return asked + [f"kernel {number} with {sizes}" for number, sizes in self.fix]
 
     def limits_only(self) -> Steering:
         return Steering(self.max_workspace)
+
+
+def check_runner_up(number: int, count: int) -> None:
+    if number > count:
+        raise Error(f"there is no runner-up {number}; the search found {count or 'none'}")
 
 
 def _whole(what: str, value: Any, least: int = 0) -> int:

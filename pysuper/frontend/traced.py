@@ -18,6 +18,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from pysuper.errors import Error
+from pysuper.frontend.alternatives import way_round
 from pysuper.frontend.frames import library_call, user_instruction
 from pysuper.frontend.recording import current_graph, current_recording
 from pysuper.ir._core import KernelGraph
@@ -76,7 +77,11 @@ def call_rule(function: Callable[..., Any], name: str, /, *args: Any, **kwargs: 
         try:
             inspect.signature(function).bind(*args, **kwargs)
         except TypeError as error:
-            raise Error(f"{name} cannot be traced with these arguments: {error}") from None
+            known = [each for each in inspect.signature(function).parameters if not each.startswith("_")]
+            raise Error(
+                f"{name} cannot be traced with these arguments: {error}; pass only {', '.join(known)}, "
+                "and all but the arrays by keyword"
+            ) from None
         raise
     except (ValueError, IndexError, OverflowError) as error:  # from NumPy's checks of axes and shapes
         raise Error(f"{name}: {error}") from error
@@ -86,7 +91,7 @@ def call_function(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any])
     """One of NumPy's, by its rule."""
     name = f"{function.__module__.replace('numpy', 'np')}.{function.__name__}"
     if function not in RULES:
-        raise Error(f"{name} cannot be traced{ALTERNATIVES.get(function.__name__, '')}")
+        raise Error(f"{name} cannot be traced{way_round(function.__name__)}")
     kwargs = {key: value for key, value in kwargs.items() if key not in ("device", "subok")}
     out = kwargs.pop("out", None)
     result = call_rule(RULES[function], name, *args, **kwargs)
@@ -314,7 +319,7 @@ class Traced(NDArrayOperatorsMixin):
 def _conversion_refused(x: Traced) -> str:
     """NumPy does not say what it wants the array for, so the user's code tells which advice fits."""
     if library := library_call():
-        return f"{library} cannot be traced, as it calls np.asarray; write it out with NumPy's functions"
+        return f"{library} cannot be traced, as it calls np.asarray{way_round(library.rpartition('.')[2])}"
     table = "NumPy cannot index a constant array by a traced one; pass the table as an argument"
     if user_instruction() == "STORE_SUBSCR":
         return "a NumPy array cannot be assigned traced data; make it with np.zeros(shape, dtype, like=x)"
@@ -325,12 +330,6 @@ def _conversion_refused(x: Traced) -> str:
         "np.array(x), write x or x.copy(); for np.array([x, y]), np.stack([x, y]); for np.float32(x), "
         "x.astype(np.float32)"
     ) + ("" if is_float(x.type) else f". If it is an index: {table}")
-
-
-_DATA_SHAPED = ", as the shape of its result depends on the data; use np.where(condition, x, y)"
-ALTERNATIVES = dict.fromkeys(
-    ["nonzero", "flatnonzero", "argwhere", "unique", "compress", "extract"], _DATA_SHAPED
-)
 
 
 def _is_array(x: Traced | np.ndarray) -> bool:

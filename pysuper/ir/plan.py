@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
 from pysuper.ir.dims import Dim
@@ -82,6 +82,11 @@ class Slot:
 class Plan:
     slots: tuple[Slot, ...]  # inputs, constants, outputs and workspace, in that order
     steps: tuple[Step, ...]
+
+    def with_stages(self, changes: Mapping[Stage, Stage]) -> Plan:
+        """Each new stage must have the buffers of the old."""
+        steps = (replace(step, stage=changes.get(step.stage, step.stage)) for step in self.steps)
+        return Plan(self.slots, tuple(steps))
 
     @property
     def microseconds(self) -> float:

@@ -181,7 +181,7 @@ class KNGraph(KernelBuilder, Graph):
         """A new graph that runs the best program found. It takes `pysuper.superoptimize`'s options too."""
         require_cuda(backend)
         own = {key: value for key, value in options.items() if key not in IGNORED_OPTIONS}
-        if unknown := own.keys() - {"target", "measure", "cache", "budget", "ref_input", "allow_tf32"}:
+        if unknown := own.keys() - set(driver.superoptimize.__kwdefaults__ or ()):
             raise Error(f"superoptimize has no option {min(unknown)}")
         own.setdefault("cache", use_cached_graphs)
         remembers = use_graph_dataset and "ref_input" not in own

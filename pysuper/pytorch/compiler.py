@@ -24,7 +24,7 @@ from pysuper.pytorch.program import Partitioned
 from pysuper.pytorch.region import log
 from pysuper.pytorch.variation import Variation, Varying
 
-SEARCH_OPTIONS = ("target", "measure", "cache", "budget", "allow_tf32")
+SEARCH_OPTIONS = ("target", "measure", "cache", "budget", "allow_tf32", "max_workspace")
 SAVED_FORMAT = 1
 MOST_FLOATS = 8  # values of a graph's float arguments that get kernels of their own, where it may fall back
 OVERLAP = "the function writes into a tensor that overlaps another of its arguments"

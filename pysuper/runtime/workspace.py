@@ -27,7 +27,7 @@ def plan_workspace(buffers: Mapping[int, Buffer], launches: Sequence[Sequence[in
     nbytes = 0
     for time, slots in enumerate(launches):
         live = {slot: taken for slot, taken in live.items() if last_use[slot] >= time}
-        born = {slot: _padded_size(buffers[slot]) for slot in slots if slot in buffers and slot not in live}
+        born = {slot: padded_size(buffers[slot]) for slot in slots if slot in buffers and slot not in live}
         for slot in sorted(born, key=born.__getitem__, reverse=True):
             offsets[slot] = _first_gap(born[slot], list(live.values()))
             live[slot] = range(offsets[slot], offsets[slot] + born[slot])
@@ -35,7 +35,7 @@ def plan_workspace(buffers: Mapping[int, Buffer], launches: Sequence[Sequence[in
     return Workspace(offsets, nbytes)
 
 
-def _padded_size(buffer: Buffer) -> int:
+def padded_size(buffer: Buffer) -> int:
     return -(-extent(buffer)[1] // ALIGNMENT) * ALIGNMENT
 
 

@@ -44,6 +44,14 @@ def test_the_fastest_of_the_finalists_and_their_neighbours_wins(gpu, monkeypatch
     assert_computes(gated, result(*draw(gated, seed=1)), draw(gated, seed=1))
 
 
+def test_a_steered_candidate_is_measured_too(gpu, monkeypatch):
+    monkeypatch.setattr(Selector, "neighbour_plans", lambda *_: [])
+    x = np.ones((8, 64), np.float32)
+    result = pysuper.superoptimize(lambda x: x.sum(1), x, cache=False, runner_up=1, fix={0: {"warps": 2}})
+    assert (result.report.timing, result.report.launches[0].block[0]) == ("measured", 64)
+    np.testing.assert_array_equal(result(x), x.sum(1))
+
+
 def test_every_cheat_is_rejected_and_the_fastest_right_candidate_is_picked():
     def double(x):
         return x * 2

@@ -17,6 +17,7 @@ from pysuper.driver.describe import Outline
 from pysuper.driver.expected import Expectation
 from pysuper.driver.options import Options
 from pysuper.driver.progress import Progress
+from pysuper.driver.steering import check_runner_up
 from pysuper.errors import Error
 from pysuper.graph import Graph
 from pysuper.report import Measurement, Rejection, RunnerUp
@@ -43,14 +44,16 @@ class SuccessiveHalving:
             self._round(count, margin)
         return next((self._entrants[key] for key in self._standings()), None)
 
-    def finish(self, unfused: Result | None, rejections: Sequence[Rejection]) -> Result:
-        """The winner, with what was measured in its report. `rejections` are those before it began."""
+    def finish(self, unfused: Result | None, rejections: Sequence[Rejection], rank: int = 0) -> Result:
+        """The winner or a runner-up, with what was measured. `rejections` are those before it began."""
         while self._round(*FINAL):
             pass
         if not self._standings():
             reasons = "".join(f"\n  {each.refusal}" for each in list(self._records.values())[:4])
             raise Error(f"every candidate failed on the GPU:{reasons}")
-        first, *others = self._standings()
+        others = self._standings()
+        check_runner_up(rank, len(others) - 1)
+        first = others.pop(rank)
         winner, times = self._entrants[first], self._records[first].samples
         report, outline = winner.report, Outline.of(winner.report)
         if unfused and (key := unfused.executable.fingerprint) in (first, *others):
@@ -63,9 +66,9 @@ class SuccessiveHalving:
             microseconds=self._median(first),
             measurement=self._measurement(times, candidates=1 + len(others)),
             verification=[self._shown, *report.verification],
-            runners_up=[self._runner_up(key, outline, len(times)) for key in others],
+            runners_up=[] if rank else [self._runner_up(key, outline, len(times)) for key in others],
             rejections=[*rejections, *self._rejections(outline)],
-            stopped_early=report.stopped_early or self._progress.interrupted,
+            stopped_early=report.stopped_early or self._progress.interrupted or self._progress.was_hurried,
             seconds={**report.seconds, **self._progress.seconds},
         )
         if not self._progress.interrupted:
@@ -77,7 +80,7 @@ class SuccessiveHalving:
         leading = min(map(self._median, self._standings()), default=0)
         due = [key for key in self._entrants if self._is_due(key, count, margin * leading)]
         for number, key in enumerate(due, 1):
-            if self._progress.interrupted and self._standings():
+            if self._standings() and self._progress.must_hurry():
                 return False
             with self._progress.phase("measure", f"timing candidate {number} of {len(due)} on the GPU"):
                 self._records[key] = self._measurer.judge(self._entrants[key].executable, count)
@@ -96,8 +99,8 @@ class SuccessiveHalving:
         return statistics.median(self._records[key].samples)
 
     def _measurement(self, times: Sequence[float], candidates: int) -> Measurement:
-        plain = Record("the run was interrupted")
-        if not self._progress.interrupted:
+        plain = Record("the run was interrupted" if self._progress.interrupted else "the budget was spent")
+        if not self._progress.must_hurry():
             with self._progress.phase("measure", "timing the plain CuPy program"):
                 plain = self._measurer.judge_plain(PLAIN_SAMPLES)
         low, high = np.percentile(times, [25, 75])

@@ -28,9 +28,10 @@ class Tuner:
         program: A function with its examples, a graph, or the `Finalists` of an earlier search.
         ref_input: An array for each argument, to check and time the candidates on. Left out, floats are
             random, and an index is drawn within its range.
-        budget: Seconds to spend on searching and on the winner's neighbours.
+        budget: Seconds for each call of `tune` or `pick`, which then answers with the fastest so far.
         timeout: Seconds after which one run of a candidate is taken to hang.
         cache: Whether the result, and a checkpoint on the way to it, are kept on disk.
+        max_workspace: The most bytes of workspace. Candidates that need more are passed over.
     """
 
     def __init__(
@@ -42,12 +43,15 @@ class Tuner:
         timeout: float = TIMEOUT,
         cache: bool = True,
         allow_tf32: bool = False,
+        max_workspace: int | None = None,
     ) -> None:
         self._finalists = program if isinstance(program, Finalists) else None
         if isinstance(program, Finalists):
             allow_tf32, program = allow_tf32 or program.allow_tf32, program.graph
         self.graph, self.ref_input, self._examples = as_graph(program, examples), ref_input, examples
-        self._options = Options.from_user(None, False, cache, budget, ref_input, allow_tf32, timeout)
+        self._options = Options.from_user(
+            None, False, cache, budget, ref_input, allow_tf32, timeout, max_workspace
+        )
         samples.check_ref_input(self.graph, ref_input)
 
     @property
@@ -76,7 +80,15 @@ class Tuner:
             raise Error("there are no candidates to pick from")
         for number, candidate in enumerate(candidates):
             self._check_fit(number, candidate)
+        if (most := self._options.steering.max_workspace) is not None:
+            least = min(each.executable.workspace.nbytes for each in candidates)
+            if not (candidates := [each for each in candidates if each.executable.workspace.nbytes <= most]):
+                raise Error(
+                    f"no candidate runs in {most:,} bytes; the least that one can is max_workspace={least}"
+                )
+            unfused = unfused if unfused in candidates else None
         graph, options, progress = self.graph, self._measuring(), progress or Progress()
+        progress.set_budget(options.budget)
         if not isinstance(graph, DynamicGraph):
             return _fastest(graph, candidates, unfused, options, progress)
         buckets = buckets_of(graph)

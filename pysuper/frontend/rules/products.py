@@ -237,7 +237,10 @@ def multi_dot(arrays: Sequence[Any]) -> Traced:
 @rule(np.linalg.matrix_power, view=lambda a, n: n == 1)
 def matrix_power(a: Traced, n: int) -> Traced:
     if n < 1:
-        raise Error(f"np.linalg.matrix_power can be traced only for positive powers, not {n}")
+        raise Error(
+            f"np.linalg.matrix_power can be traced only for positive powers, not {n}; "
+            "write np.eye for the power 0, and pass an inverse as an argument"
+        )
     if n == 1:
         return a
     root = matrix_power(a, n // 2)

@@ -140,7 +140,7 @@ def variance(
     **given: Any,
 ) -> Traced:
     if unknown := given.keys() - {"mean"}:
-        raise Error(f"var and std cannot be traced with {unknown.pop()}=")
+        raise Error(f"var and std cannot be traced with {unknown.pop()}=; leave it out")
     x = floating(a, dtype)
     centred = x - (given["mean"] if given else mean(x, axis, keepdims=True, where=where))
     freedom = count(x, axis, keepdims, where)
@@ -216,7 +216,10 @@ def norm(x: Traced, ord: Any = None, axis: Any = None, keepdims: bool = False) -
         order = 2 if ord is None or len(dims) == 2 else ord
         return vector_norm(x, axis=dims, keepdims=keepdims, ord=order)
     if len(dims) != 2 or ord not in (1, -1, math.inf, -math.inf):
-        raise Error(f"np.linalg.norm of order {ord!r} over {len(dims)} axes cannot be traced")
+        raise Error(
+            f"np.linalg.norm of order {ord!r} over {len(dims)} axes cannot be traced; use 'fro', 1 or np.inf "
+            "for a matrix, or np.linalg.vector_norm to take the axes as one"
+        )
     sums = fold("add", abs(floating(x)), dims[0 if abs(ord) == 1 else 1], True)
     is_of_none = ord > 0 and not sums.size
     return fold("max" if ord > 0 else "min", sums, dims, keepdims, initial=0 if is_of_none else None)
