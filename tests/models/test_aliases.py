@@ -9,6 +9,8 @@ import pysuper
 torch = pytest.importorskip("torch")
 
 from pysuper.frontend import aten  # noqa: E402
+from pysuper.ir import reference  # noqa: E402
+from pysuper.ir.traverse import nodes_of  # noqa: E402
 from pysuper.pytorch import FallbackWarning, backend  # noqa: E402
 
 pytestmark = pytest.mark.usefixtures("results")
@@ -221,6 +223,20 @@ def test_such_views_may_be_read_and_their_copies_written():
         return windows * 2, wide.contiguous().neg_(), (x * 2).T.as_strided((3, 2), (5, 1), 4) + 1
 
     assert_acts_as(compiled(function, fallback=False), function)
+
+
+@pytest.mark.parametrize(
+    ("size", "stride", "offset"),
+    [((3, 2, 4), (6, 6, 1), 1), ((2, 3, 1), (0, 7, 5), 2), ((3, 0), (1, 7), 0), ((), (), 23)],
+)
+def test_a_read_through_as_strided_is_a_view_and_stores_no_table(size, stride, offset):
+    class Windows(torch.nn.Module):
+        def forward(self, x):
+            return (x * 2).as_strided(size, stride, offset) + 1
+
+    graph = pysuper.trace(Windows(), table())
+    assert not {"gather", "array"} & {node.kind for node in nodes_of(graph.kn)}
+    assert reference.evaluate(graph.kn, [table().numpy()])[0].tolist() == Windows()(table()).tolist()
 
 
 @pytest.mark.parametrize(

@@ -85,15 +85,21 @@ def _full_like(x: Tensor, value: Any, *, dtype: Any = None, device: Any = None, 
 
 
 def _as_strided(x: Tensor, size: Sequence[int], stride: Sequence[int], offset: int | None = None) -> Tensor:
-    """As indices into `x` itself, since the memory around it does not exist in a kernel."""
+    """As a view of `x` itself, since the memory around it does not exist in a kernel."""
     start = 0 if offset is None else offset - x.storage_offset()
     reach = span(torch.empty_strided(size, stride, device="meta"))
     if not is_dense(x) or (reach and not 0 <= start <= x.numel() - reach):
         raise Error("as_strided may reach memory that is not among its tensor's elements; use slices")
-    places = torch.full(size, start, device=x.device)
-    for dim, (extent, step) in enumerate(zip(size, stride, strict=True)):
-        places = places + step * torch.arange(extent, device=x.device).view(-1, *[1] * (len(size) - dim - 1))
-    return x.permute(memory_order(x)).reshape(-1)[places.reshape(-1)].view(size)
+    if not reach:
+        return x.new_zeros(size)
+    windows = x.permute(memory_order(x)).reshape(-1)[start : start + reach]
+    for extent, step in zip(size, stride, strict=True):
+        reach -= (extent - 1) * step  # what the later dimensions span
+        if step and extent > 1:
+            windows = windows.unfold(-1, reach, step)
+        else:
+            windows = windows.unsqueeze(-2).expand(*windows.shape[:-1], extent, reach)
+    return windows.squeeze(-1)
 
 
 def _resized(
