@@ -81,6 +81,8 @@ def _jumps(steps: Sequence[Value | Node]) -> set[int]:
         operands = [steps[arg] for arg in step.args]
         has_infinity = any(x.kind in ("constant", "scalar") and math.isinf(x.scalar) for x in operands)
         (tested if has_infinity and step.op in PREDICATES else used).update(step.args)
+        if step.kind == "argsort" and "float" in operands[0].dtype:
+            found.add(id)
         if step.kind != "map" or has_infinity or not any("float" in each.dtype for each in operands):
             continue  # no rounding error decides a comparison with infinity
         if step.op in _JUMPS or (step.op == "cast" and "float" not in step.dtype):

@@ -161,4 +161,12 @@ constexpr double kSpareSharedBytes = 1024;  // for what the model leaves out, su
 
 }  // namespace guess
 
+// Sorts, counted in src/device/sort.cuh.
+constexpr double kKeyInstructions = 6;       // to write or read a key, with its address and conversion
+constexpr double kSortPassInstructions = 4;  // for each key, beside its comparisons
+constexpr double kFewestHeldKeys = 4, kMostHeldKeys = 16;
+
+// Where a loop's limit is data, the longest block is taken to walk at least so many positions.
+constexpr double kLeastLongestRun = 16;
+
 }  // namespace pysuper

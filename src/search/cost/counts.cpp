@@ -5,6 +5,8 @@
 #include <cmath>
 #include <utility>
 
+#include "search/schedule/data_bounds.h"
+
 namespace pysuper {
 namespace {
 
@@ -33,6 +35,7 @@ class Counter {
     }
     for (const Arithmetic& arithmetic : features_.arithmetic) add_arithmetic(arithmetic);
     for (const Reduction& reduction : features_.reductions) add_reduction(reduction);
+    for (const Sort& sort : features_.sorts) add_sort(sort);
     for (size_t at = 0; at < features_.products.size(); ++at)
       add_product(features_.products[at], methods_.products[at]);
     total();
@@ -97,6 +100,16 @@ class Counter {
     return std::max(1.0, elements(axes) / (warps_along(axes) * (is_plane ? kLanes : kRowSharers)));
   }
 
+  // A block walks as far as the widest of its limits, which vary as counts of random events do.
+  void shorten(Scope& own, const DataBound& bound) const {
+    const int axis = graph_.loops[bound.loop].axes[0];
+    const double tile = config_.tile[axis], inner = own.most_iterations / tiling_.tiles(axis);
+    const double widest = bound.expected + std::sqrt(2 * bound.expected * std::log(elements(bound.axes)));
+    own.iterations = std::min(own.iterations, inner * (widest / tile + std::min(widest, 0.5)));
+    own.most_iterations = std::min(own.most_iterations,
+                                   inner * std::ceil(std::max(2 * bound.expected, kLeastLongestRun) / tile));
+  }
+
   void count_iterations(int loop) {
     Scope& own = scope(loop);
     for (int axis : graph_.loops[loop].axes) own.iterations *= tiling_.tiles(axis);
@@ -106,6 +119,10 @@ class Counter {
       const Iterations masked = masked_iterations(graph_, mask, config_, kMaskSamples);
       own.iterations = masked.mean;
       own.most_iterations = masked.most;
+    }
+    for (const DataBound& bound : features_.data_bounds) {
+      if (bound.loop == loop && bound.expected >= 0 && elements(bound.axes) <= kWidestLimit)
+        shorten(own, bound);
     }
     if (const int split_axis = graph_.loops[loop].split_axis; split_axis >= 0) {
       own.iterations = std::ceil(own.iterations / tiling_.extent(split_axis));
@@ -195,7 +212,9 @@ class Counter {
       const double copies = warps_ / layout->warps_along(load.axes);  // warps that load the same elements
       sectors *= copies * std::max(1.0, sectors_in(load, tile, *layout) / tile.whole_sectors);
     }
-    work.sectors += std::max(sectors, requests * load.inside);
+    if (~load.random_axes && !tiling_.tiled(load.axes & load.random_axes))
+      sectors = std::min(sectors, requests * width * load.bytes);
+    work.sectors += std::max(sectors, requests * load.inside) * load.unmasked;
     const bool guards = tile.ragged && load.scope < 0;
     work.instructions += requests * (kAccessInstructions +
                                      (guards ? kGuardInstructions + width * load.bytes / kWordBytes : 0));
@@ -343,6 +362,23 @@ class Counter {
     const double bytes = std::max<double>(kWordBytes * elements(reduction.axes) * warps, kWavefrontBytes);
     const bool is_last = &own == &scope(-1) && (reduction.accumulates || graph_.loops.empty());
     (is_last ? exchange_bytes_ : own.shared_bytes) += bytes;
+  }
+
+  // Each pass through shared memory makes the comparisons along as many bits as number a thread's keys.
+  void add_sort(const Sort& sort) {
+    const int bits = std::bit_width(unsigned(elements(sort.over)) - 1);
+    const double keys = std::ldexp(elements(sort.axes & ~sort.over), bits);
+    const int held = std::min(std::ilogb(std::clamp(keys / threads_, kFewestHeldKeys, kMostHeldKeys)), bits);
+    double passes = 1;
+    for (int level = held + 1; level <= bits; ++level) passes += ceil_div(level, held);
+    const double words = sort.key_bytes / kWordBytes, rows = std::max(keys / kLanes, std::ldexp(1.0, held));
+    Scope& own = scope(sort.scope);
+    own.has_barrier = true;
+    own.shared_bytes += keys * sort.key_bytes;
+    own.fragment_registers = std::max(own.fragment_registers, std::ldexp(words + 1, held));
+    own.work.wavefronts += 2 * (passes + 1) * rows * words;
+    own.work.instructions +=
+        rows * (kKeyInstructions + kSortPassInstructions * passes + (2 * words - 1) * bits * (bits + 1) / 2);
   }
 
   void add_reduction(const Reduction& reduction) {

@@ -11,6 +11,7 @@
 #include "ir/nest.h"
 #include "search/cost/constants.h"
 #include "search/cost/footprint.h"
+#include "search/cost/gathers.h"
 
 namespace pysuper {
 namespace {
@@ -25,6 +26,7 @@ class FeatureFinder {
         graph_(features.unsized.graph),
         extents_(graph_.extents()),
         axes_(graph_.value_axes()),
+        random_axes_(random_axes(graph_, axes_)),
         marks_(graph_.values.size()) {}
 
   void run() {
@@ -34,6 +36,7 @@ class FeatureFinder {
       throw Infeasible{};
     }
     describe_loops();
+    find_expected_shares();
     mark_values();
     find_consumers();
     const auto is_single = [&](const Store& store) {
@@ -93,10 +96,42 @@ class FeatureFinder {
     if (loop.split_axis >= 0) features_.uneven_axes |= bit(loop.split_axis);
     for (const Limit& limit : loop.limits) {
       const auto is_plain = [&](int id) { return graph_.values[id].args.empty(); };
-      features_.data_bounds.push_back(
-          {.axes = axes_[limit.value], .is_plain = std::ranges::all_of(sources_of({limit.value}), is_plain)});
+      features_.data_bounds.push_back({.axes = axes_[limit.value],
+                                       .is_plain = std::ranges::all_of(sources_of({limit.value}), is_plain),
+                                       .loop = number,
+                                       .expected = expected_positions(limit)});
       features_.uneven_axes |= axes_[limit.value];
     }
+  }
+
+  // The usual value of `expect(n, usual)`, or -1.
+  double expected_value(int id) const {
+    static const Op expect = op_named("expect");
+    const Value& value = graph_.values[id];
+    if (value.kind != ValueKind::map || value.op != expect) return -1;
+    const Value& usual = graph_.values[value.args[1]];
+    return usual.kind == ValueKind::constant ? usual.scalar.integer : -1;
+  }
+
+  double expected_positions(const Limit& limit) const {
+    const double usual = expected_value(limit.value);
+    return usual < 0 || !limit.last ? -1 : std::max((usual + limit.offset + 1) / limit.divisor, 0.0);
+  }
+
+  void find_expected_shares() {
+    for (const Value& value : graph_.values) {
+      if (value.kind != ValueKind::map || value.op != Op::lt || expected_value(value.args[1]) < 0) continue;
+      const Value& position = graph_.values[value.args[0]];
+      const int axis = position.kind == ValueKind::position ? position.index[0].plain_axis() : -1;
+      if (axis >= 0) shares_[axis] = std::min(expected_value(value.args[1]) / extents_[axis], 1.0);
+    }
+  }
+
+  // Of the points of some axes, those that masks on data are expected to leave.
+  double expected_share(AxisSet axes) const {
+    double share = 1;
+    for (const auto& [axis, own] : shares_) share *= axes & bit(axis) ? own : 1;
+    return share;
   }
 
   // The values that these are maps of.
@@ -149,6 +184,10 @@ class FeatureFinder {
     std::vector<Consumer>& consumers = features_.consumers;
     for (size_t id = 0; id < graph_.values.size(); ++id) {
       const Value& value = graph_.values[id];
+      if (value.sorts()) {
+        is_product_.push_back(false);
+        add_consumer({.axes = axes_[value.args[0]]}, value.args);
+      }
       if (!value.reduces()) continue;
       marks_[id].own_consumer = consumers.size();
       is_product_.push_back(value.kind == ValueKind::product);
@@ -298,6 +337,8 @@ class FeatureFinder {
       case ValueKind::map: return add_map(id);
       case ValueKind::reduce: return add_reduction(id);
       case ValueKind::product: return add_product(id);
+      case ValueKind::sort:
+      case ValueKind::argsort: return add_sort(id);
       default: return;
     }
   }
@@ -345,6 +386,8 @@ class FeatureFinder {
     access.is_known_early = is_known_early(id);
     access.is_prefetched_address = marks.consumers.empty() && !marks.is_late_address;
     access.depth = marks.load_depth;
+    access.random_axes = random_axes_[id];
+    if (!load.args.empty()) access.unmasked = expected_share(access.axes & features_.whole);
     marks_[id].access = features_.accesses.size();
     add_access(std::move(access), load.buffer);
     const bool direct = std::ranges::any_of(std::views::iota(id, int(marks_.size())), [&](int user) {
@@ -391,10 +434,23 @@ class FeatureFinder {
     const bool is_partial = access.stores && split_axis >= 0;
     double bytes = access.by_value ? 0 : access.bytes;
     for (int axis : members(access.axes)) bytes *= is_partial && axis == split_axis ? 1 : extents_[axis];
+    if (!access.stores) bytes *= expected_share(access.axes);
     (is_partial ? features_.split_footprint : touched_[{buffer, access.stores}]) += bytes;
     access.all_bytes = bytes;
     access.buffer_bytes = element_count(graph_.buffers[buffer].shape) * size_of(graph_.buffers[buffer].dtype);
     features_.accesses.push_back(std::move(access));
+  }
+
+  // Values that differ only in their rank read the same sorted keys.
+  void add_sort(int id) {
+    const Value& sort = graph_.values[id];
+    add_arithmetic(id, kKeyInstructions, 0, 0);
+    const auto is_alike = [&](const Value& other) {
+      return other.kind == sort.kind && other.args == sort.args && other.over == sort.over;
+    };
+    if (std::ranges::any_of(std::span(graph_.values).first(id), is_alike)) return;
+    const int bytes = size_of(graph_.values[sort.args[0]].dtype) * (sort.kind == ValueKind::argsort ? 2 : 1);
+    features_.sorts.push_back({site_of(sort.args[0]), sort.over, std::max<double>(bytes, kWordBytes)});
   }
 
   void add_reduction(int id) {
@@ -516,8 +572,9 @@ class FeatureFinder {
   const KnownSizes& sizes_;
   const TBGraph& graph_;
   const Shape extents_;
-  const std::vector<AxisSet> axes_;
+  const std::vector<AxisSet> axes_, random_axes_;
   std::vector<Marks> marks_;
+  std::map<int, double> shares_;  // by axis
   std::vector<char> is_product_;  // of each consumer
   Nest nest_;
   bool exact_ = false;

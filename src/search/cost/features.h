@@ -41,6 +41,8 @@ struct Access : Site, AddressPattern {
   bool held = false;                   // it is needed again after a reduction
   bool is_known_early = false;         // its address needs nothing that its loop reduces or gathers
   bool is_prefetched_address = false;  // it only gives addresses, to loads that are known early
+  AxisSet random_axes = ~AxisSet{0};   // see cost/gathers.h
+  double unmasked = 1;                 // the share of a whole axis that a gather is expected to read
   int depth = 1;                       // loads in a row that it ends, as a gather does
 
   bool overwrites = false;  // a store goes to a buffer that the program loads

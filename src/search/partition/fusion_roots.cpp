@@ -207,7 +207,7 @@ void FusionRoots::mark_carried() {
   std::vector<int> rounds(users_.size());
   for (size_t id = 0; id < users_.size(); ++id) {
     const Node& node = graph_.node(id);
-    if (users_[id].empty()) continue;
+    if (users_[id].empty() || node.kind == NodeKind::gather) continue;  // it starts a new array
     for (int arg : node.args) {
       const bool again = users_[arg].size() > 1 && latest_anchor_[arg] < latest_anchor_[id];
       rounds[id] = std::max(rounds[id], (shared_[arg] ? 0 : rounds[arg]) + again);
