@@ -8,7 +8,8 @@ import numpy as np
 from pysuper.errors import Error
 from pysuper.graph import DynamicGraph, Graph
 from pysuper.ir.records import Buffer
-from pysuper.ir.specs import Spec, is_float, numpy_dtype, to_host
+from pysuper.ir.specs import TO_BITS, Spec, is_float, numpy_dtype, to_host
+from pysuper.ir.traverse import nodes_of
 from pysuper.runtime import memory, sparse
 from pysuper.runtime.arguments import check_values
 from pysuper.verify.roles import roles_of
@@ -31,6 +32,8 @@ def _varies(array: np.ndarray) -> bool:
 
 def filled(graph: Graph, values: Sequence[np.ndarray | None]) -> list[np.ndarray]:
     """An array for each input: its values where they are given, and random ones elsewhere."""
+    if any(node.op in TO_BITS for node in nodes_of(graph.kn)):
+        values = [each if each is None else _with_quiet_nan(each) for each in values]
     inputs = zip(graph.input_buffers, roles_of(graph.kn), values, strict=True)
     return [
         draw(buffer, seed, positive=buffer.by_value, limit=role.limit)
@@ -38,6 +41,16 @@ def filled(graph: Graph, values: Sequence[np.ndarray | None]) -> list[np.ndarray
         else memory.placed(buffer, given)
         for seed, (buffer, role, given) in enumerate(inputs)
     ]
+
+
+def _with_quiet_nan(array: np.ndarray) -> np.ndarray:
+    """A kernel keeps the bits of a signalling NaN, and the float64 that it is held against does not."""
+    with np.errstate(invalid="ignore"):
+        return (
+            np.where(array != array, np.array(np.nan, array.dtype), array)
+            if is_float(array.dtype.name)
+            else array
+        )
 
 
 def ragged(graph: Graph, inputs: list[np.ndarray]) -> list[np.ndarray]:

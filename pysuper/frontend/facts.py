@@ -136,6 +136,8 @@ class Facts:
             )
         if sources := node.args if node.op == "cast" else passed_on(node):
             return frozenset.intersection(*map(of, sources))
+        if node.op == "from_bits_f16":
+            return holding("float16")
         stored = [node.dtype] if node.kind in ("input", "array", "update") else []
         return holding(*stored, *(dtype for dtype, op in ROUNDINGS.items() if op == node.op))
 

@@ -14,7 +14,7 @@ from pysuper.frontend.recording import current_graph, current_recording
 from pysuper.frontend.traced import NoValueError, Traced, add_node
 from pysuper.ir._core import Index
 from pysuper.ir.records import PREDICATES, Node
-from pysuper.ir.specs import FLOAT8S, ROUNDINGS, is_float, numpy_dtype
+from pysuper.ir.specs import FLOAT8S, FROM_BITS, ROUNDINGS, TO_BITS, is_float, numpy_dtype
 
 
 def stored(type: str) -> str:
@@ -84,7 +84,8 @@ def apply(op: str, *operands: Traced) -> Traced:
     if op not in ("select", *PREDICATES):
         _computable(operands[-1])
     args = tuple(each.id for each in broadcast_together(operands))
-    return add_node(Node("map", op=op, args=args), "bool" if op in PREDICATES else operands[-1].type)
+    keeps_type = op not in (*PREDICATES, *TO_BITS, *FROM_BITS)
+    return add_node(Node("map", op=op, args=args), operands[-1].type if keeps_type else None)
 
 
 def cast(x: Traced, type: str) -> Traced:

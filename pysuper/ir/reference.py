@@ -67,6 +67,10 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "cast": np.asarray,
     "stored": lambda x: x,
     "floordiv": np.floor_divide,
+    "to_bits": lambda x: x.astype(np.float32).view(np.uint32),
+    "to_bits_f16": lambda x: np.where(x != x, 0x7FFF, x.astype(np.float16).view(np.uint16)),
+    "from_bits": lambda x: x.view(np.float32),
+    "from_bits_f16": lambda x: x.astype(np.uint16).view(np.float16),
     "expect": lambda value, usual: value,
     **{op: partial(rounded, dtype) for dtype, op in ROUNDINGS.items()},
 }

@@ -1,6 +1,7 @@
 #include "ir/ops.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "ir/error.h"
@@ -39,6 +40,20 @@ double floor_quotient(double a, double b) {
 Int shift_right(Int a, Int by, DType dtype) {
   if (Bits(by) >= 64) return is_signed(dtype) && a < 0 ? -1 : 0;
   return dtype == DType::u64 ? Int(Bits(a) >> by) : a >> by;
+}
+
+// A float16 times 2^-112 is a float32 with the same exponent field and fraction, even if it is subnormal.
+double bits_of_float16(double real) {
+  if (std::isnan(real)) return 0x7fff;
+  const float size = std::abs(round_to(kFloat16, real)) * 0x1p-112;
+  return std::signbit(real) << 15 | (std::bit_cast<std::uint32_t>(size) >> 13 & 0x7fff);
+}
+
+double float16_of_bits(Int bits) {
+  const std::uint32_t rest = (bits & 0x7fff) << 13;
+  const bool is_special = (bits & 0x7c00) == 0x7c00;
+  const double size = std::bit_cast<float>(is_special ? rest | 0x7f800000 : rest) * 0x1p112;
+  return bits & 0x8000 ? -size : size;
 }
 
 #define REAL(value) [](const double* x) -> double { return value; }
@@ -144,6 +159,16 @@ constexpr OpInfo kOps[] = {
      .instructions = 30, .special = 2},
     {.name = "cbrt", .arity = 1, .real = REAL(std::cbrt(x[0])), .cuda_real = "cbrtf({0})",
      .instructions = 14, .special = 2},
+    // One that gives a float gives the bits of that as a double.
+    {.name = "to_bits", .arity = 1, .real = REAL(std::bit_cast<std::uint32_t>(float(round_to(kFloat32, x[0])))),
+     .cuda_real = "__float_as_uint({0})", .instructions = 0, .bit_cast = true},
+    {.name = "to_bits_f16", .arity = 1, .real = REAL(bits_of_float16(x[0])),
+     .cuda_real = "ps::to_bits_f16({0})", .bit_cast = true},
+    {.name = "from_bits", .arity = 1,
+     .integer = INTEGER(std::bit_cast<Int>(double(std::bit_cast<float>(std::uint32_t(x[0]))))),
+     .cuda_integer = "__uint_as_float({0})", .instructions = 0, .bit_cast = true},
+    {.name = "from_bits_f16", .arity = 1, .integer = INTEGER(std::bit_cast<Int>(float16_of_bits(x[0]))),
+     .cuda_integer = "ps::from_bits_f16({0})", .bit_cast = true},
     // Its operand, kept in device memory. The partitioner cuts there, so no stage has one.
     {.name = "stored", .arity = 1, .real = REAL(x[0]), .integer = INTEGER(x[0]), .cuda_real = "{0}",
      .cuda_integer = "{0}", .instructions = 0},

@@ -8,11 +8,17 @@ from codegen.blocks import Block, run, wide
 import pysuper
 from pysuper.ir._core import operators
 from pysuper.ir.reference import function_of
-from pysuper.ir.specs import numpy_dtype
+from pysuper.ir.specs import FROM_BITS, TO_BITS, numpy_dtype
 
 UFUNCS = vars(np) | vars(scipy.special)
 REALS = [0, 1e-20, 3e-4, 0.009, 0.5, 0.995, 1, 1.004, 2.5, 3, 11, 1e3, np.inf]
-PLAIN = [each for each in operators().values() if each.name not in ("select", "cast")]
+TYPED = (
+    "select",
+    "cast",
+    *TO_BITS,
+    *FROM_BITS,
+)  # tests/frontend/test_bit_casts.py runs the last on the device
+PLAIN = [each for each in operators().values() if each.name not in TYPED]
 
 
 def applied(ops, a, b, dtype):

@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 import pysuper
 from pysuper import Dim, spec
 from pysuper.ir._core import operators
-from pysuper.ir.specs import DTYPES
+from pysuper.ir.specs import DTYPES, FROM_BITS, TO_BITS
 from tests.frontend.checks import padded_value
 from tests.random.oracle import check, run_in_numpy
 from tests.random.programs import NAMES, Input, Program, Statement, program_from, programs, with_a_dim
@@ -38,7 +38,8 @@ def test_random_programs_trace_right_and_reach_every_operator_dtype_and_rank():
         for got, wanted in zip(graph.evaluate(*arrays), run_in_numpy(program, arrays), strict=True):
             np.testing.assert_allclose(got, wanted, rtol=1e-6, atol=1e-6, strict=True, err_msg=repr(program))
         nodes += map(graph.kn.node, range(len(graph.kn)))
-    assert {node.op for node in nodes} == set(operators()) - {"round_e4m3", "round_e5m2"}  # see tests/serving
+    elsewhere = {"round_e4m3", "round_e5m2", *TO_BITS, *FROM_BITS}  # in tests/serving and test_bit_casts.py
+    assert {node.op for node in nodes} == set(operators()) - elsewhere
     assert {node.dtype for node in nodes if node.kind == "input"} == set(DTYPES)
     assert {len(node.shape) for node in nodes if node.kind == "input"} == set(range(7))
 

@@ -6,9 +6,9 @@ from enum import Enum, auto
 
 from pysuper.ir._core import BlockProgram, KernelGraph
 from pysuper.ir.records import EXPONENTIALS, PREDICATES, Node, Value
-from pysuper.ir.specs import ROUNDINGS
+from pysuper.ir.specs import ROUNDINGS, TO_BITS
 
-_JUMPS = {*PREDICATES, "floor", "ceil", "trunc", "rint", "floordiv", "mod", *ROUNDINGS.values()}
+_JUMPS = {*PREDICATES, "floor", "ceil", "trunc", "rint", "floordiv", "mod", *ROUNDINGS.values(), *TO_BITS}
 _KEEP_OPERANDS = {"scalar", "3xtf32"}  # the units that multiply float32 as it is
 _KEEP_ABSOLUTE_ERROR = {"add", "sub", "neg", "max", "min", "select", "cast"}
 

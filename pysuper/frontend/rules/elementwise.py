@@ -12,6 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from pysuper.errors import Error
+from pysuper.frontend.bit_casts import reinterpret
 from pysuper.frontend.dynamic.numbers import SymFloat, SymInt
 from pysuper.frontend.operands import (
     Operand,
@@ -40,13 +41,15 @@ from pysuper.frontend.primitives import (
 from pysuper.frontend.recording import current_recording
 from pysuper.frontend.traced import Traced, numpy, rule
 from pysuper.ir._core import operators
-from pysuper.ir.specs import INTEGERS, ROUNDINGS, is_float, numpy_dtype
+from pysuper.ir.specs import INTEGERS, ROUNDINGS, TO_BITS, is_float, numpy_dtype
 
 LARGEST_EXPANDED_POWER = 16
 ON_BOOLEANS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
 # Other operators on floats alone are named as their ufuncs.
-RENAMED = ("div", "pow", "atan2", *ROUNDINGS.values())
+RENAMED = ("div", "pow", "atan2", *ROUNDINGS.values(), *TO_BITS)
 LN2 = math.log(2)
+LARGEST_EXPONENT = 126  # of a power of two that is normal in float32, as is its reciprocal
+USEFUL_EXPONENTS = (-298, 254)  # each half of these has a power of two in float32
 
 
 @rule(np.where)
@@ -220,11 +223,19 @@ def power(a: Any, b: Any) -> Traced:
 
 
 def ldexp(value: Any, exponent: Any) -> Traced:
-    x = as_traced(value)
-    wide = promote(x, "float32")
-    high = as_traced(exponent, np.int64) // 2  # the whole power may be out of range, and the result not
-    halves = [apply("exp2", cast(numpy.clip(each, -149, 127), "float32")) for each in (high, exponent - high)]
-    return promote(wide * halves[0] * halves[1], float_type(x.type))
+    """A scale. Where the whole power may be out of range and the result not, it is applied in two halves."""
+    x, whole = as_traced(value), as_traced(exponent)
+    if is_float(whole.type):
+        raise Error(f"the exponent of ldexp must be an integer, not {whole.type}; write x * 2.0**exponent")
+    parts = [whole]
+    if current_recording().facts.largest(whole.id) > LARGEST_EXPONENT:
+        signed = cast(whole, "int32" if np.can_cast(whole.type, np.int32) else "int64")
+        whole = cast(numpy.clip(signed, *USEFUL_EXPONENTS), "int32")
+        parts = [whole >> 1, whole - (whole >> 1)]
+    result = promote(x, "float32")
+    for part in parts:
+        result = result * apply("exp2", cast(part, "float32"))
+    return promote(result, float_type(x.type))
 
 
 def _integer_power(base: Traced, exponent: Traced) -> Traced:
@@ -402,14 +413,7 @@ def astype(x: Any, dtype: Any, *, copy: bool = True) -> Traced:
     return as_traced(x, type_named(dtype))
 
 
-@rule(np.ndarray.view)
-def reinterpret(x: Traced, dtype: Any) -> Traced:
-    type = type_named(dtype)
-    if type != x.type and not (
-        type in INTEGERS and x.type in INTEGERS and np.dtype(type).itemsize == x.itemsize
-    ):
-        raise Error(f"the bits of {x.type} cannot be viewed as {type}; use .astype, with shifts and masks")
-    return cast(x, type)
+rule(np.ndarray.view)(reinterpret)
 
 
 @rule(np.clip)
