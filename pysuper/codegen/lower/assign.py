@@ -101,10 +101,19 @@ class Arrangement:
     def _sides(self, id: int) -> mma_sync.Sides:
         value, kept = self.program.values[id], self.program.value_axes[id]
         first, second = (self.program.value_axes[arg] for arg in value.args)
+        if value.unit == "scalar" and (set(first) <= set(second) or set(second) <= set(first)):
+            first, second = self._pair_of_loads(id) or (first, second)
         rows = [axis for axis in kept if axis in first and axis not in second]
         columns = [axis for axis in kept if axis in second and axis not in first]
         batch = [axis for axis in kept if axis not in rows + columns]
         return mma_sync.Sides(*map(self._by_stride, (rows, columns, self.program.tiled(value.over), batch)))
+
+    def _pair_of_loads(self, id: int) -> list[tuple[int, ...]] | None:
+        """Of a sum over k of a function of `a[m, k]` and `b[n, k]`: the axes of those."""
+        program, over = self.program, set(self.program.values[id].over)
+        found = (program.value_axes[each] for each in program.loads_under(program.values[id].args))
+        sides = list(dict.fromkeys(axes for axes in found if over & set(axes) and set(axes) - over))
+        return sides if len(sides) == 2 else None
 
     def _on_tensor_cores(self, id: int, instruction: MmaInstruction) -> mma_sync.Mma:
         program, value = self.program, self.program.values[id]

@@ -16,6 +16,7 @@
 namespace pysuper {
 namespace {
 
+constexpr double kFieldInstructions = 2;  // a shift and a mask
 constexpr int kDeepestBitField = 6;  // operators between an operand and its mask
 
 class FeatureFinder {
@@ -35,6 +36,7 @@ class FeatureFinder {
     } catch (const Error&) {
       throw Infeasible{};
     }
+    find_lookups();
     describe_loops();
     find_expected_shares();
     mark_values();
@@ -62,6 +64,7 @@ class FeatureFinder {
     bool followed = false;
     bool is_free = false;   // part of its user's instruction
     bool in_pairs = false;  // an operand of the tensor cores that is computed two halves at a time
+    bool is_lookup = false;  // a gather from a table that a warp holds
     bool unpacks = false;   // a step from packed integers to such an operand
     int load_depth = 0;
     int fields = 1;  // that are unpacked from each element of a load
@@ -70,6 +73,37 @@ class FeatureFinder {
     std::vector<int> consumers;    // that read it through maps
     bool is_late_address = false;  // of a load that is not known early, or of a loop's bounds
   };
+
+  // What gives an address is left out, since a few lanes may compute that alone.
+  void find_lookups() {
+    std::vector<char> is_address(graph_.values.size());
+    for (const Loop& loop : graph_.loops) {
+      for (const Limit& limit : loop.limits) is_address[limit.value] = true;
+    }
+    for (const Store& store : graph_.stores) {
+      for (int arg : store.args) is_address[arg] = true;
+    }
+    for (int id = graph_.values.size() - 1; id >= 0; --id) {
+      const Value& value = graph_.values[id];
+      marks_[id].is_lookup = !is_address[id] && reads_small_table(value);
+      const bool addresses = value.kind == ValueKind::map ? is_address[id] : value.kind == ValueKind::load;
+      for (int arg : value.args) is_address[arg] |= addresses;
+    }
+  }
+
+  bool reads_small_table(const Value& load) const {
+    if (load.gathered.size() != 1 || load.kind != ValueKind::load || !axes_[load.args[0]]) return false;
+    if (load.copy.method != CopyMethod::undecided && load.copy.method != CopyMethod::shuffle) return false;
+    const Buffer& table = graph_.buffers[load.buffer];
+    for (size_t dim = 0; dim < table.shape.size(); ++dim) {
+      if (load.index[dim].axes() || !load.index[dim].within(table.shape[dim], extents_)) return false;
+    }
+    return table.shape[load.gathered[0]] <= kLanes && load.index[load.gathered[0]] == Index() &&
+           table.run_time.sizes.empty() && !std::ranges::count(graph_.stores, load.buffer, &Store::buffer);
+  }
+
+  // Whether a value is computed wherever its user wants it, from its operands there.
+  bool is_mapped(int id) const { return graph_.values[id].kind == ValueKind::map || marks_[id].is_lookup; }
 
   void describe_loops() {
     features_.parent = nest_.parent;
@@ -143,7 +177,7 @@ class FeatureFinder {
       pending.pop_back();
       if (std::exchange(seen[id], true)) continue;
       const Value& value = graph_.values[id];
-      if (value.kind == ValueKind::map) {
+      if (is_mapped(id)) {
         pending.insert(pending.end(), value.args.begin(), value.args.end());
       } else {
         sources.push_back(id);
@@ -160,19 +194,20 @@ class FeatureFinder {
         marks.after_reduction |= marks_[arg].after_reduction;
         marks.load_depth = std::max(marks.load_depth, value.reduces() ? 0 : marks_[arg].load_depth);
       }
-      if (value.kind == ValueKind::load && !graph_.buffers[value.buffer].run_time.by_value)
+      if (value.kind == ValueKind::load && !is_mapped(id) && !graph_.buffers[value.buffer].run_time.by_value)
         ++marks.load_depth;
       marks.after_reduction |= value.reduces() && graph_.loop_of(value.over) < 0;
       if (value.follows()) marks_[value.args[0]].followed = true;
       if (value.unit == Unit::f16 || value.unit == Unit::bf16) {
         for (int arg : value.args) mark_pairs(arg);
+        for (int arg : value.args) mark_looked_up_fields(arg, axes_[arg]);
       }
       features_.reduced |= value.over;
       for (int arg : value.args) marks_[arg].is_free |= absorbs(value, graph_.values[arg]);
     }
     for (int id = graph_.values.size() - 1; id >= 0; --id) {
       const Value& value = graph_.values[id];
-      const bool maps = value.kind == ValueKind::map;
+      const bool maps = is_mapped(id);
       for (int arg : value.args) {
         marks_[arg].needed_after_reduction |=
             maps && (marks_[id].after_reduction || marks_[id].needed_after_reduction);
@@ -198,13 +233,13 @@ class FeatureFinder {
     is_product_.resize(consumers.size());
     for (int id = graph_.values.size() - 1; id >= 0; --id) {
       const Value& value = graph_.values[id];
-      if (value.kind != ValueKind::map) continue;
+      if (!is_mapped(id)) continue;
       for (int arg : value.args) {
         for (int consumer : marks_[id].consumers) add_reader(arg, consumer);
       }
     }
     for (size_t id = 0; id < graph_.values.size(); ++id) {
-      if (graph_.values[id].kind != ValueKind::load || is_known_early(id)) continue;
+      if (graph_.values[id].kind != ValueKind::load || is_mapped(id) || is_known_early(id)) continue;
       for (int source : sources_of(graph_.values[id].args)) marks_[source].is_late_address = true;
     }
   }
@@ -296,6 +331,13 @@ class FeatureFinder {
     if (is_simple) std::ranges::for_each(value.args, [&](int arg) { mark_pairs(arg); });
   }
 
+  void mark_looked_up_fields(int id, AxisSet axes, int depth = kDeepestBitField) {
+    const Value& value = graph_.values[id];
+    if (marks_[id].is_lookup && is_bit_field(value.args[0])) return mark_unpacking(value.args[0], axes);
+    if (value.kind != ValueKind::map || depth == 0) return;
+    for (int arg : value.args) mark_looked_up_fields(arg, axes, depth - 1);
+  }
+
   void mark_unpacking(int id, AxisSet axes) {
     const Value& value = graph_.values[id];
     if (value.kind == ValueKind::load && axes_[id] != axes) {
@@ -330,7 +372,7 @@ class FeatureFinder {
   void describe(int id) {
     const Value& value = graph_.values[id];
     switch (value.kind) {
-      case ValueKind::load: return add_load(id);
+      case ValueKind::load: return marks_[id].is_lookup ? add_lookup(id) : add_load(id);
       case ValueKind::position:
       case ValueKind::test:
         return add_arithmetic(id, features_.unsized.masks.empty() ? 1 : kTestedShare, 0, 0);
@@ -370,6 +412,16 @@ class FeatureFinder {
     found->instructions += instructions;
     found->floats += floats;
     found->special += special;
+  }
+
+  // The table is loaded once, before the loops.
+  void add_lookup(int id) {
+    const Value& load = graph_.values[id];
+    Access access{{}, address_pattern(graph_.buffers[load.buffer], load.index, {}, 0, extents_, sizes_)};
+    access.id = id;
+    access.is_table = true;
+    add_access(std::move(access), load.buffer);
+    add_arithmetic(id, 1 + (marks_[load.args[0]].unpacks ? kFieldInstructions : 0), 0, 0);
   }
 
   void add_load(int id) {
@@ -484,13 +536,13 @@ class FeatureFinder {
   void add_sources(Product::Operand& operand, int id, AxisSet axes, std::vector<char>& seen) const {
     const Value& value = graph_.values[id];
     if (std::exchange(seen[id], true)) return;
-    if (value.kind == ValueKind::load && (axes_[id] == axes || marks_[id].fields > 1)) {
+    if (is_mapped(id)) {
+      for (int arg : value.args) add_sources(operand, arg, axes, seen);
+    } else if (value.kind == ValueKind::load && (axes_[id] == axes || marks_[id].fields > 1)) {
       operand.packed |= marks_[id].fields > 1;
       operand.staged_bytes += double(size_of(graph_.buffers[value.buffer].dtype)) / marks_[id].fields;
     } else if (value.kind == ValueKind::load) {
       operand.broadcasts += nest_.scope[id] == operand.scope;
-    } else if (value.kind == ValueKind::map) {
-      for (int arg : value.args) add_sources(operand, arg, axes, seen);
     }
   }
 
@@ -500,7 +552,7 @@ class FeatureFinder {
         graph_.values[value.args[0]].dtype == DType::i8)
       return plain_load(value.args[0], unit);
     const bool is_plain =
-        value.kind == ValueKind::load && dtype_name(graph_.buffers[value.buffer].dtype) == unit_name(unit);
+        value.kind == ValueKind::load && !is_mapped(id) && dtype_name(graph_.buffers[value.buffer].dtype) == unit_name(unit);
     return is_plain ? marks_[id].access : -1;
   }
 
@@ -517,6 +569,18 @@ class FeatureFinder {
            (term.kind == ValueKind::map && term.op == Op::mul && std::ranges::count(term.args, id) == 1);
   }
 
+  // In a sum over k of a function of `a[m, k]` and `b[n, k]`, it is those that a thread reads and reuses.
+  void take_sides_of_loads(Product& product, AxisSet tiled) const {
+    std::map<AxisSet, int> loads;
+    for (int id : sources_of(graph_.values[product.id].args)) {
+      const bool has_a_side = axes_[id] & product.over && axes_[id] & ~product.over;
+      if (graph_.values[id].kind == ValueKind::load && has_a_side) loads[axes_[id]] = id;
+    }
+    if (loads.size() != 2) return;
+    const auto operand_of = [&](int id) { return Product::Operand{axes_[id] & tiled, nest_.scope[id]}; };
+    product.operands = {operand_of(loads.begin()->second), operand_of(loads.rbegin()->second)};
+  }
+
   void add_product(int id) {
     const Value& value = graph_.values[id];
     const AxisSet tiled = features_.unsized.split_axis < 0 ? ~AxisSet{0} : ~bit(features_.unsized.split_axis);
@@ -529,11 +593,12 @@ class FeatureFinder {
       add_sources(operand, arg, axes_[arg], seen);
       operand.packed &= bool(features_.field_axes & value.over);
       operand.computed =
-          graph_.values[arg].kind != ValueKind::load && value.unit != Unit::i8 && !marks_[arg].in_pairs;
+          (graph_.values[arg].kind != ValueKind::load || is_mapped(arg)) && value.unit != Unit::i8 && !marks_[arg].in_pairs;
       operand.windowed = is_windowed(arg);
       operand.repeated = !operands_.emplace(arg, value.over).second;
       operand.load = plain_load(arg, value.unit);
     }
+    if (value.unit == Unit::scalar && !(product.side(0) && product.side(1))) take_sides_of_loads(product, tiled);
     if (value.dtype == (value.unit == Unit::i8 ? DType::i32 : DType::f32)) {
       for (const MmaInstruction& instruction : features_.architecture.mmas) {
         if (instruction.unit == value.unit) product.instructions[size_t(instruction.kind)] = &instruction;

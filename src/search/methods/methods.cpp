@@ -141,6 +141,7 @@ class MethodChooser {
     const Access& load = features_.accesses[at];
     const TileFootprint& footprint = methods_.footprints[at];
     if (load.by_value) return {.method = CopyMethod::parameter};
+    if (load.is_table) return {.method = CopyMethod::shuffle};
     if (load.is_prefetched_address) return {.method = CopyMethod::registers};
     const auto any_consumer = [&](auto holds) { return std::ranges::any_of(load.consumers, holds); };
     const bool is_operand = any_consumer([&](int each) { return methods_.reads_steps(each); });

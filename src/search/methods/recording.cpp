@@ -141,6 +141,7 @@ class Checker {
     if (copy.multicast && copy.method != CopyMethod::tma) return false;
     switch (copy.method) {
       case CopyMethod::parameter: return load.by_value;
+      case CopyMethod::shuffle: return load.is_table && !copy.prefetched;
       case CopyMethod::registers: return !load.by_value;
       case CopyMethod::staged: return tiling_.tiled(load.axes);
       case CopyMethod::cp_async: return fits_cp_async(tiling_, tiling_.footprint(load));

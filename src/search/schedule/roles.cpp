@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <map>
+#include <set>
 
 #include "ir/error.h"
 #include "search/schedule/aliasing.h"
@@ -156,6 +157,7 @@ class Instantiation {
     } else {
       choose_unit(id, made);
       for (int& arg : made.args) arg = value(arg, scope | over);
+      if (made.kind == ValueKind::product && made.args.size() == 1) made.args.push_back(one());
       if (made.rescale >= 0) made.rescale = value(made.rescale, scope | over);
       if (made.kind == ValueKind::reduce && made.args.size() > 1) made.args = {with_carry(made)};
     }
@@ -177,11 +179,36 @@ class Instantiation {
     return add({.kind = ValueKind::map, .args = {sum.args[0], carry}, .op = Op::add});
   }
 
+  int one() {
+    graph_.values.push_back({.scalar = {.real = 1}});
+    return graph_.values.size() - 1;
+  }
+
+  // A sum over k of any function of `a[m, k]` and `b[n, k]`, as a distance is. It is tiled as a product is.
+  bool is_pairwise(int id) const {
+    const Value& sum = region_[id];
+    if (!region_.is_reduce(id, Op::add) || !is_float(sum.dtype) || sum.rescale >= 0) return false;
+    std::set<AxisSet> sides;
+    for (int term : region_.reachable(sum.args)) {
+      const Value& value = region_[term];
+      if (value.kind == ValueKind::map || value.kind == ValueKind::constant) continue;
+      if (value.kind != ValueKind::load || !value.gathered.empty()) return false;
+      if (region_.axes(term) & sum.over && region_.axes(term) & ~sum.over) sides.insert(region_.axes(term));
+    }
+    if (sides.size() != 2) return false;
+    const AxisSet a = *sides.begin(), b = *sides.rbegin();
+    return (a & ~b) && (b & ~a) && !(sum.over & (a ^ b)) && (a | b) == region_.axes(sum.args[0]);
+  }
+
   void choose_unit(int id, Value& made) const {
     const bool product = region_.is_matrix_product(id);
     if (product) {
       made.kind = ValueKind::product;
       made.args = region_[made.args[0]].args;
+    }
+    if (!product && is_pairwise(id)) {
+      made.kind = ValueKind::product;
+      if (region_.is_map(made.args[0], Op::mul)) made.args = region_[made.args[0]].args;
     }
     if (!product || roles_.scalar || region_.volume(region_[id].over) < 4) made.unit = Unit::scalar;
   }
