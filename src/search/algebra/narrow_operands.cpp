@@ -1,6 +1,7 @@
 #include "search/algebra/narrow_operands.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "search/algebra/monomial.h"
 #include "search/algebra/operand_range.h"
@@ -12,6 +13,7 @@ constexpr Extent kShortestRun = 32;        // the depth of one FP8 instruction
 constexpr Extent kLongestFloat8Run = 128;  // as in DeepGEMM and CUTLASS
 
 constexpr const char* kNarrow = "multiply in the operands' own type";
+constexpr const char* kRound = "round an operand as far as the results allow";
 constexpr const char* kRuns = "sum each run of the depth by itself";
 
 // A sum as two operands, and the scales that are constant over each run.
@@ -89,6 +91,64 @@ bool has_short_results(const Region& region) {
     const DType dtype = region.buffers[store.buffer].dtype;
     return is_float(dtype) && dtype != DType::f32;
   });
+}
+
+// The terms whose relative errors grow on their way to a store, as in an exponent or a comparison.
+std::vector<char> amplified_terms(const Region& region) {
+  std::vector<char> amplified(region.size());
+  const std::vector<int> live = region.live();
+  for (int id : live | std::views::reverse) {
+    const Value& value = region[id];
+    const bool is_linear = value.kind != ValueKind::load && is_float(value.dtype) &&
+                           (value.op <= Op::min || value.op == Op::abs || value.op == Op::select);
+    for (int arg : value.args) amplified[arg] |= amplified[id] || !is_linear;
+  }
+  return amplified;
+}
+
+// Whether an operand has digits that the program was given, or has stored, in float32.
+bool has_long_source(const Region& region, int operand) {
+  return std::ranges::any_of(region.reachable({operand}), [&](int id) {
+    return region[id].kind == ValueKind::load && region.buffers[region[id].buffer].dtype == DType::f32 &&
+           region.volume(region.axes(id)) >= region.volume(region.axes(operand));
+  });
+}
+
+// A float32 product of a 16-bit operand and one that was computed from such, whose result only 16 bits show.
+std::optional<Variant> with_rounded_operands(Variant variant) {
+  Region& region = variant.region;
+  const std::vector<char> amplified = amplified_terms(region);
+  const bool stores_float16 = std::ranges::any_of(
+      region.stores, [&](const Store& store) { return region.buffers[store.buffer].dtype == DType::f16; });
+  const auto unit_for = [&](int id) {
+    const std::vector<int> operands = region[region[id].args[0]].args;
+    for (int side : {0, 1}) {
+      const int exact = operands[side], other = operands[1 - side];
+      if (has_long_source(region, other)) continue;
+      if (fits_exactly(region, exact, DType::f16) && stays_in_float16(region, other, region[id].over, other))
+        return Unit::f16;
+      if (fits_exactly(region, exact, DType::bf16) && !stores_float16) return Unit::bf16;
+    }
+    return Unit::scalar;
+  };
+  bool has_changed = false;
+  Rewriter rewriter(region, [&](int id) -> std::optional<int> {
+    const bool is_single = region[id].unit == Unit::scalar && is_float(region[id].dtype);
+    if (!region.is_matrix_product(id) || !is_single || amplified[id]) return {};
+    const std::vector<int>& operands = region[region[id].args[0]].args;
+    const auto are_exact = [&](DType half) {
+      return std::ranges::all_of(operands, [&](int each) { return fits_exactly(region, each, half); });
+    };
+    const Unit unit = are_exact(DType::f16) || are_exact(DType::bf16) ? Unit::scalar : unit_for(id);
+    if (unit == Unit::scalar) return {};
+    has_changed = true;
+    return region.reduce(Op::add, rewriter(region[id].args[0]), region[id].over, unit);
+  });
+  rewriter.rewrite_stores();
+  if (!has_changed) return {};
+  region = extract(region, region.stores);
+  variant.rewrites.push_back(kRound);
+  return variant;
 }
 
 class Narrowing {
@@ -171,6 +231,9 @@ std::vector<Variant> with_narrow_operands(const Variant& variant, const Architec
       continue;
     }
   }
+  if (!has_short_results(region)) return found;
+  if (auto rounded = with_rounded_operands(found.empty() ? variant : found.back()))
+    found.insert(found.begin(), std::move(*rounded));
   return found;
 }
 

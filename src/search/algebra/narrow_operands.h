@@ -7,6 +7,9 @@
 //
 // The FP8 tensor cores have a short accumulator. So their runs are short even where no scale ends them, and
 // they serve only results of 16 bits or fewer.
+//
+// Such results also hide the rounding of an operand that was computed from 16-bit values, as the weights of
+// an attention in float32 are. It takes the other operand's type, if it stays in that type's range.
 #pragma once
 
 #include "search/algebra/algebra.h"

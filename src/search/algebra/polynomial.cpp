@@ -154,10 +154,16 @@ class Opener {
  public:
   Opener(Region& region, Distribution distribution) : region_(region), distribution_(distribution) {}
 
-  // `inside` a product or a sum.
-  Polynomial open(int id, bool inside) {
-    if (const auto found = known_.find({id, inside}); found != known_.end()) return found->second;
-    return known_[{id, inside}] = merged(terms_of(id, inside));
+  // Where a term stands.
+  enum class Place {
+    top,
+    inside,     // a product or a sum
+    quadratic,  // a product with a second factor that also holds a matrix product
+  };
+
+  Polynomial open(int id, Place place) {
+    if (const auto found = known_.find({id, place}); found != known_.end()) return found->second;
+    return known_[{id, place}] = merged(terms_of(id, place));
   }
 
  private:
@@ -168,19 +174,69 @@ class Opener {
     return polynomial;
   }
 
-  Polynomial terms_of(int id, bool inside) {
+  Polynomial terms_of(int id, Place place) {
     const Value& value = region_[id];
+    const bool inside = place != Place::top;
+    const Place inner = std::max(place, Place::inside);
     if (const auto constant = as_rational(value)) return {{*constant}};
-    if (region_.is_reduce(id, Op::add)) return summed(open(value.args[0], true), value);
+    if (region_.is_reduce(id, Op::add)) return summed(open(value.args[0], inner), value);
     if (value.kind != ValueKind::map) return atom(id);
-    if (value.op == Op::neg) return negated(open(value.args[0], inside));
-    if (value.op == Op::mul) return product(open(value.args[0], true), open(value.args[1], true));
-    if (value.op == Op::div) return product(open(value.args[0], true), reciprocal(value.args[1]));
+    if (value.op == Op::neg) return negated(open(value.args[0], place));
+    if (value.op == Op::mul) {
+      const bool twice = distribution_ == Distribution::additions &&
+                         std::ranges::all_of(value.args, [&](int arg) { return holds(arg).product; });
+      const Place each = twice ? Place::quadratic : inner;
+      return product(open(value.args[0], each), open(value.args[1], each));
+    }
+    if (value.op == Op::div) return product(open(value.args[0], inner), reciprocal(value.args[1]));
+    if (value.op != Op::add && value.op != Op::sub) return atom(id);
+    if (place == Place::inside && distribution_ == Distribution::additions) {
+      if (auto terms = around_a_product(id)) return std::move(*terms);
+    }
     const Distribution needed = value.op == Op::add ? Distribution::additions : Distribution::all;
-    if ((value.op != Op::add && value.op != Op::sub) || (inside && distribution_ < needed)) return atom(id);
+    if (inside && distribution_ < needed) return atom(id);
     if (inside && distribution_ == Distribution::additions && may_cancel_exactly(value)) return atom(id);
-    Polynomial all = open(value.args[0], inside), second = open(value.args[1], inside);
+    Polynomial all = open(value.args[0], place), second = open(value.args[1], place);
     std::ranges::move(value.op == Op::add ? second : negated(second), std::back_inserter(all));
+    return all;
+  }
+
+  struct Holds {
+    bool reduction = false, product = false;
+  };
+
+  Holds holds(int id) {
+    while (int(holds_.size()) <= id) {
+      const int next = holds_.size();
+      Holds found{region_[next].kind == ValueKind::reduce, region_.is_matrix_product(next)};
+      for (int arg : region_[next].args)
+        found = {found.reduction || holds_[arg].reduction, found.product || holds_[arg].product};
+      holds_.push_back(found);
+    }
+    return holds_[id];
+  }
+
+  // `x @ w + a - b` is `x @ w` and `a - b`. The product has lost as many digits as taking it apart from the
+  // rest can, and the rest stays one factor, with its differences.
+  std::optional<Polynomial> around_a_product(int id) {
+    int rest = -1;
+    bool subtracts = false, is_negated = false, rest_is_negated = false;
+    while (region_.is_map(id, Op::add) || region_.is_map(id, Op::sub)) {
+      const Value& value = region_[id];
+      const int side = holds(value.args[1]).product;
+      const int other = value.args[1 - side];
+      if (!holds(value.args[side]).product || holds(other).reduction) break;
+      const bool other_is_negated = is_negated != (value.op == Op::sub && side == 0);
+      if (rest < 0) rest_is_negated = other_is_negated;
+      rest = rest < 0 ? other
+                      : region_.map(other_is_negated == rest_is_negated ? Op::add : Op::sub, {rest, other});
+      subtracts |= value.op == Op::sub;
+      is_negated ^= value.op == Op::sub && side == 1;
+      id = value.args[side];
+    }
+    if (!subtracts) return {};
+    Polynomial all = is_negated ? negated(open(id, Place::inside)) : open(id, Place::inside);
+    all.push_back((rest_is_negated ? negated(atom(rest)) : atom(rest))[0]);
     return all;
   }
 
@@ -197,7 +253,7 @@ class Opener {
   }
 
   Polynomial reciprocal(int id) {
-    Polynomial divisor = open(id, true);
+    Polynomial divisor = open(id, Place::quadratic);
     if (divisor.size() != 1 || divisor[0].monomial.summed) return atom(id, true);
     divisor[0].coefficient = ratio(divisor[0].coefficient.denominator, divisor[0].coefficient.numerator);
     for (Factor& factor : divisor[0].monomial.factors) factor.divides = !factor.divides;
@@ -308,7 +364,8 @@ class Opener {
   const Distribution distribution_;
   AxisSet spares_ = 0;  // axes that only monomials sum, so no factor binds them
   Hasher hasher_{region_};
-  std::map<std::pair<int, bool>, Polynomial> known_;
+  std::map<std::pair<int, Place>, Polynomial> known_;
+  std::vector<Holds> holds_;  // of each term
 };
 
 // A term's value without its sign.
@@ -356,7 +413,7 @@ std::optional<Term> joined(Region& region, const Term& a, const Term& b) {
 }  // namespace
 
 Polynomial normal_form(Region& region, int term, Distribution distribution) {
-  return Opener(region, distribution).open(term, false);
+  return Opener(region, distribution).open(term, Opener::Place::top);
 }
 
 std::size_t fingerprint(const KNGraph& graph) {

@@ -25,7 +25,7 @@ using Polynomial = std::vector<Term>;
 // What products and sums are distributed over. Whatever they are not stays one factor.
 enum class Distribution {
   none,
-  additions,  // not over a difference: the program took that first, and its terms may cancel
+  additions,  // not over a difference, whose terms may cancel, unless one of them is a matrix product
   all         // and only then do opposite terms and factors cancel
 };
 
