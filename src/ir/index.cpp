@@ -1,7 +1,9 @@
 #include "ir/index.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
+#include <optional>
 
 #include "ir/error.h"
 #include "ir/limits.h"
@@ -22,6 +24,44 @@ std::strong_ordering compare_atoms(const IndexTerm& a, const IndexTerm& b) {
 Extent apply(Kind kind, Extent value, Extent divisor) {
   const Extent rest = value % divisor;
   return kind == Kind::quotient ? floor_div(value, divisor) : rest < 0 ? rest + divisor : rest;
+}
+
+constexpr Extent kLongestPeriod = 256;
+
+// After so many steps along an axis, an index has grown by the same amount wherever it started. Or more than
+// kLongestPeriod.
+Extent period_of(const Index& index) {
+  Extent period = 1;
+  for (const IndexTerm& term : index.terms()) {
+    if (!term.dividend) continue;
+    if (term.divisor > kLongestPeriod) return term.divisor;
+    const Extent own = term.divisor * period_of(*term.dividend);
+    period = std::min(period / common_divisor(period, own) * own, kLongestPeriod + 1);
+    if (period > kLongestPeriod) break;
+  }
+  return period;
+}
+
+// The terms of `4 * a - 7 * (a // 2)` pull against each other, so the sum of their ranges is far too wide. An
+// index of one axis has its extremes in its first period or its last.
+std::optional<Interval> range_by_periods(const Index& index, const Shape& extents) {
+  const auto has_sign = [&](int sign) {
+    return std::ranges::any_of(index.terms(), [&](const IndexTerm& term) { return term.coefficient * sign > 0; });
+  };
+  if (!has_sign(-1) || !has_sign(1) || !index.divided_axes() || !std::has_single_bit(index.axes())) return {};
+  const int axis = std::countr_zero(index.axes());
+  const Extent period = period_of(index), extent = extents[axis];
+  if (period > kLongestPeriod || extent == 0) return {};
+  Interval span{INT64_MAX, INT64_MIN};
+  std::array<Extent, kMaxAxes> point;
+  for (Extent step = 0; step < std::min(period, extent); ++step) {
+    for (Extent position : {step, extent - 1 - step}) {
+      point[axis] = position;
+      const Extent value = index.evaluate(point.data());
+      span = {std::min(span.low, value), std::max(span.high, value)};
+    }
+  }
+  return span;
 }
 
 }  // namespace
@@ -218,7 +258,7 @@ Interval Index::range(const Shape& extents) const {
     sum.low = plus(sum.low, times(term.coefficient, term.coefficient > 0 ? atom.low : atom.high));
     sum.high = plus(sum.high, times(term.coefficient, term.coefficient > 0 ? atom.high : atom.low));
   }
-  return sum;
+  return terms_.size() > 1 && terms_.back().dividend ? range_by_periods(*this, extents).value_or(sum) : sum;
 }
 
 bool Index::within(Extent limit, const Shape& extents) const {

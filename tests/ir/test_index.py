@@ -32,6 +32,11 @@ def test_an_index_keeps_its_value_and_range_when_simplified(expression):
             assert low <= expression(point) <= high
 
 
+def test_the_range_of_permuted_digits_is_exact():
+    index = (a % 2 * 4 + a // 2 % 4 + a // 8 * 8).simplify([4096])
+    assert index.range([4096]) == (0, 4095)
+
+
 def test_a_reshape_and_its_inverse_cancel():
     flat = 6 * a + b
     row, column = flat // 8, flat % 8
