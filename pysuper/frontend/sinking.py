@@ -6,12 +6,14 @@ takes a gather's table as opaque. An index out of range still reads zero.
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Sequence
 
 from pysuper.frontend import primitives
 from pysuper.frontend.primitives import apply, axes, broadcast_together, cast, iota, scalar, view
-from pysuper.frontend.recording import current_graph
+from pysuper.frontend.recording import current_graph, current_recording
 from pysuper.frontend.traced import Traced
 from pysuper.ir._core import Index
 from pysuper.ir.records import Node
@@ -26,23 +28,25 @@ MOST_NODES = 48
 MOST_SUMS = 2
 
 
-def gather(table: Traced, indices: Sequence[Traced]) -> Traced:
+def gather(table: Traced, indices: Sequence[Traced], opened: set[int] | None = None) -> Traced:
+    """`opened` gains the sums of which the result computes some elements again."""
     if isinstance(current_graph(), SymbolicGraph) and table.shape:  # it sinks when the graph is padded
         return primitives.gather(table, indices)
-    indices = broadcast_together(indices)
-    shape = indices[0].shape
-    if not table.size or not math.prod(shape):
-        return scalar(0, table.type, shape)
-    picks = [_as_pick(*each) for each in zip(indices, table.shape, strict=True)]
     try:
-        result = (sinker := _Sinker(may_repeat_work=True)).read(table.id, picks, shape)
+        result = (sinker := _Sinker(may_repeat_work=True)).gather(table, indices)
     except _NotWorthItError:
-        result = (sinker := _Sinker(may_repeat_work=False)).read(table.id, picks, shape)
-    for pick, extent in zip(picks, table.shape, strict=True):
-        if isinstance(pick, Traced) and not sinker.keeps_zero:
-            index = cast(pick, "int64")
-            result = apply("select", (index >= -extent) & (index < extent), result, scalar(0, result.type))
-    return result.handle(table.type)
+        return _Sinker(may_repeat_work=False).gather(table, indices)
+    if opened is not None:
+        opened |= sinker.opened
+    return result
+
+
+def through_maps(table: Traced, indices: Sequence[Traced]) -> Traced:
+    """Through every map and view, however many elements are picked, but into no sum."""
+    try:
+        return _Sinker(may_repeat_work=True, takes_every_map=True).gather(table, indices)
+    except _NotWorthItError:
+        return primitives.gather(table, indices)
 
 
 class _NotWorthItError(Exception):
@@ -50,12 +54,28 @@ class _NotWorthItError(Exception):
 
 
 class _Sinker:
-    def __init__(self, may_repeat_work: bool) -> None:
-        self.may_repeat_work = may_repeat_work
+    def __init__(self, may_repeat_work: bool, takes_every_map: bool = False) -> None:
+        self.may_repeat_work, self.takes_every_map = may_repeat_work, takes_every_map
         self.keeps_zero = True  # an index out of range still reads zero, with no select
         self.nodes = self.sums = 0
         self.in_sum = False
         self.done: dict[object, Traced] = {}
+        self.opened: set[int] = set()
+
+    def gather(self, table: Traced, indices: Sequence[Traced]) -> Traced:
+        indices = broadcast_together(indices)
+        shape = indices[0].shape
+        if not table.size or not math.prod(shape):
+            return scalar(0, table.type, shape)
+        picks = [_as_pick(*each) for each in zip(indices, table.shape, strict=True)]
+        result = self.read(table.id, picks, shape)
+        for pick, extent in zip(picks, table.shape, strict=True):
+            if isinstance(pick, Traced) and not self.keeps_zero and not _is_in_range(pick, extent):
+                index = cast(pick, "int64")
+                result = apply(
+                    "select", (index >= -extent) & (index < extent), result, scalar(0, result.type)
+                )
+        return result.handle(table.type)
 
     def read(self, id: int, picks: list[Pick], shape: Shape) -> Traced:
         key = (id, shape, *(each.id if isinstance(each, Traced) else str(each) for each in picks))
@@ -78,6 +98,7 @@ class _Sinker:
             return cast(self.read(node.args[0], picks, shape), node.dtype)
         if self._is_worth_repeating(node, math.prod(shape[dim] for dim in _span(picks))):
             self.keeps_zero = False
+            self.opened.add(id)
             return self._repeated(node, picks, shape)
         return primitives.gather(table, [_as_data(each, shape) for each in picks])
 
@@ -86,6 +107,8 @@ class _Sinker:
             return True
         if node.op == "stored":
             return False
+        if self.takes_every_map:
+            return node.kind in ("map", "view", "gather")
         if not self.may_repeat_work or LEAST_SAVING * picked > math.prod(node.shape):
             return False
         if node.kind == "view":  # it pads, so this would turn one table into several
@@ -109,11 +132,35 @@ class _Sinker:
         self.keeps_zero &= intact == data
         return self.read(node.args[0], moved, shape)
 
+    def _through_padding(self, node: Node, picks: list[Pick], shape: Shape) -> Traced:
+        positions = [0 if isinstance(each, Traced) else each for each in picks]
+        moved, inside = list[Pick](), list[Traced]()
+        for index, extent in zip(node.index, current_graph().node(node.args[0]).shape, strict=True):
+            low, high = index.range(node.shape)
+            if low >= 0 and high < extent and all(isinstance(picks[dim], Index) for dim in index.axes):
+                moved.append(index.substitute(positions).simplify(shape))
+                continue
+            place = _evaluated(index, picks, node.shape, shape)
+            moved.append(place if extent > 1 else Index())
+            inside += [place >= 0] * (low < 0) + [place < extent] * (high >= extent)
+        value = self.read(node.args[0], moved, shape)
+        return apply("select", functools.reduce(operator.and_, inside), value, scalar(0, value.type))
+
     def _repeated(self, node: Node, picks: list[Pick], shape: Shape) -> Traced:
         if node.kind == "scalar":
             return scalar(node.scalar, node.dtype, shape)
         if node.kind == "iota":
             return cast(_from_start(picks[0], node.shape[0], shape), node.dtype)
+        if node.kind == "view":
+            return self._through_padding(node, picks, shape)
+        if node.kind == "gather":
+            table = Traced(
+                current_graph(),
+                node.args[0],
+                (source := current_graph().node(node.args[0])).shape,
+                source.dtype,
+            )
+            return primitives.gather(table, [self.read(each, picks, shape) for each in node.args[1:]])
         if node.kind == "map":
             return apply(node.op, *(self.read(each, picks, shape) for each in node.args))
         self.sums, self.in_sum = self.sums + 1, True
@@ -147,6 +194,10 @@ class _Sinker:
         else:
             total = primitives.contract(terms[0], terms[1], [*spans, left])
         return view(total, shape, list(map(Index.axis, left)))
+
+
+def _is_in_range(index: Traced, extent: int) -> bool:
+    return current_recording().facts.largest(index.id) < extent
 
 
 def _span(picks: list[Pick]) -> list[int]:
