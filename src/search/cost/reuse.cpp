@@ -12,6 +12,22 @@ struct Level {
   double count;
 };
 
+// Of the points of an access, where each axis has `covered` positions. The taps of a window overlap.
+template <class Covered>
+double distinct_share(const Access& access, Covered covered) {
+  double share = 1;
+  for (const AddressPattern::Window& window : access.windows) {
+    if (window.steps.size() < 2) continue;
+    double size = 1, points = 1;
+    for (const auto [axis, step, dim] : window.steps) {
+      size += std::abs(step) * (covered(axis) - 1);
+      points *= covered(axis);
+    }
+    if (size > 0 && size < points) share *= size / points;
+  }
+  return share;
+}
+
 class BlockOrder {
  public:
   BlockOrder(const Tiling& tiling, const TileSchedule& schedule) : tiling_(tiling) {
@@ -41,7 +57,10 @@ class BlockOrder {
     for (const Access& access : tiling_.features.accesses) {
       if (access.stores && !with_stores) continue;
       const double part = product_over(access.axes & grid, [&](int axis) { return share[axis]; });
-      total += std::min(access.all_bytes * part, access.buffer_bytes);
+      const auto covered = [&](int axis) {
+        return tiling_.extent(axis) * (grid & bit(axis) ? share[axis] : 1);
+      };
+      total += std::min(access.all_bytes * part * distinct_share(access, covered), access.buffer_bytes);
     }
     return total;
   }
@@ -95,7 +114,7 @@ bool may_refetch(const Tiling& tiling, double wave, const Device& device) {
   for (int axis : features.unsized.graph.grid) grid |= tiling.tiles(axis) > 1 ? bit(axis) : 0;
   double shared = 0;
   for (const Access& access : features.accesses)
-    shared += !access.stores && grid & ~access.axes ? access.all_bytes : 0;
+    shared += !access.stores && grid & ~access.axes ? std::min(access.all_bytes, access.buffer_bytes) : 0;
   return shared * (waves - 1) > kNegligibleRefetch * features.footprint;
 }
 
