@@ -19,11 +19,13 @@ from pysuper.driver.selection import Selector
 from pysuper.driver.simulation_check import Checker
 from pysuper.driver.steering import check_runner_up
 from pysuper.errors import Error
+from pysuper.frontend.expansion import expanded
 from pysuper.graph import DynamicGraph, Graph
 from pysuper.ir.plan import Plan
 from pysuper.report import Report, RunnerUp
 from pysuper.result import Finalists, Result
 from pysuper.runtime import sparse
+from pysuper.verify.expansions import check_expansions
 
 SCHEDULES_TO_EXPLAIN = 500  # runners-up that will not be measured are not worth a longer search
 NEIGHBOURS_AT_ONCE = 4
@@ -51,12 +53,20 @@ class Run:
         for number, output in enumerate(graph.outputs):
             sparse.check_size(f"output {number} of {graph.name}", output.nbytes)
         values = samples.values_of(examples, len(graph.inputs))
-        self._search = start_search(graph, with_budget(options, SEARCH_SHARE * self._progress.seconds_left))
+        if (searched := expanded(graph)) is not graph:
+            with self._progress.phase("verify", "checking sorts and scatters"):
+                self._shown = [*shown, *check_expansions(graph)]
+        self._search = start_search(
+            searched, with_budget(options, SEARCH_SHARE * self._progress.seconds_left)
+        )
         self._progress.on_interrupt(self._search.stop)
         checker = Checker(
-            graph.kn, samples.ragged(graph, samples.filled(graph, values)), sample_only=options.measure
+            searched.kn,
+            samples.ragged(graph, samples.filled(graph, values)),
+            sample_only=options.measure,
+            written=graph.kn,
         )
-        self._selector = Selector(graph, values, options.device, self._search, checker, self._progress)
+        self._selector = Selector(searched, values, options.device, self._search, checker, self._progress)
         self._candidates: dict[str, Candidate] = {}  # of each result, by fingerprint
 
     def prepare(self) -> None:
@@ -205,7 +215,7 @@ def with_budget(options: Options, seconds: float) -> Options:
 
 
 def modelled_microseconds(graph: Graph, options: Options) -> float:
-    search = start_search(graph, options)
+    search = start_search(expanded(graph), options)
     plan, unfused = search.best(), search.unfused()
     if not plan and not search.fits(unfused):
         raise search.workspace_error()

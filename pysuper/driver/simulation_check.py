@@ -33,9 +33,16 @@ SAMPLED_BLOCKS = 4  # of each block program
 
 class Checker:
     def __init__(
-        self, graph: KernelGraph, inputs: Sequence[np.ndarray], *, sample_only: bool = False
+        self,
+        graph: KernelGraph,
+        inputs: Sequence[np.ndarray],
+        *,
+        sample_only: bool = False,
+        written: KernelGraph | None = None,
     ) -> None:
-        self._graph, self._inputs, self._sample_only = graph, inputs, sample_only
+        """`graph` was searched. If it is an expansion, results are held against the `written` one."""
+        self._searched, self._graph = graph, graph if written is None else written
+        self._inputs, self._sample_only = inputs, sample_only
         self._sizes: dict[str, int] = {}
         self._unwritten: dict[Stage, set[int]] = {}
 
@@ -146,7 +153,7 @@ class Checker:
 
     def _value_of(self, id: int) -> np.ndarray:
         graph = KernelGraph()
-        for node in nodes_of(self._graph):
+        for node in nodes_of(self._searched):
             graph.add(node)
         graph.mark_output(id)
         return reference.evaluate(graph, self._inputs)[0]

@@ -25,6 +25,7 @@ from pysuper.ir.records import Combiner, Node
 from pysuper.ir.reference import live_nodes
 
 LARGEST_SLICE = 1 / 4  # of its array; a larger one may as well fuse with what reads the array later
+MOST_PAIRED = 1 << 13  # indices that are each compared with all the others, to find those that repeat
 
 
 def is_written_at_once(x: Traced, entries: list[Entry], value: Traced) -> bool:
@@ -72,7 +73,12 @@ def _places(indices: Sequence[Any], extents: Sequence[int], may_repeat: bool) ->
         number = number * extent + places[-1]
     if most(count := math.prod(picks)) > 1 and not may_repeat:
         flat, turn = broadcast(numpy.where(inside, number, -1), picks).ravel(), iota(count)
-        inside = inside & ~((turn[:, None] < turn) & (flat[:, None] == flat)).any(-1).reshape(picks)
+        if most(count) <= MOST_PAIRED:
+            is_last = ~((turn[:, None] < turn) & (flat[:, None] == flat)).any(-1)
+        else:
+            order = numpy.argsort(flat)
+            is_last = order[numpy.searchsorted(flat[order], flat, side="right") - 1] == turn
+        inside = inside & is_last.reshape(picks)
     return [numpy.where(inside, places[0], -1), *places[1:]]
 
 

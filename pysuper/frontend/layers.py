@@ -9,6 +9,8 @@ import numpy as np
 
 from pysuper import ops
 from pysuper.frontend.extents import maximum, minimum, surely
+from pysuper.frontend.operands import as_traced
+from pysuper.frontend.rules.scattering import scatter_along
 from pysuper.frontend.traced import Traced, numpy
 from pysuper.ir.specs import FLOAT8, numpy_dtype
 from pysuper.ops import windows
@@ -138,10 +140,14 @@ def gather_elements(x: Array, index: Array, axis: int) -> Array:
     return np.take_along_axis(x[kept], index, axis)
 
 
-def scatter_elements(x: Array, index: Array, values: Array, axis: int) -> Array:
+def scatter_elements(x: Array, index: Array, values: Array, axis: int, op: str = "") -> Array:
+    """With `op`, each value is combined with its place. The index may be shorter than `x`."""
     result, axis = x.copy(), axis % x.ndim
     kept = tuple(slice(None if dim == axis else extent) for dim, extent in enumerate(index.shape))
-    np.put_along_axis(result[kept], index, values, axis)
+    if op:
+        result[kept] = scatter_along(op, result[kept], as_traced(index), as_traced(values, x.dtype), axis)
+    else:
+        np.put_along_axis(result[kept], index, values, axis)
     return result
 
 

@@ -1,8 +1,7 @@
 """The largest few of many, in work that is linear in their number.
 
-On a short axis, an element's rank is how many come before it. A long one is cut into runs: the k largest
-elements all lie in the k runs with the largest maxima, so two shorter selections find them. The chosen runs
-keep their order, so that ties fall as they would in the whole.
+On a short axis, an element's rank is how many come before it. On a long one they are the last ranks of a
+sort, which is never done in full.
 """
 
 import math
@@ -30,19 +29,14 @@ def top_k(x: Array, k: int) -> tuple[Array, Array]:
 
 def _largest(x: Array, k: int) -> tuple[Array, Array]:
     length = x.shape[-1]
-    if most(length) <= max(LONGEST_RANKED, 4 * k):
+    if most(length) <= LONGEST_RANKED:
         hits = _ranks(x)[..., None, :] == _count(x, k)[:, None]
         return np.where(hits, x[..., None, :], _lowest(x)).max(-1), _where_true(hits, _count(x, length))
-    run = 1 << max(1, round(math.log2(most(length) / k) / 2))
-    count = -(-most(length) // run)  # at every run-time size, so that there are always k runs to choose
-    spare = [(0, 0)] * (x.ndim - 1) + [(0, count * run - length)]
-    runs = np.pad(x, spare, constant_values=_lowest(x)).reshape(*x.shape[:-1], count, run)
-    best = _largest(runs.max(-1), k)[1]
-    earlier = (best[..., None, :] < best[..., None]).sum(-1, dtype=np.int32)
-    best = _where_true(earlier[..., None, :] == _count(x, k)[:, None], best[..., None, :])
-    chosen = np.take_along_axis(runs, best[..., None], -2).reshape(*x.shape[:-1], k * run)
-    values, places = _largest(chosen, k)
-    return values, np.take_along_axis(best, places // run, -1) * run + places % run
+    # Reversed, the earlier of equal elements has the higher rank. A run-time size is padded to its bound.
+    spare = [(0, 0)] * (x.ndim - 1) + [(0, most(length) - length)]
+    turned = np.pad(x, spare, constant_values=_lowest(x))[..., ::-1]
+    places = (most(length) - 1 - np.argsort(turned, stable=True)[..., : -k - 1 : -1]).astype(np.int32)
+    return np.take_along_axis(x, places, -1), places
 
 
 def _ranks(x: Array) -> Array:

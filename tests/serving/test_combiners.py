@@ -101,9 +101,11 @@ def test_another_combiner_or_fewer_writes_are_rejected(change, message):
 
 
 @pytest.mark.parametrize("table", [in_place(spec(8, "float32")), spec(8, "int32"), in_place(spec(8, "int8"))])
-def test_what_atomics_cannot_do_exactly_is_refused(table):
-    with pytest.raises(pysuper.Error, match="32-bit or 64-bit integers that is marked in_place"):
-        pysuper.trace(count, table, spec(5, "int32"))
+def test_what_atomics_cannot_do_exactly_is_done_without_them(table):
+    examples = table, spec(5, "int32")
+    best = optimized(count, *examples)
+    assert not [each for each in best.executable.binaries if "atomic" in each.kernel.source]
+    assert_agrees(best, count, *drawn(examples))
 
 
 def test_a_scatter_says_what_each_block_writes():

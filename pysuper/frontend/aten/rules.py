@@ -15,12 +15,14 @@ from torch.fx import Node
 from pysuper import ops
 from pysuper.errors import Error
 from pysuper.frontend import layers
+from pysuper.frontend.aten import scattering
 from pysuper.frontend.aten.views import hint
 from pysuper.frontend.extents import has_sizes, surely
 from pysuper.frontend.operands import as_traced
 from pysuper.frontend.primitives import replaced
 from pysuper.frontend.rules import creation
 from pysuper.frontend.rules.elementwise import UFUNCS
+from pysuper.frontend.rules.scattering import scatter_at
 from pysuper.frontend.traced import numpy
 from pysuper.ir.specs import FLOAT8, dtype_name, is_float
 from pysuper.ops.operation import Array, require_floats
@@ -412,8 +414,18 @@ def concatenate(tensors: Sequence[Array], dim: int = 0) -> Array:
 @rule("index_put")
 def index_put(x: Array, indices: Sequence[Array], values: Array, accumulate: bool = False) -> Array:
     if accumulate:
-        raise Error("accumulate=True is not supported")
+        return _accumulated(as_traced(x), _key(indices), as_traced(values, x.dtype))
     return _assigned(x, _key(indices), values)
+
+
+def _accumulated(x: Array, key: tuple[Any, ...], values: Array) -> Array:
+    if any(getattr(each, "type", None) == "bool" for each in key):  # a mask names each place at most once
+        return x + _assigned(np.zeros_like(x), key, values)
+    table = x.handle()
+    table.in_memory = x.in_memory
+    result = scatter_at("add", table, key, values)
+    x.in_memory = table.in_memory
+    return result
 
 
 @rule("diagonal_scatter")
@@ -433,6 +445,9 @@ def scatter(x: Array, dim: int, index: Array, source: Array) -> Array:
     table, places = numpy.atleast_1d(as_traced(x)), np.atleast_1d(index)
     values = source[tuple(map(slice, places.shape))] if np.ndim(source) else source
     return layers.scatter_elements(table, places, values, dim).reshape(x.shape)
+
+
+RULES |= scattering.RULES
 
 
 @rule("gather")

@@ -17,6 +17,7 @@ from pysuper.frontend.extents import broadcast_shapes, has_sizes, maximum
 from pysuper.frontend.operands import as_traced, has_traced, type_named
 from pysuper.frontend.primitives import replaced, scalar_value
 from pysuper.frontend.rules import creation
+from pysuper.frontend.rules.scattering import scatter_at
 from pysuper.frontend.traced import Traced
 from pysuper.ir.specs import FLOAT8S, is_float, numpy_dtype
 from pysuper.ops.operation import HALVES, Array, require_floats
@@ -326,9 +327,10 @@ def gather_nd(x: Array, indices: Array, batch_dims: int = 0) -> Array:
 
 @rule("ScatterND")
 def scatter_nd(x: Array, indices: Array, updates: Array, reduction: str = "none") -> Array:
-    _refuse_reduction(reduction)
-    result = alike(x, indices, updates)[0].copy()
-    result[tuple(np.moveaxis(indices, -1, 0))] = updates
+    result, key = alike(x, indices, updates)[0].copy(), tuple(np.moveaxis(indices, -1, 0))
+    if op := _combiner(reduction):
+        return scatter_at(op, as_traced(result), key, as_traced(updates, result.dtype))
+    result[key] = updates
     return result
 
 
@@ -336,13 +338,14 @@ def scatter_nd(x: Array, indices: Array, updates: Array, reduction: str = "none"
 def scatter_elements(
     x: Array, indices: Array, updates: Array, axis: int = 0, reduction: str = "none"
 ) -> Array:
-    _refuse_reduction(reduction)
-    return layers.scatter_elements(alike(x, indices, updates)[0], indices, updates, axis)
+    table, op = alike(x, indices, updates)[0], _combiner(reduction)
+    return layers.scatter_elements(as_traced(table) if op else table, indices, updates, axis, op)
 
 
-def _refuse_reduction(reduction: str) -> None:
-    if reduction != "none":
+def _combiner(reduction: str) -> str:
+    if reduction not in ("none", "add", "mul", "max", "min"):
         raise Error(f"reduction {reduction!r} is not supported")
+    return "" if reduction == "none" else reduction
 
 
 RULES |= {

@@ -9,6 +9,7 @@ from pysuper.frontend.rules import (  # noqa: F401
     ordering,
     products,
     reductions,
+    scattering,
     ufuncs,
     views,
 )

@@ -18,7 +18,18 @@ from pysuper.frontend.constants import ramp_of
 from pysuper.frontend.extents import axis as sized_axis
 from pysuper.frontend.extents import broadcast_shapes, has_sizes, length, most, same_shape, span, surely
 from pysuper.frontend.operands import as_traced, has_traced
-from pysuper.frontend.primitives import broadcast, cast, gather, iota, positions, replaced, view
+from pysuper.frontend.primitives import (
+    broadcast,
+    broadcast_together,
+    cast,
+    gather,
+    iota,
+    positions,
+    replaced,
+    scalar,
+    scatter,
+    view,
+)
 from pysuper.frontend.recording import current_graph
 from pysuper.frontend.rules.elementwise import where
 from pysuper.frontend.rules.indexing import (
@@ -32,11 +43,9 @@ from pysuper.frontend.rules.indexing import (
 )
 from pysuper.frontend.traced import Traced, numpy, rule
 from pysuper.ir._core import Index, KernelGraph
-from pysuper.ir.records import Combiner
-from pysuper.ir.specs import is_float
 from pysuper.ir.symbolic import SymbolicGraph
 
-COMBINERS: dict[str, Combiner] = {"add": "add", "maximum": "max", "minimum": "min"}  # of ufuncs
+LONGEST_PAIRED = 256  # of the indices or of the places, for each to be compared with all the others
 
 
 @dataclass(frozen=True)
@@ -96,28 +105,26 @@ def updated(x: Traced, key: Any, value: Traced) -> Traced:
         entries = [
             whole if is_index_array(each) else each for each, whole in zip(entries, spans, strict=True)
         ]
-    return _with_slice(x, entries, value)
+    return with_slice(x, entries, value)
 
 
-def combine_at(name: str, x: Any, key: Any, value: Any) -> None:
-    """Atomic operations on integers give the same result in any order. Those on floats do not."""
-    if not (
-        isinstance(x, Traced) and x.in_memory == x.id and x.type in ("int32", "uint32", "int64", "uint64")
-    ):
-        raise Error(
-            f"the ufunc {name}.at can be traced only on an argument of 32-bit or 64-bit integers that is "
-            "marked in_place, and whose earlier values are not needed afterwards"
-        )
-    if any(isinstance(each, Traced) and each.type == "bool" for each in as_tuple(key)):
-        raise Error(f"the ufunc {name}.at cannot take a traced mask; use np.where on its values")
-    source = as_traced(value, x.type) if isinstance(value, int) else as_traced(value)
-    if not np.can_cast(
-        "float32" if is_float(source.type) else source.type, x.type, "safe" if name != "add" else "same_kind"
-    ):
-        raise Error(f"cannot combine {source.type} with an array of {x.type}; convert it with .astype")
-    source = broadcast(cast(source, x.type), x[key].shape)
-    if most(source.size):
-        x.overwrite(in_place.written(x, *entries_of(x.shape, key), source, COMBINERS[name]))
+def linear_ids(indices: Sequence[Any], extents: Sequence[int]) -> Traced:
+    """The row-major number of the place that indices name, which is out of range if any of them is."""
+    type = "int32" if most(math.prod(extents)) < 2**31 else "int64"
+    number, inside = as_traced(0, type), as_traced(True)
+    for index, extent in zip(map(as_traced, indices), extents, strict=True):
+        wide = cast(index, type if index.type == "int32" else "int64")
+        wide = where(wide < 0, wide + extent, wide) if index.type.startswith("int") else wide
+        if len(extents) == 1:
+            return wide
+        number, inside = number * extent + cast(wide, type), inside & (wide >= 0) & (wide < extent)
+    return where(inside, number, -1)
+
+
+def _last_turns(ids: Traced, turns: Traced, shape: Sequence[int]) -> Traced:
+    """For each place of `shape`, the greatest turn of those that name it, or -1."""
+    ids, turns = (each.ravel() for each in broadcast_together([ids, cast(turns, "int32")]))
+    return scatter("max", scalar(-1, "int32", [math.prod(shape)]), turns, ids).reshape(shape)
 
 
 def _scattered(table: Traced, indices: dict[int, Any], first: int, value: Traced) -> Traced:
@@ -132,7 +139,10 @@ def _scattered(table: Traced, indices: dict[int, Any], first: int, value: Traced
     shape = [extent if dim in indices else 1 for dim, extent in enumerate(table.shape)]
     given = map(as_traced, indices.values()) if has_sizes((picks, shape)) else indices.values()
     flat = [np.broadcast_to(each, picks).ravel() for each in given]
-    if has_traced(flat):
+    last: Any
+    if has_traced(flat) and min(most(count), most(math.prod(shape))) > LONGEST_PAIRED:
+        last = _last_turns(linear_ids(flat, [shape[dim] for dim in indices]), iota(count), shape)
+    elif has_traced(flat):
         hits = []
         for dim, index in zip(indices, flat, strict=True):
             wide = as_traced(index, np.int64)
@@ -237,7 +247,7 @@ def _masked(x: Traced, keys: tuple[Any, ...], value: Traced) -> Traced:
     return broadcast(where(mask[(..., *[None] * trailing)], value, x), x.shape)
 
 
-def _with_slice(x: Traced, entries: list[Entry], value: Traced) -> Traced:
+def with_slice(x: Traced, entries: list[Entry], value: Traced) -> Traced:
     index: list[Index | int] = []
     tests = []
     dim = 0
@@ -281,7 +291,13 @@ def put_along_axis(arr: Any, indices: Any, values: Any, axis: int) -> None:
     if surely(shape[dim] == 1):
         arr.overwrite(where(index == positions(arr.shape, dim), source, arr))
         return
-    pairs = [*arr.shape[: dim + 1], *shape[dim:]]
-    hits = index[(*[slice(None)] * dim, None)] == positions(pairs, dim)
-    last = where(hits, positions(pairs, dim + 1), -1).max(dim + 1, initial=-1)
+    if min(most(shape[dim]), most(arr.shape[dim])) > LONGEST_PAIRED:
+        key = replaced(
+            [positions(shape, each) for each in range(arr.ndim)], dim, as_traced(indices, np.int64)
+        )
+        last = _last_turns(linear_ids(key, arr.shape), positions(shape, dim), arr.shape)
+    else:
+        pairs = [*arr.shape[: dim + 1], *shape[dim:]]
+        hits = index[(*[slice(None)] * dim, None)] == positions(pairs, dim)
+        last = where(hits, positions(pairs, dim + 1), -1).max(dim + 1, initial=-1)
     arr.overwrite(where(last >= 0, numpy.take_along_axis(source, last, dim), arr))

@@ -1,4 +1,4 @@
-"""Functions of the order of elements. Scans and sorts are reductions over pairs of positions."""
+"""Functions of the order of elements. Along a short axis they are reductions over pairs of positions."""
 
 from __future__ import annotations
 
@@ -8,20 +8,23 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from pysuper.errors import Error
+from pysuper.frontend import primitives
 from pysuper.frontend.extents import has_sizes, most, same_shape
 from pysuper.frontend.operands import as_traced, promoted
 from pysuper.frontend.primitives import cast, positions, replaced, scalar, shifted, stored
 from pysuper.frontend.rules.elementwise import arithmetic, where
 from pysuper.frontend.rules.reductions import accumulated, dims_of, floating, fold
 from pysuper.frontend.rules.views import expand_dims
+from pysuper.frontend.searching import comes_before, last_true, take
 from pysuper.frontend.traced import Traced, numpy, rule
 from pysuper.ir._core import identity
 from pysuper.ir.specs import is_float
 
-LONGEST_PAIRED_AXIS = 1 << 14  # sorts take time quadratic in it
-LONGEST_PAIRED_SCAN = 256
-SCAN_RUN = 32
+LONGEST_PAIRED_SORT = 32
+LONGEST_PAIRED_SEARCH = 64
+LONGEST_PAIRED_SET = 512
+LONGEST_PAIRED_SCAN = 64
+SCAN_RUN = 8
 
 
 def along(a: Traced, axis: int | None) -> tuple[Traced, int]:
@@ -44,21 +47,16 @@ rule(np.argmin)(partial(position_of, "min"))
 
 def paired(x: Traced, dim: int) -> tuple[Traced, Traced]:
     """Positions along `dim` and along a new dimension after it."""
-    if most(x.shape[dim]) > LONGEST_PAIRED_AXIS:
-        raise Error(
-            f"a sort takes time quadratic in its axis, which may have at most {LONGEST_PAIRED_AXIS} "
-            f"elements, not {most(x.shape[dim])}; for the largest few, use pysuper.ops.top_k"
-        )
     shape = (*x.shape[: dim + 1], *x.shape[dim:])
     return positions(shape, dim), positions(shape, dim + 1)
 
 
 def scan(op: str, a: Traced, axis: int | None = None, dtype: Any = None) -> Traced:
     x, dim = along(accumulated(a, dtype) if op in ("add", "mul") else as_traced(a, dtype), axis)
-    return _scanned(op, x, dim) if most(x.size) else x
+    return scanned(op, x, dim) if most(x.size) else x
 
 
-def _scanned(op: str, x: Traced, dim: int, lag: int = 0) -> Traced:
+def scanned(op: str, x: Traced, dim: int, lag: int = 0) -> Traced:
     """A long axis is cut into runs. Each is scanned, and then takes in the scan of the totals before it."""
     neutral = scalar(identity(op, stored(x.type)), x.type)
     if most(x.shape[dim]) <= LONGEST_PAIRED_SCAN:
@@ -70,8 +68,8 @@ def _scanned(op: str, x: Traced, dim: int, lag: int = 0) -> Traced:
             False,
         )
     runs = in_runs(x, dim, SCAN_RUN, neutral)
-    before = expand_dims(_scanned(op, fold(op, runs, dim + 1, False), dim, lag=1), dim + 1)
-    whole = arithmetic(op, before, _scanned(op, runs, dim + 1, lag)).reshape(
+    before = expand_dims(scanned(op, fold(op, runs, dim + 1, False), dim, lag=1), dim + 1)
+    whole = arithmetic(op, before, scanned(op, runs, dim + 1, lag)).reshape(
         replaced(x.shape, dim, runs.shape[dim] * SCAN_RUN)
     )
     return whole[(*[slice(None)] * dim, slice(x.shape[dim]))].handle()
@@ -96,6 +94,8 @@ rule("minimum.accumulate")(partial(scan, "min"))
 def argsort(a: Traced, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Traced:
     """Stable, with NaN last. An element's rank is the number of elements that come before it."""
     x, dim = along(a, axis)
+    if most(x.shape[dim]) > LONGEST_PAIRED_SORT:
+        return cast(primitives.sort("argsort", x, dim), "int64")
     own, other = paired(x, dim)
     mine, theirs = expand_dims(x, dim + 1), expand_dims(x, dim)
     before = where(other < own, theirs <= mine, theirs < mine)
@@ -108,6 +108,8 @@ def argsort(a: Traced, axis: int | None = -1, kind: Any = None, *, stable: Any =
 @rule(np.sort)
 def sort(a: Traced, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Traced:
     x, dim = along(a, axis)
+    if most(x.shape[dim]) > LONGEST_PAIRED_SORT:
+        return primitives.sort("sort", x, dim)
     return numpy.take_along_axis(x, argsort(x, dim), dim)
 
 
@@ -137,14 +139,26 @@ def searchsorted(a: Any, v: Any, side: str = "left") -> Traced:
         edges, values = promoted(a, v)
     if edges.ndim != 1 or side not in ("left", "right"):
         raise ValueError(f"expected a vector and 'left' or 'right', not shape {edges.shape} and {side!r}")
-    values = values[..., None]
-    before = edges < values if side == "left" else edges <= values
-    if is_float(edges.type) or is_float(values.type):
-        before = before | ((values != values) & ((edges == edges) | (side == "right")))
-    return before.sum(-1)
+
+    def is_passed(edge: Traced, value: Traced) -> Traced:
+        return comes_before(edge, value) if side == "left" else ~comes_before(value, edge)
+
+    def passes(number: Traced) -> Traced:
+        is_past = is_passed(take(edges, number - 1), values)
+        return is_past & (number <= edges.shape[0]) if has_sizes(edges.shape) else is_past
+
+    if most(edges.shape[0]) <= LONGEST_PAIRED_SEARCH:
+        return is_passed(edges, values[..., None]).sum(-1)
+    return cast(last_true(passes, most(edges.shape[0])), "int64")
 
 
 @rule(np.isin)
 def isin(element: Any, test_elements: Any, *, invert: bool = False) -> Traced:
-    found = (as_traced(element)[..., None] == as_traced(test_elements).ravel()).any(-1)
+    values, known = as_traced(element), as_traced(test_elements).ravel()
+    if min(most(values.size), most(known.size)) <= LONGEST_PAIRED_SET:
+        found = (values[..., None] == known).any(-1)
+    else:
+        known = sort(known)
+        found = known[numpy.minimum(searchsorted(known, values), known.size - 1)] == values
+        found = found & (known.size > 0) if has_sizes(known.size) else found
     return ~found if invert else found

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,8 @@ from pysuper.frontend.frames import user_instruction
 from pysuper.frontend.operands import as_traced, promoted
 from pysuper.frontend.primitives import broadcast, cast
 from pysuper.frontend.recording import current_recording
-from pysuper.frontend.rules.assignment import COMBINERS, combine_at
 from pysuper.frontend.rules.elementwise import UFUNCS
+from pysuper.frontend.rules.scattering import COMBINERS, combine_at, reduce_at
 from pysuper.frontend.traced import RULES, Traced, call_rule, numpy, rule
 from pysuper.ir.specs import is_float
 
@@ -36,7 +37,9 @@ def call_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **op
     name, casting = ufunc.__name__, options.pop("casting", "same_kind")
     if method == "at" and name in COMBINERS:
         return combine_at(name, *inputs)
-    if (name, method) in REDUCTIONS:
+    if method == "reduceat" and name in COMBINERS and name != "subtract":
+        result = call_rule(partial(reduce_at, name), f"{name}.{method}", *inputs, **options)
+    elif (name, method) in REDUCTIONS:
         function = RULES[REDUCTIONS[name, method]]
         result = call_rule(function, f"{name}.{method}", *inputs, **{"axis": 0} | options)
     elif method in ("__call__", "outer") and (name in UFUNCS or ufunc in RULES):

@@ -1,0 +1,23 @@
+"""The sizes at which one way of sorting or scattering gives way to the next."""
+
+import math
+from dataclasses import dataclass
+
+from pysuper.frontend.ranges import SHORTEST_RUN
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """No result depends on them. The tiles are powers of two."""
+
+    longest_sort: int = 8192  # that one block does; its keys may take 64 KiB of shared memory
+    merge_tile: int = 4096
+    radix_tile: int = 2048
+    cells: int = 2**17  # a radix pass may always count so many pairs of a digit and a tile
+    dense_terms: int = 2**26  # up to so many, a scatter compares every row with every place
+    dense_extent: int = 16  # and so it does if it has this few rows, or places
+    shortest_loop: int = SHORTEST_RUN  # over rows
+
+
+def power_of_two_from(number: float) -> int:
+    return 1 << max(math.ceil(number) - 1, 0).bit_length()

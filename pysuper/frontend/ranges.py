@@ -1,0 +1,63 @@
+"""Reductions over ranges of rows whose ends are data.
+
+A range takes the whole runs inside it from their totals, and runs have about the square root of all the rows.
+So no block has much to do, however long a range is.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from pysuper.frontend.extents import most
+from pysuper.frontend.primitives import apply, cast, iota, reduce, scalar, stored
+from pysuper.frontend.searching import count
+from pysuper.frontend.traced import Traced, numpy
+from pysuper.ir._core import identity
+
+Rows = Callable[[Traced], Traced]  # gathers rows; for a number past the last it may give anything
+
+SHORTEST_RUN = 64  # the search gives a shorter reduction no loop that could end early
+
+
+def first_terms(number: Traced, longest: int, expected: float) -> Traced:
+    """A mask of so many terms, which the search makes a loop's limit, and costs as if it left `expected`."""
+    usual = scalar(min(math.ceil(expected), longest), "int32")
+    return count(longest) < apply("expect", number, usual)[:, None]
+
+
+def before_columns(x: Traced, rank: int) -> Traced:
+    return x[(..., *[None] * (rank - x.ndim))]
+
+
+def reduce_where(op: str, is_term: Traced, terms: Traced) -> Traced:
+    """Over the second dimension."""
+    neutral = scalar(identity(op, stored(terms.type)), terms.type)
+    return reduce(op, apply("select", before_columns(is_term, terms.ndim), terms, neutral), [1])
+
+
+def reduce_ranges(
+    op: str, rows: Rows, length: int, start: Traced, end: Traced, are_apart: bool = False
+) -> Traced:
+    """Of each `x[start:end]`. If the ranges rise and `are_apart`, no row is read twice."""
+    start, end = (cast(numpy.clip(each, 0, length), "int32") for each in (start, end))
+    bound = most(length)
+    mean, run = bound / max(most(start.shape[0]), 1), max(SHORTEST_RUN, 1 << bound.bit_length() // 2)
+
+    def over(table: Rows, first: Traced, stop: Traced, longest: int, expected: float) -> Traced:
+        is_term = first_terms(stop - first, longest, expected)
+        return reduce_where(op, is_term, table(numpy.where(is_term, first[:, None] + count(longest), bound)))
+
+    if bound <= 4 * run:
+        return over(rows, start, end, bound, mean)
+    edges = cast(iota(bound // run), "int32") * run
+    stops = edges + run
+    if are_apart:
+        is_inside = numpy.searchsorted(start, edges, "right") == numpy.searchsorted(start, stops, "left")
+        stops = numpy.where(is_inside, stops, edges)
+    totals = over(rows, edges, stops, run, mean if are_apart else run)
+    first, last = (start + run - 1) // run, end // run
+    middle = numpy.minimum(first * run, end)
+    head = over(rows, start, middle, run, min(mean, run / 2))
+    tail = over(rows, numpy.maximum(last * run, middle), end, run, min(mean, run) / 2)
+    return apply(op, apply(op, head, over(totals.__getitem__, first, last, bound // run, mean / run)), tail)

@@ -1,0 +1,58 @@
+"""Searches in ordered tables, as gathers. Each step reads a few places side by side, to wait less often."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable
+
+from pysuper.frontend.primitives import apply, cast, gather, positions, scalar
+from pysuper.frontend.traced import Traced
+
+FAN_OUT, WIDE_FAN_OUT = 4, 64  # a step leaves one in so many of the candidates
+
+
+def last_true(holds: Callable[[Traced], Traced], last: int) -> Traced:
+    """The greatest int32 from 0 to `last` for which a test holds.
+
+    The test must hold up to some number and for none after it. It is taken to hold for 0.
+    """
+    found, candidates = scalar(0, "int32"), last + 1
+    while candidates > 1:
+        step, start = -(-candidates // FAN_OUT), found
+        for offset in sorted({min(step * times, candidates - step) for times in range(1, FAN_OUT)}):
+            found = apply("select", holds(start + offset), start + offset, found)
+        candidates = step
+    return found
+
+
+def last_true_by_block(holds: Callable[[Traced], Traced], last: int) -> Traced:
+    """The same, for a few searches that many threads share: each step counts the tests that hold, of many.
+
+    The numbers lie along one more dimension, which is last. The test must fail past `last`.
+    """
+    steps = math.ceil(math.log(max(last, 2), WIDE_FAN_OUT))
+    fan_out = next(each for each in itertools.count(2) if each**steps >= last)
+    found = scalar(0, "int32", [1])
+    for step in (fan_out**power for power in reversed(range(steps))):
+        passed = holds(found + (count(fan_out) + 1) * step)
+        found = found + passed.sum(-1, dtype="int32", keepdims=True) * step
+    return found
+
+
+def take(table: Traced, *places: Traced) -> Traced:
+    """`table[places]`, for int32 places. It reads zero outside the table, on either side."""
+    return gather(table, [cast(each, "uint32") for each in places])
+
+
+def count(extent: int) -> Traced:
+    return places_along((extent,), 0)
+
+
+def places_along(shape: tuple[int, ...], dim: int) -> Traced:
+    return cast(positions(shape, dim), "int32")
+
+
+def comes_before(a: Traced, b: Traced) -> Traced:
+    """Strictly, in the order of a sort, which has NaN last."""
+    return (a < b) | ((b != b) & (a == a)) if "float" in a.type + b.type else a < b

@@ -1,0 +1,112 @@
+"""Holds the expansion of each sort and scatter against NumPy. It is a test, on a model of the node.
+
+The stages are verified against the expanded graph, as functions of any integers. What that leaves is that its
+tables are the right permutation, which is tested here apart from all arithmetic: the rows of a scatter are
+random integers, so one that is lost or counted twice changes a sum.
+
+A large node is scaled down, and the thresholds with it, so that it has as many tiles and passes.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from pysuper.errors import Error
+from pysuper.frontend.expansion import Thresholds, boxes_used, expanded
+from pysuper.graph import Graph
+from pysuper.ir import reference
+from pysuper.ir._core import Index, KernelGraph
+from pysuper.ir.records import SORTS, Node
+from pysuper.ir.specs import is_float
+
+MOST_ROWS = 2**13  # of a model, if its tiles can be made small enough
+SMALLEST_TILE = 16
+
+
+def check_expansions(graph: Graph) -> list[str]:
+    """Says what was shown. An expansion has no rival, so a difference is an error."""
+    nodes = reference.live_nodes(graph.kn)
+    boxes, shown = boxes_used(nodes, set(graph.kn.outputs)), dict[str, None]()
+    for id, node in nodes.items():
+        if node.kind == "scatter" and 0 not in (values := nodes[node.args[1]]).shape and node.shape[0]:
+            shown[_check_scatter(values.shape[0], node.shape[0], values.kind == "scalar")] = None
+        elif (
+            node.kind in SORTS
+            and all(boxes[id])
+            and (length := node.shape[node.dims[0]]) > Thresholds().longest_sort
+        ):
+            dtype = nodes[node.args[0]].dtype
+            ranks = boxes[id][node.dims[0]]
+            shown[_check_sort(node.kind, "float32" if is_float(dtype) else dtype, length, ranks)] = None
+    return list(shown)
+
+
+def _scaled_down(extent: int) -> tuple[int, Thresholds]:
+    """The divisor of a model's extents, and its thresholds. Past the smallest tiles, it has fewer of them."""
+    full = Thresholds()
+    divisor = 1 << ((extent - 1) // MOST_ROWS).bit_length()
+    by = min(divisor, full.radix_tile // SMALLEST_TILE)
+    tiles = {
+        name: getattr(full, name) // by for name in ("longest_sort", "merge_tile", "radix_tile", "cells")
+    }
+    return divisor, replace(full, **tiles, dense_terms=0, shortest_loop=max(full.shortest_loop // by, 8))
+
+
+@functools.cache
+def _check_scatter(rows: int, places: int, only_counts: bool) -> str:
+    divisor, thresholds = _scaled_down(max(rows, places))
+    few, fewer = -(-rows // divisor), -(-places // divisor)
+    kn, rng = KernelGraph(), np.random.default_rng(0)
+    values, ids = (kn.add(Node("input", "int64", (few,), name=name)) for name in ("values", "ids"))
+    values = kn.add(Node("scalar", "int64", (few,), scalar=1)) if only_counts else values
+    kn.mark_output(kn.add(Node("scatter", args=(kn.add(Node("scalar", "int64", (fewer,))), values, ids))))
+    trials = {name: [rng.integers(0, 2**62, few), each] for name, each in _ids(rng, few, fewer)}
+    return _compared(f"a scatter of {rows:,} rows among {places:,}", kn, thresholds, trials, divisor)
+
+
+def _ids(rng: np.random.Generator, rows: int, places: int) -> Iterator[tuple[str, np.ndarray]]:
+    yield "indices out of range", rng.integers(-1 - places // 8, places + 1 + places // 8, rows)
+    yield (
+        "empty groups beside long ones",
+        rng.permutation(places)[(places ** rng.random(rows)).astype(int) - 1],
+    )
+    yield "one group with everything", np.full(rows, places - 1)
+
+
+@functools.cache
+def _check_sort(kind: str, dtype: str, length: int, ranks: range) -> str:
+    divisor, thresholds = _scaled_down(length)
+    few, wanted = -(-length // divisor), -(-len(ranks) // divisor)
+    first = few - wanted if ranks.stop == length else min(ranks.start // divisor, few - wanted)
+    kn, rng = KernelGraph(), np.random.default_rng(0)
+    ordered = kn.add(Node(kind, args=(kn.add(Node("input", dtype, (few,), name="x")),), dims=(0,)))  # type: ignore[arg-type]
+    kn.mark_output(kn.add(Node("view", shape=(wanted,), args=(ordered,), index=(Index.axis(0) + first,))))
+    trials = {name: [each] for name, each in _keys(rng, few, np.dtype(dtype))}
+    return _compared(f"a sort of {length:,} elements", kn, thresholds, trials, divisor)
+
+
+def _keys(rng: np.random.Generator, count: int, dtype: np.dtype) -> Iterator[tuple[str, np.ndarray]]:
+    if dtype.kind == "f":
+        spread, edges = rng.standard_normal(count), [-np.inf, -0.0, 0.0, np.inf, np.nan]
+    else:
+        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        spread, edges = rng.integers(low, high, count, dtype, endpoint=True), [low, 0, 1, high]
+    yield "random keys", spread.astype(dtype)
+    yield "falling keys", np.sort(spread.astype(dtype))[::-1]
+    yield "ties at the extremes", rng.choice(np.array(edges, dtype), count)
+
+
+def _compared(
+    what: str, kn: KernelGraph, thresholds: Thresholds, trials: dict[str, list[np.ndarray]], divisor: int
+) -> str:
+    spelled = expanded(Graph(kn), thresholds).kn
+    for name, arrays in trials.items():
+        (got,), (wanted,) = (reference.evaluate(each, arrays) for each in (spelled, kn))
+        if not np.array_equal(got, wanted, equal_nan=got.dtype.kind == "f"):
+            raise Error(f"the expansion of {what} differs from NumPy with {name}; please report this")
+    scale = f", at 1/{divisor} of its size" * (divisor > 1)
+    return f"the expansion of {what} matches NumPy{scale}, with {', '.join(trials)}"
