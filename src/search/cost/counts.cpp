@@ -10,6 +10,8 @@
 namespace pysuper {
 namespace {
 
+constexpr double kProbeRegisters = 6;  // for each search: three probes, their key and the bounds
+
 class Counter {
  public:
   Counter(const Tiling& tiling, const Methods& methods)
@@ -195,6 +197,11 @@ class Counter {
   void hold(const Access& load, int consumer, double held, double width) {
     const double each = load.held ? kWordBytes : std::max<double>(load.bytes, kWordBytes / width);
     const double registers = held * each / kWordBytes;
+    if (~load.random_axes) {  // a search holds one step's probes at a time
+      double& transient = scope(load.scope).fragment_registers;
+      transient = std::max(transient, kProbeRegisters * registers);
+      return;
+    }
     const bool is_streamed = is_in_fragments(consumer) && load.scope < 0;
     scope(load.scope).registers +=
         is_streamed ? std::min(registers, kMostEpilogueRegisters) : registers + kPointerRegisters;
