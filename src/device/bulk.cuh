@@ -123,6 +123,9 @@ struct Ring {
   PS_BOX_OF(4, "%1, %2, %3, %4", __VA_ARGS__); \
   PS_BOX_OF(5, "%1, %2, %3, %4, %5", __VA_ARGS__)
 
+// Of a gathered dimension. An index that no int holds lies outside the tensor too.
+PS_DEVICE int coordinate(long long index) { return index == int(index) ? index : -1; }
+
 // Coordinates come fastest first. What lies outside the tensor loads as zero. It is not stored, except that a
 // row which ends inside a 16-byte chunk is written to the chunk's end.
 template <class... Coordinate>

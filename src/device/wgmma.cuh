@@ -15,6 +15,9 @@ PS_DEVICE Descriptor describe(int offset) {
          (shared_address(offset) & 0x3ffff) >> 4;
 }
 
+// After a thread's writes to an operand in shared memory, and before the barrier that publishes them.
+PS_DEVICE void fence_for_wgmmas() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
 PS_DEVICE void start_wgmmas() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 PS_DEVICE void commit_wgmmas() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 

@@ -6,10 +6,10 @@ from math import prod
 from typing import NamedTuple
 
 from pysuper.codegen.analysis.access import Access
-from pysuper.codegen.analysis.footprint import patch_of
+from pysuper.codegen.analysis.footprint import Patch, patch_of
 from pysuper.codegen.analysis.rewrite import prepare
 from pysuper.codegen.analysis.sizes import SizeParameters
-from pysuper.codegen.analysis.tma import TmaBox
+from pysuper.codegen.analysis.tma import TmaBox, panels_of
 from pysuper.codegen.layout.layouts import LANES
 from pysuper.ir._core import BlockProgram, Index
 from pysuper.ir.architecture import Architecture
@@ -74,12 +74,34 @@ class AnalyzedProgram:
         self.outputs = [self._output(graph, each) for each in self.stores]
         self.patches = {id: patch_of(access, len(self.axes)) for id, access in self.loads.items()}
         self.output_patches = [patch_of(each, len(self.axes), may_widen=False) for each in self.outputs]
+        in_place = self._read_in_place()
+        self.patches |= {id: Patch(self.loads[id]) for id in in_place}
         self.boxes = {
-            id: self.box(each) for id, each in self.loads.items() if self.values[id].copy.method == "tma"
+            id: self.box(each, in_place.get(id, ()))
+            for id, each in self.loads.items()
+            if self.values[id].copy.method == "tma" and self.values[id].copy.within < 0
         }
+        # Of the loads whose tiles are laid out for TMA or for wgmma, or lie within such a tile.
+        self.panels = {id: panels_of(self.loads[id], last) for id, last in in_place.items()}
+        self.panels |= {id: box.panels for id, box in self.boxes.items()}
+        self.hosts = {
+            id: next(x for x in self.boxes if self.labels[x] == self.values[id].copy.within)
+            for id in self.loads
+            if self.values[id].copy.within >= 0
+        }
+        for id, host in self.hosts.items():
+            self.panels[id] = replace(panels_of(self.loads[id]), longest_row=self.panels[host].width)
 
-    def box(self, access: Access) -> TmaBox:
-        return TmaBox.of(access, self.architecture.copies["tma"].box)
+    def _read_in_place(self) -> dict[int, Collection[int]]:
+        """The loads that wgmma reads where they land, each with the axes that must be its slowest."""
+        found: dict[int, Collection[int]] = {}
+        for value in map(self.values.__getitem__, self.scope):
+            for load in (self.loads_under([value.args[each]])[0] for each in value.from_shared):
+                found[load] = value.over if self.loads[load].fastest in value.over else ()
+        return found
+
+    def box(self, access: Access, last: Collection[int] = ()) -> TmaBox:
+        return TmaBox.of(access, self.architecture.copies["tma"].box, last)
 
     @property
     def suffix(self) -> str:

@@ -1,47 +1,59 @@
-"""An access as a tensor map sees it, and the tile that a TMA copy leaves in shared memory.
+"""An access as a tensor map sees it.
 
 Each tiled axis is a dimension of the map, as long as the axis, so the copy engine handles the edges. One more
 dimension carries the rest of the offset. `k[h, n, d]` with n and d tiled has the dimensions d, n and h.
 
-A swizzled row holds at most 128 bytes, so a wider tile lies as several *panels*, each of all its rows.
+A gathered dimension of the buffer is one of the map's too, whose coordinate is data. Where that data varies
+within the tile, as a table of small pages does, each of its elements has a box of its own.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from math import gcd, prod
+from math import gcd
 
-from pysuper.codegen.analysis.access import LINE_BYTES, Access
+from pysuper.codegen.analysis.access import Access
 from pysuper.codegen.layout.expr import Expr, at_positions
+from pysuper.codegen.layout.panels import Panels
 from pysuper.ir._core import Index
 from pysuper.ir.architecture import BoxLimits
 from pysuper.ir.dims import Size
 from pysuper.ir.kernel import TensorMap
 
-SWIZZLE_ROWS = 8  # after which the pattern repeats
 _REST = -1  # stands for the dimension that is no axis
+
+
+def panels_of(access: Access, last: Collection[int] = (), longest_row: int = 0) -> Panels:
+    """In the order of memory, except that the axes `last` follow the others."""
+    fastest, *others = access.tiles
+    others.sort(key=lambda axis: (axis in last, access.stride(axis), axis))
+    return Panels({axis: access.tiles[axis] for axis in (fastest, *others)}, access.itemsize, longest_row)
 
 
 @dataclass(frozen=True)
 class TmaBox:
     access: Access
-    limits: BoxLimits
-    fastest: int
+    panels: Panels
     rest: Index  # of the offset, in elements
-    strides: Mapping[int, int]  # of each dimension, in elements, fastest first
+    strides: Mapping[int, int]  # of each dimension but the gathered ones, in elements, in the map's order
 
     @staticmethod
-    def of(access: Access, limits: BoxLimits) -> TmaBox:
+    def of(access: Access, limits: BoxLimits, last: Collection[int] = ()) -> TmaBox:
         """Of an access for which the search's rules allow TMA."""
-        tiles, offset = access.tiles, access.offset
-        fastest = next(iter(tiles))
-        strides = {axis: offset.coefficient(axis) for axis in tiles}
+        panels, offset = panels_of(access, last, limits.longest_side), access.offset
+        strides = {axis: offset.coefficient(axis) for axis in panels.tiles if axis not in access.data_axes}
         rest = offset - sum((Index.axis(axis) * stride for axis, stride in strides.items()), Index())
+        order = list(strides)
         if rest != Index():
             strides[_REST] = gcd(rest.constant, *(term[0] for term in rest.terms))
-        others = sorted(strides.keys() - {fastest}, key=lambda axis: (strides[axis], axis))
-        return TmaBox(access, limits, fastest, rest, {axis: strides[axis] for axis in [fastest, *others]})
+            order.insert(1 + sum(strides[axis] < strides[_REST] for axis in order[1:]), _REST)
+        return TmaBox(access, panels, rest, {axis: strides[axis] for axis in order})
+
+    @property
+    def gathering(self) -> list[int]:
+        """The tiled axes along which each element has a box."""
+        return [axis for axis in self.panels.tiles if axis not in self.strides]
 
     @property
     def _rest_range(self) -> tuple[int, int]:
@@ -53,66 +65,27 @@ class TmaBox:
             self._rest_range[1] // self.strides[axis] + 1 if axis == _REST else self.access.axes[axis].extent
         )
 
-    @property
-    def width(self) -> int:
-        """The elements in a row of a panel."""
-        tiles, swizzled = self.access.tiles, self.limits.most_row_bytes // self.access.itemsize
-        return gcd(tiles[self.fastest], swizzled if len(tiles) > 1 else self.limits.longest_side)
-
-    @property
-    def pitch(self) -> int:
-        return self.width * self.access.itemsize
-
-    @property
-    def swizzle(self) -> int:
-        return self.pitch if len(self.access.tiles) > 1 else 0
-
-    @property
-    def panel(self) -> dict[int, int]:
-        """Its size along each tiled axis, fastest first."""
-        tiles = {**self.access.tiles, self.fastest: self.width}
-        return {axis: tiles[axis] for axis in self.strides if axis in tiles}
-
-    @property
-    def panels(self) -> int:
-        return self.access.tiles[self.fastest] // self.width
-
-    @property
-    def alignment(self) -> int:
-        return SWIZZLE_ROWS * self.swizzle or LINE_BYTES
-
-    @property
-    def panel_bytes(self) -> int:
-        """From one panel to the next."""
-        return -(-prod(self.panel.values()) * self.access.itemsize // self.alignment) * self.alignment
-
-    def place(self, coordinates: Mapping[int, Expr]) -> Expr:
-        """The offset of an element in shared memory, in elements and before the swizzle."""
-        offset, stride = (
-            coordinates[self.fastest] // self.width * (self.panel_bytes // self.access.itemsize),
-            1,
-        )
-        for axis, size in self.panel.items():
-            offset += (coordinates[axis] % size if axis == self.fastest else coordinates[axis]) * stride
-            stride *= size
-        return offset
-
     def tensor_map(self, argument: int, sizes: Mapping[int, int]) -> TensorMap:
         """The map that moves so many elements along each tiled axis."""
-        order = list(reversed(list(self.strides)))
-        varying = {axis: self.access.buffer.sizes[dim] for axis, dim in _spanning(self.access).items()}
+        buffer, order = self.access.buffer, list(reversed(list(self.strides)))
+        gathered = [dim for dim, _ in reversed(self.access.gathered)]
+        shape = (*(buffer.shape[dim] for dim in gathered), *map(self._extent, order))
+        strides = (*(buffer.strides[dim] for dim in gathered), *(self.strides[axis] for axis in order))
+        varying = {
+            len(gathered) + order.index(axis): buffer.sizes[dim] for axis, dim in _spanning(self.access).items()
+        }
         return TensorMap(
             argument,
-            self.access.buffer.dtype,
-            tuple(map(self._extent, order)),
-            tuple(self.strides[axis] * self.access.itemsize for axis in order),
-            tuple(sizes.get(axis, 1) for axis in order),
-            self.swizzle,
-            tuple(varying.get(axis, Size(self._extent(axis))) for axis in order if varying),
+            buffer.dtype,
+            shape,
+            tuple(stride * self.access.itemsize for stride in strides),
+            (*(1 for _ in gathered), *(sizes.get(axis, 1) for axis in order)),
+            self.panels.swizzle,
+            tuple(varying.get(at, Size(extent)) for at, extent in enumerate(shape) if varying),
         )
 
     def corner(self, positions: Mapping[int, Expr]) -> str:
-        """The coordinates that a copy takes, from the position on each axis."""
+        """The coordinates that a copy takes before the gathered ones, from the position on each axis."""
         rest = at_positions(self.rest, positions) // self.strides.get(_REST, 1)
         return ", ".join(str(rest if axis == _REST else positions[axis]) for axis in self.strides)
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from pysuper.codegen.loop_ir.nodes import Allocation, Barrier, Block, If, Loop, Statement, statements_of
+from pysuper.codegen.loop_ir.nodes import Allocation, Barrier, Block, Call, If, Loop, Statement, statements_of
 from pysuper.codegen.loop_ir.program import LoopProgram
+
+_FENCE = "ps::fence_for_wgmmas"
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ def _insert(block: Block, pending: _Pending) -> _Pending:
     items, block.items = block.items, []
     for item in items:
         if isinstance(item, Barrier):
+            _fence(block, pending)
             pending = _Pending()
         elif isinstance(item, Loop):
             # An iteration follows the code before the loop or another iteration, and there may be none.
@@ -47,9 +50,17 @@ def _insert(block: Block, pending: _Pending) -> _Pending:
             pending = _insert(item, pending)
         else:
             if any(map(pending.conflicts_with, statements_of(item))):
+                _fence(block, pending)
                 block.add(Barrier())
                 pending = _Pending()
             for statement in statements_of(item):
                 pending = pending.after(statement)
         block.add(item)
     return pending
+
+
+def _fence(block: Block, pending: _Pending) -> None:
+    """Before a barrier, each thread passes what it wrote for wgmma on to the asynchronous proxy."""
+    is_there = any(isinstance(each, Call) and each.function == _FENCE for each in block.items[-1:])
+    if not is_there and any(each.needs_fence for each in pending.writes):
+        block.call(_FENCE)

@@ -39,7 +39,8 @@ class Allocation:
     name: str
     size: int
     offset: int = 0
-    reserved_alignment: int = 0  # if any, TMA uses it all through the kernel, with barriers of its own
+    reserved_alignment: int = 0  # if any, it has its own place all through the kernel
+    needs_fence: bool = False  # threads write it, and wgmma reads it through the asynchronous proxy
 
     def overlaps(self, other: Allocation) -> bool:
         return self.offset < other.offset + other.size and other.offset < self.offset + self.size

@@ -124,7 +124,7 @@ class Reductions:
     def _add_terms(self, id: int, sums: Tile) -> None:
         context, value, work = self.context, self.program.values[id], self.work[id]
         if work.mma:
-            a, b = (self._operand(each, work.mma.packing) for each in (work.mma.a, work.mma.b))
+            a, b = (self._operand(each, work.mma.packing, value.rereads) for each in (work.mma.a, work.mma.b))
             if value.delayed:
                 delay_step(context, id, work.mma, sums, (a, b))
             else:
@@ -151,7 +151,7 @@ class Reductions:
             total = self._merge(id, sums.cell(kept), operation("mul", terms, value.dtype, value.dtype))
         body.assign(sums.cell(kept), total)
 
-    def _operand(self, operand: Operand, packing: Packing) -> Tile:
+    def _operand(self, operand: Operand, packing: Packing, rereads: bool = False) -> Tile:
         """One step of an operand of the tensor cores, or more of it."""
         context, values = self.context, self.values
         id, layout = operand
@@ -160,6 +160,7 @@ class Reductions:
         own, source = context.frame_of(id), values.arrangement.natural(id)
         is_invariant = own.scope != context.frame.scope
         is_held = is_invariant and layout.registers // packing.width <= HELD_WORDS
+        is_held &= not (rereads and id in self.program.loads)
         is_computed_once = is_invariant and not is_held and id not in self.program.loads
         with context.inside(own if is_held else context.frame):
             transposed = source.transposed() if source and packing.width == 2 else None

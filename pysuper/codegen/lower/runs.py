@@ -32,7 +32,9 @@ def find_runs(arrangement: Arrangement) -> dict[int, Run]:
             continue
         for at, arg in enumerate(value.args):
             wgmma = arrangement.work[arg].mma if arg in arrangement.work else None
-            if not isinstance(wgmma, Wgmma) or wgmma.first_load is None or wgmma.result != work.result:
+            if not isinstance(wgmma, Wgmma) or wgmma.result != work.result:
+                continue
+            if wgmma.first_load is None or wgmma.second_load is None:
                 continue
             scale = value.args[1 - at] if value.kind == "product" else None
             is_private = (

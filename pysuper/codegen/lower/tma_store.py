@@ -5,8 +5,9 @@ does not wait for global memory, so it can go on to its block's next tile.
 """
 
 from pysuper.codegen.analysis.access import Access
-from pysuper.codegen.analysis.tma import SWIZZLE_ROWS, TmaBox
+from pysuper.codegen.analysis.tma import TmaBox
 from pysuper.codegen.layout.layouts import LANE, LANES, thread_number
+from pysuper.codegen.layout.panels import SWIZZLE_ROWS, WIDEST_SWIZZLE
 from pysuper.codegen.loop_ir.nodes import Call
 from pysuper.codegen.lower.values import Values
 from pysuper.codegen.mma.wgmma import Wgmma
@@ -23,32 +24,33 @@ def wgmma_for(values: Values, access: Access) -> Wgmma:
 
 def store(values: Values, id: int, box: TmaBox, wgmma: Wgmma, guards: list[str]) -> None:
     context, tma, warps = values.context, values.tma, values.program.threads // LANES
-    layout, buffer_bytes = wgmma.result, wgmma.warp_rows * box.limits.most_row_bytes
-    (column, row), warp = box.panel, thread_number(values.program.threads) // LANES
+    layout, buffer_bytes = wgmma.result, wgmma.warp_rows * WIDEST_SWIZZLE
+    panels = box.panels
+    (column, row), warp = panels.tiles, thread_number(values.program.threads) // LANES
     tile = values.packed(id, layout, Packing(box.access.buffer.dtype, column, 2))
     if not tma.staging:
         tma.staging = tma.reserve(
-            "staging", warps * BUFFERS * buffer_bytes, SWIZZLE_ROWS * box.limits.most_row_bytes
+            "staging", warps * BUFFERS * buffer_bytes, SWIZZLE_ROWS * WIDEST_SWIZZLE
         )
 
     block = context.code.when(guards)
     block.call("ps::wait_for_box_stores<0>")
-    body, piece = block.unrolled("piece", layout[row].registers // 2 * box.panels)
-    band, panel = piece // box.panels, piece % box.panels
+    body, piece = block.unrolled("piece", layout[row].registers // 2 * panels.count)
+    band, panel = piece // panels.count, piece % panels.count
     buffer = f"{tma.staging.name} + {(warp * BUFFERS + piece % BUFFERS) * buffer_bytes}"
     body.when([f"{piece} >= {BUFFERS}"]).call(f"ps::wait_for_box_stores<{BUFFERS - 1}>")
 
-    inner, step = body.unrolled("step", box.width // 16)
-    start = (panel * box.width + step * 16) // 4
+    inner, step = body.unrolled("step", panels.width // 16)
+    start = (panel * panels.width + step * 16) // 4
     words = [
         tile.word({row: band * 2 + below, column: start + beside}) for beside in (0, 2) for below in (0, 1)
     ]
-    pattern, own = f"{box.pitch}, true", LANE % 16 * box.pitch + LANE // 16 * 16
+    pattern, own = f"{panels.pitch}, true", LANE % 16 * panels.pitch + LANE // 16 * 16
     address = f"ps::step<{pattern}>({buffer} + ps::swizzle<{pattern}>({own}), {step * 32})"
     inner.add(Call("ps::write_matrices", [address, ", ".join(words)], lines="hanging"))
 
     positions = context.positions_of(
-        {row: (band * warps + warp) * wgmma.warp_rows, column: panel * box.width}
+        {row: (band * warps + warp) * wgmma.warp_rows, column: panel * panels.width}
     )
-    described = tma.map_of(box, {column: box.width, row: wgmma.warp_rows})
+    described = tma.map_of(box, {column: panels.width, row: wgmma.warp_rows})
     body.call("ps::store_box", buffer, described, box.corner(positions))

@@ -11,17 +11,17 @@ from typing import NamedTuple
 
 from pysuper.codegen.analysis.program import AnalyzedProgram
 from pysuper.codegen.layout.expr import Expr, variable
-from pysuper.codegen.layout.layouts import LANES, Layout, thread_number
-from pysuper.codegen.loop_ir.nodes import Block, Call
+from pysuper.codegen.layout.layouts import LANES, thread_number
+from pysuper.codegen.loop_ir.nodes import Allocation, Block, Call
 from pysuper.codegen.loop_ir.program import Roles
 from pysuper.codegen.loop_ir.warp_specialize import WARPGROUP
 from pysuper.codegen.lower.values import Values
+from pysuper.codegen.lower.wgmma_operands import shared_operands
 from pysuper.codegen.mma.wgmma import Wgmma
 from pysuper.codegen.mma.wgmma_instruction import Instruction
 from pysuper.codegen.registers import Tile, shifted
 from pysuper.codegen.spelling import size_of
 
-DESCRIPTOR_UNIT = 16  # bytes
 BAND_REGISTERS = 2  # a thread's rows in one instruction
 
 
@@ -41,8 +41,7 @@ def issue(values: Values, products: Sequence[Product]) -> Block:
     """Returns what must come before the results are used."""
     context, program, batch = values.context, values.program, Block()
     frame = next(each for each in reversed(context.frames) if not each.window)
-    for product in products:
-        multiply(values, batch, product)
+    filled = [tile for product in products for tile in multiply(values, batch, product)]
     pipeline, wait = values.tma.held_in(frame), Block()
     follows = frame.delay.follows if frame.delay else ""
     if not follows and pipeline and pipeline.slots > 1 and _only_accumulates(values, frame.scope):
@@ -60,7 +59,7 @@ def issue(values: Values, products: Sequence[Product]) -> Block:
     in_turns = any(program.values[each.id].in_turns for each in products)
     if in_turns:
         _on_turn(context.code, "take_turn", program)
-    context.code.items += [Call("ps::start_wgmmas"), batch, Call("ps::commit_wgmmas")]
+    context.code.items += [Call("ps::start_wgmmas", reads=filled), batch, Call("ps::commit_wgmmas")]
     if frame.delay and follows:
         frame.delay.issue = context.code.add(Block())
     if in_turns:
@@ -84,7 +83,7 @@ def _only_accumulates(values: Values, loop: int) -> bool:
     program = values.program
     return all(
         id in program.walks
-        and work.mma.first_load is not None
+        and all(each in program.boxes or each in program.hosts for each in (work.mma.first_load, work.mma.second_load))
         and program.values[id].rescale < 0
         and not program.is_followed(id)
         for id, work in values.arrangement.work.items()
@@ -99,38 +98,35 @@ def pin(block: Block, tiles: Sequence[Tile]) -> None:
         body.call("ps::pin", tile.word(point) if tile.packing else tile.cell(point))
 
 
-def multiply(values: Values, block: Block, product: Product) -> None:
+def multiply(values: Values, block: Block, product: Product) -> list[Allocation]:
+    """Returns the tiles that it reads after threads have filled them."""
     program, (id, wgmma, sums, first) = values.program, product
-    row, column, deep, dtype = wgmma.row, wgmma.column, wgmma.deep, wgmma.packing.dtype
-    depth, warps = wgmma.instruction.depth, program.threads // LANES
-    body, step = block.unrolled("step", program.axes[deep].tile // depth)
-    rows = sums.region.span(row)
-    body, band = body.unrolled("band", rows.size // BAND_REGISTERS)
-    band += rows.first // BAND_REGISTERS
+    row, warps = wgmma.row, program.threads // LANES
+    body, step = block.unrolled("step", wgmma.depth_side.count)
+    window = sums.region.window.get(row)
+    body, band = body.unrolled("band", window.size // BAND_REGISTERS if window else wgmma.row_side.count)
+    band += window.first // BAND_REGISTERS if window else 0
     group = thread_number(program.threads) // (wgmma.instruction.warps * LANES)
     corner = {
         row: (band * warps + group * wgmma.instruction.warps) * wgmma.warp_rows,
-        column: Expr(),
-        deep: step * depth,
+        **dict.fromkeys(wgmma.column_side.groups, Expr()),
+        **wgmma.depth_side.start(step, wgmma.depth_side.inside),
     }
 
-    loads = [each for each in (wgmma.first_load, wgmma.second_load) if each is not None]
-    operands = [_descriptor(values, load, corner) for load in loads]
+    shared = shared_operands(values, wgmma)
+    operands = [each.descriptor(corner) for each in shared]
+    rows, (below,), (beside,) = wgmma.row_side.start(band, wgmma.rows.covered), wgmma.rows.bits, wgmma.columns.bits
     if first:
-        start, half = {row: band * 2, deep: step * (depth // 4)}, depth // 8
-        words = (shifted(start, {row: below, deep: deeper}) for deeper in (0, half) for below in (0, 1))
+        start = rows | wgmma.depth_side.start(step, wgmma.depth.covered)
+        words = (shifted(shifted(start, down), half) for half in ({}, wgmma.depth.bits[-1]) for down in ({}, below))
         operands.insert(0, ", ".join(map(first.word, words)))
-    instruction = Instruction(dtype, program.axes[column].tile, first is not None)
-    transposed = ", ".join(str(int(program.boxes[load].fastest != deep)) for load in loads)
+    instruction = Instruction(wgmma.packing.dtype, wgmma.column_side.size, first is not None)
+    transposed = ", ".join(str(int(each.is_transposed)) for each in shared)
     at = variable("at", instruction.columns // 2)
-    cell = sums.cell({row: band * 2 + at // 2 % 2, column: at // 4 * 2 + at % 2})
+    point = rows | wgmma.column_side.start(at // 4, wgmma.columns.covered)
+    for steps, bit in ((below, at // 2 % 2), (beside, at % 2)):
+        point = shifted(point, {axis: bit * each for axis, each in steps.items()})
     accumulates = "true" if id in program.walks else f"{step} > 0"
-    arguments = [f"[&](int at) -> auto& {{ return {cell}; }}", *operands, accumulates]
+    arguments = [f"[&](int at) -> auto& {{ return {sums.cell(point)}; }}", *operands, accumulates]
     body.add(Call(f"ps::{instruction.name}<{transposed}>", arguments, changes=[sums.name], lines="each"))
-
-
-def _descriptor(values: Values, load: int, corner: dict[int, Expr]) -> str:
-    box, shared = values.program.boxes[load], values.loads.staged(load, Layout())
-    varying, known = (box.place(corner) * box.access.itemsize + shared.start).split()
-    start = " + ".join([shared.allocation.name, *([varying.grouped] if varying.terms else [])])
-    return f"ps::describe<{box.pitch}, {box.panel_bytes}>({start}) + {(known // DESCRIPTOR_UNIT).grouped}"
+    return [each.tile.allocation for each in shared if each.tile.allocation.needs_fence]

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from math import gcd
 
 from pysuper.codegen.analysis.access import Access
 from pysuper.codegen.context import Context, Frame, Origins, SoftwarePipeline
 from pysuper.codegen.errors import Unsupported
-from pysuper.codegen.layout.expr import Expr
+from pysuper.codegen.layout.expr import Expr, at_positions
 from pysuper.codegen.layout.layouts import Digit, Layout, LayoutBuilder
 from pysuper.codegen.loop_ir.nodes import AwaitTile, Block, CommitCopies
 from pysuper.codegen.memory.shared import SharedTile
 from pysuper.codegen.memory.tma_pipeline import TmaPipelines
 from pysuper.codegen.memory.transfer import Transfer
 from pysuper.codegen.registers import Tile
+from pysuper.ir._core import Index
 
 # What may be fetched above a loop that does not need it, and so be held while that loop runs.
 HOISTED_WORDS = 16
@@ -143,13 +144,17 @@ class Loads:
 
     def _stage(self, id: int, frame: Frame, reader: Layout, pairs: int | None) -> SharedTile:
         context, patch, copy = self.context, self.program.patches[id], self.program.values[id].copy
+        if id in self.program.hosts:
+            return self._within_host(id, reader)
         if copy.method == "tma":
-            return self._tma.stage(id, frame)
+            return self._tma.stage(id, frame, self._tile_of)
         access, layout = patch.access, patch.access.own_layout(self.program.threads)
         if copy.method == "cp.async":
             self._require_vectors(access)
         name, dtype = context.name(id, "tile"), access.buffer.dtype
-        if patch.is_folded:
+        if panels := self.program.panels.get(id):
+            shared = SharedTile.in_panels(context, self._tma.reserve_operand(name, panels), dtype, panels, Expr())
+        elif patch.is_folded:
             shared = SharedTile.padded(context, name, dtype, access.tiles, pairs if copy.transposed else None)
         else:
             shared = SharedTile.dense(context, name, dtype, access.tiles, reader, layout, pairs)
@@ -165,6 +170,16 @@ class Loads:
         block.add(CommitCopies())
         frame.code.add(AwaitTile(shared.allocation))
         return shared
+
+    def _within_host(self, id: int, reader: Layout) -> SharedTile:
+        program, host = self.program, self.program.hosts[id]
+        shared, row = self.staged(host, reader), program.panels[host].fastest
+        column = program.loads[id].offset - program.loads[host].offset + Index.axis(row)
+
+        def place(coordinates: Mapping[int, Expr]) -> Expr:
+            return shared.place({**coordinates, row: at_positions(column, self.context.positions_of(coordinates))})
+
+        return replace(shared, place=place)
 
     def _join(
         self, id: int, frame: Frame, pipeline: SoftwarePipeline, layout: Layout, shared: SharedTile

@@ -17,6 +17,7 @@ from pysuper.codegen.context import Context
 from pysuper.codegen.layout.banks import BANK_BYTES, WORD_BYTES, Pattern
 from pysuper.codegen.layout.expr import Expr, at_positions, total, variable
 from pysuper.codegen.layout.layouts import LANE, LANES, Layout, thread_number
+from pysuper.codegen.layout.panels import Panels
 from pysuper.codegen.loop_ir.nodes import Allocation, Assign, Block, Call
 from pysuper.codegen.registers import Packing, Point, RegisterSlice, Tile, shifted
 from pysuper.codegen.spelling import c_type, is_float, size_of
@@ -66,6 +67,10 @@ class SharedTile:
         So is the stride of the axis `across`, for a reader whose lanes lie along that.
         """
         return SharedTile._strided(context, name, dtype, tiles, {*list(tiles)[1:2], across})
+
+    @staticmethod
+    def in_panels(context: Context, allocation: Allocation, dtype: str, panels: Panels, slot: Expr) -> SharedTile:
+        return SharedTile(context, allocation, dtype, panels.place, panels.swizzle, slot * panels.bytes, True)
 
     @staticmethod
     def _strided(

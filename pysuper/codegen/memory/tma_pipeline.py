@@ -17,16 +17,18 @@ The statements of both are written into one program, which `specialize_warps` ta
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from pysuper.codegen.analysis.program import User
 from pysuper.codegen.analysis.tma import TmaBox
 from pysuper.codegen.context import Context, Frame
-from pysuper.codegen.layout.expr import Expr, variable
-from pysuper.codegen.layout.layouts import LANES
+from pysuper.codegen.layout.expr import Expr, at_positions, variable
+from pysuper.codegen.layout.layouts import LANES, Digit, Layout, Spread
+from pysuper.codegen.layout.panels import Panels
 from pysuper.codegen.loop_ir.nodes import Allocation, Barrier, Block, Call, Define
 from pysuper.codegen.memory.shared import SharedTile
+from pysuper.codegen.registers import Tile
 from pysuper.codegen.spelling import literal
 from pysuper.ir.kernel import TensorMap
 
@@ -72,6 +74,11 @@ class TmaPipelines:
         self.reserved.append(Allocation(self.context.names.fresh(name), size, reserved_alignment=alignment))
         return self.reserved[-1]
 
+    def reserve_operand(self, name: str, panels: Panels) -> Allocation:
+        """For a tile that threads fill, and wgmma reads."""
+        self.reserved.append(Allocation(name, panels.bytes, reserved_alignment=panels.alignment, needs_fence=True))
+        return self.reserved[-1]
+
     def map_of(self, box: TmaBox, sizes: Mapping[int, int]) -> str:
         """The name of the kernel's tensor map that moves so many elements along each axis."""
         pointers, number = self.context.buffers, box.access.number
@@ -80,39 +87,56 @@ class TmaPipelines:
             self.maps[described] = self.context.names.fresh(f"{pointers[number]}_map")
         return self.maps[described]
 
-    def stage(self, id: int, frame: Frame) -> SharedTile:
+    def stage(self, id: int, frame: Frame, tile_of: Callable[[int, Layout], Tile]) -> SharedTile:
         """Adds a load to the pipeline of a scope, and returns the tile in the current slot."""
-        box, pipeline = self.program.boxes[id], self.held_in(frame) or self._open(id, frame)
-        context, access = self.context, box.access
-        size = box.panels * box.panel_bytes
+        context, program, box = self.context, self.program, self.program.boxes[id]
+        access, panels = box.access, box.panels
+        indices = self._indices(id, frame, tile_of)
+        pipeline = self.held_in(frame) or self._open(id, frame)
         allocation = self.reserve(
-            f"{context.buffers[access.number]}_tile", size * pipeline.slots, box.alignment
+            f"{context.buffers[access.number]}_tile", panels.bytes * pipeline.slots, panels.alignment
         )
-        context.named[allocation.name] = self.program.labels[id]
+        context.named[allocation.name] = program.labels[id]
         pipeline.tiles.append(allocation)
         pipeline.bytes += access.bytes
-        pipeline.readers |= self.program.users[id]
+        for each in (id, *(guest for guest, host in program.hosts.items() if host == id)):
+            pipeline.readers |= program.users[each]
         pipeline.claim.arguments = [str(pipeline.bytes)]
 
-        body, panel = frame.head.unrolled("panel", box.panels)
-        sizes, corner, call = box.panel, dict.fromkeys(box.panel, Expr()), "load_box"
-        corner[box.fastest] = panel * box.width
-        if self.program.values[id].copy.multicast:
-            pipeline.cluster = self.program.cluster
+        body, sizes, call = frame.head, panels.sizes, "load_box"
+        corner = dict.fromkeys(sizes, Expr())
+        for axis in reversed(box.gathering):
+            body, corner[axis] = body.unrolled(context.counters[axis], sizes.pop(axis))
+        body, panel = body.unrolled("panel", panels.count)
+        corner[panels.fastest] = panel * panels.width
+        if program.values[id].copy.multicast:
+            pipeline.cluster = program.cluster
             slowest, call = list(sizes)[-1], f"load_box_for<{pipeline.cluster}>"
             sizes[slowest] //= pipeline.cluster
             corner[slowest] = variable("blockIdx.x", 2**31) % pipeline.cluster * sizes[slowest]
-        target = box.place(corner) * access.itemsize + pipeline.slot * size
+        positions = context.positions_of(corner)
         arguments = [
-            f"{allocation.name} + {target}",
+            f"{allocation.name} + {panels.place(corner) * access.itemsize + pipeline.slot * panels.bytes}",
             f"{pipeline.name}.full()",
             self.map_of(box, sizes),
-            box.corner(context.positions_of(corner)),
+            box.corner(positions),
         ]
+        for (_, index), tile in zip(access.gathered, indices, strict=True):
+            shift = at_positions(index, positions)
+            added = "" if shift == Expr() else f" + {shift.grouped}"
+            arguments.append(f"ps::coordinate((long long){tile.element(corner)}{added})")
         body.add(Call(f"ps::{call}", arguments, is_producer=True))
-        return SharedTile(
-            context, allocation, access.buffer.dtype, box.place, box.swizzle, pipeline.slot * size, True
-        )
+        return SharedTile.in_panels(context, allocation, access.buffer.dtype, panels, pipeline.slot)
+
+    def _indices(self, id: int, frame: Frame, tile_of: Callable[[int, Layout], Tile]) -> list[Tile]:
+        """The producer loads a gather's indices for itself, before it waits for a slot."""
+        program, block = self.program, frame.head.add(Block())
+        spreads = {axis: Spread.of([Digit(program.axes[axis].tile)]) for axis in program.boxes[id].gathering}
+        with self.context.ahead(frame, block, self.context.origins):
+            tiles = [tile_of(arg, Layout.of(spreads)) for arg in program.values[id].args]
+        for statement in block.statements():
+            statement.is_producer = True
+        return tiles
 
     def held_in(self, frame: Frame) -> TmaPipeline | None:
         """The one whose slot the consumers hold."""

@@ -1,28 +1,87 @@
 """Products by warpgroups: the layouts that `wgmma` needs.
 
 An instruction multiplies 64 x k by k x n, and each of four warps holds 16 rows just as `mma.sync` would. So
-everything around a product is as on other GPUs. The second operand is read where a TMA copy left it. The
-first is too if it is a load, and otherwise comes from registers.
+everything around a product is as on other GPUs. The first operand is read where a TMA copy left it, or comes
+from registers. The second is read where a copy left it, or the threads write it to shared memory.
 """
 
 from __future__ import annotations
 
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from math import gcd, prod
 
 from pysuper.codegen.analysis.program import AnalyzedProgram
+from pysuper.codegen.layout.expr import Expr, total
 from pysuper.codegen.layout.layouts import LANES, Digit, Layout, Spread
 from pysuper.codegen.mma import mma_sync
+from pysuper.codegen.spelling import size_of
 from pysuper.ir.architecture import MmaInstruction
+
+COLUMN_GROUP = 8  # of which a thread holds two
+
+
+@dataclass(frozen=True)
+class Side:
+    """One warp's rows, columns or depth, as groups of the size that one instruction or fragment takes.
+
+    The first axes give a group as many of their factors of two as it needs. What is left counts the groups.
+    """
+
+    inside: Mapping[int, int]  # of a group, along each axis
+    groups: Mapping[int, int]
+
+    @staticmethod
+    def of(program: AnalyzedProgram, axes: Sequence[int], size: int) -> Side:
+        inside, groups = {}, {}
+        for axis in axes:
+            share = program.axes[axis].tile // program.axes[axis].warps
+            inside[axis] = gcd(share, size)
+            groups[axis], size = share // inside[axis], size // inside[axis]
+        return Side(inside, groups)
+
+    @property
+    def count(self) -> int:
+        return prod(self.groups.values())
+
+    @property
+    def size(self) -> int:
+        return self.count * prod(self.inside.values())
+
+    def start(self, group: Expr, steps: Mapping[int, int]) -> dict[int, Expr]:
+        """Where a group starts, if one takes so many `steps` along each axis."""
+        found = {}
+        for axis, count in self.groups.items():
+            found[axis], group = group % count * steps.get(axis, 1), group // count
+        return found
+
+    def number(self, coordinates: Mapping[int, Expr]) -> Expr:
+        """Of an element, in the instruction's order."""
+        digits = [(coordinates[axis] % size, size) for axis, size in self.inside.items()]
+        digits += [(coordinates[axis] // self.inside[axis], count) for axis, count in self.groups.items()]
+        if all(size == 1 for size in list(self.inside.values())[1:]):  # the same, in fewer terms
+            digits = [(coordinates[axis], self.inside[axis] * count) for axis, count in self.groups.items()]
+        return total(digit * prod(size for _, size in digits[:at]) for at, (digit, _) in enumerate(digits))
 
 
 @dataclass(frozen=True)
 class Wgmma(mma_sync.Mma):
     instruction: MmaInstruction
-    row: int  # the axes
-    column: int
-    deep: int
-    first_load: int | None
-    second_load: int
+    row_side: Side
+    column_side: Side
+    depth_side: Side
+    first_load: int | None  # if it is read in place
+    second_load: int | None
+    is_paired: bool  # a thread's two terms of each step are neighbours, and not half a step apart
+
+    @property
+    def row(self) -> int:
+        """The first axis of its rows."""
+        return next(iter(self.row_side.groups))
+
+    @property
+    def column(self) -> int:
+        return next(iter(self.column_side.groups))
 
     @property
     def warp_rows(self) -> int:
@@ -31,30 +90,51 @@ class Wgmma(mma_sync.Mma):
     @property
     def steps(self) -> dict[int, int]:
         """A whole iteration is issued at once."""
-        return {self.deep: self.depth.layout[self.deep].registers}
+        return {axis: spread.registers for axis, spread in self.depth.layout.spreads}
 
 
-def arrange(program: AnalyzedProgram, id: int, sides: mma_sync.Sides, instruction: MmaInstruction) -> Wgmma:
-    """The side that the warps divide gives the rows."""
+def arrange(
+    program: AnalyzedProgram,
+    id: int,
+    sides: mma_sync.Sides,
+    instruction: MmaInstruction,
+    paired: Collection[int],
+) -> Wgmma:
+    """The side that the warps divide gives the rows. A load that is read in place orders its own axes."""
     value, warps = program.values[id], program.threads // LANES
     order = [0, 1]
-    if program.axes[sides.rows[0]].warps == 1:
+    if all(program.axes[axis].warps == 1 for axis in sides.rows):
         sides = sides._replace(rows=sides.columns, columns=sides.rows)
         order.reverse()
-    (row,), (column,), (deep,), _ = sides
+    first, second = (program.loads_under([value.args[at]])[0] if at in value.from_shared else None for at in order)
+    per_word = 4 // size_of(value.unit)
+    depth = sorted(sides.depth, key=lambda axis: program.axes[axis].tile % (8 * per_word) != 0)
+    depth.sort(key=lambda axis: program.axes[axis].tile % per_word != 0)
+    sides = sides._replace(depth=depth)
+    if second is not None:
+        own = program.panels[second].tiles
+        sides = sides._replace(
+            columns=[axis for axis in own if axis in sides.columns], depth=[axis for axis in own if axis in depth]
+        )
+    is_paired = per_word == 1 and sides.depth[0] in paired and program.axes[sides.depth[0]].tile % 8 == 0
+    is_paired &= first is None and second is None
     operands = {value.args[at]: program.value_axes[value.args[at]] for at in order}
-    found = mma_sync.arrange(program.axes, sides, operands, value.unit, ())
+    found = mma_sync.arrange(program.axes, sides, operands, value.unit, sides.depth[:1] if is_paired else ())
     assert found, "whatever fits wgmma fits mma.sync"
-    bands = program.axes[row].tile * instruction.warps // (instruction.rows * warps)
-    by_warpgroup = Layout.of({row: Spread.of([Digit(8, 4), Digit(2), Digit(warps, LANES), Digit(bands)])})
-    a = found.a._replace(layout=found.a.layout | by_warpgroup)
-    first, second = (program.loads_under([value.args[at]]) for at in order)
+    rows = Side.of(program, sides.rows, instruction.rows // instruction.warps)
+    if len(sides.rows) == 1:  # each band of a warpgroup is then 64 rows in a run
+        spread = Spread.of([Digit(8, 4), Digit(2), Digit(warps, LANES), Digit(rows.count)])
+        by_warpgroup = Layout.of({sides.rows[0]: spread})
+        found = replace(
+            found, a=found.a._replace(layout=found.a.layout | by_warpgroup), result=found.result | by_warpgroup
+        )
     return Wgmma(
-        **vars(replace(found, a=a, result=found.result | by_warpgroup)),
+        **vars(found),
         instruction=instruction,
-        row=row,
-        column=column,
-        deep=deep,
-        first_load=first[0] if order[0] in value.from_shared else None,
-        second_load=second[0],
+        row_side=rows,
+        column_side=Side.of(program, sides.columns, COLUMN_GROUP),
+        depth_side=Side.of(program, sides.depth, instruction.depth),
+        first_load=first,
+        second_load=second,
+        is_paired=is_paired,
     )

@@ -10,6 +10,7 @@ from typing import NamedTuple
 _TYPES = {
     "float16": "k16.f32.f16.f16",
     "bfloat16": "k16.f32.bf16.bf16",
+    "tf32": "k8.f32.tf32.tf32",
     "int8": "k32.s32.s8.s8",
     "float8_e4m3fn": "k32.f32.e4m3.e4m3",
     "float8_e5m2": "k32.f32.e5m2.e5m2",
