@@ -200,6 +200,16 @@ std::string find_program_fault(const Pipeline& stage, const TBGraph& program) {
   return find_loop_fault(program, nest_of(program).body, around);
 }
 
+// Stream-K's buffers are its schedule's own affair, if nothing else uses them.
+bool is_only_for_merging(const Pipeline& stage, int buffer) {
+  int uses = 0;
+  for (const TBGraph& program : stage.programs) {
+    if (program.loads(buffer)) return false;
+    uses += (program.schedule.partials == buffer) + (program.schedule.tickets == buffer);
+  }
+  return uses == 1 && !std::ranges::count(stage.outputs, buffer);
+}
+
 Writers writers_of(const Pipeline& pipeline, const std::vector<int>& launches) {
   Writers writers(pipeline.buffers.size());
   for (size_t number = 0; number < pipeline.programs.size(); ++number) {
@@ -229,7 +239,7 @@ std::string find_write_fault(const Pipeline& stage, const std::vector<int>& laun
     if (!fault.empty()) return fault;
   }
   for (size_t id = 0; id < stage.buffers.size(); ++id) {
-    if (stage.is_given(id)) continue;
+    if (stage.is_given(id) || (writers[id].empty() && is_only_for_merging(stage, id))) continue;
     if (std::string fault = find_buffer_fault(writers[id], stage.buffers[id]); !fault.empty()) return fault;
   }
   return {};

@@ -77,8 +77,7 @@ constexpr std::array kAdaMmas{
 
 constexpr double kHopperMmaSyncShare = 0.63;  // a guess: no script here fits it
 constexpr std::array kHopperCopies{kCpAsync, kHopperTma};
-// TF32 has no wgmma row, since it would be truncated, not rounded, on its way from shared memory. FP8
-// has no mma.sync row, since the assembler would turn it into conversions and float16 products.
+// FP8 has no mma.sync row, since the assembler would turn it into conversions and float16 products.
 constexpr std::array kHopperMmas{
     mma_sync_row(Unit::f16, 16, kHopperMmaSyncShare),
     mma_sync_row(Unit::bf16, 16, kHopperMmaSyncShare),
@@ -87,6 +86,7 @@ constexpr std::array kHopperMmas{
     mma_sync_row(Unit::tf32x3, 8, kHopperMmaSyncShare),
     wgmma_row(Unit::f16, 16, 8),
     wgmma_row(Unit::bf16, 16, 8),
+    wgmma_row(Unit::tf32, 8, 8),
     wgmma_row(Unit::i8, 32, 16),
     wgmma_row(Unit::e4m3, 32, 8),
     wgmma_row(Unit::e5m2, 32, 8),

@@ -93,8 +93,86 @@ def deep_product(x, w):
     return (x @ w).astype(np.float32)
 
 
+def pages_of(count, shape):
+    """A table with a page that is out of range, and so reads as zeros."""
+    table = np.random.default_rng(0).integers(0, count, shape).astype(np.int32)
+    table[0, 1] = count
+    return table
+
+
+@case(
+    half(2, 128, 64), half(9, 64, 64), half(9, 64, 64, seed=1), pages_of(9, (2, 6)), having=["ps::coordinate"]
+)
+def paged_attention(q, k, v, pages):
+    keys, values = (each[pages].reshape(2, -1, 64) for each in (k, v))
+    return weights(q @ keys.swapaxes(1, 2) / 8) @ values
+
+
+@case(
+    half(2, 128, 64),
+    half(30, 16, 64),
+    half(30, 16, 64, seed=1),
+    pages_of(30, (2, 24)),
+    having=["ps::coordinate"],
+)
+def small_pages(q, k, v, pages):
+    return paged_attention(q, k, v, pages)
+
+
+@case(
+    half(2, 128, 64),
+    half(500, 1, 64),
+    half(500, 1, 64, seed=1),
+    pages_of(500, (2, 328)),
+    having=["fence_for_wgmmas"],
+)
+def gathered_keys(q, k, v, pages):
+    return paged_attention(q, k, v, pages)
+
+
+@case(brain(2, 128, 288), brain(9, 64, 288), pages_of(9, (2, 6)))
+def values_inside_keys(q, cache, pages):
+    latent = cache[pages].reshape(2, -1, 288)
+    return weights(q @ latent.swapaxes(1, 2) / 17) @ latent[..., 32:]
+
+
+@case(integers((320, 256), "int8").T, integers((320, 96), "int8"), having=["_operand", "wgmma_int8"])
+def bytes_across_their_depth(x, w):
+    return x.astype(np.int32) @ w.astype(np.int32)
+
+
+@case(integers((256, 192), "int8"), integers((192, 128), "int8"), half(192, scale=0.01), having=["_operand"])
+def both_converted(x, w, scale):
+    return (x.astype(scale.dtype) * scale) @ np.tanh(w.astype(scale.dtype) / 64)
+
+
+def windows(x, axes):
+    padding = [(1, 1) if axis in axes else (0, 0) for axis in range(4)]
+    return np.lib.stride_tricks.sliding_window_view(np.pad(x, padding), (3, 3), axes)
+
+
+@case(half(2, 12, 16, 64), half(64, 3, 3, 64, scale=0.05), having=["from_registers"])
+def convolution_channels_last(x, w):
+    return np.einsum("nhwcrs,orsc->nhwo", windows(x, (1, 2)), w)
+
+
+@case(half(2, 32, 12, 16), half(64, 32, 3, 3, scale=0.05), having=["_operand"])
+def convolution_channels_first(x, w):
+    return np.einsum("nchwrs,ocrs->nohw", windows(x, (2, 3)), w)
+
+
+@case(single(256, 96), single(96, 64), having=["wgmma_tf32"])
+def tf32_product(x, w):
+    return x @ w
+
+
+@case(single(128, 32), single(192, 32, seed=1), single(192, 32, seed=2), having=["wgmma_tf32"])
+def tf32_attention(q, k, v):
+    return weights(q @ k.T / 6) @ v
+
+
 def plan_on_warpgroups(graph):
-    search = Search(graph.kn, DEVICE)
+    search = Search(graph.kn, DEVICE, allow_tf32=graph.name.startswith("tf32"))
     plan = search.best()
     stage = plan.steps[0].stage
     return plan if stage.launches[0].programs[0].warpgroups else search.counterpart(stage)
@@ -106,6 +184,8 @@ def resized(block, warps, rng):
     fixed = {a for loop in bounded for index in (*loop.first, *loop.last) for a in index.axes}
     fixed |= {a for loop in bounded for a in (*loop.axes, loop.split_axis)}
     axes = list(block.axes)
+    if any(axis.tile > 1 and axis.extent < 32 for axis in axes):  # it shares a side of a product with another
+        fixed = set(range(len(axes)))
     for id in {*block.grid, *(axis for loop in block.loops for axis in loop.axes)} - fixed:
         if axes[id].warps > 1:
             axes[id] = replace(
@@ -136,16 +216,16 @@ def run(name, change=None):
     outputs = [array for array, slot in zip(arrays, plan.slots, strict=True) if slot.role == "output"]
     wanted = graph.evaluate(*inputs)
     for got, want in zip(outputs, wanted if graph.returns_tuple else [wanted], strict=True):
-        assert_close(got, np.asarray(want), 2 * TOLERANCE.get(got.dtype.name, 0) or None)
+        precision = "float16" if name.startswith("tf32") else got.dtype.name
+        assert_close(got, np.asarray(want), 2 * TOLERANCE.get(precision, 0) or None)
     return compiled[0]
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_the_sizes_that_the_search_chose(name):
     kernel, resources = run(name)
-    assert [
-        each for each in ["ps::wgmma", "ps::load_box", *CASES[name][2]] if each not in kernel.source
-    ] == []
+    assert [each for each in ["ps::wgmma", *CASES[name][2]] if each not in kernel.source] == []
+    assert "ps::load_box" in kernel.source or "ps::fence_for_wgmmas" in kernel.source
     assert not resources.serializes_wgmma
     if "grow_registers" in kernel.source:  # a block that starts with fewer waits for ever
         assert resources.registers == 168

@@ -72,7 +72,8 @@ class TmaBox:
         shape = (*(buffer.shape[dim] for dim in gathered), *map(self._extent, order))
         strides = (*(buffer.strides[dim] for dim in gathered), *(self.strides[axis] for axis in order))
         varying = {
-            len(gathered) + order.index(axis): buffer.sizes[dim] for axis, dim in _spanning(self.access).items()
+            len(gathered) + order.index(axis): buffer.sizes[dim]
+            for axis, dim in _spanning(self.access).items()
         }
         return TensorMap(
             argument,

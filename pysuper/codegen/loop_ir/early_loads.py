@@ -18,6 +18,7 @@ from itertools import takewhile
 from pysuper.codegen.loop_ir import nodes
 from pysuper.codegen.loop_ir.nodes import Assign, Block, Call, Define, Exit, For, If, Statement, statements_of
 from pysuper.codegen.loop_ir.program import EarlyStart, LoopProgram
+from pysuper.codegen.loop_ir.simplify import all_uses, without_unused
 
 Item = Statement | Block
 
@@ -33,7 +34,7 @@ def load_early(program: LoopProgram) -> None:
         return
     roles: list[Block] = [each for each in program.body.items if isinstance(each, If) and each.splits_roles]
     common = Block(items=[each for each in program.body.items if each not in roles])
-    if not roles or _uses(common) & start.arrays or any(isinstance(each, Exit) for each in _walk(common)):
+    if not roles or all_uses(common) & start.arrays or any(isinstance(each, Exit) for each in _walk(common)):
         roles = []
     for block in roles or [program.body]:
         resizing = list(takewhile(_resizes_registers, block.items))  # a whole warp must run it together
@@ -64,8 +65,8 @@ class _Partition:
                     if not self._is_load(each) and not isinstance(each, Define):
                         self._leave(each)
                 loads, rest = self._split(item)
-                early += _without_unused([loads])
-                late += _without_unused([rest])
+                early += without_unused([loads])
+                late += without_unused([rest])
             elif self._take_load(item) or self._is_arithmetic(item):
                 early.append(item)
             else:
@@ -107,7 +108,7 @@ class _Partition:
         return is_pure and self._pinned.isdisjoint(statement.defines)
 
     def _leave(self, item: Item) -> None:
-        self._pinned |= _uses(item)
+        self._pinned |= all_uses(item)
         for statement in statements_of(item):
             self._unknown.update(statement.defines)
 
@@ -170,20 +171,6 @@ def _stands_alone(sliced: Block, start: EarlyStart) -> bool:
     )
 
 
-def _without_unused(items: Sequence[Item]) -> list[Item]:
-    """Drops the definitions that nothing after them uses, and the blocks that are then empty."""
-    kept: list[Item] = []
-    for item in reversed(items):
-        if isinstance(item, Block):
-            item.items = _without_unused(item.items)
-            is_needed = bool(item.items)
-        else:
-            is_needed = not isinstance(item, Define) or not _uses(Block(items=kept)).isdisjoint(item.declares)
-        if is_needed:
-            kept.insert(0, item)
-    return kept
-
-
 def _is_straight(item: Item) -> bool:
     """Whether a copy into shared memory can move above it."""
     if isinstance(item, nodes.Loop | nodes.Barrier | nodes.WaitCopies | Exit):
@@ -208,7 +195,3 @@ def _walk(block: Block) -> Iterator[Item]:
         yield item
         if isinstance(item, Block):
             yield from _walk(item)
-
-
-def _uses(item: Item) -> frozenset[str]:
-    return item.uses.union(*map(_uses, item.items)) if isinstance(item, Block) else item.uses

@@ -1,5 +1,6 @@
 """Passes that only serve a kernel's readers."""
 
+from collections.abc import Sequence
 from typing import TypeGuard
 
 from pysuper.codegen.loop_ir.nodes import Assign, Block, Declare, Define, Scope, Statement, is_group, names_in
@@ -43,7 +44,7 @@ def _merge(block: Block) -> None:
         elif _initializes(item) and (declaration := waiting.get(item.target)):
             merged.add(declaration)
             block.items[position] = Define(declaration.type, {item.target: item.value}, reads=item.reads)
-        for name in _uses(item) if waiting else ():
+        for name in all_uses(item) if waiting else ():
             waiting.pop(name, None)
     block.items = [item for item in block.items if item not in merged]
 
@@ -56,5 +57,21 @@ def _initializes(statement: Statement) -> TypeGuard[Assign]:
     )
 
 
-def _uses(item: Statement | Block) -> frozenset[str]:
-    return item.uses.union(*map(_uses, item.items)) if isinstance(item, Block) else item.uses
+def all_uses(item: Statement | Block) -> frozenset[str]:
+    return item.uses.union(*map(all_uses, item.items)) if isinstance(item, Block) else item.uses
+
+
+def without_unused(items: Sequence[Statement | Block]) -> list[Statement | Block]:
+    """Drops the definitions that nothing after them uses, and the blocks that are then empty."""
+    kept: list[Statement | Block] = []
+    used: set[str] = set()
+    for item in reversed(items):
+        if isinstance(item, Block):
+            item.items = without_unused(item.items)
+            is_needed = bool(item.items)
+        else:
+            is_needed = not isinstance(item, Define) or not used.isdisjoint(item.declares)
+        if is_needed:
+            kept.append(item)
+            used |= all_uses(item)
+    return kept[::-1]

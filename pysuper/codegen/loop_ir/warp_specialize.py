@@ -8,6 +8,7 @@ from dataclasses import replace
 from pysuper.codegen.layout.layouts import LANES
 from pysuper.codegen.loop_ir.nodes import Barrier, Block, Exit, If, Statement
 from pysuper.codegen.loop_ir.program import LoopProgram
+from pysuper.codegen.loop_ir.simplify import without_unused
 
 WARPGROUP = 128  # threads
 REGISTER_FILE = 65536
@@ -31,7 +32,7 @@ def specialize_warps(program: LoopProgram) -> None:
         producing.call(f"ps::shrink_registers<{PRODUCER_REGISTERS}>")
         consuming.call(f"ps::grow_registers<{spare // consumers // 8 * 8}>")
     producing.when([f"warp == {producer_warp}", "ps::elect()"]).add(_of_producer(program.body))
-    consuming.items += [_of_consumers(program.body, consumers), program.roles.epilogue]
+    consuming.items += [*without_unused([_of_consumers(program.body, consumers)]), program.roles.epilogue]
     program.body = Block(items=[program.roles.prologue, producing, consuming])
 
 

@@ -119,7 +119,7 @@ class Arrangement:
         program, value = self.program, self.program.values[id]
         sides = self._sides(id)
         if instruction.kind == "wgmma":
-            return wgmma.arrange(program, id, sides, instruction)
+            return wgmma.arrange(program, id, sides, instruction, self._paired_axes(id, sides))
         choices = [
             (sides, value.args),
             (sides._replace(rows=sides.columns, columns=sides.rows), value.args[::-1]),

@@ -29,9 +29,7 @@ def store(values: Values, id: int, box: TmaBox, wgmma: Wgmma, guards: list[str])
     (column, row), warp = panels.tiles, thread_number(values.program.threads) // LANES
     tile = values.packed(id, layout, Packing(box.access.buffer.dtype, column, 2))
     if not tma.staging:
-        tma.staging = tma.reserve(
-            "staging", warps * BUFFERS * buffer_bytes, SWIZZLE_ROWS * WIDEST_SWIZZLE
-        )
+        tma.staging = tma.reserve("staging", warps * BUFFERS * buffer_bytes, SWIZZLE_ROWS * WIDEST_SWIZZLE)
 
     block = context.code.when(guards)
     block.call("ps::wait_for_box_stores<0>")

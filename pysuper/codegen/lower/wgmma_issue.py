@@ -83,7 +83,10 @@ def _only_accumulates(values: Values, loop: int) -> bool:
     program = values.program
     return all(
         id in program.walks
-        and all(each in program.boxes or each in program.hosts for each in (work.mma.first_load, work.mma.second_load))
+        and all(
+            each in program.boxes or each in program.hosts
+            for each in (work.mma.first_load, work.mma.second_load)
+        )
         and program.values[id].rescale < 0
         and not program.is_followed(id)
         for id, work in values.arrangement.work.items()
@@ -115,10 +118,16 @@ def multiply(values: Values, block: Block, product: Product) -> list[Allocation]
 
     shared = shared_operands(values, wgmma)
     operands = [each.descriptor(corner) for each in shared]
-    rows, (below,), (beside,) = wgmma.row_side.start(band, wgmma.rows.covered), wgmma.rows.bits, wgmma.columns.bits
+    rows, (below,), (beside,) = (
+        wgmma.row_side.start(band, wgmma.rows.covered),
+        wgmma.rows.bits,
+        wgmma.columns.bits,
+    )
     if first:
         start = rows | wgmma.depth_side.start(step, wgmma.depth.covered)
-        words = (shifted(shifted(start, down), half) for half in ({}, wgmma.depth.bits[-1]) for down in ({}, below))
+        words = (
+            shifted(shifted(start, down), half) for half in ({}, wgmma.depth.bits[-1]) for down in ({}, below)
+        )
         operands.insert(0, ", ".join(map(first.word, words)))
     instruction = Instruction(wgmma.packing.dtype, wgmma.column_side.size, first is not None)
     transposed = ", ".join(str(int(each.is_transposed)) for each in shared)

@@ -71,7 +71,9 @@ def _writers(values: Values, wgmma: Wgmma) -> Layout:
     if wgmma.is_paired:
         builder.lanes(depth[0], 2)
     builder.give(depth[0], Digit(gcd(VECTOR_BYTES // size_of(wgmma.packing.dtype), builder.left[depth[0]])))
-    loads = sorted((program.loads[each] for each in program.loads_under([wgmma.b.id])), key=lambda x: -x.bytes)
+    loads = sorted(
+        (program.loads[each] for each in program.loads_under([wgmma.b.id])), key=lambda x: -x.bytes
+    )
     order = [*depth, *columns] if loads and loads[0].fastest == depth[0] else [*columns, *depth]
     for axis in order:
         builder.lanes(axis)

@@ -153,7 +153,9 @@ class Loads:
             self._require_vectors(access)
         name, dtype = context.name(id, "tile"), access.buffer.dtype
         if panels := self.program.panels.get(id):
-            shared = SharedTile.in_panels(context, self._tma.reserve_operand(name, panels), dtype, panels, Expr())
+            shared = SharedTile.in_panels(
+                context, self._tma.reserve_operand(name, panels), dtype, panels, Expr()
+            )
         elif patch.is_folded:
             shared = SharedTile.padded(context, name, dtype, access.tiles, pairs if copy.transposed else None)
         else:
@@ -177,7 +179,9 @@ class Loads:
         column = program.loads[id].offset - program.loads[host].offset + Index.axis(row)
 
         def place(coordinates: Mapping[int, Expr]) -> Expr:
-            return shared.place({**coordinates, row: at_positions(column, self.context.positions_of(coordinates))})
+            return shared.place(
+                {**coordinates, row: at_positions(column, self.context.positions_of(coordinates))}
+            )
 
         return replace(shared, place=place)
 

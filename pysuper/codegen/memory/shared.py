@@ -69,7 +69,9 @@ class SharedTile:
         return SharedTile._strided(context, name, dtype, tiles, {*list(tiles)[1:2], across})
 
     @staticmethod
-    def in_panels(context: Context, allocation: Allocation, dtype: str, panels: Panels, slot: Expr) -> SharedTile:
+    def in_panels(
+        context: Context, allocation: Allocation, dtype: str, panels: Panels, slot: Expr
+    ) -> SharedTile:
         return SharedTile(context, allocation, dtype, panels.place, panels.swizzle, slot * panels.bytes, True)
 
     @staticmethod

@@ -76,7 +76,9 @@ class TmaPipelines:
 
     def reserve_operand(self, name: str, panels: Panels) -> Allocation:
         """For a tile that threads fill, and wgmma reads."""
-        self.reserved.append(Allocation(name, panels.bytes, reserved_alignment=panels.alignment, needs_fence=True))
+        self.reserved.append(
+            Allocation(name, panels.bytes, reserved_alignment=panels.alignment, needs_fence=True)
+        )
         return self.reserved[-1]
 
     def map_of(self, box: TmaBox, sizes: Mapping[int, int]) -> str:

@@ -106,7 +106,9 @@ def arrange(
     if all(program.axes[axis].warps == 1 for axis in sides.rows):
         sides = sides._replace(rows=sides.columns, columns=sides.rows)
         order.reverse()
-    first, second = (program.loads_under([value.args[at]])[0] if at in value.from_shared else None for at in order)
+    first, second = (
+        program.loads_under([value.args[at]])[0] if at in value.from_shared else None for at in order
+    )
     per_word = 4 // size_of(value.unit)
     depth = sorted(sides.depth, key=lambda axis: program.axes[axis].tile % (8 * per_word) != 0)
     depth.sort(key=lambda axis: program.axes[axis].tile % per_word != 0)
@@ -114,7 +116,8 @@ def arrange(
     if second is not None:
         own = program.panels[second].tiles
         sides = sides._replace(
-            columns=[axis for axis in own if axis in sides.columns], depth=[axis for axis in own if axis in depth]
+            columns=[axis for axis in own if axis in sides.columns],
+            depth=[axis for axis in own if axis in depth],
         )
     is_paired = per_word == 1 and sides.depth[0] in paired and program.axes[sides.depth[0]].tile % 8 == 0
     is_paired &= first is None and second is None
@@ -126,7 +129,9 @@ def arrange(
         spread = Spread.of([Digit(8, 4), Digit(2), Digit(warps, LANES), Digit(rows.count)])
         by_warpgroup = Layout.of({sides.rows[0]: spread})
         found = replace(
-            found, a=found.a._replace(layout=found.a.layout | by_warpgroup), result=found.result | by_warpgroup
+            found,
+            a=found.a._replace(layout=found.a.layout | by_warpgroup),
+            result=found.result | by_warpgroup,
         )
     return Wgmma(
         **vars(found),

@@ -80,7 +80,7 @@ class PatternFinder {
       if (is_apart) {
         data_axes_ |= index_[dim].axes();
         alignment_ = common_divisor(alignment_, stride * bytes_);
-        has_data_ = true;
+        has_run_time_stride_ |= is_scaled;
       } else {
         fixed[dim] = index_[dim];
       }
@@ -179,7 +179,13 @@ class PatternFinder {
   // Each tiled axis is a dimension of the tensor map, and one more dimension carries the rest of the offset.
   // The map's extents are then the only edges, so a run-time size must be the extent of a tiled axis.
   void find_box() {
-    if (has_data_ || pattern_.padded || pattern_.contiguous_axis < 0) return;
+    pattern_.gathered_dims = data_dims_.size();
+    pattern_.gathering = data_axes_;
+    const auto is_too_long = [&](int dim) {
+      return buffer_.shape[dim] > INT_MAX || buffer_.strides[dim] <= 0;
+    };
+    if (std::ranges::any_of(data_dims_, is_too_long)) return;
+    if (has_run_time_stride_ || pattern_.padded || pattern_.contiguous_axis < 0) return;
     const Interval span = offset_.range(extents_);
     if (span.low < 0 || span.high * bytes_ / kVectorBytes >= INT_MAX) return;
     const int fastest = pattern_.contiguous_axis;
@@ -187,7 +193,8 @@ class PatternFinder {
     for (int dim = 0; dim < rank(); ++dim) {
       if (!varies(dim)) continue;
       const int axis = index_[dim].plain_axis();
-      if (axis < 0 || extents_[axis] != buffer_.shape[dim] || facts(dim).may_be_zero) return;
+      if (axis < 0 || is_data(dim) || data_axes_ & bit(axis)) return;
+      if (extents_[axis] != buffer_.shape[dim] || facts(dim).may_be_zero) return;
       pattern_.run_time_axes |= bit(axis);
       if (axis == fastest) row = facts(dim).multiple;
     }
@@ -210,7 +217,7 @@ class PatternFinder {
   const Extent bytes_;
   AxisSet data_axes_;
   Extent alignment_;  // in bytes, of the buffer and of what the offset leaves out
-  bool has_data_ = false;
+  bool has_run_time_stride_ = false;
   Index offset_;
   AxisSet forward_ = 0;  // the axes that only add a positive stride
   AxisSet padded_axes_ = 0;

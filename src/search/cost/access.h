@@ -50,6 +50,9 @@ struct AddressPattern {
   AxisSet run_time_axes = 0;
   int box_alignment = 1;     // in bytes, of the map's address and strides
   int row_end_multiple = 1;  // in bytes, of the length of a whole row along the contiguous axis
+  // Each gathered dimension is one more of the map's. Each point of the `gathering` axes is a box of its own.
+  int gathered_dims = 0;
+  AxisSet gathering = 0;
 
   // Or -1, if it takes even steps along none of them.
   int fastest_among(AxisSet axes) const {

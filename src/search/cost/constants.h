@@ -15,12 +15,13 @@ inline namespace published {
 constexpr int kLanes = 32;      // of a warp
 constexpr int kMostWarps = 32;  // of a block
 constexpr int kWarpgroupWarps = 4;
-constexpr int kWordBytes = 4;         // of a register
-constexpr int kVectorBytes = 16;      // the most that a thread moves at once
-constexpr int kSectorBytes = 32;      // the unit of traffic with L2
-constexpr int kWavefrontBytes = 128;  // one pass through the banks of shared memory
-constexpr int kSwizzleRows = 8;       // after which a tensor map's swizzle repeats
-constexpr int kMatricesPerRead = 4;   // of one ldmatrix, at most
+constexpr int kWordBytes = 4;                 // of a register
+constexpr int kVectorBytes = 16;              // the most that a thread moves at once
+constexpr int kSectorBytes = 32;              // the unit of traffic with L2
+constexpr int kWavefrontBytes = 128;          // one pass through the banks of shared memory
+constexpr int kSwizzleRows = 8;               // after which a tensor map's swizzle repeats
+constexpr int kMostSharedBytes = 227 * 1024;  // of a block, on the GPUs that have wgmma
+constexpr int kMatricesPerRead = 4;           // of one ldmatrix, at most
 // In an accumulator of the tensor cores, a warp's lanes are 8 rows by 4, and each holds pairs of columns.
 constexpr int kFragmentRowLanes = 8, kFragmentColumnLanes = 4, kFragmentRun = 2;
 constexpr int kStagingRows = 16;          // of wgmma's results, that one warp holds and stores at a time
@@ -37,10 +38,13 @@ inline namespace guess {
 constexpr double kLoadWaste = 2, kLoadSpareSectors = 128;
 constexpr double kStoreWaste = 1.5, kStoreSpareSectors = 16;
 
-constexpr double kLeastRereads = 3;         // of each element, from which it pays to transpose a staged tile
-constexpr double kLeastReuse = 4;           // rows and columns, from which a scalar product is register-tiled
-constexpr double kLeastPackedRows = 64;     // from which a packed operand must give mma.sync its rows
-constexpr int kMostGaps = 4;                // a row is copied whole if a tile takes one in so many elements
+constexpr double kLeastRereads = 3;      // of each element, from which it pays to transpose a staged tile
+constexpr double kLeastReuse = 4;        // rows and columns, from which a scalar product is register-tiled
+constexpr double kLeastPackedRows = 64;  // from which a packed operand must give mma.sync its rows
+constexpr int kMostGaps = 4;             // a row is copied whole if a tile takes one in so many elements
+constexpr double kMostBoxes = 16;        // of a gathered tile, that one thread starts
+constexpr double kMostHeldOperandWords = 64;
+constexpr double kMostHeldRegisters = 184;  // accumulators and operands that a thread keeps through a loop
 constexpr int kClusterBlocks = 2;           // that multicast to each other
 constexpr int kMostConsumerWarpgroups = 3;  // beside a producer; more would have too few registers
 constexpr double kGroupingGain = 0.9;       // of the traffic, that smaller groups of blocks must get under
@@ -64,6 +68,7 @@ constexpr double kStagingInstructions = 5;    // for each vector that passes thr
 constexpr double kTmaInstructions = 24;       // for each copy, in the warp that starts it
 constexpr double kConsumerInstructions = 30;  // for each iteration of a TMA pipeline: to wait, and release
 constexpr double kSingleReadInstructions = 1.25;  // for each element of an operand that is read by itself
+constexpr double kRelayInstructions = 2.5;        // for each word of an operand that threads write for wgmma
 constexpr double kWgmmaInstructions = 4;          // for each, with its descriptors
 constexpr double kDelayedStepInstructions = 16;   // for the addresses of the copies that each step starts
 constexpr double kMatrixReadInstructions = 2.2;   // for each ldmatrix
@@ -144,6 +149,7 @@ constexpr double kIdlePenalty = 0.05;                   // for a block of no war
 constexpr double kUsualWarps = 4;                       // of a block, from which it has no such penalty
 constexpr double kAmpleWarps = 8;                       // of an SM, likewise
 constexpr double kClusterPenalty = 0.01;
+constexpr double kSharingPenalty = 0.02;  // for stream-K
 constexpr double kShallowPenalty = 0.03;  // for a TMA pipeline of two stages
 constexpr double kSpillPenalty = 4;       // for a hand-written program that needs twice a thread's registers
 
@@ -151,6 +157,13 @@ constexpr double kSpillPenalty = 4;       // for a hand-written program that nee
 
 constexpr double kCombineRoundTrips = 0.5;
 constexpr double kSplitsPerRoundTrip = 256;
+
+// Stream-K.
+
+constexpr double kTicketRoundTrips = 2;  // one for the partial results to land, and one for the atomic
+constexpr double kMergeBatchWords = 64;  // that a thread loads before it waits for any
+constexpr double kTicketInstructions = 40;
+constexpr double kMergeInstructions = 2;  // for each of a thread's partial results, to store it and to add it
 
 // Limits on a TileConfig.
 

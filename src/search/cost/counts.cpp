@@ -5,6 +5,7 @@
 #include <cmath>
 #include <utility>
 
+#include "search/methods/legality.h"
 #include "search/schedule/data_bounds.h"
 
 namespace pysuper {
@@ -27,7 +28,9 @@ class Counter {
     usage_.warps = warps_;
     usage_.has_producer = methods_.has_producer;
     usage_.footprint = features_.footprint + features_.split_footprint * config_.splits;
-    usage_.blocks = tiling_.blocks();
+    if (is_alone) usage_.schedule = choose_sharing(tiling_, device);
+    if (!usage_.schedule.whole) parts_ = usage_.schedule.parts;
+    usage_.blocks = tiling_.blocks() * parts_;
     std::fill_n(scopes_.begin(), graph_.loops.size() + 1,
                 Scope{.iterations = 1, .most_iterations = 1, .runs = 1, .most_runs = 1});
     for (int loop : features_.outer_first) count_iterations(loop);
@@ -41,6 +44,7 @@ class Counter {
     for (size_t at = 0; at < features_.products.size(); ++at)
       add_product(features_.products[at], methods_.products[at]);
     total();
+    if (usage_.schedule.parts > 1) add_merge(device);
     if (is_alone) usage_.schedule = choose_schedule(tiling_, methods_, usage_.shared_bytes, device);
     const double wave = device.sms * resident_blocks({&usage_, 1}, device);
     if (is_alone) usage_.schedule = grouped_for_l2(tiling_, usage_.schedule, wave, device);
@@ -58,6 +62,7 @@ class Counter {
     double shared_bytes;
     int load_depth;
     bool prefetches, has_barrier, has_tma;
+    bool threads_copy;   // into shared memory, so that each iteration has a barrier
     bool releases_late;  // its wgmmas still read a stage during the next iteration
   };
 
@@ -90,11 +95,20 @@ class Counter {
     }
   }
 
+  // Whether a tile is the size of a second operand that all the threads write to shared memory.
+  bool is_written_operand(int consumer, AxisSet axes) const {
+    const int number = methods_.consumers[consumer].product;
+    const ProductMethod& method = methods_.products[number];
+    return method.writes_second() && methods_.reads_steps(consumer) &&
+           tiling_.tiled(axes) == tiling_.tiled(features_.products[number].operands[1 - method.rows].axes);
+  }
+
   // The elements that each thread holds of a tile with these axes.
   double per_thread(int consumer, AxisSet axes) const {
     if (const ThreadLayout* layout = blocked_layout(consumer))
       return elements(axes) / (layout->lanes_along(axes) * layout->warps_along(axes));
     if (!is_in_fragments(consumer)) return std::max(1.0, elements(axes) / threads_);
+    if (is_written_operand(consumer, axes)) return std::max(1.0, elements(axes) / threads_);
     const bool is_plane = std::ranges::any_of(features_.products, [&](const Product& product) {
       const std::array sides{product.side(0), product.side(1), product.over};
       return std::ranges::count_if(sides, [&](AxisSet side) { return axes & side; }) > 1;
@@ -126,9 +140,10 @@ class Counter {
       if (bound.loop == loop && bound.expected >= 0 && elements(bound.axes) <= kWidestLimit)
         shorten(own, bound);
     }
-    if (const int split_axis = graph_.loops[loop].split_axis; split_axis >= 0) {
-      own.iterations = std::ceil(own.iterations / tiling_.extent(split_axis));
-      own.most_iterations = std::ceil(own.most_iterations / tiling_.extent(split_axis));
+    const int split_axis = graph_.loops[loop].split_axis;
+    if (split_axis >= 0 || (parts_ > 1 && loop == features_.shareable_loop)) {
+      own.iterations = std::ceil(own.iterations / config_.splits);
+      own.most_iterations = std::ceil(own.most_iterations / config_.splits);
     }
     own.runs = own.iterations * around(loop).runs;
     own.most_runs = own.most_iterations * around(loop).most_runs;
@@ -145,10 +160,15 @@ class Counter {
     Scope& own = scope(store.scope);
     const double each = per_thread(store.consumers[0], store.axes) * warps_;
     scope(-1).work.instructions += kAddressInstructions * warps_;
-    own.work.sectors += tile.sectors;
+    own.work.sectors += tile.sectors / parts_;
     own.work.instructions += each * (store.bytes < kWordBytes ? kPairedInstructions : 1);
     if (copy.is_in_shared()) own.work.wavefronts += 2 * tile.bytes / kWavefrontBytes;  // a write and a read
     if (copy.method == CopyMethod::tma) return add_tma_store(store, tile);
+    if (copy.method == CopyMethod::registers && methods_.has_producer &&
+        is_in_fragments(store.consumers[0])) {
+      const ThreadLayout layout = layout_for(tiling_, methods_, store.consumers[0], store);
+      own.work.sectors += std::max(0.0, sectors_in(store, tile, layout) - tile.whole_sectors) / parts_;
+    }
     own.work.instructions += moving(tile, kAccessInstructions);
     if (copy.method != CopyMethod::staged) return;
     own.work.instructions += each * kStagedStoreInstructions + 2 * kSwizzleInstructions * warps_;
@@ -290,6 +310,7 @@ class Counter {
     const bool is_pipelined = is_asynchronous && copy.prefetched;
     const double passes = tile.bytes / std::min(tile.vector * kLanes, kWavefrontBytes);
     scope(-1).work.instructions += 2 * kSwizzleInstructions * warps_;
+    own.threads_copy = true;
     own.work.sectors += tile.sectors;
     own.work.instructions += moving(tile, is_asynchronous ? kCpAsyncInstructions : kStagingInstructions);
     own.work.wavefronts +=
@@ -317,10 +338,11 @@ class Counter {
 
   void add_tma_load(const Access& load, const TileFootprint& tile, const Copy& copy) {
     Scope& own = scope(load.scope);
+    if (copy.within >= 0) return;
     const double buffers = copy.prefetched ? config_.stages : 1;
     own.work.sectors += copy.multicast ? tile.sectors / methods_.cluster : tile.sectors;
     own.work.wavefronts += tile.bytes / kWavefrontBytes;
-    own.work.instructions += kTmaInstructions;
+    own.work.instructions += kTmaInstructions * elements(load.gathering);
     if (!std::exchange(own.has_tma, true)) own.work.instructions += kConsumerInstructions * warps_;
     own.prefetches |= copy.prefetched;
     tma_bytes_ += buffers * tile.shared_bytes;
@@ -462,16 +484,44 @@ class Counter {
     if (splits) streamed += std::min(kSplitSums * accumulators, kMostSums);
     for (int which : {0, 1}) {
       const Product::Operand& operand = product.operands[which];
-      if (!operand.repeated && !method.multiply.from_shared[which])
-        streamed += add_fragments(product, operand, instruction, holds_a_step);
+      if (operand.repeated || method.multiply.from_shared[which]) continue;
+      if (which != method.rows && method.writes_second()) {
+        add_written_operand(product, operand, instruction);
+      } else {
+        streamed += add_fragments(product, operand, method, holds_a_step);
+      }
     }
     own.fragment_registers = std::max(own.fragment_registers, streamed);
     meet_across_warps(product, accumulators, warps_along(product.over));
   }
 
+  // Each thread gathers runs of the depth, and writes them where wgmma reads them.
+  void add_written_operand(const Product& product, const Product::Operand& operand,
+                           const MmaInstruction& instruction) {
+    const double words = elements(operand.axes) / elements_per_register(instruction);
+    const auto is_along_depth = [&](const Access& load) {
+      return load.axes != operand.axes || load.stores ||
+             (load.contiguous_axis >= 0 && product.over & bit(load.contiguous_axis) &&
+              load.vector_bytes == kVectorBytes);
+    };
+    const double single_reads =
+        std::ranges::all_of(features_.accesses, is_along_depth) ? 0 : elements(operand.axes) / kLanes;
+    Scope& own = scope(operand.scope);
+    own.work.wavefronts +=
+        words / kLanes +
+        std::max(single_reads, elements(operand.axes) * operand.staged_bytes / kWavefrontBytes);
+    own.work.instructions += kRelayInstructions * words / kLanes + kSingleReadInstructions * single_reads;
+    own.shared_bytes += words * kWordBytes;
+    own.fragment_registers = std::max(own.fragment_registers, elements(operand.axes) / threads_);
+    own.threads_copy = true;
+    usage_.in_step |= operand.scope == product.scope;
+  }
+
   // Brings an operand to registers. Returns those that it takes only while the product runs.
-  double add_fragments(const Product& product, const Product::Operand& operand,
-                       const MmaInstruction& instruction, bool holds_a_step) {
+  double add_fragments(const Product& product, const Product::Operand& operand, const ProductMethod& method,
+                       bool holds_a_step) {
+    const MmaInstruction& instruction = *method.instruction;
+    const int read_in = method.multiply.rereads && operand.load >= 0 ? product.scope : operand.scope;
     const double each = elements(operand.axes) / warps_along(operand.axes);  // for one warp
     const double depth = elements(product.over) / warps_along(product.over);
     const double broadcast_bytes = operand.broadcasts * kVectorBytes * depth;
@@ -479,14 +529,14 @@ class Counter {
     const double registers = each * kSectorBytes / instruction.depth / kWordBytes / kLanes;
     const double per_step = registers * instruction.depth / depth;
     // An instruction that runs asynchronously needs a whole iteration's registers at once.
-    const bool is_transient = operand.scope == product.scope && instruction.warps == 1;
+    const bool is_transient = read_in == product.scope && instruction.warps == 1;
     const bool streams = is_transient && operand.staged_bytes;
     const double matrices = streams && per_step < kMatricesPerRead ? kMatricesPerRead / 2 : kMatricesPerRead;
     const bool is_masked = operand.windowed && (product.over & tiling_.ragged());
     const double packing = product.unit == Unit::tf32                         ? 1
                            : operand.computed && product.unit != Unit::tf32x3 ? kPairedInstructions
                                                                               : 0;
-    Work& work = scope(operand.scope).work;
+    Work& work = scope(read_in).work;
     work.wavefronts += is_masked ? 2 * wavefronts : wavefronts;
     work.instructions += kMatrixReadInstructions * wavefronts / matrices +
                          each / kLanes * warps_ * (is_masked ? kMaskedOperandInstructions : packing);
@@ -516,7 +566,9 @@ class Counter {
     work.wavefronts +=
         count * (columns + (is_in_place ? instruction.rows : 0)) * kSectorBytes / kWavefrontBytes;
     work.instructions += count * instruction.warps * kWgmmaInstructions;
-    if (is_in_place && product.accumulates && !product.rescaled) {
+    usage_.in_step |= scope(product.scope).threads_copy;
+    if (is_in_place && product.accumulates && !product.rescaled && !method.writes_second() &&
+        methods_.copies[product.operands[1 - method.rows].load].method == CopyMethod::tma) {
       scope(product.scope).releases_late = true;
     } else {
       usage_.drains = true;
@@ -583,6 +635,35 @@ class Counter {
     count_side_passes();
   }
 
+  // Every block of a shared tile stores its partial results, and the last loads them all.
+  void add_merge(const Device& device) {
+    double words = 0, inside = 0, registers = 0;
+    const auto add = [&](const Reduction& reduction) {
+      if (reduction.scope != features_.shareable_loop || !reduction.accumulates) return;
+      words += elements(reduction.axes);
+      inside += product_over(reduction.axes, [&](int axis) { return tiling_.filled(axis); });
+      registers += methods_.consumers[reduction.consumer].ends_in_shared
+                       ? std::ceil(elements(reduction.axes) / threads_)
+                       : per_thread(reduction.consumer, reduction.axes);
+    };
+    std::ranges::for_each(features_.reductions, add);
+    std::ranges::for_each(features_.products, add);
+    const double parts = usage_.schedule.parts, tiles = tiling_.blocks() - usage_.schedule.whole;
+    const double batch = std::min(parts, std::max(1.0, std::floor(kMergeBatchWords / registers)));
+    const Work merge{.sectors = 2 * inside * kWordBytes / kSectorBytes,
+                     .instructions = (kTicketInstructions + 2 * kMergeInstructions * registers) * warps_};
+    usage_.work.add(merge, tiles * parts / usage_.blocks);
+    usage_.code += kTicketInstructions + kMergeInstructions * registers * (1 + batch);
+    usage_.registers = std::max(usage_.registers,
+                                kBaseRegisters + registers + std::min(batch * registers, kMergeBatchWords));
+    usage_.footprint += 2 * tiles * parts * inside * kWordBytes;
+    usage_.merge_round_trips =
+        kTicketRoundTrips + std::ceil(parts / batch) * std::ceil(registers / kMergeBatchWords);
+    usage_.scratch_bytes = tiles * (parts * words * kWordBytes + sizeof(std::uint64_t));
+    usage_.merge_bytes = parts * inside * kWordBytes;
+    if (usage_.schedule.whole) usage_.spared_wave = 1 - std::ceil(tiles * parts / device.sms) / parts;
+  }
+
   // The prologue, the epilogue and any other pass cannot hide behind the main loop.
   void count_side_passes() {
     struct Pass {
@@ -614,6 +695,8 @@ class Counter {
     const double restarts = is_only_loop(loop) ? 1 : around(loop).most_runs;
     // Under cp.async, or wgmmas that overlap, the stage that is being read is refilled an iteration later.
     double waits = in_a_row / (own.has_tma ? config_.stages : config_.stages - 1);
+    // A producer waits for each iteration's addresses.
+    if (own.has_tma && own.load_depth > 1) return in_a_row * restarts * (own.load_depth - 1) + 1;
     if (own.releases_late && !usage_.drains) waits = std::max(1.0, in_a_row - 1) / (config_.stages - 1);
     return own.load_depth * std::ceil(waits) * restarts;
   }
@@ -637,6 +720,7 @@ class Counter {
   const Methods& methods_;
   const double warps_, threads_;
   std::array<Scope, kMostAxes + 1> scopes_;
+  double parts_ = 1;                // of each tile, if stream-K shares them all
   double exchange_bytes_ = 0;       // of the partial results that take the tiles' place at the end
   double epilogue_bytes_ = 0;       // of a staged store, likewise
   double epilogue_load_bytes_ = 0;  // of the loads that wait for the epilogue, likewise

@@ -12,12 +12,13 @@
 #include "search/cost/constants.h"
 #include "search/cost/footprint.h"
 #include "search/cost/gathers.h"
+#include "search/schedule/stream_k.h"
 
 namespace pysuper {
 namespace {
 
 constexpr double kFieldInstructions = 2;  // a shift and a mask
-constexpr int kDeepestBitField = 6;  // operators between an operand and its mask
+constexpr int kDeepestBitField = 6;       // operators between an operand and its mask
 
 class FeatureFinder {
  public:
@@ -47,6 +48,7 @@ class FeatureFinder {
     exact_ = std::ranges::any_of(graph_.stores, is_single) &&
              std::ranges::none_of(graph_.buffers, is_half, &Buffer::dtype);
     for (size_t id = 0; id < graph_.values.size(); ++id) describe(id);
+    for (Access& load : features_.accesses) find_host(load);
     for (size_t number = 0; number < graph_.stores.size(); ++number) add_store(number);
     for (Product& product : features_.products) product.preferred_rows = preferred_rows(product);
     for (const auto& [use, bytes] : touched_) {
@@ -62,10 +64,10 @@ class FeatureFinder {
     bool after_reduction = false;
     bool needed_after_reduction = false;
     bool followed = false;
-    bool is_free = false;   // part of its user's instruction
-    bool in_pairs = false;  // an operand of the tensor cores that is computed two halves at a time
+    bool is_free = false;    // part of its user's instruction
+    bool in_pairs = false;   // an operand of the tensor cores that is computed two halves at a time
     bool is_lookup = false;  // a gather from a table that a warp holds
-    bool unpacks = false;   // a step from packed integers to such an operand
+    bool unpacks = false;    // a step from packed integers to such an operand
     int load_depth = 0;
     int fields = 1;  // that are unpacked from each element of a load
     int access = -1;
@@ -107,6 +109,7 @@ class FeatureFinder {
 
   void describe_loops() {
     features_.parent = nest_.parent;
+    features_.shareable_loop = shareable_loop(graph_, nest_);
     features_.innermost.assign(graph_.loops.size(), true);
     features_.whole = (bit(graph_.axes.size()) - 1) & ~set_of(graph_.grid);
     for (size_t loop = 0; loop < graph_.loops.size(); ++loop) {
@@ -267,6 +270,36 @@ class FeatureFinder {
       const int scope = loop < 0 ? nest_.scope[id] : nest_.parent[loop];
       return scope != nest_.scope[load] || source.args.empty();
     });
+  }
+
+  bool has_plain_address(int load) const {
+    if (graph_.values[load].args.empty()) return true;
+    return std::ranges::all_of(sources_of(graph_.values[load].args), [&](int id) {
+      const Value& source = graph_.values[id];
+      return source.kind == ValueKind::load ? has_plain_address(id) : source.args.empty();
+    });
+  }
+
+  // As when values are some of the columns of the keys.
+  void find_host(Access& guest) const {
+    const Value& own = graph_.values[guest.id];
+    for (int at = 0; at < int(features_.accesses.size()) && guest.contiguous_axis >= 0; ++at) {
+      const Access& host = features_.accesses[at];
+      const Value& other = graph_.values[host.id];
+      const int row = host.contiguous_axis, part = guest.contiguous_axis;
+      if (other.buffer != own.buffer || other.args != own.args || other.gathered != own.gathered || row < 0 ||
+          row == part || !(features_.whole & bit(row)) || host.scope != guest.scope || host.host >= 0 ||
+          (host.axes & ~bit(row)) != (guest.axes & ~bit(part)) ||
+          (extents_[row] == extents_[part] && features_.whole & bit(part) && host.id > guest.id))
+        continue;
+      const auto [first, second] = std::ranges::mismatch(own.index, other.index);
+      if (first == own.index.end() || !std::equal(first + 1, own.index.end(), second + 1)) continue;
+      const Index start = *first - Index::axis(part) - (*second - Index::axis(row));
+      if (start.axes() || start.constant() < 0 || start.constant() + extents_[part] > extents_[row]) continue;
+      guest.host = at;
+      guest.start_in_host = start.constant();
+      return;
+    }
   }
 
   // A sum takes a product with it, a constant factor is folded, and the tensor cores take bytes as they are.
@@ -440,6 +473,7 @@ class FeatureFinder {
     access.depth = marks.load_depth;
     access.random_axes = random_axes_[id];
     if (!load.args.empty()) access.unmasked = expected_share(access.axes & features_.whole);
+    access.has_plain_address = has_plain_address(id);
     marks_[id].access = features_.accesses.size();
     add_access(std::move(access), load.buffer);
     const bool direct = std::ranges::any_of(std::views::iota(id, int(marks_.size())), [&](int user) {
@@ -551,8 +585,8 @@ class FeatureFinder {
     if (value.kind == ValueKind::map && value.op == Op::cast && unit == Unit::i8 &&
         graph_.values[value.args[0]].dtype == DType::i8)
       return plain_load(value.args[0], unit);
-    const bool is_plain =
-        value.kind == ValueKind::load && !is_mapped(id) && dtype_name(graph_.buffers[value.buffer].dtype) == unit_name(unit);
+    const bool is_plain = value.kind == ValueKind::load && !is_mapped(id) &&
+                          dtype_name(graph_.buffers[value.buffer].dtype) == unit_name(unit);
     return is_plain ? marks_[id].access : -1;
   }
 
@@ -592,13 +626,14 @@ class FeatureFinder {
       Product::Operand& operand = product.operands[side] = {axes_[arg] & tiled, nest_.scope[arg]};
       add_sources(operand, arg, axes_[arg], seen);
       operand.packed &= bool(features_.field_axes & value.over);
-      operand.computed =
-          (graph_.values[arg].kind != ValueKind::load || is_mapped(arg)) && value.unit != Unit::i8 && !marks_[arg].in_pairs;
+      operand.computed = (graph_.values[arg].kind != ValueKind::load || is_mapped(arg)) &&
+                         value.unit != Unit::i8 && !marks_[arg].in_pairs;
       operand.windowed = is_windowed(arg);
       operand.repeated = !operands_.emplace(arg, value.over).second;
       operand.load = plain_load(arg, value.unit);
     }
-    if (value.unit == Unit::scalar && !(product.side(0) && product.side(1))) take_sides_of_loads(product, tiled);
+    if (value.unit == Unit::scalar && !(product.side(0) && product.side(1)))
+      take_sides_of_loads(product, tiled);
     if (value.dtype == (value.unit == Unit::i8 ? DType::i32 : DType::f32)) {
       for (const MmaInstruction& instruction : features_.architecture.mmas) {
         if (instruction.unit == value.unit) product.instructions[size_t(instruction.kind)] = &instruction;

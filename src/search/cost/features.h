@@ -43,6 +43,9 @@ struct Access : Site, AddressPattern {
   bool is_prefetched_address = false;  // it only gives addresses, to loads that are known early
   AxisSet random_axes = ~AxisSet{0};   // see cost/gathers.h
   double unmasked = 1;                 // the share of a whole axis that a gather is expected to read
+  bool has_plain_address = true;       // its address needs no reduction, so one thread can find it
+  int host = -1;                       // an access whose whole rows hold this one's,
+  Extent start_in_host = 0;            // from this element on
   int depth = 1;                       // loads in a row that it ends, as a gather does
 
   bool overwrites = false;  // a store goes to a buffer that the program loads

@@ -45,8 +45,9 @@ double tensor_microseconds(const Usage& usage, const Work& work, const Device& d
       device.tensor_tflops * kPerMicrosecond * std::min(device.tensor_share, usage.instruction_share);
   const double multiplying = work.tensor_time * device.sms / rate;
   if (!usage.drains) return multiplying;
-  const double issuing =
-      warps > kWarpgroupWarps ? 0 : work.instructions / issue_rate(warps) / device.clock_mhz;
+  const double issuing = warps > (usage.in_step ? usage.warps : kWarpgroupWarps)
+                             ? 0
+                             : work.instructions / issue_rate(warps) / device.clock_mhz;
   return multiplying / kDrainedShare + issuing;
 }
 

@@ -34,6 +34,7 @@ struct Usage {
   double longest = 1;                             // the longest block, over the average
   double spared_wave = 0;                         // the share of its last wave that stream-K saves
   double merge_round_trips = 0, merge_bytes = 0;  // of the last block of a shared tile
+  double scratch_bytes = 0;                       // that stream-K needs
   double round_trips = 0;
   double store_waits = 0;                              // for TMA stores to have read their buffers
   double side_round_trips = 0, side_instructions = 0;  // those outside its main loop
@@ -45,6 +46,7 @@ struct Usage {
   double instruction_share = 1;  // of the tensor cores' rate, that its slowest instruction can reach
   double barriers = 0;           // that its loops of mma.sync pass
   bool drains = false;           // a warpgroup waits for its products on each iteration
+  bool in_step = false;          // and barriers keep the block's others from multiplying meanwhile
   double registers = 0;
   double shared_bytes = 0;
   double code = 0;  // instructions in the text

@@ -29,24 +29,23 @@ int rows_for_one_warp(const Tiling& tiling, const Product& product, const MmaIns
   return -1;
 }
 
-// Each side is one axis, and all the warps divide the rows.
+// All the warps divide the rows. Each side may be made of several axes.
 int rows_for_warpgroups(const Tiling& tiling, const Product& product, const MmaInstruction& instruction) {
-  const TileConfig& config = tiling.config;
-  const int first = tiling.warps_along(product.side(1)) > 1 ? 1 : 0;
-  const int rows = only_tiled(tiling, product.side(first));
-  const int columns = only_tiled(tiling, product.side(1 - first));
-  const int depth = only_tiled(tiling, product.over);
-  if (rows < 0 || columns < 0 || depth < 0) return -1;
-  const bool fits = tiling.tiled(product.axes) == (bit(rows) | bit(columns)) &&
-                    config.warps[rows] == config.block_warps && config.block_warps % instruction.warps == 0 &&
-                    config.tile[rows] % (instruction.rows * config.block_warps / instruction.warps) == 0 &&
-                    config.tile[columns] <= instruction.most_columns &&
-                    config.tile[columns] % instruction.column_step == 0 &&
-                    config.tile[depth] % instruction.depth == 0;
-  const bool has_operands =
-      (instruction.a.registers || is_readable_in_place(tiling, product, first, instruction)) &&
-      (instruction.b.registers || is_readable_in_place(tiling, product, 1 - first, instruction));
-  return fits && has_operands ? first : -1;
+  const int warps = tiling.config.block_warps, first = tiling.warps_along(product.side(1)) > 1 ? 1 : 0;
+  const AxisSet rows = product.side(first), columns = product.side(1 - first);
+  const Extent width = tiling.elements(columns);
+  const bool fits = warps % instruction.warps == 0 && tiling.warps_along(rows) == warps &&
+                    tiling.tiled(product.axes) == tiling.tiled(rows | columns) &&
+                    Extent(tiling.elements(rows)) % (instruction.rows * warps / instruction.warps) == 0 &&
+                    width <= instruction.most_columns && width % instruction.column_step == 0 &&
+                    Extent(tiling.elements(product.over)) % instruction.depth == 0 &&
+                    fills_registers(tiling, product.over, instruction);
+  return fits ? first : -1;
+}
+
+// Then a row's number has each axis's coordinate in bits of its own, as an instruction counts its rows.
+bool makes_plain_rows(const Tiling& tiling, AxisSet axes) {
+  return std::has_single_bit(axes) || std::has_single_bit(std::uint64_t(tiling.elements(axes)));
 }
 
 // A thread reads a packed word whole, and the other operand as a vector beside it. Only as mma.sync's second
@@ -76,18 +75,22 @@ bool fits_producer(const Tiling& tiling) {
 
 bool fits_tma(const Tiling& tiling, const Access& access) {
   const CopyInstruction* instruction = tma_of(tiling);
-  const AxisSet axes = tiling.tiled(access.axes);
+  const AxisSet gathering = tiling.tiled(access.gathering), axes = tiling.tiled(access.axes) & ~gathering;
   if (!instruction || !axes || axes & ~access.box_axes || access.run_time_axes & ~axes) return false;
+  if (access.gathered_dims && (access.stores || !access.has_plain_address)) return false;
   const BoxLimits& box = instruction->box;
   const int fastest = access.contiguous_axis;
   // One dimension of the map is kept for the axes that are not tiled. A wide row is cut into panels.
-  if (access.box_alignment % instruction->alignment != 0 || std::popcount(axes) >= box.most_dimensions ||
+  if (access.box_alignment % instruction->alignment != 0 || !(axes & bit(fastest)) ||
+      std::popcount(axes) + access.gathered_dims >= box.most_dimensions ||
       tiling.config.tile[fastest] * access.bytes % box.least_row_bytes != 0)
     return false;
   for (AxisSet rest = axes & ~bit(fastest); rest; rest &= rest - 1) {
     if (tiling.config.tile[std::countr_zero(rest)] > box.longest_side) return false;
   }
-  return true;
+  // Several boxes lie one after another, each of whole periods of the swizzle.
+  return !gathering || (!(gathering & tiling.ragged()) && tiling.elements(gathering) <= kMostBoxes &&
+                        Extent(tiling.elements(axes & ~bit(fastest))) % kSwizzleRows == 0);
 }
 
 // A TMA store writes whole vectors, so a row must end on one. It does not wait for the block's own loads.
@@ -111,16 +114,42 @@ bool fits_multicast(const Tiling& tiling, const Access& load) {
          rows >= 0 && tiling.config.tile[rows] % (kSwizzleRows * kClusterBlocks) == 0;
 }
 
+bool fits_within_host(const Tiling& tiling, const Access& load) {
+  if (load.host < 0 || !tiling.config.tma) return false;
+  const Access& host = tiling.features.accesses[load.host];
+  if (host.host >= 0 || !fits_tma(tiling, host) || std::popcount(tiling.tiled(host.axes)) < 2) return false;
+  const Extent width =
+      aligned(tma_of(tiling)->box.most_row_bytes / host.bytes, tiling.config.tile[host.contiguous_axis]);
+  return tiling.config.tile[load.contiguous_axis] % width == 0 && load.start_in_host % width == 0 &&
+         !(tiling.ragged() & bit(load.contiguous_axis)) &&
+         !((load.run_time_axes | host.run_time_axes) &
+           (bit(load.contiguous_axis) | bit(host.contiguous_axis)));
+}
+
 bool reads_shared_memory(const Architecture& architecture, Mma kind) {
   return std::ranges::any_of(
       architecture.mmas, [&](const MmaInstruction& each) { return each.kind == kind && !each.b.registers; });
 }
 
-bool is_readable_in_place(const Tiling& tiling, const Product& product, int operand,
-                          const MmaInstruction& instruction) {
-  if (product.operands[operand].load < 0 || !tiling.config.tma) return false;
-  const Access& load = tiling.features.accesses[product.operands[operand].load];
-  return fits_tma(tiling, load) && (instruction.transposes || product.over & bit(load.contiguous_axis));
+bool is_readable_in_place(const Tiling& tiling, const Product& product, int operand, int rows,
+                          const MmaInstruction& instruction, CopyMethod method) {
+  const int at = product.operands[operand].load;
+  if (at < 0 || !(operand == rows ? instruction.a : instruction.b).shared) return false;
+  const Access& load = tiling.features.accesses[at];
+  if (load.contiguous_axis < 0) return false;
+  const AxisSet fastest = bit(load.contiguous_axis), depth = tiling.tiled(product.over);
+  const bool is_transposed = !(depth & fastest);
+  const AxisSet across = is_transposed ? depth : tiling.tiled(product.side(operand));
+  const AxisSet outer = tiling.tiled(load.axes) & ~across & ~fastest;
+  if (tiling.config.tile[load.contiguous_axis] * load.bytes % kSectorBytes != 0 ||
+      !makes_plain_rows(tiling, across) || (is_transposed && !instruction.transposes))
+    return false;
+  if (outer && (is_transposed || load.consumers.size() > 1 || load.host >= 0 || tiling.tiled(load.gathering)))
+    return false;
+  if (operand == rows && (std::popcount(depth) > 1 || only_tiled(tiling, product.side(rows)) < 0))
+    return false;
+  if (method == CopyMethod::tma) return tiling.config.tma && fits_tma(tiling, load);
+  return method == CopyMethod::cp_async && operand != rows && load.vector_bytes == kVectorBytes;
 }
 
 bool fills_registers(const Tiling& tiling, AxisSet axes, const MmaInstruction& instruction) {

@@ -24,12 +24,16 @@ bool fits_cluster(const Tiling& tiling);
 // Whether the blocks of such a cluster can each load a share of this TMA load's rows.
 bool fits_multicast(const Tiling& tiling, const Access& load);
 
-// Whether an instruction needs an operand in shared memory, and so a TMA load.
+// Whether a load's tile is whole panels of its host's, which is a TMA load.
+bool fits_within_host(const Tiling& tiling, const Access& load);
+
+// Whether an instruction needs an operand in shared memory, where a TMA load can leave it.
 bool reads_shared_memory(const Architecture& architecture, Mma kind);
 
-// Whether the instruction can read an operand where a TMA load left it.
-bool is_readable_in_place(const Tiling& tiling, const Product& product, int operand,
-                          const MmaInstruction& instruction);
+// Whether the instruction can read an operand where a copy by this method left it. `rows` is the operand
+// that gives it its rows. The threads write any other second operand to shared memory themselves.
+bool is_readable_in_place(const Tiling& tiling, const Product& product, int operand, int rows,
+                          const MmaInstruction& instruction, CopyMethod method);
 
 // Each row of an instruction's operand is a sector long.
 inline int elements_per_register(const MmaInstruction& instruction) {

@@ -29,6 +29,7 @@ class MethodChooser {
       methods_.has_producer |= copy.method == CopyMethod::tma;
       if (copy.multicast) methods_.cluster = kClusterBlocks;
     }
+    if (methods_.has_producer) make_room();
     choose_overlaps(tiling_, methods_);
   }
 
@@ -40,10 +41,12 @@ class MethodChooser {
       const MmaInstruction& instruction = *product.instruction(kind);
       ProductMethod method{.multiply = {.instruction = kind}, .instruction = &instruction, .rows = rows};
       for (int operand : {0, 1}) {
-        const Sources& sources = operand == rows ? instruction.a : instruction.b;
-        method.multiply.from_shared[operand] =
-            sources.shared && is_readable_in_place(tiling_, product, operand, instruction);
+        for (CopyMethod copy : {CopyMethod::tma, CopyMethod::cp_async}) {
+          method.multiply.from_shared[operand] |=
+              is_readable_in_place(tiling_, product, operand, rows, instruction, copy);
+        }
       }
+      method.multiply.rereads = instruction.warps == 1 && must_reread(product, instruction);
       return method;
     }
     const double reuse = std::min(tiling_.elements(product.side(0) & ~product.over),
@@ -51,6 +54,23 @@ class MethodChooser {
     if (reuse < kLeastReuse || !fits_register_tiling(tiling_, product))
       return {.multiply = {.instruction = Mma::fma}};
     return {.multiply = {.instruction = Mma::tiled_fma}, .depth_threads = depth_threads(product)};
+  }
+
+  // Whether an operand from outside the product's loop would not fit beside the loop's accumulators.
+  bool must_reread(const Product& product, const MmaInstruction& instruction) const {
+    const auto per_thread = [&](AxisSet axes) {
+      return tiling_.elements(axes) / tiling_.warps_along(axes) / kLanes;
+    };
+    double held = 0;
+    for (const Product::Operand& operand : product.operands) {
+      if (operand.scope != product.scope && operand.load >= 0)
+        held += per_thread(operand.axes) / elements_per_register(instruction);
+    }
+    if (held == 0 || held > kMostHeldOperandWords) return held > 0;
+    for (const Product& other : features_.products) {
+      if (other.scope == product.scope) held += per_thread(other.axes);
+    }
+    return held > kMostHeldRegisters;
   }
 
   // Threads divide a deep sum among them, so that each holds a larger block of results.
@@ -137,6 +157,32 @@ class MethodChooser {
     return {.method = CopyMethod::registers, .own_layout = true};
   }
 
+  // TMA loads keep their buffers to the end. Where they leave no room, stores go straight from registers.
+  void make_room() {
+    double bytes = kStagingBuffers * kStagingRows * kWavefrontBytes * config_.block_warps;
+    for (size_t at = 0; at < features_.accesses.size(); ++at) {
+      const Copy& copy = methods_.copies[at];
+      if (copy.method == CopyMethod::tma && !features_.accesses[at].stores && copy.within < 0)
+        bytes += methods_.footprints[at].shared_bytes * (copy.prefetched ? config_.stages : 1);
+    }
+    if (bytes <= kMostSharedBytes - kSpareSharedBytes || config_.stages > 2) return;
+    for (size_t at = 0; at < features_.accesses.size(); ++at) {
+      if (features_.accesses[at].stores && methods_.copies[at].is_in_shared())
+        methods_.copies[at] = {.method = CopyMethod::registers};
+    }
+  }
+
+  bool is_read_in_place(int at) const {
+    for (size_t number = 0; number < features_.products.size(); ++number) {
+      for (int operand : {0, 1}) {
+        if (features_.products[number].operands[operand].load == at &&
+            methods_.products[number].multiply.from_shared[operand])
+          return true;
+      }
+    }
+    return false;
+  }
+
   Copy load_copy(int at) const {
     const Access& load = features_.accesses[at];
     const TileFootprint& footprint = methods_.footprints[at];
@@ -150,10 +196,14 @@ class MethodChooser {
         config_.tma && prefetched && !is_operand && load.depth == 1 && !load.consumers.empty();
     if (!footprint.tiled) return {.method = CopyMethod::registers, .prefetched = may_wait_in_registers};
     if (config_.tma && (is_operand || prefetched) && fits_tma(tiling_, load)) {
+      if (fits_within_host(tiling_, load) && load_copy(load.host).method == CopyMethod::tma)
+        return {
+            .method = CopyMethod::tma, .prefetched = prefetched, .within = features_.accesses[load.host].id};
       return {.method = CopyMethod::tma,
               .prefetched = prefetched,
               .multicast = config_.cluster_axis >= 0 && fits_multicast(tiling_, load)};
     }
+    if (is_read_in_place(at)) return {.method = CopyMethod::cp_async, .prefetched = prefetched};
     const bool is_asynchronous = fits_cp_async(tiling_, footprint);
     const auto is_uncoalesced = [&](int each) {
       return is_wasteful(at, each, kLoadWaste, kLoadSpareSectors);
@@ -210,6 +260,7 @@ bool is_read_singly(const Tiling& tiling, const Methods& methods, int access, in
   const Product& product = tiling.features.products[number];
   const ProductMethod& method = methods.products[number];
   if (!method.instruction) return footprint.form == TileFootprint::Form::run;
+  if (method.instruction->b.shared && !(load.axes & product.side(method.rows))) return false;
   const int fastest = load.fastest_among(footprint.tiled);
   if (elements_per_register(*method.instruction) == 1 || fastest < 0) return false;
   if (footprint.form == TileFootprint::Form::window && footprint.row_axes) return true;

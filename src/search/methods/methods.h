@@ -18,6 +18,11 @@ struct ProductMethod {
   const MmaInstruction* instruction = nullptr;  // if it runs on the tensor cores
   int rows = 0;                                 // the operand that gives the rows
   int depth_threads = 1;                        // that divide the sum of a register-tiled product
+
+  // Whether the threads write its second operand to shared memory, in the layout that the instruction reads.
+  bool writes_second() const {
+    return instruction && instruction->b.shared && !multiply.from_shared[1 - rows];
+  }
 };
 
 // The layout in which a Consumer works.

@@ -57,7 +57,13 @@ bool can_delay(const Tiling& tiling, const Methods& methods, int number) {
   if (method.multiply.instruction == Mma::mma_sync) return !product.rescaled;
   // It is issued behind the next iteration's first product, and takes its own tile with it.
   const int first = only_neighbour(features, methods, number), load = product.operands[1 - method.rows].load;
-  return first >= 0 && methods.products[first].multiply.instruction == Mma::wgmma &&
+  const auto has_own_box = [&](int at) {
+    return at >= 0 && methods.copies[at].method == CopyMethod::tma && methods.copies[at].within < 0 &&
+           !std::ranges::count(methods.copies, features.accesses[at].id, &Copy::within);
+  };
+  return first >= 0 && !method.writes_second() && has_own_box(load) &&
+         !methods.products[first].writes_second() &&
+         methods.products[first].multiply.instruction == Mma::wgmma &&
          !features.products[first].accumulates && !method.multiply.from_shared[method.rows] &&
          std::ranges::count(features.consumers[product.consumer].sources,
                             features.products[first].consumer) &&
@@ -66,8 +72,9 @@ bool can_delay(const Tiling& tiling, const Methods& methods, int number) {
 
 bool can_take_turns(const Tiling& tiling, const Methods& methods, int number) {
   const ProductMethod& method = methods.products[number];
-  return method.multiply.instruction == Mma::wgmma && !method.multiply.delayed &&
-         tiling.config.block_warps > kWarpgroupWarps && tiling.features.products[number].scope >= 0;
+  return method.multiply.instruction == Mma::wgmma && !method.multiply.delayed && methods.has_producer &&
+         !method.writes_second() && tiling.config.block_warps > kWarpgroupWarps &&
+         tiling.features.products[number].scope >= 0;
 }
 
 void choose_overlaps(const Tiling& tiling, Methods& methods) {

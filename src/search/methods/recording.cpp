@@ -103,19 +103,18 @@ class Checker {
                       (multiply.instruction == Mma::tiled_fma && fits_register_tiling(tiling_, product));
     require(fits, "value ", product.id, " does not fit ", mma_name(multiply.instruction), " on this GPU");
     for (int operand : {0, 1}) {
-      Sources sources{.registers = true};
-      if (instruction) sources = operand == rows ? instruction->a : instruction->b;
-      const bool is_in_place =
-          sources.shared && is_readable_in_place(tiling_, product, operand, *instruction) &&
-          copy_of(features_.accesses[product.operands[operand].load]).method == CopyMethod::tma;
-      require(multiply.from_shared[operand] ? is_in_place : sources.registers, "value ", product.id,
-              " cannot take operand ", operand, " from ",
-              multiply.from_shared[operand] ? "shared memory" : "registers");
+      const int load = product.operands[operand].load;
+      const bool is_in_place = instruction && load >= 0 && !copy_of(features_.accesses[load]).transposed &&
+                               is_readable_in_place(tiling_, product, operand, rows, *instruction,
+                                                    copy_of(features_.accesses[load]).method);
+      require(!multiply.from_shared[operand] || is_in_place, "value ", product.id, " cannot take operand ",
+              operand, " from shared memory");
     }
   }
 
   void check_overlaps() const {
-    Methods methods;
+    Methods methods{.has_producer = config_.tma};
+    for (const Access& access : features_.accesses) methods.copies.push_back(copy_of(access));
     for (const Product& product : features_.products) {
       const Multiply& multiply = program_.values[product.id].multiply;
       methods.products.push_back({.multiply = multiply,
@@ -138,7 +137,12 @@ class Checker {
     if (copy.own_layout || (copy.prefetched && !can_prefetch)) return false;
     if (copy.transposed && !copy.is_in_shared()) return false;
     if (copy.prefetched && !copy.is_in_shared() && (load.by_value || load.depth > 1)) return false;
-    if (copy.multicast && copy.method != CopyMethod::tma) return false;
+    if ((copy.multicast || copy.within >= 0) && copy.method != CopyMethod::tma) return false;
+    if (copy.within >= 0) {
+      if (!fits_within_host(tiling_, load) || copy.multicast) return false;
+      const Access& host = features_.accesses[load.host];
+      if (copy.within != host.id || copy_of(host).method != CopyMethod::tma) return false;
+    }
     switch (copy.method) {
       case CopyMethod::parameter: return load.by_value;
       case CopyMethod::shuffle: return load.is_table && !copy.prefetched;
@@ -154,7 +158,7 @@ class Checker {
 
   bool can_store(const Access& store) const {
     const Copy& copy = copy_of(store);
-    if (copy.prefetched || copy.transposed || copy.multicast) return false;
+    if (copy.prefetched || copy.transposed || copy.multicast || copy.within >= 0) return false;
     const auto makes_its_rows = [&](const Product& product) {
       const Mma kind = program_.values[product.id].multiply.instruction;
       return kind == Mma::wgmma &&

@@ -417,8 +417,8 @@ int Search::resized(int id, int at, const FixedSizes& fixed) {
 int Search::with_launch(int id, int at, Launch launch) {
   owners_.push_back(owners_[id]);
   Candidate& candidate = stages_.emplace_back(stages_[id]).candidate;
-  for (TBGraph& program : launch.programs) program.buffers = candidate.buffers;
   candidate.launches[at] = std::move(launch);
+  candidate.settle_buffers();
   return stages_.size() - 1;
 }
 

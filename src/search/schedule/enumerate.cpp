@@ -15,8 +15,10 @@ namespace {
 constexpr size_t kMostPrograms = 16;
 constexpr size_t kMostPursued = 3;  // choices of loops for which every role is tried
 constexpr size_t kFewChoices = 5;
-constexpr double kLeastWork = 200;  // of a schedule; see Effort
-constexpr double kHopeless = 2.5;   // times the cutoff, for a choice of loops with its plainest roles
+constexpr int kFirstParts = 8;
+constexpr double kSharingMargin = 1.1;  // times the cutoff, under which a split is also tried as stream-K
+constexpr double kLeastWork = 200;      // of a schedule; see Effort
+constexpr double kHopeless = 2.5;       // times the cutoff, for a choice of loops with its plainest roles
 constexpr double kLargeShare =
     0.25;  // of a shared launch's work, from which one program can make it hopeless
 
@@ -68,7 +70,8 @@ class Enumerator {
         limits_(limits),
         cutoff_(cutoff),
         effort_(effort),
-        least_unsplit_(least_of(region, constraints)) {}
+        least_unsplit_(least_of(region, constraints)),
+        spared_(least_score(limits.device) - kTicketRoundTrips * limits.device.round_trip_microseconds) {}
 
   std::vector<RoughSchedule> run(bool may_split) {
     try_loops(may_split);
@@ -126,7 +129,7 @@ class Enumerator {
   std::set<AxisSet> splits_of(AxisSet looped) {
     std::set<AxisSet> loops;
     for (int id : region_.reductions()) loops.insert(region_[id].over & looped);
-    std::erase_if(loops, [&](AxisSet axes) { return !axes || least_of_split_[axes] >= cutoff_; });
+    std::erase_if(loops, [&](AxisSet axes) { return !axes || least_of_split_[axes] - spared_ >= cutoff_; });
     return loops;
   }
 
@@ -140,37 +143,44 @@ class Enumerator {
         least = least_of(found->partial(), constraints_, axes) + least_of(combine, constraints_);
         if (constraints_.prune && chains_products(combine)) least = INFINITY;  // that is a stage of its own
       }
-      if (least >= cutoff_) continue;
+      if (least - spared_ >= cutoff_) continue;
       const auto split = std::make_shared<const SplitK>(std::move(*found));
-      sketch(choice, split->partial(),
-             {.looped = choice.looped, .split = axes, .split_axis = split->split_axis()},
-             {.split = split, .repaired = &form != &region_});
+      const double score = sketch(choice, split->partial(),
+                                  {.looped = choice.looped, .split = axes, .split_axis = split->split_axis()},
+                                  {.split = split, .repaired = &form != &region_});
+      if (!constraints_.prune || score - spared_ < kSharingMargin * cutoff_)
+        sketch(choice, form, {.looped = choice.looped}, {.repaired = &form != &region_}, kFirstParts);
     }
   }
 
-  void sketch(Choice& choice, const Region& form, Roles roles, RoughSchedule rough) {
-    if (effort_.spent() && !rough_schedules_.empty()) return;
+  // Returns its score. With several `parts`, it is stream-K.
+  double sketch(Choice& choice, const Region& form, Roles roles, RoughSchedule rough, int parts = 1) {
+    if (effort_.spent() && !rough_schedules_.empty()) return INFINITY;
     roles.scalar = scalar_;
     rough.signature = hash_of(form);
     for (AxisSet role : {roles.looped, roles.kept, roles.split, AxisSet(2 * roles.walked + roles.scalar)}) {
       hash_into(rough.signature, role);
     }
-    if (constraints_.banned.contains(rough.signature)) return;
+    if (parts > 1) hash_into(rough.signature, parts);
+    if (constraints_.banned.contains(rough.signature)) return INFINITY;
     ++effort_.schedules;
     try {
       rough.program_features = {std::make_shared<const Features>(
           instantiate(form, roles), *limits_.device.architecture, *constraints_.known_sizes)};
     } catch (const Infeasible&) {
-      return;
+      return INFINITY;
     }
+    if (parts > 1 && rough.program_features[0]->shareable_loop < 0) return INFINITY;
     const TBGraph& graph = rough.program_features[0]->unsized.graph;
     effort_.work += kLeastWork + graph.values.size() * graph.axes.size();
-    rough.sized = size_roughly(rough.programs(), limits_);
-    if (!std::isfinite(rough.sized.score)) return;
-    choice.score = std::min(choice.score, rough.sized.score);
+    rough.sized = size_roughly(rough.programs(), limits_, parts);
+    const double score = rough.sized.score;
+    if (!std::isfinite(score)) return score;
+    choice.score = std::min(choice.score, score);
     // A split's score holds only a guess at its second launch.
-    if (constraints_.prune && !rough.split) cutoff_ = std::min(cutoff_, rough.sized.score);
+    if (constraints_.prune && !rough.split) cutoff_ = std::min(cutoff_, score);
     rough_schedules_.push_back(std::move(rough));
+    return score;
   }
 
   const Region& region_;
@@ -179,6 +189,7 @@ class Enumerator {
   double cutoff_;
   Effort& effort_;
   const double least_unsplit_;
+  const double spared_;  // by stream-K over split-K, at most: it waits for a ticket, and not for a launch
   std::map<AxisSet, double> least_of_split_;
   bool scalar_ = false;
   std::vector<RoughSchedule> rough_schedules_;

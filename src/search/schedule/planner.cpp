@@ -5,6 +5,7 @@
 
 #include "search/algebra/algebra.h"
 #include "search/methods/recording.h"
+#include "search/schedule/stream_k.h"
 #include "search/tiling/fixed_sizes.h"
 
 namespace pysuper {
@@ -18,6 +19,7 @@ constexpr Extent kWorkspaceAlignment = 256;  // as in runtime/workspace.py
 
 constexpr const char* kRepair = "rescale a sum by a running extremum";
 constexpr const char* kSplit = "split a reduction among blocks";
+constexpr const char* kStreamK = "share tiles among blocks, and merge them in the last";
 constexpr const char* kSkip = "skip masked tiles";
 constexpr const char* kShare = "run several block programs in one launch";
 constexpr const char* kCut = "store a new sum between launches";
@@ -62,9 +64,10 @@ class Planner {
         enumerate_schedules(region, constraints_, may_split, cutoff, effort_);
     std::map<AxisSet, double> combine_scores;
     for (size_t rank = 0; rank < rough_schedules.size(); ++rank) {
-      const bool hopeless = rank >= kMostRefined + too_large || rough_schedules[rank].sized.score > kRoughMargin * cutoff;
+      const bool hopeless =
+          rank >= kMostRefined + too_large || rough_schedules[rank].sized.score > kRoughMargin * cutoff;
       if ((constraints_.prune && hopeless) || (best && effort_.spent())) break;
-      keep(finished(rough_schedules[rank], cutoff, combine_scores));
+      keep(finished(rough_schedules[rank], cutoff, may_split, combine_scores));
     }
     return best;
   }
@@ -83,11 +86,13 @@ class Planner {
   }
 
   // Splits of the same axes have much the same second launch. `combine_scores` is the least that each can be.
-  std::optional<Candidate> finished(const RoughSchedule& rough, double cutoff,
+  std::optional<Candidate> finished(const RoughSchedule& rough, double cutoff, bool may_split,
                                     std::map<AxisSet, double>& combine_scores) {
-    const Sized sized = size_finely(rough.programs(), constraints_.limits, rough.sized);
+    Sized sized = size_finely(rough.programs(), constraints_.limits, rough.sized);
+    if (may_split) sized = with_last_wave_shared(rough.programs(), constraints_.limits, std::move(sized));
     Candidate candidate{rough.program_features[0]->unsized.graph.buffers,
                         {launch_at(rough, sized, constraints_.limits)}};
+    if (candidate.launches[0].programs[0].schedule.parts > 1) note(candidate.rewrites, kStreamK);
     if (rough.repaired) note(candidate.rewrites, kRepair);
     if (rough.program_features.size() > 1) note(candidate.rewrites, kShare);
     for (const auto& features : rough.program_features) {
@@ -162,6 +167,18 @@ double Candidate::score() const {
   return total;
 }
 
+void Candidate::settle_buffers() {
+  const size_t first = buffers.size() - stream_k_buffers;
+  scratch_bytes -= workspace_bytes(buffers, first);
+  buffers.resize(first);
+  for (Launch& launch : launches) add_stream_k_buffers(launch.programs[0], buffers);
+  stream_k_buffers = buffers.size() - first;
+  scratch_bytes += workspace_bytes(buffers, first);
+  for (Launch& launch : launches) {
+    for (TBGraph& program : launch.programs) program.buffers = buffers;
+  }
+}
+
 double workspace_bytes(std::span<const Buffer> buffers, size_t first) {
   double bytes = 0;
   for (const Buffer& buffer : buffers.subspan(first)) {
@@ -200,9 +217,7 @@ std::optional<Candidate> plan_region(const Region& region, const Constraints& co
   }
   if (!best) return {};
   best->scratch_bytes = workspace_bytes(best->buffers, region.buffers.size());
-  for (Launch& launch : best->launches) {
-    for (TBGraph& program : launch.programs) program.buffers = best->buffers;
-  }
+  best->settle_buffers();
   return best;
 }
 

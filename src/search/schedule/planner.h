@@ -33,8 +33,11 @@ struct Candidate {
   std::vector<std::string> rewrites;
   std::size_t algebra = 0;
   double scratch_bytes = 0;
+  size_t stream_k_buffers = 0;  // the last so many
 
   double score() const;
+  // After its launches have changed: makes stream-K's buffers anew, and gives each program the list.
+  void settle_buffers();
 };
 
 // What buffers take of the workspace, from the `first` on.

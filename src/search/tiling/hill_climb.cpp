@@ -15,6 +15,7 @@ namespace {
 constexpr double kUnfit = 1e12;  // the score of a config that exceeds a limit, times the excess
 constexpr double kLeastGain = 1e-4;
 constexpr double kMostBlocks = 1 << 30;
+constexpr double kLeastSharingGain = 0.03;  // of a launch's waves, for more parts to be tried
 constexpr int kManyAxes = 6;
 constexpr double kFullShare = 0.75;  // of the limit on registers
 constexpr Start kRoughStart{.row_bytes = 64, .side = 16};
@@ -30,9 +31,11 @@ Sized faster(Sized a, Sized b) { return b.score < a.score ? b : a; }
 
 class Descent {
  public:
-  Descent(const Programs& programs, const ResourceLimits& limits)
+  // Its starts have so many `parts` of stream-K.
+  Descent(const Programs& programs, const ResourceLimits& limits, int parts = 1)
       : programs_(programs),
         limits_(limits),
+        parts_(parts),
         usages_(programs.size()),
         counted_(programs.size()),
         cache_(programs) {
@@ -131,6 +134,7 @@ class Descent {
   Sized settle(Started started, bool fine) {
     Sized sized;
     for (const Moves& moves : moves_) sized.configs.push_back(started(moves));
+    if (parts_ > 1) sized.configs[0].splits = parts_;
     sized = descend(std::move(sized), false);
     return fine && std::isfinite(sized.score) ? descend(std::move(sized), true) : sized;
   }
@@ -232,7 +236,7 @@ class Descent {
       if (own.cluster_axis >= 0 && counted_[program].methods.cluster == 1) return INFINITY;
       unfit += excess(usages_[program]);
     }
-    const double scratch = programs_[0]->split_footprint * configs[0].splits;
+    const double scratch = programs_[0]->split_footprint * configs[0].splits + usages_[0].scratch_bytes;
     if (scratch > limits_.scratch_bytes) unfit += scratch / std::max(limits_.scratch_bytes, 1.0);
     if (unfit > 0) return kUnfit * unfit;
     const Cost cost = cost_of(usages_, limits_.device);
@@ -254,6 +258,7 @@ class Descent {
                    kIdlePenalty * std::max(0.0, 1 - usage.warps / kUsualWarps);
     if (config.tma && config.stages == 2) share += kShallowPenalty;
     if (config.cluster_axis >= 0) share += kClusterPenalty;
+    if (usage.schedule.parts > 1) share += kSharingPenalty;
     const auto is_covered = [&](int axis) { return config.tile[axis] >= graph.axes[axis].extent; };
     for (const Loop& loop : graph.loops) {
       if (std::ranges::all_of(loop.axes, is_covered)) share += kRaggedPenalty;
@@ -274,6 +279,7 @@ class Descent {
 
   const Programs& programs_;
   const ResourceLimits& limits_;
+  const int parts_;
   std::vector<Moves> moves_;
   std::vector<Usage> usages_;
   std::vector<Counted> counted_;
@@ -288,13 +294,14 @@ int tile_covering(Extent least, Extent multiple) {
   return ceil_div(least, step) * step;
 }
 
-Sized size_roughly(const Programs& programs, const ResourceLimits& limits) {
-  Descent descent(programs, limits);
+Sized size_roughly(const Programs& programs, const ResourceLimits& limits, int parts) {
+  Descent descent(programs, limits, parts);
   return faster(descent.from(kRoughStart, false), descent.with_warpgroups(false));
 }
 
 Sized size_finely(const Programs& programs, const ResourceLimits& limits, Sized rough) {
-  Descent descent(programs, limits);
+  const bool shares_tiles = programs[0]->unsized.split_axis < 0 && rough.configs[0].splits > 1;
+  Descent descent(programs, limits, shares_tiles ? kFirstSplits : 1);
   Sized best = faster(descent.descend(std::move(rough), true), descent.with_warpgroups(true));
   for (Start start : kFineStarts) best = faster(std::move(best), descent.from(start, true));
   if (std::isfinite(best.score)) best = descent.enlarged(best);
@@ -306,6 +313,23 @@ Sized size_from(const Programs& programs, const ResourceLimits& limits, std::vec
   Sized best = Descent(programs, limits).descend({std::move(start)}, true);
   share_warps(best.configs);
   return best;
+}
+
+Sized with_last_wave_shared(const Programs& programs, const ResourceLimits& limits, Sized sized) {
+  if (programs.size() > 1 || programs[0]->shareable_loop < 0 || sized.configs[0].splits > 1) return sized;
+  const double sms = limits.device.sms, tiles = Tiling(*programs[0], sized.configs[0]).blocks();
+  const double rest = std::fmod(tiles, sms), waves = std::ceil(tiles / sms);
+  Sized shared = sized;
+  double gain = 0;
+  for (int parts = 2; parts <= kFirstSplits && rest > 0; ++parts) {
+    const double spared = (1 - std::ceil(rest * parts / sms) / parts) / waves;
+    if (spared < gain + kLeastSharingGain) continue;
+    gain = spared;
+    shared.configs[0].splits = parts;
+  }
+  const double least_cost = (kTicketRoundTrips + 1) * limits.device.round_trip_microseconds;
+  if (gain * sized.score < least_cost) return sized;
+  return faster(std::move(sized), Descent(programs, limits).descend(std::move(shared), true));
 }
 
 std::vector<Sized> configs_near(const Programs& programs, const ResourceLimits& limits, const Sized& sized) {

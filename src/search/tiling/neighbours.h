@@ -14,7 +14,8 @@ constexpr int kLargestTile = 1 << 17;
 constexpr int kTilesPerOctave = 4;  // so a tile is a power of two, times 1, 3, 5 or 7
 constexpr int kMostTensorWarps = 8, kMostStages = 6, kMostSplits = 512;
 constexpr int kFirstStages = 3, kFirstSplits = 8, kFirstWarpgroupTile = 64;
-constexpr int kShortAxis = 8;  // an axis under this, such as the taps of a window, is tried whole
+constexpr int kExactTileUnit = 32;  // a product's whole axis of any multiple of this is not padded
+constexpr int kShortAxis = 8;       // an axis under this, such as the taps of a window, is tried whole
 constexpr double kSplitFactors[] = {0.5, 0.67, 0.8, 0.92, 1.08, 1.25, 1.5, 2};
 
 struct Start {
@@ -49,7 +50,11 @@ class Moves {
                       .splits = features_.unsized.split_axis < 0 ? 1 : kFirstSplits};
     config.tile.fill(1);
     config.warps.fill(1);
-    for (int axis : members(features_.whole)) config.tile[axis] = tile_covering(extent(axis));
+    for (int axis : members(features_.whole)) {
+      const bool fills_instructions = features_.tensor_axes & bit(axis) && extent(axis) % kExactTileUnit == 0;
+      config.tile[axis] =
+          fills_instructions && extent(axis) <= kLargestTile ? extent(axis) : tile_covering(extent(axis));
+    }
     for (int axis : tiled_) {
       if (features_.reduced & bit(axis) && extent(axis) < kShortAxis) config.tile[axis] = extent(axis);
     }
@@ -80,15 +85,20 @@ class Moves {
       if (product.unit == Unit::scalar) continue;
       const MmaInstruction& instruction = *product.instruction(kind);
       for (AxisSet axes : {product.side(0), product.side(1), product.over}) {
-        const int axis = by_preference(axes & features_.whole ? axes & features_.whole : axes)[0];
+        const int axis = leading_axis(axes, axes == product.over ? instruction.depth : kStagingRows);
+        if (axis < 0) continue;
         if (!(features_.whole & bit(axis)))
           config.tile[axis] =
               std::min<Extent>(kFirstWarpgroupTile, std::bit_ceil(std::uint64_t(extent(axis))));
-        config.tile[axis] = tile_covering(config.tile[axis],
-                                          axes == product.over ? instruction.depth : instruction.column_step);
+        const int unit = axes == product.over ? instruction.depth : instruction.column_step;
+        if (config.tile[axis] % unit != 0) config.tile[axis] = tile_covering(config.tile[axis], unit);
         if (config.block_warps > 1 || axes != product.side(side)) continue;
-        config.tile[axis] = tile_covering(config.tile[axis], instruction.rows);
-        config.warps[axis] = config.block_warps = instruction.warps;
+        const int other = leading_axis(axes & ~bit(axis), instruction.warps);
+        const bool is_short =
+            config.tile[axis] < instruction.rows && other >= 0 && extent(other) >= instruction.warps;
+        config.tile[axis] = tile_covering(config.tile[axis], is_short ? kStagingRows : instruction.rows);
+        config.warps[is_short ? other : axis] = config.block_warps = instruction.warps;
+        if (is_short) config.tile[other] = tile_covering(config.tile[other], instruction.warps);
       }
     }
     return config;
@@ -199,6 +209,17 @@ class Moves {
       return std::pair(std::ranges::any_of(features_.accesses, leads), extent(axis));
     });
     return order;
+  }
+
+  // The axis that had best fill an instruction's side by itself, or -1 if there is none.
+  int leading_axis(AxisSet axes, Extent least) const {
+    if (!axes) return -1;
+    const auto merit = [&](int axis) {
+      const auto gathers = [&](const Access& access) { return access.gathering & bit(axis); };
+      return std::tuple(extent(axis) >= least, bool(features_.whole & bit(axis)),
+                        std::ranges::none_of(features_.accesses, gathers));
+    };
+    return std::ranges::max(by_preference(axes), {}, merit);
   }
 
   void grow(TileConfig& config, AxisSet axes, Extent wanted) const {
