@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from search.proposing import weights
 
 import pysuper
 from benchmarks.predicted_counts import FIELDS, HELD_OUT, STUDIED, predicted_and_counted, ratios_of
@@ -33,8 +34,7 @@ def test_they_are_near_on_hopper_and_on_programs_that_the_model_was_not_made_for
 
 def test_the_partial_results_of_split_k_are_combined_in_one_round_trip():
     """A last loop's loads wait for the reductions before it, so a model that overlaps them picks a loop."""
-    benchmark = BENCHMARKS["grouped_decoding"]
-    specs = benchmark.specs(small=False)
-    best = pysuper.superoptimize(benchmark.function, *specs, target="h100", measure=False)
+    specs = [pysuper.spec(shape, "float16") for shape in [(64, 128), (32768, 128), (32768, 128)]]
+    best = pysuper.superoptimize(lambda q, k, v: weights(q @ k.T) @ v, *specs, target="h100", measure=False)
     _, (_, combining) = best.simulate(*[np.zeros(each.shape, numpy_dtype(each.dtype)) for each in specs])
     assert combining.round_trips == 1
