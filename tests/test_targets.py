@@ -20,6 +20,11 @@ FIELDS = dataclasses.asdict(DEVICES["l4"]) | {"name": "mine", "sms": 20}
         ("sm_80", "a100"),
         ("SM90a", "h100"),
         ("NVIDIA L40S", "l40s"),
+        ("H100 PCIe", "h100-pcie"),
+        ("rtxpro6000", "rtx-pro-6000"),
+        ("sm_100a", "b200"),
+        ("sm_120", "rtx5090"),
+        ("sm_86", "rtx3090"),
     ],
 )
 def test_a_gpu_has_several_spellings(spelling, name):
@@ -37,6 +42,27 @@ def test_a_calibration_is_stored_with_the_keys_of_format_1(tmp_path, monkeypatch
     released = Path(__file__).with_name("stored") / "device_1.json"
     stored = json.loads(targets.store_calibration(resolve_target(released)).read_text())
     assert stored == json.loads(released.read_text())
+
+
+def test_a_gpu_keeps_the_calibration_from_before_it_was_known(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYSUPER_CACHE", str(tmp_path))
+    known = DEVICES["rtx5090"]
+    mistaken = {"tensor_tflops": 8 * known.tensor_tflops, "tensor_share": 0.1, "launch_microseconds": 1.5}
+    targets.store_calibration(dataclasses.replace(known, name="NVIDIA GeForce RTX 5090", **mistaken))
+    assert resolve_target("rtx5090") == dataclasses.replace(
+        known, tensor_share=pytest.approx(0.8), launch_microseconds=1.5
+    )
+    assert resolve_target("rtx5080") == DEVICES["rtx5080"]
+
+
+@pytest.mark.parametrize(
+    ("gpu", "measures_for"),
+    [("a100-40gb", ["a100", "a100-40gb"]), ("h100-nvl", ["h100", "h100-nvl"]), ("h100-pcie", ["h100-pcie"])],
+)
+def test_a_form_of_a_gpu_measures_for_it(gpu, measures_for):
+    assert [
+        name for name, each in DEVICES.items() if targets.same_hardware(DEVICES[gpu], each)
+    ] == measures_for
 
 
 def test_a_description_is_a_device_its_fields_or_a_file(tmp_path):
@@ -68,6 +94,10 @@ def test_a_bad_file_names_its_fault(tmp_path, text, message):
     ("target", "message"),
     [
         ("l40", "did you mean l40s"),
+        ("Tesla T4", "'Tesla T4' is sm_75, and pysuper needs sm_80 or later"),
+        ("V100-SXM2", "is sm_70"),
+        ("RTX 2080 Ti", "is sm_75"),
+        ("sm_75", "needs sm_80 or later"),
         (80, "not int"),
         ("absent.json", "cannot read"),
         (FIELDS | {"sms": 0}, "sms must be a positive integer"),

@@ -4,9 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from pysuper.devices import Device
+from pysuper.devices import Device, models_of
 from pysuper.driver.targets import is_exactly, same_hardware
-from pysuper.runtime.hardware import model_of
 
 
 class GpuWorker(NamedTuple):
@@ -43,5 +42,5 @@ def why_none(target: Device, workers: Sequence[GpuWorker]) -> str:
 
 def _names_of(gpu: Device) -> list[str]:
     """A name with spaces can be given from Python, or in Dask's configuration."""
-    model = model_of(gpu.name, gpu.capability, gpu.sms)
-    return [resource_name(gpu), gpu.name, (model or gpu).name]
+    models = models_of(gpu.name, gpu.capability, gpu.sms)
+    return [resource_name(gpu), gpu.name, *(each.name for each in models)]

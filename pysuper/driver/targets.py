@@ -1,5 +1,6 @@
 """Turns what a user passes as `target` into a Device."""
 
+import contextlib
 import dataclasses
 import json
 import numbers
@@ -9,9 +10,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pysuper.devices import DEVICES, Device
+from pysuper.devices import DEVICES, Device, models_of, old_capability
 from pysuper.errors import Error
-from pysuper.runtime.hardware import OLDEST_CAPABILITY, model_of, present_gpu
+from pysuper.runtime.hardware import OLDEST_CAPABILITY, present_gpu, recognized
 from pysuper.support.codec import INTEGER, NUMBER, REQUIRED, TEXT, Key, record
 from pysuper.support.decoding import read_json, suggestion, unknown_key
 from pysuper.support.files import cache_folder, write_files
@@ -59,8 +60,7 @@ def resolve_target(target: Target) -> Device:
 
 def same_hardware(gpu: Device, target: Device) -> bool:
     """Whether `gpu` can measure for `target`: it is that device, or a form of it such as an A100-40GB."""
-    model = model_of(gpu.name, gpu.capability, gpu.sms)
-    return is_exactly(gpu, target) or (model is not None and is_exactly(model, target))
+    return any(is_exactly(each, target) for each in [gpu, *models_of(gpu.name, gpu.capability, gpu.sms)])
 
 
 def is_exactly(a: Device, b: Device) -> bool:
@@ -70,15 +70,28 @@ def is_exactly(a: Device, b: Device) -> bool:
 
 def calibrated(device: Device) -> Device:
     """With the constants that `pysuper calibrate` has stored for it, if any."""
-    if not os.path.isfile(path := _calibration_file(device)):
-        return device
-    try:
-        stored = resolve_target(path)
-    except Error as error:
-        raise Error(f"{error}. Delete that file, or run `pysuper calibrate` again") from None
-    fitted = [key.name for key in KEYS if key.default is not REQUIRED]
-    constants = {name: getattr(stored, name) for name in fitted}  # its other figures may have been corrected
-    return dataclasses.replace(device, **constants) if is_exactly(stored, device) else device
+    if os.path.isfile(path := _calibration_file(device)):
+        try:
+            stored = resolve_target(path)
+        except Error as error:
+            raise Error(f"{error}. Delete that file, or run `pysuper calibrate` again") from None
+        return _with_constants(device, stored) if is_exactly(stored, device) else device
+    # One that was calibrated before pysuper knew it is stored under the driver's name for it.
+    for other in sorted(path.parent.glob("*.json")):
+        with contextlib.suppress(Error):
+            if is_exactly(recognized(stored := resolve_target(other)), device):
+                return _with_constants(device, stored)
+    return device
+
+
+def _with_constants(device: Device, stored: Device) -> Device:
+    """Its other figures may have been corrected since. What the tensor cores sustained has not changed."""
+    constants = {key.name: getattr(stored, key.name) for key in KEYS if key.default is not REQUIRED}
+    if stored.tensor_tflops != device.tensor_tflops:
+        constants["tensor_share"] = min(
+            1.0, stored.tensor_share * stored.tensor_tflops / device.tensor_tflops
+        )
+    return dataclasses.replace(device, **constants)
 
 
 def store_calibration(device: Device) -> Path:
@@ -95,11 +108,16 @@ def _calibration_file(device: Device) -> Path:
 
 def _named(name: str) -> Device:
     spelling = _plain(name)
-    for device in DEVICES.values():  # the first of an architecture stands for it
-        if spelling in (device.name, f"sm{device.capability}", f"sm{device.capability}a"):
+    capability = int(found[1]) if (found := re.fullmatch(r"sm(\d{2,3})[af]?", spelling)) else None
+    for device in DEVICES.values():
+        if spelling == _plain(device.name) or capability == device.capability:
             return device
-    if (gpu := present_gpu()) and spelling == _plain(gpu.name):
-        return gpu
+    if (capability := capability or old_capability(spelling)) and capability < OLDEST_CAPABILITY:
+        raise Error(f"target {name!r} is sm_{capability}, and pysuper needs sm_{OLDEST_CAPABILITY} or later")
+    if gpu := present_gpu():
+        is_its_model = gpu in models_of(name, gpu.capability, gpu.sms)[:1]
+        if spelling == _plain(gpu.name) or is_its_model:
+            return gpu
     hint = suggestion(spelling, DEVICES)
     raise Error(
         f"unknown target {name!r}; {hint}the targets are {', '.join(DEVICES)}, or a device description"

@@ -7,13 +7,13 @@ import functools
 import importlib.util
 import math
 import os
-import re
 import tempfile
+import warnings
 from collections.abc import Iterator
 
 from cuda.bindings import driver
 
-from pysuper.devices import DEVICES, Device
+from pysuper.devices import Device, models_of, nearest_known
 from pysuper.errors import Error
 from pysuper.ir._core import ARCHITECTURES
 from pysuper.runtime import nvrtc
@@ -25,6 +25,10 @@ CUPY_HINT = "install pysuper with the extra cu13 (or cu12, for a driver older th
 
 class NoGpuError(Error):
     """No GPU can be used. The message says why."""
+
+
+class OldGpuError(NoGpuError):
+    """The GPU present is older than any that pysuper supports."""
 
 
 def has_cupy() -> bool:
@@ -42,6 +46,9 @@ def require_gpu() -> Device:
 def present_gpu() -> Device | None:
     try:
         return describe_gpu()
+    except OldGpuError as error:
+        warnings.warn(f"{error}, so it is not used", stacklevel=1)
+        return None
     except NoGpuError:
         return None
 
@@ -54,10 +61,9 @@ def describe_gpu(ordinal: int | None = None) -> Device:
     name = driver.cuDeviceGetName(256, ordinal)[1].partition(b"\0")[0].decode()
     capability = 10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR")
     if capability < OLDEST_CAPABILITY:
-        raise NoGpuError(f"the {name} is sm_{capability}, and pysuper needs sm_{OLDEST_CAPABILITY} or later")
+        raise OldGpuError(f"the {name} is sm_{capability}, and pysuper needs sm_{OLDEST_CAPABILITY} or later")
     sms = attribute("MULTIPROCESSOR_COUNT")
-    model = model_of(name, capability, sms)
-    nearest = model or min(DEVICES.values(), key=lambda known: abs(known.capability - capability))
+    nearest = [*models_of(name, capability, sms), nearest_known(name, capability, sms)][0]
     clock_mhz = attribute("CLOCK_RATE") / 1e3 or nearest.clock_mhz
     memory_gbps = 2 * attribute("MEMORY_CLOCK_RATE") * attribute("GLOBAL_MEMORY_BUS_WIDTH") / 8e6
     # The driver does not tell arithmetic rates, so they are scaled from the nearest known GPU.
@@ -75,15 +81,13 @@ def describe_gpu(ordinal: int | None = None) -> Device:
         tensor_tflops=nearest.tensor_tflops * scale,
         float32_tflops=nearest.float32_tflops * scale,
     )
-    return model if model and _has_figures_of(reported, model) else reported
+    return recognized(reported)
 
 
-def model_of(name: str, capability: int, sms: int) -> Device | None:
-    """The known GPU of which this is one form. The forms differ in their clocks and memory."""
-    for known in DEVICES.values():
-        if (known.capability, known.sms) == (capability, sms) and known.name in _words(name):
-            return known
-    return None
+def recognized(reported: Device) -> Device:
+    """The known GPU that has this one's name and figures, or else itself."""
+    models = models_of(reported.name, reported.capability, reported.sms)
+    return models[0] if models and _has_figures_of(reported, models[0]) else reported
 
 
 def _has_figures_of(reported: Device, known: Device) -> bool:
@@ -143,7 +147,3 @@ def _start_driver() -> None:
 def _attribute(ordinal: int, name: str) -> int:
     which = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
     return driver.cuDeviceGetAttribute(which, ordinal)[1] or 0
-
-
-def _words(name: str) -> list[str]:
-    return re.findall(r"[a-z0-9]+", name.lower().replace("rtx ", "rtx"))

@@ -92,6 +92,21 @@ constexpr std::array kHopperMmas{
     wgmma_row(Unit::e5m2, 32, 8),
 };
 
+// The published rates are those of tcgen05, which has no row yet. mma.sync is taken to do what it does on an
+// A100, 2048 operations a clock on each SM. On FP8 it is float16 products, as on Hopper.
+constexpr double kBlackwellMmaSyncShare = 0.25;
+constexpr auto blackwell_mmas(double integer_share) {
+  return std::array{
+      mma_sync_row(Unit::f16, 16, kBlackwellMmaSyncShare),
+      mma_sync_row(Unit::bf16, 16, kBlackwellMmaSyncShare),
+      mma_sync_row(Unit::tf32, 8, kBlackwellMmaSyncShare),
+      mma_sync_row(Unit::i8, 32, integer_share),
+      mma_sync_row(Unit::tf32x3, 8, kBlackwellMmaSyncShare),
+  };
+}
+constexpr auto kBlackwellMmas = blackwell_mmas(kBlackwellMmaSyncShare);
+constexpr auto kBlackwellUltraMmas = blackwell_mmas(1.0 / 30);  // a B300 has that much of a B200's int8
+
 constexpr Architecture kArchitectures[] = {
     {.capability = 80, .copies = kAmpereCopies, .mmas = kAmpereMmas},
     {.capability = 86, .copies = kAmpereCopies, .mmas = kConsumerAmpereMmas, .blocks_per_sm = 16},
@@ -104,8 +119,21 @@ constexpr Architecture kArchitectures[] = {
      .dependent_launch = true},
     {.capability = 100,
      .copies = kAmpereCopies,
-     .mmas = kAmpereMmas,
+     .mmas = kBlackwellMmas,
      .ptx_minor = 8,
+     .cluster_blocks = 8,
+     .dependent_launch = true},
+    {.capability = 103,
+     .copies = kAmpereCopies,
+     .mmas = kBlackwellUltraMmas,
+     .ptx_minor = 8,
+     .cluster_blocks = 8,
+     .dependent_launch = true},
+    {.capability = 120,
+     .copies = kAmpereCopies,
+     .mmas = kAdaMmas,
+     .ptx_minor = 8,
+     .blocks_per_sm = 24,
      .cluster_blocks = 8,
      .dependent_launch = true},
 };
