@@ -22,7 +22,7 @@ from pysuper.ir.specs import in_place, scalar, spec
 from pysuper.loading import load
 from pysuper.mirage import *  # noqa: F403
 from pysuper.report import Report
-from pysuper.result import Finalists, Result
+from pysuper.result import Finalists, Result, export_together
 from pysuper.verify import equivalent
 from pysuper.version import __version__
 
@@ -40,6 +40,7 @@ __all__ = [
     "bind_composite",
     "equivalent",
     "estimate",
+    "export_together",
     "finalists",
     "in_place",
     "load",

@@ -151,6 +151,27 @@ class Finalists(Sequence[Result]):
         )
 
 
+def export_together(
+    results: Sequence[Result],
+    directory: str | os.PathLike[str],
+    name: str | None = None,
+    *,
+    python: str | Sequence[str] = (),
+) -> list[Path]:
+    """One export of a program's results for several targets. It chooses among them by the device."""
+    if not isinstance(results, Sequence) or not results or not all(isinstance(x, Result) for x in results):
+        raise Error("export_together takes a list of results, one for each target")
+    if len(programs := dict.fromkeys((each.report.name, each.returns_tuple) for each in results)) > 1:
+        raise Error(f"the results are of different programs: {' and '.join(each for each, _ in programs)}")
+    return export.write_together(
+        [(each.report.target, each.executable) for each in results],
+        as_path(directory),
+        export.default_name(results[0].report.name) if name is None else name,
+        python,
+        returns_tuple=results[0].returns_tuple,
+    )
+
+
 def open_saved(path: Path) -> Result | Finalists:
     return open_with_remarks(path)[0]
 

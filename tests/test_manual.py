@@ -54,6 +54,7 @@ def test_an_example_prints_what_it_promises(example, capsys):
         "docs/operators.md",
         "docs/usage.md",
         "docs/tuning.md",
+        "docs/gpus.md",
         "docs/steering.md",
         "docs/codegen.md",
         "docs/serving.md",

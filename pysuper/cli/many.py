@@ -9,7 +9,7 @@ from typing import Any
 from pysuper import batch
 from pysuper.batch.cluster import ClusterPool
 from pysuper.batch.pools import shares_of_cores
-from pysuper.cli import status
+from pysuper.cli import shared, status
 from pysuper.errors import Error
 
 MOST_WORKERS = 1024
@@ -31,11 +31,12 @@ def run(arguments: argparse.Namespace) -> int:
         raise Error("--fix and --runner-up are for one program, not for a manifest")
     if arguments.workers is not None and not 1 <= arguments.workers <= MOST_WORKERS:
         raise Error(f"--workers must be from 1 to {MOST_WORKERS}, not {arguments.workers}")
-    target = arguments.target
-    if target and target.lower().endswith(".json"):
-        target = str(Path(target).absolute())
+    targets = [
+        str(Path(each).absolute()) if each.lower().endswith(".json") else each
+        for each in shared.targets_of(arguments)
+    ]
     defaults = {
-        "targets": target,
+        "targets": targets or None,
         "budget": arguments.budget,
         "allow_tf32": arguments.allow_tf32,
         "max_workspace": arguments.max_workspace,

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import os
 import signal
 import sys
 from collections.abc import Iterator, Sequence
@@ -75,6 +76,14 @@ def check_output_arguments(arguments: argparse.Namespace, *options: str) -> None
     for option in options:
         if getattr(arguments, option) and not arguments.out:
             raise Error(f"--{option} needs --out, the folder to write to")
+
+
+def targets_of(arguments: argparse.Namespace) -> list[str]:
+    """Those that --target lists. The name of a file may have commas of its own."""
+    given = arguments.target
+    if given is None:
+        return []
+    return [given] if os.path.isfile(given) else [each.strip() for each in given.split(",")]
 
 
 def show(report: Report, files: Sequence[Path], arguments: argparse.Namespace) -> None:

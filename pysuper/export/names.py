@@ -20,6 +20,7 @@ class Names:
     entries: Mapping[Binary, str]
     buffers: Mapping[int, str]  # by slot
     dims: Mapping[Dim, str]
+    owner: str = ""  # the export for several GPUs that this one is part of, and whose constants it shares
 
     @classmethod
     def choose(cls, executable: Executable, name: str) -> "Names":
@@ -48,7 +49,7 @@ class Names:
         return {dim.name: name for dim, name in self.dims.items()}
 
     def constant_file(self, slot: int) -> str:
-        return f"{self.launcher}.{self.buffers[slot]}.npy"
+        return f"{self.owner or self.launcher}.{self.buffers[slot]}.npy"
 
 
 def check_name(name: str) -> None:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,8 +21,11 @@ class Stamp:
         """It depends on nothing but the program, so the same search still writes the same files."""
         checksums = {file: hashlib.sha256(contents).hexdigest() for file, contents in constants.items()}
         sources = [executable.prelude, *(each.kernel.source for each in executable.binaries)]
-        described = json.dumps([plan, checksums, sources])
-        return cls(hashlib.sha256(described.encode()).hexdigest()[:ID_DIGITS], checksums)
+        return cls(_id_of([plan, checksums, sources]), checksums)
+
+    @classmethod
+    def of_several(cls, stamps: Sequence["Stamp"], targets: Sequence[Mapping[str, Any]]) -> "Stamp":
+        return cls(_id_of([[each.export_id for each in stamps], targets]), stamps[0].checksums)
 
     def on(self, plan: Mapping[str, Any]) -> dict[str, Any]:
         buffers = [
@@ -30,3 +33,7 @@ class Stamp:
             for each in plan["buffers"]
         ]
         return {"format": plan["format"], "export_id": self.export_id, **plan, "buffers": buffers}
+
+
+def _id_of(described: Any) -> str:
+    return hashlib.sha256(json.dumps(described).encode()).hexdigest()[:ID_DIGITS]

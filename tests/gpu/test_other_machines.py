@@ -55,21 +55,50 @@ def card(sms, mhz, memory_mhz, bus_bits, l2_mib):
         ("NVIDIA H200", 90, card(132, 1980, 3201, 6016, 60), "h200"),
         ("NVIDIA L4", 89, card(58, 2040, 6251, 192, 48), "l4"),
         ("NVIDIA GeForce RTX 4090", 89, card(128, 2640, 10501, 384, 72), "rtx4090"),
+        ("NVIDIA A100-SXM4-40GB", 80, card(108, 1410, 1215, 5120, 40), "a100-40gb"),
+        ("NVIDIA H100 NVL", 90, card(132, 1785, 2619, 6144, 60), "h100-nvl"),
+        ("NVIDIA H100 PCIe", 90, card(114, 1755, 1593, 5120, 50), "h100-pcie"),
+        ("NVIDIA GeForce RTX 5090", 120, card(170, 2407, 14001, 512, 96), "rtx5090"),
+        (
+            "NVIDIA RTX PRO 6000 Blackwell Workstation Edition",
+            120,
+            card(188, 2617, 14001, 512, 128),
+            "rtx-pro-6000",
+        ),
     ],
 )
 def test_a_known_gpu_is_recognized(become, name, capability, attributes, known):
     become(capability, attributes, name=name)
-    assert hardware.describe_gpu() == DEVICES[known]
+    assert hardware.describe_gpu() == resolve_target(name) == DEVICES[known]
+
+
+@pytest.mark.parametrize(
+    ("name", "capability", "attributes", "tflops"),
+    [
+        ("NVIDIA GeForce RTX 5070 Ti", 120, card(70, 2452, 14001, 256, 48), 87.9),
+        ("NVIDIA RTX PRO 5000 Blackwell", 120, card(110, 2377, 14001, 384, 96), 267.7),
+        ("NVIDIA GeForce RTX 4070 Ti", 89, card(60, 2610, 10501, 192, 48), 80.2),
+        ("NVIDIA RTX A6000", 86, card(84, 1800, 8001, 384, 6), 154.8),
+    ],
+)
+def test_an_unknown_gpu_has_the_rates_of_its_generation(become, name, capability, attributes, tflops):
+    become(capability, attributes, name=name)
+    assert hardware.describe_gpu().tensor_tflops == pytest.approx(tflops, rel=0.01)
+
+
+def test_an_old_gpu_is_refused_by_name(become):
+    become(75, name="Tesla T4")
+    with pytest.warns(UserWarning, match="the Tesla T4 is sm_75"):
+        assert resolve_target(None).name == "a100"
+    with pytest.raises(pysuper.Error, match="the Tesla T4 is sm_75"):
+        best(gated, "a100")(*draw(gated))
 
 
 @pytest.mark.parametrize(
     ("name", "capability", "attributes", "gbps", "form_of"),
     [
-        ("NVIDIA A100-SXM4-40GB", 80, card(108, 1410, 1215, 5120, 40), 1555, "a100"),
         ("NVIDIA A100 80GB PCIe", 80, card(108, 1410, 1512, 5120, 40), 1935, "a100"),
-        ("NVIDIA H100 NVL", 90, card(132, 1785, 2619, 6144, 60), 4023, "h100"),
         ("NVIDIA H200 NVL", 90, card(132, 1785, 3201, 6016, 60), 4814, "h200"),
-        ("NVIDIA H100 PCIe", 90, card(114, 1755, 1593, 5120, 50), 2039, None),
         ("NVIDIA A100-SXM4-40GB MIG 3g.20gb", 80, card(42, 1410, 1215, 2560, 20), 778, None),
     ],
 )
@@ -115,6 +144,20 @@ def test_a_module_says_why_it_cannot_run(cupy, become, tmp_path, target, capabil
     become(capability, **changes)
     with pytest.raises(RuntimeError, match=f"{cause}.*export it again"):
         run_exported(result, inputs, tmp_path, cupy)
+
+
+@pytest.mark.parametrize(("capability", "entry"), [(89, "gated_l4_0"), (120, "gated_rtx5090_0"), (86, None)])
+def test_a_module_for_several_gpus_chooses_by_the_device(cupy, become, tmp_path, capability, entry):
+    results = [best(gated, each) for each in ("rtx5090", "l4")]
+    module = runpy.run_path(str(pysuper.export_together(results, tmp_path, python="cupy")[-1]))
+    become(capability)
+    arrays = [cupy.asarray(each) for each in draw(gated)]
+    if entry:
+        assert_computes(gated, module["run"](*arrays).get(), draw(gated))
+        assert list(module["_programs"][0].functions) == [entry]
+    else:
+        with pytest.raises(RuntimeError, match="is for sm_120 and sm_89, and GPU 0 is sm_86"):
+            module["run"](*arrays)
 
 
 def unloaded(result):

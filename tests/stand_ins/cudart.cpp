@@ -51,6 +51,16 @@ cudaError_t cudaMemset(void* to, int value, size_t bytes) {
   return cudaError_t(on_call("fill", size_t(to), value, bytes));
 }
 
+cudaError_t cudaGetDevice(int* device) {
+  *device = 0;
+  return cudaSuccess;
+}
+
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int) {
+  *value = int(on_call("attribute", which, 0, 0));
+  return cudaSuccess;
+}
+
 cudaError_t cudaStreamCreate(cudaStream_t* stream) {
   *stream = cudaStream_t(on_call("keep", 0, 0, 0));
   return cudaSuccess;

@@ -78,6 +78,9 @@ class Gpu:
         self.objects[handle] = thing
         return handle
 
+    def attribute(self, number):
+        return ATTRIBUTES[number]
+
     def allocate(self, size):
         storage = np.full(size + 512, memory.POISON, np.uint8)
         return self.adopt(storage[-storage.ctypes.data % 512 :][:size])

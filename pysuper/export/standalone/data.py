@@ -2,6 +2,7 @@
 
 from typing import Any
 
-PLAN: dict[str, Any] = {}  # as in the export's JSON
+PLANS: list[dict[str, Any]] = []  # for each target, as in its JSON
+PLAN: dict[str, Any] = {}  # the first, for the arguments and constants, which all share
 CUDA_MAJOR = 0  # of the compiler
 KERNELS: dict[str, dict[str, str]] = {}  # by entry: its symbol, and its cubin and PTX, compressed

@@ -5,7 +5,6 @@ from typing import Any
 import cupy
 import numpy
 
-from pysuper.export.standalone.data import PLAN
 from pysuper.export.standalone.launching import (
     _check,
     _check_sizes,
@@ -15,7 +14,7 @@ from pysuper.export.standalone.launching import (
     _sizes,
     _split,
 )
-from pysuper.export.standalone.loading import _buffers, _prepare
+from pysuper.export.standalone.loading import _buffers, _prepare, _program
 from pysuper.runtime.capture_pool import allocating_on
 
 
@@ -46,7 +45,7 @@ def run(*arguments: Any) -> Any:
     stream = cupy.cuda.get_current_stream(gpu).ptr
     with cupy.cuda.Device(gpu), allocating_on(gpu, stream):
         outputs = [_empty(each) for each in _sized("output", sizes)]
-        workspace = cupy.cuda.alloc(PLAN["workspace_bytes"])
+        workspace = cupy.cuda.alloc(_program(gpu, stream).plan["workspace_bytes"])
         pointers = [each.data.ptr for each in (*arrays, *outputs)]
         _launch(gpu, stream, pointers, workspace.ptr, sizes, scalars)
     return _returned(arrays, outputs)

@@ -19,7 +19,7 @@ from pysuper.export.standalone.launching import (
     _split,
     _strides,
 )
-from pysuper.export.standalone.loading import _buffers, _prepare
+from pysuper.export.standalone.loading import _buffers, _prepare, _program
 
 
 def prepare(gpu: int | None = None) -> None:
@@ -41,13 +41,13 @@ def _call(tensors: Sequence[torch.Tensor], scalars: Sequence[torch.types.Number]
     for buffer, tensor in zip(_sized("input", sizes), tensors, strict=True):
         if not tensor.is_cuda or tensor.get_device() != gpu:
             raise TypeError(f"{buffer['name']} must be on a GPU, the same as the others")
-        _check(
-            buffer, str(tensor.dtype).removeprefix("torch."), tensor.shape, tensor.stride(), tensor.data_ptr()
-        )
+        dtype = str(tensor.dtype).removeprefix("torch.").replace("float4_e2m1fn_x2", "uint8")
+        _check(buffer, dtype, tensor.shape, tensor.stride(), tensor.data_ptr())
     outputs = _outputs(tensors)
-    workspace = tensors[0].new_empty(PLAN["workspace_bytes"], dtype=torch.uint8)
+    stream = torch.cuda.current_stream(gpu).cuda_stream
+    workspace = tensors[0].new_empty(_program(gpu, stream).plan["workspace_bytes"], dtype=torch.uint8)
     pointers = [each.data_ptr() for each in (*tensors, *outputs)]
-    _launch(gpu, torch.cuda.current_stream(gpu).cuda_stream, pointers, workspace.data_ptr(), sizes, scalars)
+    _launch(gpu, stream, pointers, workspace.data_ptr(), sizes, scalars)
     return outputs
 
 

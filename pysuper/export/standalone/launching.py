@@ -70,12 +70,14 @@ def _check_sizes(sizes: Mapping[str, int]) -> None:
             )
 
 
-def _at(described: dict[str, Any], sizes: Mapping[str, int]) -> dict[str, Any]:
+def _at(
+    described: dict[str, Any], sizes: Mapping[str, int], plan: Mapping[str, Any] = PLAN
+) -> dict[str, Any]:
     """A buffer or a tensor map, with its shape at these sizes."""
     if "extents" not in described:
         return described
     known = dict(sizes)
-    for each in PLAN.get("derived_sizes", ()):
+    for each in plan.get("derived_sizes", ()):
         known[each["name"]] = _DERIVATIONS[each["op"]](*_values(each["operands"], known))
     return described | {"shape": [max(each, 0) for each in _values(described["extents"], known)]}
 
@@ -109,17 +111,17 @@ def _launch(
     named = [*_buffers("input"), *_sized("output", sizes), *_buffers("constant")]
     pointers = [*pointers, *(each.address for each in program.constants)]
     addresses = {each["name"]: pointer for each, pointer in zip(named, pointers, strict=True)}
-    addresses |= {each["name"]: workspace + each["offset"] for each in _buffers("workspace")}
+    addresses |= {each["name"]: workspace + each["offset"] for each in _buffers("workspace", program.plan)}
     addresses |= {
         each["name"]: value for each, value in zip(PLAN.get("scalars", ()), scalars, strict=True)
     } | dict(sizes)
     with primary_context(gpu):
         if program.constants and (capture := capture_of(stream)):
             capture.kept.add(program)
-        for launch in PLAN["launches"]:
+        for launch in program.plan["launches"]:
             if not all(low <= sizes[name] <= high for name, (low, high) in launch.get("when", {}).items()):
                 continue
-            values = [_argument(each, addresses) for each in launch["args"]]
+            values = [_argument(each, addresses, program.plan) for each in launch["args"]]
             parameters = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
             configuration = launch_configuration(
                 launch["grid"][0], launch["block"][0], launch["shared_bytes"], "waits" in launch
@@ -129,10 +131,10 @@ def _launch(
             call_driver("cuLaunchKernelEx", ctypes.byref(configuration), function, parameters, None)
 
 
-def _argument(described: Mapping[str, Any], addresses: Mapping[str, int]) -> Any:
+def _argument(described: Mapping[str, Any], addresses: Mapping[str, int], plan: Mapping[str, Any]) -> Any:
     if "tensor_map" in described:
         return encode_tensor_map(
-            _at(described["tensor_map"], addresses), addresses[described["tensor_map"]["buffer"]]
+            _at(described["tensor_map"], addresses, plan), addresses[described["tensor_map"]["buffer"]]
         )
     if "scalar" in described:
         return _SCALARS[described["dtype"]](addresses[described["scalar"]])

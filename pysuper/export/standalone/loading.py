@@ -12,14 +12,16 @@ from typing import Any
 
 import numpy
 
-from pysuper.export.standalone.data import CUDA_MAJOR, KERNELS, PLAN
+from pysuper.export.standalone.data import CUDA_MAJOR, KERNELS, PLAN, PLANS
 from pysuper.runtime.compatibility import image_for
 from pysuper.runtime.libcuda import DriverError, call_driver, driver_value, primary_context
 from pysuper.runtime.lifetimes import DeviceMemory, is_capturing, release_ended_graphs
 
 _FOLDER = Path(__file__).absolute().parent
 _MAX_DYNAMIC_SHARED_BYTES = 8  # a function's attribute, by its number in cuda.h
-_CAPABILITY_MAJOR = 75  # and a device's
+_MULTIPROCESSORS = 16  # and a device's
+_L2_BYTES = 38
+_CAPABILITY_MAJOR = 75
 _CAPABILITY_MINOR = 76
 _MAX_SHARED_BYTES_OPTIN = 97
 
@@ -27,8 +29,8 @@ _programs: dict[int, "_Program"] = {}  # by GPU
 _loading = threading.Lock()
 
 
-def _buffers(role: str) -> list[dict[str, Any]]:
-    return [each for each in PLAN["buffers"] if each["role"] == role]
+def _buffers(role: str, plan: Mapping[str, Any] = PLAN) -> list[dict[str, Any]]:
+    return [each for each in plan["buffers"] if each["role"] == role]
 
 
 def _check_files() -> None:
@@ -60,7 +62,8 @@ class _Program:
 
     def __init__(self, gpu: int) -> None:
         with primary_context(gpu):
-            self.functions = _functions(gpu)
+            self.plan, kind = _chosen(gpu)
+            self.functions = _functions(self.plan, kind)
             self.constants = [_uploaded(gpu, each) for each in _buffers("constant")]
 
 
@@ -90,9 +93,8 @@ def _uploaded(gpu: int, buffer: Mapping[str, Any]) -> DeviceMemory:
     return memory
 
 
-def _functions(gpu: int) -> dict[str, ctypes.c_void_p]:
-    shared_bytes = {each["entry"]: each["shared_bytes"] for each in PLAN["launches"]}
-    kind = _image_kind(gpu, max(shared_bytes.values(), default=0))
+def _functions(plan: Mapping[str, Any], kind: str) -> dict[str, ctypes.c_void_p]:
+    shared_bytes = {each["entry"]: each["shared_bytes"] for each in plan["launches"]}
     functions = {}
     for entry in shared_bytes:
         kernel = KERNELS[entry]
@@ -101,7 +103,7 @@ def _functions(gpu: int) -> dict[str, ctypes.c_void_p]:
             module = driver_value(ctypes.c_void_p, "cuModuleLoadData", image)
         except DriverError as error:
             raise DriverError(
-                f"the driver refused the {kind} of {entry} for {PLAN['arch']}: {error}; "
+                f"the driver refused the {kind} of {entry} for {plan['arch']}: {error}; "
                 "update the driver, or export again for this GPU"
             ) from error
         functions[entry] = driver_value(
@@ -111,26 +113,33 @@ def _functions(gpu: int) -> dict[str, ctypes.c_void_p]:
     return functions
 
 
-def _image_kind(gpu: int, shared_bytes: int) -> str:
-    """Raises unless the kernels can run there."""
+def _chosen(gpu: int) -> tuple[dict[str, Any], str]:
+    """The plan of the latest target that runs there, and the kind of image to load."""
 
     def attribute(number: int) -> int:
         return driver_value(ctypes.c_int, "cuDeviceGetAttribute", number, gpu).value
 
+    def rank(plan: Mapping[str, Any]) -> tuple[int, bool, bool]:
+        return (
+            int(plan["arch"].removeprefix("sm_").removesuffix("a")),
+            plan.get("sms") == attribute(_MULTIPROCESSORS),
+            plan.get("l2_bytes") == attribute(_L2_BYTES),
+        )
+
     capability = 10 * attribute(_CAPABILITY_MAJOR) + attribute(_CAPABILITY_MINOR)
     driver_major = driver_value(ctypes.c_int, "cuDriverGetVersion").value // 1000
-    most_shared_bytes = attribute(_MAX_SHARED_BYTES_OPTIN)
-    kind = image_for(PLAN["arch"], capability)
-    if kind is None:
-        cause = f"is for {PLAN['arch']}, and GPU {gpu} is sm_{capability}"
-    elif shared_bytes > most_shared_bytes:
-        cause = (
-            f"needs {shared_bytes} bytes of shared memory, and a block of GPU {gpu} has {most_shared_bytes}"
-        )
-    elif driver_major < CUDA_MAJOR:
-        cause = f"was compiled by CUDA {CUDA_MAJOR}, and the driver is for CUDA {driver_major}"
-    else:
-        return kind
+    most_bytes = attribute(_MAX_SHARED_BYTES_OPTIN)
+    cause = f"is for {' and '.join(each['arch'] for each in PLANS)}, and GPU {gpu} is sm_{capability}"
+    for plan in sorted(PLANS, key=rank, reverse=True):
+        shared_bytes = max((each["shared_bytes"] for each in plan["launches"]), default=0)
+        if not (kind := image_for(plan["arch"], capability)):
+            continue
+        if shared_bytes > most_bytes:
+            cause = f"needs {shared_bytes} bytes of shared memory, and a block of GPU {gpu} has {most_bytes}"
+        elif driver_major < CUDA_MAJOR:
+            cause = f"was compiled by CUDA {CUDA_MAJOR}, and the driver is for CUDA {driver_major}"
+        else:
+            return plan, kind
     raise RuntimeError(f"{PLAN['name']} {cause}; export it again for this machine")
 
 
