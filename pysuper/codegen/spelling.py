@@ -22,6 +22,8 @@ _TYPES = {
     "uint64": ("unsigned long long", 8),
     "float8_e4m3fn": ("ps::e4m3", 1),
     "float8_e5m2": ("ps::e5m2", 1),
+    "float4_e2m1fn": ("ps::e2m1", 1),
+    "float8_e8m0fnu": ("ps::e8m0", 1),
     "float16": ("ps::f16", 2),
     "bfloat16": ("ps::bf16", 2),
     "tf32": ("ps::tf32", 4),

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import ml_dtypes
 import numpy as np
 
-from pysuper.ir.specs import FLOATS, is_float
+from pysuper.ir.specs import FLOAT4, FLOATS, is_float
 
 Evaluate = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]
 
@@ -76,9 +76,9 @@ def _far(got: np.ndarray, expected: np.ndarray, tolerance: float) -> np.ndarray:
     mine, size = got.astype(np.float32), np.abs(rounded)
     finite = np.isfinite(size)
     typical = size.mean(where=finite, dtype=np.float64) if finite.any() else 0
-    allowed = tolerance * (size + np.float32(typical)) + np.float32(
-        ml_dtypes.finfo(got.dtype).smallest_normal
-    )
+    # What is subnormal may be flushed, except in FP4, where that is a quarter of all values.
+    floor = 0 if got.dtype.name == FLOAT4 else ml_dtypes.finfo(got.dtype).smallest_normal
+    allowed = tolerance * (size + np.float32(typical)) + np.float32(floor)
     near = finite & (np.abs(mine - rounded) <= allowed)
     return np.asarray(~(near | (mine == rounded) | (np.isnan(mine) & np.isnan(rounded))))
 

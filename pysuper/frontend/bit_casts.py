@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from pysuper.errors import Error
-from pysuper.frontend.operands import type_named
+from pysuper.frontend.operands import as_traced, type_named
 from pysuper.frontend.primitives import apply, cast, positions, promote, rounded
+from pysuper.frontend.recording import current_recording
 from pysuper.frontend.traced import Traced, numpy
-from pysuper.ir.specs import E5M2, FLOAT8, FLOAT8S, FLOATS, INTEGERS, numpy_dtype
+from pysuper.ir.specs import E5M2, E8M0, FLOAT4, FLOAT8, FLOATS, INTEGERS, NARROW_FLOATS, numpy_dtype
 
-VIEWABLE = (*INTEGERS, "bool", *FLOATS, FLOAT8, E5M2)
-E4M3_OVER_FLOAT16 = 256  # of two numbers with the same exponent field
+VIEWABLE = (*INTEGERS, "bool", *FLOATS, *NARROW_FLOATS)
+E4M3_OVER_FLOAT16, E2M1_OVER_FLOAT16 = 2**8, 2**14  # of two numbers with the same exponent field
 E4M3_NAN, FLOAT16_NAN = 0x7F, 0x7E00  # as NumPy writes them
 
 
@@ -45,17 +46,30 @@ def _to_bits(x: Traced) -> Traced:
         case type if type == FLOAT8:
             half = apply("to_bits_f16", promote(x, "float32") / E4M3_OVER_FLOAT16)
             bits = (half >> 8 & 0x80) | (half >> 7 & 0x7F)
+        case type if type == FLOAT4:
+            half = apply("to_bits_f16", promote(x, "float32") / E2M1_OVER_FLOAT16)
+            bits = (half >> 12 & 8) | (half >> 9 & 7)
+        case type if type == E8M0:
+            bits = apply("to_bits", promote(x, "float32")) >> 23
         case _:
             bits = x
     return cast(bits, _unsigned(x.type))
 
 
 def _from_bits(bits: Traced, type: str) -> Traced:
-    if type not in (*FLOATS, *FLOAT8S):
+    if type not in (*FLOATS, *NARROW_FLOATS):
         return cast(bits, type)
+    if type == FLOAT4:
+        if current_recording().facts.largest(bits.id) > 15:  # NumPy takes any of the upper five for the sign
+            bits = numpy.minimum(bits, (bits & 7) | 8)
+        return as_traced(np.arange(16, dtype=np.uint8).view(numpy_dtype(type)))[bits]
     word = cast(bits, "uint32")
     if type in ("float32", "bfloat16"):
         value = apply("from_bits", word if type == "float32" else word << 16)
+    elif type == E8M0:  # its least value is subnormal as a float32, and its NaN has the bits of infinity
+        value = apply(
+            "from_bits", numpy.where((word == 0) | (word == 0xFF), word << 23 | 1 << 22, word << 23)
+        )
     elif type == FLOAT8:
         half = apply("from_bits_f16", (word & 0x80) << 8 | (word & 0x7F) << 7)
         value = numpy.where(word & 0x7F == E4M3_NAN, np.nan, half * E4M3_OVER_FLOAT16)

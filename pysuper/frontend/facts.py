@@ -12,7 +12,7 @@ import numpy as np
 from pysuper.ir import bounds
 from pysuper.ir._core import KernelGraph
 from pysuper.ir.records import Node
-from pysuper.ir.specs import ROUNDINGS, is_float, numpy_dtype
+from pysuper.ir.specs import E8M0, FLOAT4, ROUNDINGS, is_float, numpy_dtype
 
 Fact = TypeVar("Fact")
 Rule = Callable[["Facts", int, Node, Callable[[int], Fact]], Fact]
@@ -61,7 +61,13 @@ def passed_on(node: Node) -> tuple[int, ...]:
 def holding(*dtypes: str) -> frozenset[str]:
     """The float dtypes that have every value of one of these."""
     sizes = {each: numpy_dtype(each).itemsize for each in ROUNDINGS}
-    return frozenset(each for each in ROUNDINGS for own in dtypes if each == own or sizes[each] > sizes[own])
+
+    def holds(wide: str, own: str) -> bool:
+        if own == FLOAT4:
+            return wide != E8M0
+        return wide == own or (sizes[wide] > sizes[own] and (own, wide) != (E8M0, "float16"))
+
+    return frozenset(each for each in ROUNDINGS for own in dtypes if holds(each, own))
 
 
 def rounded(number: float, dtype: str) -> float:
@@ -126,13 +132,15 @@ class Facts:
         """The float dtypes that hold each of its values exactly."""
         if not is_float(node.dtype):
             return frozenset(
-                each for each in ROUNDINGS if self.largest(id) <= 2 ** (ml_dtypes.finfo(each).nmant + 1)
+                each
+                for each in ROUNDINGS
+                if each != E8M0 and self.largest(id) <= 2 ** (ml_dtypes.finfo(each).nmant + 1)
             )
         if node.kind == "scalar":
             return frozenset(
                 each
                 for each in ROUNDINGS
-                if math.isnan(node.scalar) or rounded(node.scalar, each) == node.scalar
+                if (math.isnan(node.scalar) and each != FLOAT4) or rounded(node.scalar, each) == node.scalar
             )
         if sources := node.args if node.op == "cast" else passed_on(node):
             return frozenset.intersection(*map(of, sources))

@@ -21,9 +21,10 @@ from pysuper.frontend.recording import current_recording
 from pysuper.frontend.traced import Traced, add_node
 from pysuper.ir.records import Node
 from pysuper.ir.specs import (
-    FLOAT8S,
+    E8M0,
     FLOATS,
     INTEGERS,
+    NARROW_FLOATS,
     STORED_DTYPES,
     dtype_name,
     is_array,
@@ -84,8 +85,12 @@ def common_type(operands: Sequence[Operand]) -> str:
     strong = {type_of(each) for each in operands if isinstance(each, Traced | np.ndarray)}
     weak = {type_of(each) for each in operands} - strong
     if floats := strong.intersection(FLOATS):
-        return "float32" if len(floats) > 1 or strong & {"int16", "uint16"} else floats.pop()
-    if narrow := strong.intersection(FLOAT8S):
+        return (
+            "float32"
+            if len(floats) > 1 or strong & {"int16", "uint16"} or strong >= {E8M0, "float16"}
+            else floats.pop()
+        )
+    if narrow := strong.intersection(NARROW_FLOATS):
         return "float32" if len(narrow) > 1 else narrow.pop()
     if "float64" in weak:
         return "float64"
@@ -106,7 +111,7 @@ def convert(value: Operand, type: str) -> Traced:
     if isinstance(value, Traced):
         return value if value.type == type else promote(value, type)
     if isinstance(value, np.ndarray):
-        return constant(value.astype(numpy_dtype(type)) if type in FLOAT8S else value, type)
+        return constant(value.astype(numpy_dtype(type)) if type in NARROW_FLOATS else value, type)
     if isinstance(value, SymFloat) and type in INTEGERS:
         return convert(math.trunc(value), type)
     if not fits(value, type):  # type: ignore[arg-type]
@@ -137,7 +142,7 @@ def as_traced(value: Any, dtype: Any = None) -> Traced:
 def requested_type(dtype: Any, source: str) -> str:
     """Floats that the user widens to float64 must not be narrowed again by a float16 beside them."""
     type = type_named(dtype)
-    return "float32" if type == "float64" and source in (*FLOATS, *FLOAT8S) else type
+    return "float32" if type == "float64" and source in (*FLOATS, *NARROW_FLOATS) else type
 
 
 def promoted(*values: Any, dtype: Any = None) -> list[Traced]:

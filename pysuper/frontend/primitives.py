@@ -14,7 +14,7 @@ from pysuper.frontend.recording import current_graph, current_recording
 from pysuper.frontend.traced import NoValueError, Traced, add_node
 from pysuper.ir._core import Index
 from pysuper.ir.records import PREDICATES, Node
-from pysuper.ir.specs import FLOAT8S, FROM_BITS, ROUNDINGS, TO_BITS, is_float, numpy_dtype
+from pysuper.ir.specs import FROM_BITS, NARROW_FLOATS, ROUNDINGS, TO_BITS, is_float, numpy_dtype
 
 
 def stored(type: str) -> str:
@@ -31,7 +31,7 @@ def replaced(items: Sequence[Any], dim: int, item: Any) -> list[Any]:
 
 
 def scalar(value: float, type: str, shape: Sequence[int] = ()) -> Traced:
-    value = float(np.asarray(float(value)).astype(numpy_dtype(type))) if type in FLOAT8S else value
+    value = float(np.asarray(float(value)).astype(numpy_dtype(type))) if type in NARROW_FLOATS else value
     number = float(value) if is_float(type) else int(bool(value) if type == "bool" else value)
     return add_node(Node("scalar", stored(type), tuple(shape), scalar=number), type)
 
@@ -75,7 +75,7 @@ def shifted(x: Traced, shape: Sequence[int], offsets: Sequence[int]) -> Traced:
 
 
 def _computable(x: Traced) -> int:
-    if x.type in FLOAT8S:
+    if x.type in NARROW_FLOATS:
         raise Error(f"{x.type} has no arithmetic; convert with .astype(np.float16) or .astype(np.float32)")
     return x.id
 
@@ -96,8 +96,10 @@ def cast(x: Traced, type: str) -> Traced:
     value = scalar_value(x)
     if value is not None and (is_float(type) or not is_float(x.type)):
         return scalar(value, type, x.shape)
-    if type in FLOAT8S:  # unlike a cast to 16 bits, this one always rounds
-        x = apply(ROUNDINGS[type], x if is_float(x.type) and x.type not in FLOAT8S else cast(x, "float32"))
+    if type in NARROW_FLOATS:  # unlike a cast to 16 bits, this one always rounds
+        x = apply(
+            ROUNDINGS[type], x if is_float(x.type) and x.type not in NARROW_FLOATS else cast(x, "float32")
+        )
     return add_node(Node("map", stored(type), op="cast", args=(x.id,)), type)
 
 

@@ -20,7 +20,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from pysuper.ir._core import Index, KernelGraph, identity
 from pysuper.ir.records import Node
-from pysuper.ir.specs import ROUNDINGS, is_float, numpy_dtype
+from pysuper.ir.specs import E8M0, ROUNDINGS, is_float, numpy_dtype
 
 Window = tuple[range, ...]
 Memo = dict[tuple[int, Window], np.ndarray]
@@ -41,6 +41,8 @@ def special(name: str, x: np.ndarray) -> np.ndarray:
 def rounded(dtype: str, x: np.ndarray) -> np.ndarray:
     """In one step: ml_dtypes converts a double by way of float32, which can round twice."""
     info = ml_dtypes.finfo(numpy_dtype(dtype))
+    if dtype == E8M0:  # below its least value, it has no zero to round to
+        x = np.where(x > 0, np.maximum(x, float(info.smallest_normal)), x)
     last_place = np.maximum(np.frexp(x)[1] - 1, info.minexp) - info.nmant
     return np.ldexp(np.rint(np.ldexp(x, -last_place)), last_place).astype(info.dtype).astype(x.dtype)
 

@@ -17,13 +17,18 @@ from pysuper.ir.dims import Dim, Size
 
 FLOATS = ("float16", "bfloat16", "float32")
 FLOAT8, E5M2 = "float8_e4m3fn", "float8_e5m2"
-FLOAT8S = (FLOAT8, E5M2)  # only stored: arithmetic on them takes a wider float
+FLOAT8S = (FLOAT8, E5M2)
+FLOAT4, E8M0 = "float4_e2m1fn", "float8_e8m0fnu"  # each takes a byte, as in NumPy
+NARROW_FLOATS = (*FLOAT8S, FLOAT4, E8M0)  # only stored: arithmetic on them takes a wider float
+TORCH_FLOAT4_PAIR = "float4_e2m1fn_x2"  # which counts as the uint8 that holds it
 # ml_dtypes has these, and others carry their bits.
-EXTRA_DTYPES = {"bfloat16": "uint16", **dict.fromkeys(FLOAT8S, "uint8")}
+EXTRA_DTYPES = {"bfloat16": "uint16", **dict.fromkeys(NARROW_FLOATS, "uint8")}
 # The operator that rounds a real number to each float dtype.
 ROUNDINGS = {
     FLOAT8: "round_e4m3",
     E5M2: "round_e5m2",
+    FLOAT4: "round_e2m1",
+    E8M0: "round_e8m0",
     "float16": "round_f16",
     "bfloat16": "round_bf16",
     "float32": "round_f32",
@@ -32,7 +37,7 @@ ROUNDINGS = {
 TO_BITS, FROM_BITS = ("to_bits", "to_bits_f16"), ("from_bits", "from_bits_f16")
 INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
 DTYPES = (*FLOATS, *INTEGERS, "bool")  # that have arithmetic
-STORED_DTYPES = (*DTYPES, *FLOAT8S)
+STORED_DTYPES = (*DTYPES, *NARROW_FLOATS)
 SCALARS = ("float32", "int32", "int64")
 MOST_RANK, ELEMENT_BITS = 32, 56  # as in src/ir/limits.h
 FULL_ALIGNMENT = 16  # bytes; no access is wider
@@ -183,7 +188,7 @@ def to_host(array: Any) -> np.ndarray:
         if (name := dtype_name(tensor.dtype)) in EXTRA_DTYPES:
             bits = getattr(sys.modules["torch"], EXTRA_DTYPES[name])
             return tensor.cpu().view(bits).numpy().view(numpy_dtype(name))
-        return tensor.numpy(force=True)
+        return (tensor.view(sys.modules["torch"].uint8) if name == "uint8" else tensor).numpy(force=True)
     if is_instance(array, "cupy", "ndarray"):
         return array.get()
     if isinstance(array, np.ndarray | np.generic):
@@ -233,7 +238,7 @@ def numpy_dtype(name: str) -> np.dtype:
 def dtype_name(dtype: Any) -> str:
     """NumPy's name for a dtype in any spelling, torch's included."""
     if is_instance(dtype, "torch", "dtype"):
-        return str(dtype).removeprefix("torch.")
+        return str(dtype).removeprefix("torch.").replace(TORCH_FLOAT4_PAIR, "uint8")
     try:
         found = np.dtype(dtype)
     except (TypeError, ValueError, SyntaxError):
@@ -253,7 +258,7 @@ def supported_dtype(dtype: Any) -> str:
 
 
 def is_float(name: str) -> bool:
-    return name in FLOATS or name in ("float64", *FLOAT8S)
+    return name in FLOATS or name in ("float64", *NARROW_FLOATS)
 
 
 def row_major(shape: Sequence[Any]) -> tuple[Any, ...]:

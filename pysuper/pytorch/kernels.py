@@ -36,12 +36,15 @@ def twin(tensor: torch.Tensor) -> torch.Tensor:
 
 class Kernels:
     """A result whose outputs have PyTorch's strides. `orders` has a permutation for those that need one.
+    `packed` lists those whose bytes are pairs of FP4.
 
     Only the first call's layouts are checked. Dynamo's guards and `offsets_of` keep the later ones the same.
     """
 
-    def __init__(self, result: Result, orders: Sequence[tuple[int, tuple[int, ...]]]) -> None:
-        self.result, self.orders = result, orders
+    def __init__(
+        self, result: Result, orders: Sequence[tuple[int, tuple[int, ...]]], packed: Sequence[int] = ()
+    ) -> None:
+        self.result, self.orders, self.packed = result, orders, packed
         self.written = result.executable.written_inputs
         self._fit: Fit | None = None
 
@@ -54,6 +57,8 @@ class Kernels:
         outputs = list(self.result.run(bound))
         for at, order in self.orders:
             outputs[at] = outputs[at].permute(order)
+        for at in self.packed:
+            outputs[at] = outputs[at].view(torch.float4_e2m1fn_x2)
         if self.written:
             torch.autograd.graph.increment_version([given[at] for at in self.written])
         return outputs
@@ -66,9 +71,10 @@ class SizedKernels(Kernels):
         self,
         result: Result,
         orders: Sequence[tuple[int, tuple[int, ...]]],
+        packed: Sequence[int],
         arrange: Callable[[Sequence[Any]], list[Any]],
     ) -> None:
-        super().__init__(result, orders)
+        super().__init__(result, orders, packed)
         self._arrange = arrange
 
     def __call__(self, *values: Any) -> list[torch.Tensor]:

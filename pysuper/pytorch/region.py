@@ -13,7 +13,7 @@ from pysuper.frontend.aten.interpreter import tensors_of
 from pysuper.frontend.aten.layouts import memory_order, repeats
 from pysuper.frontend.aten.symbols import Symbols, symbols_in, value_of
 from pysuper.ir.dims import Dim
-from pysuper.ir.specs import scalar
+from pysuper.ir.specs import TORCH_FLOAT4_PAIR, scalar
 from pysuper.pytorch.errors import cause_of
 from pysuper.pytorch.kernels import Kernels, SizedKernels, addresses_of, offsets_of, twin
 from pysuper.pytorch.lowering import Subgraph, lowered
@@ -124,9 +124,14 @@ class FxRegion:
         new = [slot in result.executable.new_outputs for slot in result.executable.outputs]
         found = [(at, memory_order(node.meta["val"])) for at, node in enumerate(self.outputs) if new[at]]
         undone = [(at, tuple(np.argsort(each).tolist())) for at, each in found if each != sorted(each)]
+        packed = [
+            at
+            for at, node in enumerate(self.outputs)
+            if str(node.meta["val"].dtype).endswith(TORCH_FLOAT4_PAIR)
+        ]
         if self.inputs == self._tensors and not orders:
-            return Kernels(result, undone)
-        return SizedKernels(result, undone, parameters.arranged)
+            return Kernels(result, undone, packed)
+        return SizedKernels(result, undone, packed, parameters.arranged)
 
     def _sizes(self) -> Values:
         operands = (each for node in self._nodes for each in node.all_input_nodes)

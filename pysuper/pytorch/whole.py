@@ -51,6 +51,7 @@ class Whole:
 def keep(key: str, whole: Whole, outputs: Outputs) -> None:
     notes = {
         "orders": whole.kernels.orders,
+        "packed": whole.kernels.packed,
         "wiring": dataclasses.asdict(whole.wiring),
         "outputs": dataclasses.asdict(outputs),
     }
@@ -63,7 +64,11 @@ def find(key: str, tensors: Sequence[torch.Tensor]) -> tuple[Whole, Outputs] | N
         return None
     result, notes = found
     try:
-        kernels = Kernels(result, decode(list[tuple[int, tuple[int, ...]]], notes["orders"]))
+        kernels = Kernels(
+            result,
+            decode(list[tuple[int, tuple[int, ...]]], notes["orders"]),
+            decode(list[int], notes["packed"]),
+        )
         wiring, outputs = decode(Wiring, notes["wiring"]), decode(Outputs, notes["outputs"])
     except (KeyError, TypeError):
         return None

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pysuper.errors import Error
 from pysuper.ir.records import Buffer
-from pysuper.ir.specs import EXTRA_DTYPES, numpy_dtype
+from pysuper.ir.specs import EXTRA_DTYPES, FLOAT4, numpy_dtype
 from pysuper.runtime import memory
 
 TORCH, CUPY = "torch tensor", "CuPy array"
@@ -56,7 +57,7 @@ def in_kind(outputs: Sequence[np.ndarray], inputs: Sequence[Any]) -> list[Any]:
 def allocator(array: Any, buffer: Buffer) -> Callable[[Any], Any]:
     """Given an array like this one, it makes a new one in the same place, laid out as the buffer is."""
     if is_torch(array):
-        dtype = getattr(sys.modules["torch"], buffer.dtype)
+        dtype = _torch_dtype(buffer.dtype)
         options = {} if dtype == array.dtype else {"dtype": dtype}  # a keyword costs a microsecond
         return operator.methodcaller("new_empty_strided", buffer.shape, buffer.strides, **options)
     if not is_cupy(array):
@@ -93,5 +94,11 @@ def to_torch(array: np.ndarray) -> Any:
     import torch
 
     if (name := array.dtype.name) in EXTRA_DTYPES:  # torch takes no such NumPy array
-        return torch.from_numpy(array.view(EXTRA_DTYPES[name])).view(getattr(torch, name))
+        return torch.from_numpy(array.view(EXTRA_DTYPES[name])).view(_torch_dtype(name))
     return torch.from_numpy(array)
+
+
+def _torch_dtype(name: str) -> Any:
+    if name == FLOAT4:
+        raise Error(f"PyTorch has {FLOAT4} only in pairs; return ops.pack_fp4 of it")
+    return getattr(sys.modules["torch"], name)

@@ -69,7 +69,9 @@ class TensorMap:
 
 def _ptx_type(dtype: np.dtype) -> str:
     family = "bf" if dtype.name == "bfloat16" else {"f": "f", "i": "s"}.get(dtype.kind, "u")
-    family = "u" if dtype.name.startswith("float8") else family  # a tensor map moves them as bytes
+    family = (
+        "u" if dtype.name.startswith(("float8", "float4")) else family
+    )  # a tensor map moves them as bytes
     return f"{family}{8 * dtype.itemsize}"
 
 

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from pysuper.ir.specs import FLOAT8, is_float, numpy_dtype
+from pysuper.ir.specs import E8M0, FLOAT8, is_float, numpy_dtype
 from pysuper.verify.roles import Role
 from pysuper.verify.sampling import Source
 
@@ -53,4 +53,5 @@ def masked(role: Role) -> Source:
 
 def _pool(role: Role, values: np.ndarray, run: int = 1) -> Source:
     values = values.clip(-448, 448) if role.node.dtype == FLOAT8 else values  # past these it has only NaN
+    values = np.abs(values) if role.node.dtype == E8M0 else values  # and this below zero
     return Source(values.astype(numpy_dtype(role.node.dtype)), drawn=True, run=run)

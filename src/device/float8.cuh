@@ -1,5 +1,5 @@
 // The float8 formats. e4m3 has no infinity, and NaN where all seven low bits are set. e5m2 is the high byte
-// of a float16.
+// of a float16. e8m0 is the exponent of a float32, and e2m1 is four bits with only numbers, in a byte.
 #pragma once
 
 #include "base.cuh"
@@ -10,6 +10,12 @@ struct e4m3 {
   unsigned char bits;
 };
 struct e5m2 {
+  unsigned char bits;
+};
+struct e8m0 {
+  unsigned char bits;
+};
+struct e2m1 {
   unsigned char bits;
 };
 
@@ -53,6 +59,36 @@ PS_DEVICE float round_e5m2(float x) {
 PS_DEVICE unsigned e5m2_bits(float x) {
   const unsigned scaled = __float_as_uint(round_e5m2(x) * 0x1p-112f);
   return scaled >> 24 & 0x80 | scaled >> 21 & 0x7f;
+}
+
+// Its least value is subnormal as a float32.
+PS_DEVICE float widen_e8m0(unsigned bits) {
+  return bits == 0xff ? nan() : __uint_as_float(bits ? bits << 23 : 0x00400000);
+}
+
+// To nearest, ties upward. What is not positive, or overflows, gives NaN.
+PS_DEVICE unsigned e8m0_bits(float x) {
+  const unsigned given = __float_as_uint(x);
+  return !(x > 0) ? 0xff : given < 0x00600000 ? 0 : given + 0x00400000 >> 23;
+}
+
+PS_DEVICE float round_e8m0(float x) { return widen_e8m0(e8m0_bits(x)); }
+
+// Moved to the low end of float32's fields, the bits stand for 2^-126 of the value.
+PS_DEVICE float widen_e2m1(unsigned bits) {
+  return __uint_as_float((bits & 7) << 22) * (bits > 7 ? -0x1p126f : 0x1p126f);
+}
+
+// To nearest, ties to even. It saturates, and NaN gives zero.
+PS_DEVICE float round_e2m1(float x) {
+  const float size = fminf(fmaxf(fabsf(x), 0), 6);
+  const float shifter = fmaxf(__uint_as_float(__float_as_uint(size) & 0x7f800000), 1) * 0x1p22f;
+  return copysignf(__fsub_rn(__fadd_rn(size, shifter), shifter), x);
+}
+
+PS_DEVICE unsigned e2m1_bits(float x) {
+  const unsigned scaled = __float_as_uint(round_e2m1(x) * 0x1p-126f);
+  return scaled >> 28 & 8 | scaled >> 22 & 7;
 }
 
 }  // namespace ps

@@ -34,6 +34,10 @@ struct Pack {
       return widen_f16(e4m3_as_f16(word[i / 4], i & 2), i % 2);
     } else if constexpr (is_same<T, e5m2>) {
       return widen_f16(e5m2_as_f16(word[i / 4], i & 2), i % 2);
+    } else if constexpr (is_same<T, e8m0>) {
+      return widen_e8m0(bits(i));
+    } else if constexpr (is_same<T, e2m1>) {
+      return widen_e2m1(bits(i));
     } else if constexpr (is_same<T, bf16>) {
       return __uint_as_float(i % 2 ? word[i / 2] & 0xffff0000 : word[i / 2] << 16);
     } else if constexpr (is_same<T, float> || is_same<T, tf32>) {
@@ -81,6 +85,10 @@ PS_DEVICE Pack<T, N> pack(const Value (&values)[N]) {
         bits[i] = e4m3_bits(values[i]);
       else if constexpr (is_same<T, e5m2>)
         bits[i] = e5m2_bits(values[i]);
+      else if constexpr (is_same<T, e8m0>)
+        bits[i] = e8m0_bits(values[i]);
+      else if constexpr (is_same<T, e2m1>)
+        bits[i] = e2m1_bits(values[i]);
       else
         bits[i] = values[i] & (sizeof(T) == 1 ? 0xff : 0xffff);
     }

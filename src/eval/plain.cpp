@@ -113,6 +113,14 @@ double widen_float16(std::uint32_t bits) {
   return std::bit_cast<float>(std::bit_cast<std::uint32_t>(size) | (bits & 0x8000) << 16);
 }
 
+// As in NumPy, any of a byte's upper five bits is the sign.
+double widen_e2m1(std::uint32_t bits) {
+  constexpr double kSizes[] = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
+  return bits > 7 ? -kSizes[bits % 8] : kSizes[bits];
+}
+
+double widen_e8m0(int bits) { return bits == 0xff ? NAN : std::ldexp(1, bits - 127); }
+
 double widen_e4m3(std::uint32_t bits) {
   return (bits & 0x7f) == 0x7f ? NAN : 256 * widen_float16((bits & 0x80) << 8 | (bits & 0x7f) << 7);
 }
@@ -147,6 +155,8 @@ Word read_element(const char* address, DType dtype) {
     case DType::u32: return unaligned<std::uint32_t>(address);
     case DType::e4m3: return word_of(widen_e4m3(unaligned<std::uint8_t>(address)));
     case DType::e5m2: return word_of(widen_float16(unaligned<std::uint8_t>(address) << 8));
+    case DType::e2m1: return word_of(widen_e2m1(unaligned<std::uint8_t>(address)));
+    case DType::e8m0: return word_of(widen_e8m0(unaligned<std::uint8_t>(address)));
     case DType::f16: return word_of(widen_float16(unaligned<std::uint16_t>(address)));
     case DType::bf16: return word_of(std::bit_cast<float>(unaligned<std::uint16_t>(address) * 0x10000u));
     case DType::f32: return word_of(unaligned<float>(address));
@@ -213,6 +223,9 @@ void PlainArithmetic::round_for_store(DType stored, std::span<Word> words) const
     for (Word& word : words) word = word_of(round_to_e4m3(real_of(word)));
   } else if (rounding_ != Rounding::none && stored == DType::e5m2) {
     round_words(kE5M2, words);
+  } else if (rounding_ != Rounding::none && (stored == DType::e2m1 || stored == DType::e8m0)) {
+    const auto round = op_info(op_named(stored == DType::e2m1 ? "round_e2m1" : "round_e8m0")).real;
+    for (Word& word : words) word = word_of(round(std::array{real_of(word)}.data()));
   } else if (rounding_ != Rounding::none) {
     round_words(stored == DType::f16 ? kFloat16 : stored == DType::bf16 ? kBFloat16 : kFloat32, words);
   }

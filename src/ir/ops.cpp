@@ -60,6 +60,19 @@ double float16_of_bits(Int bits) {
 #define INTEGER(value) [](const Int* x, [[maybe_unused]] DType dtype) -> Int { return value; }
 
 // The first rows are in the order of `Op`.
+// It saturates, and NaN gives zero.
+double round_to_e2m1(double x) {
+  constexpr FloatFormat kE2M1{1, 1, 6};
+  return std::isnan(x) ? 0 : round_to(kE2M1, std::clamp(x, -kE2M1.largest, kE2M1.largest));
+}
+
+// Ties go upward. What is not positive, or overflows, gives NaN.
+double round_to_e8m0(double x) {
+  constexpr FloatFormat kE8M0{0, 0x1p-127, 0x1p127};
+  const double rounded = round_to(kE8M0, std::max(x, kE8M0.least_normal));
+  return x > 0 && std::isfinite(rounded) ? rounded : NAN;
+}
+
 // clang-format off
 constexpr OpInfo kOps[] = {
     {.name = "add", .arity = 2, .real = REAL(x[0] + x[1]), .integer = INTEGER(Bits(x[0]) + Bits(x[1])),
@@ -172,6 +185,10 @@ constexpr OpInfo kOps[] = {
     // Its operand, kept in device memory. The partitioner cuts there, so no stage has one.
     {.name = "stored", .arity = 1, .real = REAL(x[0]), .integer = INTEGER(x[0]), .cuda_real = "{0}",
      .cuda_integer = "{0}", .instructions = 0},
+    {.name = "round_e2m1", .arity = 1, .real = REAL(round_to_e2m1(x[0])),
+     .cuda_real = "ps::round_e2m1({0})", .instructions = 8},
+    {.name = "round_e8m0", .arity = 1, .real = REAL(round_to_e8m0(x[0])),
+     .cuda_real = "ps::round_e8m0({0})", .instructions = 9},
 };
 // clang-format on
 

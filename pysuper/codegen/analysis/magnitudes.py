@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pysuper.ir.records import EXPONENTIALS, Buffer, Value
-from pysuper.ir.specs import E5M2, FLOAT8
+from pysuper.ir.specs import E5M2, FLOAT4, FLOAT8
 
 FRACTION_BITS = 24
 MOST_TERMS = 40  # of a sum, as a power of two
@@ -23,7 +23,12 @@ class Magnitude(NamedTuple):
 
 
 _ANY, _INTEGER = Magnitude(), Magnitude(0, 64)
-_FORMATS = {"float16": Magnitude(-24, 16), FLOAT8: Magnitude(-9, 9), E5M2: Magnitude(-16, 16)}
+_FORMATS = {
+    "float16": Magnitude(-24, 16),
+    FLOAT8: Magnitude(-9, 9),
+    E5M2: Magnitude(-16, 16),
+    FLOAT4: Magnitude(-1, 3),
+}
 
 
 def magnitude_of(

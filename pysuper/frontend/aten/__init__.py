@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 import torch
 
 from pysuper.errors import Error
+from pysuper.frontend.aten import scaled_products as scaled_products  # which registers its rules
 from pysuper.frontend.aten.decompositions import first_line, simplified
 from pysuper.frontend.aten.dynamic import module_cases, saved_cases
 from pysuper.frontend.aten.interpreter import Interpreter as Interpreter

@@ -24,7 +24,8 @@ from pysuper.frontend.rules import creation
 from pysuper.frontend.rules.elementwise import UFUNCS
 from pysuper.frontend.rules.scattering import scatter_at
 from pysuper.frontend.traced import numpy
-from pysuper.ir.specs import FLOAT8, dtype_name, is_float
+from pysuper.ir.specs import E8M0, FLOAT8, dtype_name, is_float
+from pysuper.ops.block_scaled import LEAST_MX_SCALE
 from pysuper.ops.operation import Array, require_floats
 from pysuper.ops.windows import Window
 
@@ -89,6 +90,9 @@ def converted(x: Array, dtype: str) -> Array:
     """What is too large for float8 becomes NaN or saturates, as it does in this version of PyTorch."""
     if dtype == FLOAT8 != x.dtype.name and torch.tensor(1e4).to(torch.float8_e4m3fn).float().isfinite():
         return layers.saturated_float8(as_traced(x))
+    if dtype == E8M0 != x.dtype.name:  # it drops the sign, and has its own way with subnormals
+        size = np.abs(as_traced(x, "float32"))
+        x = np.where(size <= LEAST_MX_SCALE, LEAST_MX_SCALE, np.maximum(size, 2 * LEAST_MX_SCALE))
     return as_traced(x, dtype)
 
 

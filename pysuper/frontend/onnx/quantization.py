@@ -9,7 +9,7 @@ from pysuper.frontend import layers
 from pysuper.frontend.onnx.rules import alike, dtype_of, rule
 from pysuper.frontend.operands import as_traced
 from pysuper.frontend.primitives import replaced, rounded
-from pysuper.ir.specs import FLOAT8S
+from pysuper.ir.specs import NARROW_FLOATS
 from pysuper.ops.operation import HALVES, Array
 from pysuper.ops.quantized import saturated
 
@@ -48,11 +48,12 @@ def quantize(
     saturate: int = 1,
 ) -> Array:
     dtype = zero.dtype if zero is not None else dtype_of(output_dtype) if output_dtype else np.dtype(np.uint8)
+    scale = as_traced(scale).astype(np.float32) if scale.dtype.name in NARROW_FLOATS else scale
     scale = _along(scale, x, axis, block_size)
     offset = 0 if zero is None else _along(zero, x, axis, block_size)
-    if dtype.name not in FLOAT8S and x.dtype.name in HALVES:
+    if dtype.name not in NARROW_FLOATS and x.dtype.name in HALVES:
         return ops.quantize(_quotient(x, scale).astype(np.float32), 1.0, offset, dtype)
-    if dtype.name not in FLOAT8S:
+    if dtype.name not in NARROW_FLOATS:
         return ops.quantize(x, scale, offset, dtype)
     values = _quotient(x, scale) + as_traced(offset, np.float32)
     return layers.saturated_float8(values, dtype.name) if saturate else values.astype(dtype)
@@ -71,11 +72,13 @@ def quantize_by_range(x: Array) -> tuple[Array, Array, Array]:
 def dequantize(
     x: Array, scale: Array, zero: Array = None, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Array:
+    if scale.dtype.name in NARROW_FLOATS:  # it too stays narrow in memory
+        scale = as_traced(scale).astype(np.float32)
     dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
     scale = _along(scale, x, axis, block_size)
     offset: Any = 0 if zero is None else _along(zero, x, axis, block_size)
     stored = as_traced(x)  # a weight is not folded, so that it stays narrow in memory
-    if stored.type not in FLOAT8S:
+    if stored.type not in NARROW_FLOATS:
         return ops.dequantize(stored, scale, offset, dtype)
     values = stored.astype(dtype) if zero is None else stored.astype(dtype) - offset.astype(dtype)
     return (values * scale).astype(dtype)

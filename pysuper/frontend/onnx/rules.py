@@ -19,7 +19,8 @@ from pysuper.frontend.primitives import replaced, scalar_value
 from pysuper.frontend.rules import creation
 from pysuper.frontend.rules.scattering import scatter_at
 from pysuper.frontend.traced import Traced
-from pysuper.ir.specs import FLOAT8S, is_float, numpy_dtype
+from pysuper.ir.specs import E8M0, FLOAT8S, is_float, numpy_dtype
+from pysuper.ops.block_scaled import rounded_scale
 from pysuper.ops.operation import HALVES, Array, require_floats
 from pysuper.ops.transformer import erf
 
@@ -107,7 +108,11 @@ def in_dtype_of_first(function: Rule) -> Rule:
 # Elementwise
 
 
-def _converted(x: Array, dtype: np.dtype, saturate: int) -> Array:
+def _converted(x: Array, dtype: np.dtype, saturate: int, round_mode: str) -> Array:
+    if dtype.name == E8M0 != x.dtype.name:
+        if not saturate:
+            raise Error("a cast to float8_e8m0fnu is supported only with saturate")
+        return rounded_scale(np.abs(x.astype(np.float32)), round_mode)
     is_clipped = saturate and dtype.name in FLOAT8S and dtype.name != x.dtype.name
     return layers.saturated_float8(x, dtype.name) if is_clipped else x.astype(dtype)
 
@@ -176,8 +181,8 @@ RULES |= {
     "IsInf": lambda x, detect_negative=1, detect_positive=1: (
         np.isinf(x) & np.where(x > 0, bool(detect_positive), bool(detect_negative))
     ),
-    "Cast": lambda x, to, saturate=1, round_mode=None: _converted(x, dtype_of(to), saturate),
-    "CastLike": lambda x, like, saturate=1, round_mode=None: _converted(x, like.dtype, saturate),
+    "Cast": lambda x, to, saturate=1, round_mode="up": _converted(x, dtype_of(to), saturate, round_mode),
+    "CastLike": lambda x, like, saturate=1, round_mode="up": _converted(x, like.dtype, saturate, round_mode),
     "Identity": lambda x: x,
 }
 

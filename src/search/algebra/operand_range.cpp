@@ -23,16 +23,17 @@ Grain grain_of_dtype(DType dtype) {
   if (dtype == DType::f16) return {kFloat16.largest, 0x1p-24};
   if (dtype == DType::e4m3) return {kE4M3.largest, 0x1p-9};
   if (dtype == DType::e5m2) return {kE5M2.largest, 0x1p-16};
+  if (dtype == DType::e2m1) return {6, 0.5};
   if (is_float(dtype)) return {};
   return {dtype == DType::boolean ? 1 : std::ldexp(1, 8 * size_of(dtype)), 1};
 }
 
 // The dtype of fewer than 32 bits that a float was loaded in, or has just been rounded to.
 std::optional<DType> narrow_dtype(const Region& region, const Value& value) {
-  static const std::pair<Op, DType> roundings[] = {{op_named("round_e4m3"), DType::e4m3},
-                                                   {op_named("round_e5m2"), DType::e5m2},
-                                                   {op_named("round_f16"), DType::f16},
-                                                   {op_named("round_bf16"), DType::bf16}};
+  static const std::pair<Op, DType> roundings[] = {
+      {op_named("round_e4m3"), DType::e4m3}, {op_named("round_e5m2"), DType::e5m2},
+      {op_named("round_e2m1"), DType::e2m1}, {op_named("round_e8m0"), DType::e8m0},
+      {op_named("round_f16"), DType::f16},   {op_named("round_bf16"), DType::bf16}};
   if (value.kind == ValueKind::load && is_float(value.dtype) &&
       region.buffers[value.buffer].dtype != DType::f32)
     return region.buffers[value.buffer].dtype;
@@ -131,7 +132,8 @@ bool is_normalized_part_of(Region& region, int operand, AxisSet summed, int whol
 
 bool fits_exactly(const Region& region, int term, DType half) {
   const Value& value = region[term];
-  if (const auto dtype = narrow_dtype(region, value)) return *dtype == half || is_float8(*dtype);
+  if (const auto dtype = narrow_dtype(region, value))
+    return *dtype == DType::e8m0 ? half == DType::bf16 : *dtype == half || size_of(*dtype) == 1;
   if (region.is_map(term, Op::select)) {  // a mask
     for (int side : {1, 2}) {
       if (region.is_real(value.args[side], 0)) return fits_exactly(region, value.args[3 - side], half);

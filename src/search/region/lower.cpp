@@ -177,7 +177,9 @@ class Lowering {
     if (region_.is_map(summand, Op::mul)) {
       const std::vector<int>& operands = region_[summand].args;
       auto stored = stored_dtype(operands[0]), other = stored_dtype(operands[1]);
-      const auto is_byte = [](std::optional<DType> each) { return each && is_float8(*each); };
+      const auto is_byte = [](std::optional<DType> each) {
+        return each && (is_float8(*each) || *each == DType::e2m1);
+      };
       if (is_byte(stored)) std::swap(stored, other);
       if (is_byte(stored)) stored = DType::f16;  // either 16-bit format holds every float8
       if (stored && (stored == other || is_byte(other))) {
