@@ -172,6 +172,30 @@ bool fuse_one(Region& region) {
   return false;
 }
 
+bool overlaps_itself(const Index& index, const Region& region) {
+  const Interval span = index.range(region.extents);
+  return region.volume(index.axes()) > span.high - span.low + 1;
+}
+
+// A window is copied whole whichever way its taps run, but a mirrored filter has no vectors.
+Region with_filters_forward(const Region& region) {
+  AxisSet in_windows = 0, mirrored = 0, fixed = region.stored_axes();
+  for (int id : region.live()) {
+    if (region[id].kind != ValueKind::load) continue;
+    for (const Index& index : region[id].index) {
+      fixed |= index.divided_axes();
+      const bool is_window = overlaps_itself(index, region);
+      for (int axis : members(index.axes()))
+        (is_window ? in_windows : index.coefficient(axis) < 0 ? mirrored : fixed) |= bit(axis);
+    }
+  }
+  const AxisSet reversed = in_windows & mirrored & ~fixed;
+  if (!reversed) return region;
+  std::vector<Index> replacements = identity_index(region.extents.size());
+  for (int axis : members(reversed)) replacements[axis] = Index(region.extents[axis] - 1) - Index::axis(axis);
+  return remap(region, region.extents, replacements);
+}
+
 }  // namespace
 
 bool split_divided_axis(Region& region, const Index& index) {
@@ -184,7 +208,7 @@ bool split_divided_axis(Region& region, const Index& index) {
 Region arrange_axes(Region region) {
   while (split_one(region) || split_to_match(region)) region = extract(region, region.stores);
   while (split_one(region) || merge_all(region) || fuse_one(region)) region = extract(region, region.stores);
-  return extract(region, region.stores);
+  return with_filters_forward(extract(region, region.stores));
 }
 
 }  // namespace pysuper

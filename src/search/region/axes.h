@@ -6,6 +6,7 @@
 //   can load a row once.
 // - Axes that always run together through memory are fused. Their indices then hold // and %, but their
 //   offsets do not.
+// - The taps of a mirrored filter are reversed, so that the window that they walk is mirrored instead.
 #pragma once
 
 #include "search/region/region.h"
