@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from search.proposing import count, half, launches, rewrites, single, start, verified
+from search.proposing import count, half, launches, programs, rewrites, single, start, verified
 from verify.proposals import mutants, stage_of
 
 import pysuper
@@ -125,3 +125,17 @@ def test_a_store_that_overhangs_must_still_cover_its_buffer(shift):
     (mutant,) = mutants(stage, "stores", shifted)
     with pytest.raises(Rejected, match="a store leaves dimension 3"):
         check_stage(mutant)
+
+
+def test_a_mirrored_filter_is_read_forward():
+    plan = verified(lambda x, w: transposed(x, w, 1), half(4, 32, 20, 20), half(32, 16, 5, 5))
+    (program,) = programs(plan)
+    (filters,) = (each for each in program.values if each.kind == "load" and each.buffer == 1)
+    assert [index.coefficient(*index.axes) for index in filters.index] == [1] * 4
+
+
+def test_an_even_number_of_taps_is_not_read_an_element_at_a_time():
+    rng = np.random.default_rng(0)
+    x, w = (rng.normal(size=shape).astype(np.float16) for shape in ((4, 64, 32, 32), (64, 64, 2, 2)))
+    best = pysuper.superoptimize(conv2d, x, w, target="a100", measure=False, cache=False)
+    assert "ps::read<ps::f16, 1>(x_" not in best.executable.binaries[0].kernel.source

@@ -120,6 +120,10 @@ class Arrangement:
         sides = self._sides(id)
         if instruction.kind == "wgmma":
             return wgmma.arrange(program, id, sides, instruction, self._paired_axes(id, sides))
+        # A window is transposed so that a register's elements are neighbours, which its taps cannot be.
+        loads = [each for each in program.loads_under(value.args) if program.values[each].copy.transposed]
+        taps = {a for each in loads for index in program.patches[each].windows.values() for a in index.axes}
+        sides = sides._replace(depth=sorted(sides.depth, key=taps.__contains__))
         choices = [
             (sides, value.args),
             (sides._replace(rows=sides.columns, columns=sides.rows), value.args[::-1]),
