@@ -92,6 +92,7 @@ class Context:
         self.counters.update({axis: names.fresh("i") for axis in added})
         self.origins: dict[int, Expr] = dict.fromkeys(range(len(program.axes)), Expr())
         self.origins |= {id: variable(axis.name, axis.extent) for id, axis in program.sizes.axes.items()}
+        self.rank = Expr()  # among the blocks of a cluster that divide each loop
         self.frames = [Frame(TOP)]
         self.named: dict[str, int] = {}  # the value of the listing that each name was made for
         self._invariants: dict[str, str] = {}

@@ -96,6 +96,7 @@ def generate(
         attributes += f" __cluster_dims__({graphs[0].cluster})"
     declared = ",\n    ".join(parameters.declarations(may_alias=waits))
     signature = f'extern "C" __global__ void {attributes} {entry}(\n    {declared}) {{'
+    is_clustered = graphs[0].schedule.kind == "clustered"
     return Kernel(
         entry=entry,
         source="\n".join(
@@ -112,7 +113,8 @@ def generate(
         waits=waits,
         early_buffers=tuple(sorted(early)),
         persistent_blocks=graphs[0].schedule.blocks,
-        parts=graphs[0].schedule.parts,
+        parts=graphs[0].cluster if is_clustered else graphs[0].schedule.parts,
+        is_clustered=is_clustered,
         whole_tiles=graphs[0].schedule.whole,
         shared_values=tuple(each.shared_values for each in lowered),
     )

@@ -43,6 +43,7 @@ class Kernel:
     persistent_blocks: int = 0  # if any, so many blocks had best take turns at the work of `blocks`
     shared_values: tuple[tuple[int, ...], ...] = ()  # those of each program that pass through shared memory
     parts: int = field(default=1, kw_only=True)  # under stream-K, the blocks that share a tile
+    is_clustered: bool = field(default=False, kw_only=True)  # those are a cluster instead
     whole_tiles: int = field(default=0, kw_only=True)  # the first so many are not shared
 
     @property
@@ -51,6 +52,8 @@ class Kernel:
 
     def items_of(self, tiles: Sequence[int]) -> list[int]:
         """The work items that compute these of its `blocks`."""
+        if self.is_clustered:
+            return [tile * self.parts + rank for tile in tiles for rank in range(self.parts)]
         step = self.blocks - self.whole_tiles
         shared = [each for each in tiles if each >= self.whole_tiles]
         return [*tiles, *(each + part * step for part in range(1, self.parts) for each in shared)]

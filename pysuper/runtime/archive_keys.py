@@ -64,6 +64,7 @@ KERNEL = record(
     Key("persistent_blocks", INTEGER, 0),
     Key("shared_values", list_of(INTEGERS), []),
     Key("parts", INTEGER, 1),
+    Key("is_clustered", BOOLEAN, False),
     Key("whole_tiles", INTEGER, 0),
 )
 RESOURCES = record(

@@ -1,7 +1,7 @@
 // Hopper's bulk copies of a box of a tensor, and the rings of barriers that hand them from warp to warp.
 #pragma once
 
-#include "shared.cuh"
+#include "cluster.cuh"
 
 namespace ps {
 
@@ -22,8 +22,6 @@ template <int Count>
 PS_DEVICE void sync_threads() {
   asm volatile("bar.sync 1, %0;" ::"n"(Count) : "memory");
 }
-
-PS_DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
 
 template <int Count>
 PS_DEVICE void shrink_registers() {

@@ -53,6 +53,11 @@ PS_DEVICE auto load_part(T* from, int count) {
   return result;
 }
 
+// Into L2.
+PS_DEVICE void prefetch(const void* from, bool guard = true) {
+  if (guard) asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(from)));
+}
+
 template <class T, int N>
 PS_DEVICE void store(const Pack<T, N>& from, T* to, bool guard = true) {
   if (guard) put(to, from);

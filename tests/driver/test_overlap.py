@@ -1,6 +1,7 @@
 """Launches that start early: what they read before they wait, and when they release the next."""
 
 import functools
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -59,6 +60,17 @@ def test_weights_load_before_the_wait(instruction):
     ) in source
     assert instruction in second.binary.compiled.ptx
     assert not [each for each in result.report.rejections if each.by.startswith("check")]
+
+
+def test_a_loop_that_loads_to_registers_prefetches_its_first_weights():
+    def decode(x, up, down):
+        return layers(x, up.T, down.T)
+
+    arrays = [pysuper.spec(shape, "float16") for shape in [(1, 512), (8192, 512), (2048, 8192)]]
+    second = pysuper.superoptimize(decode, *arrays, target="h100").executable.calls[1].binary
+    before, _, after = second.kernel.source.partition("ps::wait_for_previous_kernel")
+    assert re.findall(r"ps::prefetch\(\s*(\w+)", before) == ["down"] and "ps::prefetch" not in after
+    assert "prefetch.global.L2" in second.compiled.ptx
 
 
 def test_a_kernel_releases_the_next_only_if_that_fits_beside_it():

@@ -22,6 +22,7 @@ _HEADERS = (
     "stream_k",
     "shared",
     "sort",
+    "cluster",
     "copy",
     "mma",
     "bulk",

@@ -6,6 +6,7 @@
 
 The early copies join the first group that is committed, so every wait that covered them still does. A TMA
 load shares its mbarrier with the other loads of its slot, so it stays, and its box is prefetched into L2.
+So is the first iteration of a loop that loads straight to registers.
 
 Whatever this pass does not understand stays after the wait. Every block waits before it ends: the next kernel
 waits only for this one, and relies on that for all before it.
@@ -114,9 +115,15 @@ class _Partition:
 
 
 def _prefetches(items: Sequence[Item], start: EarlyStart) -> list[Item]:
-    """A copy of the code that only prefetches the first boxes of unwritten arrays."""
+    """A copy of the code that only prefetches the first tiles of unwritten arrays."""
     code = Block(items=list(items))
-    loads = {each for each in code.statements() if _loads_box(each) and each.uses & start.unwritten}
+    looped = {each for loop in _walk(code) if isinstance(loop, For) for each in loop.statements()}
+    loads = {
+        each
+        for each in code.statements()
+        if (_loads_box(each) or (isinstance(each, nodes.LoadGlobal) and each in looped))
+        and each.uses & start.unwritten
+    }
     possible = {each for each in loads if _stands_alone(_slice(code, {each}), start)}
     if not possible:
         return []
@@ -145,6 +152,8 @@ def _slice(code: Block, loads: set[Statement]) -> Block:
                 kept = [If([f"!({' && '.join(item.conditions)})"], items=kept)]
             elif item in loads and isinstance(item, Call):
                 kept.insert(0, Call("ps::prefetch_box", item.arguments[2:]))
+            elif item in loads and isinstance(item, nodes.LoadGlobal):
+                kept.insert(0, Call("ps::prefetch", item.place))
             elif not needed.isdisjoint(item.defines):
                 kept.insert(0, replace(item))
             else:
@@ -160,7 +169,7 @@ def _slice(code: Block, loads: set[Statement]) -> Block:
 
 def _stands_alone(sliced: Block, start: EarlyStart) -> bool:
     """Whether it reads no memory, and changes only variables of its own."""
-    items = [each for each in _walk(sliced) if getattr(each, "function", "") != "ps::prefetch_box"]
+    items = [each for each in _walk(sliced) if not getattr(each, "function", "").startswith("ps::prefetch")]
     steps = [step for each in items if isinstance(each, For) for step in each.steps]
     statements = [*steps, *(each for each in items if isinstance(each, Statement))]
     declared = {name for each in items for name in each.declares}

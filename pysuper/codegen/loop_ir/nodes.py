@@ -123,6 +123,11 @@ class Assign(Statement):
 
 
 @dataclass(eq=False)
+class LoadGlobal(Assign):
+    place: Sequence[str] = ()  # the address that it reads, and its guard or its count if it has one
+
+
+@dataclass(eq=False)
 class Call(Statement):
     function: str
     arguments: Sequence[str] = ()

@@ -9,7 +9,7 @@ from pysuper.codegen.loop_ir.program import BLOCK_NUMBER
 
 
 class SharedWork(NamedTuple):
-    """A block's place under stream-K."""
+    """A block's place among those that share its tile: under stream-K, or in a cluster."""
 
     conditions: list[str]  # under which it shares its tile
     tile: Expr  # among those that are shared
@@ -18,9 +18,12 @@ class SharedWork(NamedTuple):
 
 
 def shared_work(context: Context, code: Block) -> tuple[Expr, SharedWork | None]:
-    """The block's turn in the order of tiles, and under stream-K its part of that tile."""
+    """The block's turn in the order of tiles, and its part of that tile if it shares it."""
     program, schedule = context.program, context.program.schedule
     item = variable(BLOCK_NUMBER, program.work_items)
+    if schedule.kind == "clustered":
+        turn, context.rank = item // program.cluster, item % program.cluster
+        return turn, SharedWork([], turn, context.rank, str(program.cluster))
     if schedule.parts == 1:
         return item, None
     tiles = program.blocks - schedule.whole

@@ -11,6 +11,7 @@ from pysuper.codegen.layout.layouts import Digit, Layout, Spread
 from pysuper.codegen.loop_ir.nodes import Block
 from pysuper.codegen.loop_ir.program import LoopProgram, Roles
 from pysuper.codegen.lower.assign import Arrangement
+from pysuper.codegen.lower.clusters import merge_across_cluster
 from pysuper.codegen.lower.loops import LoopWriter, name_tiles
 from pysuper.codegen.lower.rasterization import SharedWork, shared_work, tile_number
 from pysuper.codegen.lower.reductions import Reductions
@@ -57,7 +58,7 @@ class _Lowering:
 
     def run(self) -> None:
         body, frame = self.program.body, self.context.frame
-        if not self._shared:
+        if not self._shared or self.program.schedule.kind == "clustered":
             self.statements(body)
             return
         end, loop = next((at + 1, each) for at, each in enumerate(body) if each.kind == "loop")
@@ -129,6 +130,8 @@ class _Lowering:
         context.code.add(settling)
         for id in results:
             self.reductions.finish(id)
+        if program.schedule.kind == "clustered":
+            merge_across_cluster(self.values, results)
 
     def _widest(self, limit: Limit) -> str:
         """Every thread reads the whole tile of a limit, so that all make the same iterations."""

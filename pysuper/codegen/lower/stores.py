@@ -82,6 +82,7 @@ def _writers(context: Context, access: Access, layout: Layout) -> list[str]:
     lacking = [
         context.origins[axis] for axis in program.grid if axis not in access.axes and axis not in split_axes
     ]
+    lacking += [context.rank] * (context.frame.scope == TOP)
     return [*(f"{origin} == 0" for origin in lacking if origin.terms), *layout.first_copy(program.threads)]
 
 

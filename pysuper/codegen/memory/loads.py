@@ -12,6 +12,7 @@ from pysuper.codegen.errors import Unsupported
 from pysuper.codegen.layout.expr import Expr, at_positions
 from pysuper.codegen.layout.layouts import Digit, Layout, LayoutBuilder
 from pysuper.codegen.loop_ir.nodes import AwaitTile, Block, CommitCopies
+from pysuper.codegen.memory.resident import ResidentRows
 from pysuper.codegen.memory.shared import SharedTile
 from pysuper.codegen.memory.tma_pipeline import TmaPipelines
 from pysuper.codegen.memory.transfer import Transfer
@@ -26,7 +27,7 @@ HOISTED_BYTES = 8192
 class Loads:
     def __init__(self, context: Context, tma: TmaPipelines, tile_of: Callable[[int, Layout], Tile]) -> None:
         self.context, self.program, self._tma = context, context.program, tma
-        self._tile_of = tile_of
+        self._tile_of, self._resident = tile_of, ResidentRows(context)
         self._staged: dict[int, SharedTile] = {}  # over the axes of the patch's access
         self._transposed: dict[tuple[int, int], SharedTile] = {}
 
@@ -160,6 +161,8 @@ class Loads:
             shared = SharedTile.padded(context, name, dtype, access.tiles, pairs if copy.transposed else None)
         else:
             shared = SharedTile.dense(context, name, dtype, access.tiles, reader, layout, pairs)
+        if copy.resident:
+            return self._resident.tile(id, layout, shared)
         if copy.prefetched and frame.pipeline:
             return self._join(id, frame, frame.pipeline, layout, shared)
         transfer = self._transfer(id, access, layout)

@@ -9,7 +9,7 @@ from pysuper.codegen.analysis.access import Access
 from pysuper.codegen.context import Context, Origins
 from pysuper.codegen.layout.expr import Expr, at_positions, conditions
 from pysuper.codegen.layout.layouts import Layout
-from pysuper.codegen.loop_ir.nodes import Block, Call
+from pysuper.codegen.loop_ir.nodes import Block, Call, LoadGlobal
 from pysuper.codegen.memory.shared import SharedTile
 from pysuper.codegen.registers import Packing, Point, Tile
 from pysuper.codegen.spelling import c_type
@@ -35,7 +35,8 @@ class Transfer:
             body.assign(tile.cell(point), f"ps::pack<{c_type(tile.dtype)}>({{{name}}})")
             return
         suffix, arguments = self._arguments(body, point, origins)
-        body.assign(tile.cell(point), f"ps::load{suffix}<{self.packing.width}>({', '.join(arguments)})")
+        call = f"ps::load{suffix}<{self.packing.width}>({', '.join(arguments)})"
+        body.add(LoadGlobal(tile.cell(point), call, place=arguments))
 
     def store(self, block: Block, tile: Tile, combine: Combiner = "") -> None:
         body, point = tile.region.visit(block, self.packing.strides)

@@ -84,6 +84,7 @@ constexpr double kTransposeInstructions = 4;       // for each word of a tile th
 constexpr double kShuffleInstructions = 2;         // for each step of a reduction across lanes
 constexpr double kPartialWriteInstructions = 2;    // for each of a thread's partial results
 constexpr double kPartialReadInstructions = 2.5;   // for each that it gathers from other warps
+constexpr double kRemoteReadInstructions = 4;  // for each that it gathers from another block
 constexpr double kExchangeInstructions = 4;        // for the barrier between those
 constexpr int kExactInstructions = 12;             // of exp, log and their like, for results in float32
 constexpr double kTestedShare = 0.25;              // of a masked loop's iterations, that evaluate its tests

@@ -30,7 +30,7 @@ class Counter {
     usage_.footprint = features_.footprint + features_.split_footprint * config_.splits;
     if (is_alone) usage_.schedule = choose_sharing(tiling_, device);
     if (!usage_.schedule.whole) parts_ = usage_.schedule.parts;
-    usage_.blocks = tiling_.blocks() * parts_;
+    usage_.blocks = tiling_.blocks() * parts_ * config_.row_blocks;
     std::fill_n(scopes_.begin(), graph_.loops.size() + 1,
                 Scope{.iterations = 1, .most_iterations = 1, .runs = 1, .most_runs = 1});
     for (int loop : features_.outer_first) count_iterations(loop);
@@ -145,6 +145,7 @@ class Counter {
       own.iterations = std::ceil(own.iterations / config_.splits);
       own.most_iterations = std::ceil(own.most_iterations / config_.splits);
     }
+    if (config_.row_blocks > 1) own.iterations = own.most_iterations = std::ceil(own.iterations / config_.row_blocks);
     own.runs = own.iterations * around(loop).runs;
     own.most_runs = own.most_iterations * around(loop).most_runs;
     own.work.instructions = kIterationInstructions * warps_;
@@ -195,6 +196,7 @@ class Counter {
     const TileFootprint& tile = methods_.footprints[at];
     const Copy& copy = methods_.copies[at];
     if (copy.method == CopyMethod::parameter) return;
+    if (copy.resident) return add_resident_load(at);
     Scope& own = scope(load.scope);
     own.load_depth = std::max(own.load_depth, load.depth);
     if (copy.method != CopyMethod::tma) scope(-1).work.instructions += kAddressInstructions * warps_;
@@ -211,6 +213,25 @@ class Counter {
         add_single_reads(load, tile, consumer);
       }
     });
+  }
+
+  // The first pass's load copies the block's whole run, and waits for it once if it is asynchronous.
+  void add_resident_load(int at) {
+    const Access& load = features_.accesses[at];
+    const TileFootprint& tile = methods_.footprints[at];
+    for_each_layout(load, [&](int consumer) { add_shared_read(load, tile, consumer); });
+    if (load.first_pass != at) return;
+    const double all = product_over(set_of(graph_.loops[load.scope].axes), [&](int axis) { return tiling_.tiles(axis); });
+    const double tiles = all / config_.row_blocks;
+    const bool is_asynchronous = methods_.copies[at].method == CopyMethod::cp_async;
+    Scope& top = scope(-1);
+    top.work.sectors += tiles * tile.sectors;
+    top.work.wavefronts += tiles * tile.bytes / std::min(tile.vector * kLanes, kWavefrontBytes);
+    top.work.instructions += kAddressInstructions * warps_ +
+        tiles * (moving(tile, is_asynchronous ? kCpAsyncInstructions : kStagingInstructions) + kIterationInstructions * warps_);
+    top.shared_bytes += std::ceil(tiles) * tile.shared_bytes;
+    top.load_depth = is_asynchronous ? std::max(top.load_depth, 1) : top.load_depth + int(std::ceil(tiles));
+    loads_apart_ = true;
   }
 
   // The registers for a load's elements, of which a thread holds `held` and moves `width` at a time.
@@ -389,7 +410,7 @@ class Counter {
     scope(-1).work.instructions +=
         2 * (is_in_fragments(reduction.consumer) ? kSwizzleInstructions : kAddressInstructions) * warps_;
     const double bytes = std::max<double>(kWordBytes * elements(reduction.axes) * warps, kWavefrontBytes);
-    const bool is_last = &own == &scope(-1) && (reduction.accumulates || graph_.loops.empty());
+    const bool is_last = &own == &scope(-1) && (reduction.accumulates || graph_.loops.empty()) && !config_.resident;
     (is_last ? exchange_bytes_ : own.shared_bytes) += bytes;
   }
 
@@ -436,6 +457,16 @@ class Counter {
         is_in_fragments(reduction.consumer) ? results : std::min(terms, 2 * results);
     meet_across_lanes(reduction, results, lanes);
     meet_across_warps(reduction, results, warps);
+    if (config_.row_blocks > 1 && reduction.accumulates) meet_across_cluster(reduction, results);
+  }
+
+  // Each thread reads its elements from every block, between two of the cluster's barriers.
+  void meet_across_cluster(const Reduction& reduction, double results) {
+    Scope& top = scope(-1);
+    const double gathered = results * config_.row_blocks * warps_;
+    top.work.wavefronts += gathered;
+    top.work.instructions += kRemoteReadInstructions * gathered + 2 * kExchangeInstructions * warps_;
+    top.shared_bytes += std::max<double>(kWordBytes * elements(reduction.axes), kWavefrontBytes);
   }
 
   void add_product(const Product& product, const ProductMethod& method) {
@@ -619,7 +650,7 @@ class Counter {
       usage_.work.add(own.work, own.runs);
       longest += own.work.instructions * own.most_runs;
       usage_.code += own.work.instructions / warps_;
-      if (own.prefetches || !own.has_barrier) usage_.iterations = std::max(usage_.iterations, own.runs);
+      if (!config_.resident && (own.prefetches || !own.has_barrier)) usage_.iterations = std::max(usage_.iterations, own.runs);
       if (own.prefetches && !own.has_tma && own.work.tensor_flops) usage_.barriers += own.runs;
       usage_.round_trips += round_trips_of(loop);
       double registers = scope(-1).registers + own.fragment_registers, live_bytes = scope(-1).shared_bytes;

@@ -11,6 +11,7 @@
 #include "ir/nest.h"
 #include "search/cost/constants.h"
 #include "search/cost/footprint.h"
+#include "search/cost/passes.h"
 #include "search/cost/gathers.h"
 #include "search/schedule/stream_k.h"
 
@@ -51,6 +52,7 @@ class FeatureFinder {
     for (Access& load : features_.accesses) find_host(load);
     for (size_t number = 0; number < graph_.stores.size(); ++number) add_store(number);
     for (Product& product : features_.products) product.preferred_rows = preferred_rows(product);
+    find_passes(features_, nest_);
     for (const auto& [use, bytes] : touched_) {
       const Buffer& whole = graph_.buffers[use.first];
       const double distinct = std::min<double>(bytes, element_count(whole.shape) * size_of(whole.dtype));

@@ -46,6 +46,7 @@ struct Access : Site, AddressPattern {
   bool has_plain_address = true;       // its address needs no reduction, so one thread can find it
   int host = -1;                       // an access whose whole rows hold this one's,
   Extent start_in_host = 0;            // from this element on
+  int first_pass = -1;  // if several loops read its tiles, the access of the first (passes.h)
   int depth = 1;                       // loads in a row that it ends, as a gather does
 
   bool overwrites = false;  // a store goes to a buffer that the program loads
@@ -121,6 +122,7 @@ struct Features {
   std::vector<Product> products;
   std::vector<Sort> sorts;
   std::vector<Consumer> consumers;  // each after its sources
+  std::vector<AxisSet> twin_axes;  // each set walks the same row, in different loops
   AxisSet whole = 0;
   AxisSet reduced = 0;
   AxisSet tensor_axes = 0;

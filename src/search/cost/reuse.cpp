@@ -118,16 +118,30 @@ bool may_refetch(const Tiling& tiling, double wave, const Device& device) {
   return shared * (waves - 1) > kNegligibleRefetch * features.footprint;
 }
 
+// Between two reads of a tile come the rest of the wave's rows, and up to as many bytes of results.
+double refetched_by_passes(const Tiling& tiling, double wave, const Device& device) {
+  const std::vector<Access>& accesses = tiling.features.accesses;
+  if (tiling.features.twin_axes.empty() || tiling.config.resident) return 0;
+  double first = 0, later = 0;
+  for (int at = 0; at < int(accesses.size()); ++at) {
+    if (accesses[at].first_pass >= 0) (accesses[at].first_pass == at ? first : later) += accesses[at].all_bytes;
+  }
+  const double rows = first * std::min(1.0, wave / tiling.blocks());
+  return later * std::clamp(2 - usable_l2(device) / rows, 0.0, 1.0);
+}
+
 }  // namespace
 
 Traffic traffic_of(const Tiling& tiling, const TileSchedule& schedule, double wave, const Device& device) {
-  const double refetched = may_refetch(tiling, wave, device)
-                               ? BlockOrder(tiling, schedule).refetched_bytes(wave, usable_l2(device))
-                               : 0;
+  wave /= tiling.config.row_blocks;
+  double refetched = refetched_by_passes(tiling, wave, device);
+  if (may_refetch(tiling, wave, device))
+    refetched += BlockOrder(tiling, schedule).refetched_bytes(wave, usable_l2(device));
   return {tiling.features.read_footprint + refetched, refetched};
 }
 
 TileSchedule grouped_for_l2(const Tiling& tiling, TileSchedule schedule, double wave, const Device& device) {
+  wave /= tiling.config.row_blocks;
   if (!may_refetch(tiling, wave, device)) return schedule;
   const BlockOrder plain(tiling, schedule);
   const double footprint = tiling.features.footprint;

@@ -5,6 +5,8 @@
 //
 // For x @ w.T where w is too large, each row of tiles reads all of w again. In groups of columns whose part
 // of w fits, w is read once, and x once for each group.
+//
+// The same holds between the passes that one block makes over its rows (passes.h).
 #pragma once
 
 #include "search/cost/device.h"

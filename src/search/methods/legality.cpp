@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "search/cost/passes.h"
 #include "search/schedule/data_bounds.h"
 
 namespace pysuper {
@@ -126,6 +127,12 @@ bool fits_within_host(const Tiling& tiling, const Access& load) {
            (bit(load.contiguous_axis) | bit(host.contiguous_axis)));
 }
 
+bool fits_divided_loops(const Tiling& tiling) {
+  const TileConfig& config = tiling.config;
+  return config.row_blocks <= tiling.features.architecture.cluster_blocks && !config.tma &&
+         can_divide_loops(tiling.features);
+}
+
 bool reads_shared_memory(const Architecture& architecture, Mma kind) {
   return std::ranges::any_of(
       architecture.mmas, [&](const MmaInstruction& each) { return each.kind == kind && !each.b.registers; });
@@ -175,6 +182,11 @@ bool fits_register_tiling(const Tiling& tiling, const Product& product) {
 
 bool is_legal(const Tiling& tiling) {
   const TileConfig& config = tiling.config;
+  if (config.row_blocks > 1 && !fits_divided_loops(tiling)) return false;
+  for (AxisSet twins : tiling.features.twin_axes) {
+    const auto differs = [&](int axis) { return config.tile[axis] != config.tile[std::countr_zero(twins)]; };
+    if (config.resident && std::ranges::any_of(members(twins), differs)) return false;
+  }
   for (AxisSet rest = tiling.features.tensor_axes; rest; rest &= rest - 1) {
     const int axis = std::countr_zero(rest);
     if (config.warps[axis] > 1 && config.tile[axis] % config.warps[axis] != 0) return false;

@@ -24,6 +24,9 @@ bool fits_cluster(const Tiling& tiling);
 // Whether the blocks of such a cluster can each load a share of this TMA load's rows.
 bool fits_multicast(const Tiling& tiling, const Access& load);
 
+// Whether the config's `row_blocks` can form a cluster, and divide every loop among them.
+bool fits_divided_loops(const Tiling& tiling);
+
 // Whether a load's tile is whole panels of its host's, which is a TMA load.
 bool fits_within_host(const Tiling& tiling, const Access& load);
 

@@ -20,7 +20,7 @@ class MethodChooser {
     methods_.layouts.clear();
     methods_.copies.assign(features_.accesses.size(), {});
     methods_.has_producer = false;
-    methods_.cluster = 1;
+    methods_.cluster = config_.row_blocks;
     for (const Product& product : features_.products) methods_.products.push_back(product_method(product));
     for (const Consumer& consumer : features_.consumers) methods_.consumers.push_back(layout_of(consumer));
     // Stores go first, since one may change the layout in which its loads are read.
@@ -189,6 +189,10 @@ class MethodChooser {
     if (load.by_value) return {.method = CopyMethod::parameter};
     if (load.is_table) return {.method = CopyMethod::shuffle};
     if (load.is_prefetched_address) return {.method = CopyMethod::registers};
+    if (config_.resident && load.first_pass >= 0 && footprint.tiled) {
+      return {.method = fits_cp_async(tiling_, footprint) ? CopyMethod::cp_async : CopyMethod::staged,
+              .resident = true};
+    }
     const auto any_consumer = [&](auto holds) { return std::ranges::any_of(load.consumers, holds); };
     const bool is_operand = any_consumer([&](int each) { return methods_.reads_steps(each); });
     const bool prefetched = config_.stages > 1 && features_.is_in_innermost_loop(load) && load.is_known_early;
@@ -292,6 +296,7 @@ TileSchedule choose_sharing(const Tiling& tiling, const Device& device) {
 // and uneven ones are better scheduled by the hardware.
 TileSchedule choose_schedule(const Tiling& tiling, const Methods& methods, double shared_bytes,
                              const Device& device) {
+  if (tiling.config.row_blocks > 1) return {.kind = TileSchedule::Kind::clustered};
   TileSchedule schedule = choose_sharing(tiling, device);
   if (!methods.has_producer || tiling.blocks() <= device.sms || device.sms < methods.cluster) return schedule;
   const Features& features = tiling.features;

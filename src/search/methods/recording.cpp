@@ -5,6 +5,7 @@
 
 #include "ir/error.h"
 #include "search/cost/counts.h"
+#include "search/cost/passes.h"
 #include "search/methods/legality.h"
 #include "search/methods/overlap.h"
 #include "search/schedule/stream_k.h"
@@ -55,6 +56,7 @@ class Checker {
         features_(features_of(program, architecture, sizes)),
         config_(config_of(program)),
         tiling_(features_, config_) {
+    if (is_clustered()) config_.row_blocks = program.cluster;
     config_.tma = std::ranges::any_of(
         features_.accesses, [&](const Access& each) { return copy_of(each).method == CopyMethod::tma; });
   }
@@ -64,13 +66,13 @@ class Checker {
     require(!config_.tma || features_.architecture.copy(CopyMethod::tma), "the GPU has no TMA");
     require(!config_.tma || fits_producer(tiling_), "a block of ", config_.block_warps,
             " warps with these loop bounds cannot have a producer warp");
-    require(program_.cluster == 1 || fits_cluster(tiling_), "its blocks cannot form clusters of ",
+    require(is_clustered() ? fits_divided_loops(tiling_) : program_.cluster == 1 || fits_cluster(tiling_), "its blocks cannot form clusters of ",
             program_.cluster);
     require(program_.schedule.blocks % program_.cluster == 0, "its persistent blocks are not whole clusters");
-    require(program_.schedule.kind == TileSchedule::Kind::plain || config_.tma,
+    require(program_.schedule.kind != TileSchedule::Kind::persistent || config_.tma,
             "only blocks with a producer warp can be persistent");
-    require(program_.schedule.group % program_.cluster == 0 &&
-                (!program_.schedule.group || program_.columns() % program_.cluster == 0),
+    require(is_clustered() || (program_.schedule.group % program_.cluster == 0 &&
+                (!program_.schedule.group || program_.columns() % program_.cluster == 0)),
             "its groups of blocks are not whole clusters");
     if (program_.schedule.parts > 1) check_sharing();
     for (const Product& product : features_.products) check_product(product);
@@ -85,6 +87,8 @@ class Checker {
   }
 
  private:
+  bool is_clustered() const { return program_.schedule.kind == TileSchedule::Kind::clustered; }
+
   const Copy& copy_of(const Access& access) const {
     return access.stores ? program_.stores[access.id].copy : program_.values[access.id].copy;
   }
@@ -137,6 +141,8 @@ class Checker {
     if (copy.own_layout || (copy.prefetched && !can_prefetch)) return false;
     if (copy.transposed && !copy.is_in_shared()) return false;
     if (copy.prefetched && !copy.is_in_shared() && (load.by_value || load.depth > 1)) return false;
+    const bool is_plain = copy == Copy{.method = copy.method, .resident = true} && copy.is_in_shared();
+    if (copy.resident && !(is_plain && !config_.tma && can_be_resident(features_, load))) return false;
     if ((copy.multicast || copy.within >= 0) && copy.method != CopyMethod::tma) return false;
     if (copy.within >= 0) {
       if (!fits_within_host(tiling_, load) || copy.multicast) return false;
@@ -158,7 +164,7 @@ class Checker {
 
   bool can_store(const Access& store) const {
     const Copy& copy = copy_of(store);
-    if (copy.prefetched || copy.transposed || copy.multicast || copy.within >= 0) return false;
+    if (copy.prefetched || copy.transposed || copy.multicast || copy.resident || copy.within >= 0) return false;
     const auto makes_its_rows = [&](const Product& product) {
       const Mma kind = program_.values[product.id].multiply.instruction;
       return kind == Mma::wgmma &&

@@ -63,6 +63,12 @@ class Descent {
     return best;
   }
 
+  // With the rows that several loops read kept in shared memory.
+  Sized with_resident_rows(bool fine) {
+    if (programs_.size() > 1 || programs_[0]->twin_axes.empty()) return {};
+    return settle([](const Moves& moves) { return moves.start_resident(kRoughStart); }, fine);
+  }
+
   Sized descend(Sized best, bool fine) {
     best.score = score_of(best.configs);
     for (bool moved = true; moved;) {
@@ -259,6 +265,7 @@ class Descent {
     if (config.tma && config.stages == 2) share += kShallowPenalty;
     if (config.cluster_axis >= 0) share += kClusterPenalty;
     if (usage.schedule.parts > 1) share += kSharingPenalty;
+    share += kClusterPenalty * std::log2(config.row_blocks);
     const auto is_covered = [&](int axis) { return config.tile[axis] >= graph.axes[axis].extent; };
     for (const Loop& loop : graph.loops) {
       if (std::ranges::all_of(loop.axes, is_covered)) share += kRaggedPenalty;
@@ -296,13 +303,15 @@ int tile_covering(Extent least, Extent multiple) {
 
 Sized size_roughly(const Programs& programs, const ResourceLimits& limits, int parts) {
   Descent descent(programs, limits, parts);
-  return faster(descent.from(kRoughStart, false), descent.with_warpgroups(false));
+  const Sized plain = faster(descent.from(kRoughStart, false), descent.with_warpgroups(false));
+  return faster(plain, descent.with_resident_rows(false));
 }
 
 Sized size_finely(const Programs& programs, const ResourceLimits& limits, Sized rough) {
   const bool shares_tiles = programs[0]->unsized.split_axis < 0 && rough.configs[0].splits > 1;
   Descent descent(programs, limits, shares_tiles ? kFirstSplits : 1);
   Sized best = faster(descent.descend(std::move(rough), true), descent.with_warpgroups(true));
+  best = faster(std::move(best), descent.with_resident_rows(true));
   for (Start start : kFineStarts) best = faster(std::move(best), descent.from(start, true));
   if (std::isfinite(best.score)) best = descent.enlarged(best);
   share_warps(best.configs);

@@ -119,6 +119,16 @@ class Moves {
     return config;
   }
 
+  // With what several loops read kept in shared memory. Those loops then take equal tiles.
+  TileConfig start_resident(Start wanted) const {
+    TileConfig config = start(wanted);
+    config.resident = true;
+    for (AxisSet twins : features_.twin_axes) {
+      for (int axis : members(twins)) config.tile[axis] = config.tile[std::countr_zero(twins)];
+    }
+    return config;
+  }
+
   // Twice the tile and twice the warps along one axis, and with `in_pairs` twice the tile along another too.
   std::vector<TileConfig> doubled(const TileConfig& from, bool in_pairs) const {
     std::vector<TileConfig> found;
@@ -137,7 +147,9 @@ class Moves {
   void each(const TileConfig& from, bool fine, Visit visit) const {
     const auto offer = [&](auto change) {
       TileConfig to = from;
-      if (change(to)) visit(to);
+      if (!change(to)) return;
+      if (to.resident) follow_twins(from, to);
+      visit(to);
     };
     for (int a : tiled_) {
       offer([&](TileConfig& to) { return widen(to, a); });
@@ -177,6 +189,12 @@ class Moves {
     for (int deeper : {-1, 1}) offer([&](TileConfig& to) { return deepen(to, deeper); });
     for (int axis : graph_.grid) {
       if (from.tma) offer([&](TileConfig& to) { return toggle_cluster(to, axis); });
+    }
+    if (from.resident) {
+      offer([&](TileConfig& to) { return (to.row_blocks *= 2) > 0; });
+      offer([&](TileConfig& to) { return (to.row_blocks /= 2) > 0; });
+      offer([&](TileConfig& to) { return (to.row_blocks *= 2) > 0 && drop_warps(to, -1); });
+      for (int a : tiled_) offer([&](TileConfig& to) { return (to.row_blocks *= 2) > 0 && narrow(to, a); });
     }
     for (double factor : kSplitFactors) {
       if (fine || factor == 0.5 || factor == 2)
@@ -251,6 +269,15 @@ class Moves {
     config.tile[axis] =
         doubled > extent(axis) && extent(axis) < kShortAxis && tensor_.empty() ? extent(axis) : doubled;
     return true;
+  }
+
+  void follow_twins(const TileConfig& from, TileConfig& to) const {
+    for (AxisSet twins : features_.twin_axes) {
+      const std::vector<int> axes = members(twins);
+      const auto moved = std::ranges::find_if(axes, [&](int axis) { return to.tile[axis] != from.tile[axis]; });
+      if (moved == axes.end()) continue;
+      for (int axis : axes) to.tile[axis] = to.tile[*moved];
+    }
   }
 
   bool cover(TileConfig& config, int axis) const {
