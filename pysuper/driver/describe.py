@@ -17,7 +17,8 @@ PIPES = {
     "issue": "issuing instructions",
     "tensor": "the tensor cores",
     "float32": "float32 arithmetic",
-    "special": "special functions",
+    "integer": "integer arithmetic and comparisons",
+    "special": "special functions and conversions",
     "latency": "waiting on loads",
 }
 

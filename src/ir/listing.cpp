@@ -30,7 +30,7 @@ class Lister {
                    schedule.whole ? text(" after the first ", schedule.whole) : "", "\n");
     }
     if (graph_.schedule.kind == TileSchedule::Kind::clustered)
- out_ += text("a cluster of ", graph_.cluster, " blocks divides each loop\n");
+      out_ += text("a cluster of ", graph_.cluster, " blocks divides each loop\n");
     if (!whole.empty()) out_ += "whole " + tiling(whole) + "\n";
     list(nest_of(graph_).body, "");
     return out_;
@@ -79,8 +79,9 @@ class Lister {
     const std::string over = joined(members(value.over), [&](int axis) { return names_[axis]; });
     const std::string rescale = value.rescale < 0 ? "" : ", rescaled by " + name(value.rescale);
     switch (value.kind) {
-      case ValueKind::load: 
- return element(value.buffer, value.index, value.gathered, value.args) + (value.copy.resident ? ", resident" : "");
+      case ValueKind::load:
+        return element(value.buffer, value.index, value.gathered, value.args) +
+               (value.copy.resident ? ", resident" : "");
       case ValueKind::position: return indices(value.index);
       case ValueKind::test: return indices(value.index) + " >= 0";
       case ValueKind::map:

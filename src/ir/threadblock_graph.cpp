@@ -82,7 +82,7 @@ void check_roles(const TBGraph& graph) {
           "a grouped schedule needs a grid axis for its rows, and at least one column");
   const TileSchedule& schedule = graph.schedule;
   require(schedule.kind != TileSchedule::Kind::clustered || (graph.cluster > 1 && schedule.parts == 1),
- "a clustered schedule needs a cluster of several blocks, and no stream-K");
+          "a clustered schedule needs a cluster of several blocks, and no stream-K");
   const auto is_buffer = [&](int id) { return size_t(id) < graph.buffers.size(); };
   require(schedule.parts == 1
               ? schedule.whole == 0 && schedule.partials == -1 && schedule.tickets == -1

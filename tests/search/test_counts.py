@@ -8,6 +8,7 @@ import pysuper
 from benchmarks.predicted_counts import FIELDS, HELD_OUT, STUDIED, predicted_and_counted, ratios_of
 from pysuper.bench.programs import BENCHMARKS
 from pysuper.devices import DEVICES
+from pysuper.driver._search import Search
 from pysuper.ir.specs import numpy_dtype
 
 PROGRAMS = STUDIED | HELD_OUT
@@ -38,3 +39,26 @@ def test_the_partial_results_of_split_k_are_combined_in_one_round_trip():
     best = pysuper.superoptimize(lambda q, k, v: weights(q @ k.T) @ v, *specs, target="h100", measure=False)
     _, (_, combining) = best.simulate(*[np.zeros(each.shape, numpy_dtype(each.dtype)) for each in specs])
     assert combining.round_trips == 1
+
+
+@pytest.mark.parametrize(
+    ("step", "dtype", "pipe", "instructions"),
+    [
+        (lambda x: x ^ x >> 3, "int32", "integer", 2),
+        (lambda x: np.where(x < 1, 2, x), "float32", "integer", 2),
+        (lambda x: x.astype(np.float32).view(np.int32), "int32", "special", 1),
+    ],
+)
+def test_an_operator_is_counted_on_its_own_pipe(step, dtype, pipe, instructions):
+    def repeated(x):
+        for _ in range(16):
+            x = step(x)
+        return x
+
+    device, elements = DEVICES["a100"], 2**26
+    graph = pysuper.trace(repeated, pysuper.spec((elements,), dtype))
+    (launch,) = Search(graph.kn, device).best().steps[0].stage.launches
+    lanes = {"integer": 64, "special": 16}[pipe]
+    least = 16 * instructions * elements / (lanes * device.sms * device.clock_mhz)
+    assert launch.pipes[pipe] == pytest.approx(least, rel=0.05)
+    assert launch.pipes["float32"] == 0

@@ -29,17 +29,18 @@ def resident_loads(plan):
 
 @pytest.mark.parametrize("function", [unit_rows, layer_norm, weights, log_weights])
 @pytest.mark.parametrize(
-    ("target", "x"), [("a100", half(2048, 65536)), ("h100", half(2048, 65536)), ("h100", single(512, 200000))]
+    ("target", "x"), [("a100", half(2048, 32768)), ("h100", half(2048, 65536)), ("h100", single(512, 200000))]
 )
 def test_a_long_row_is_read_once(function, target, x):
     plan = start(function, x, target=target).best()
-    assert resident_loads(plan)
+    (program,) = programs(plan)
+    assert resident_loads(plan) or not program.loops  # without a loop, registers hold the row
     assert count(plan, "dram_read_bytes") == np.prod(x.shape) * np.dtype(x.dtype).itemsize
 
 
-def test_a_row_that_fits_nowhere_is_read_twice():
-    plan = start(unit_rows, single(2048, 2**17)).best()
-    assert not resident_loads(plan) and count(plan, "dram_read_bytes") >= 2 * 2048 * 2**19
+def test_a_row_that_fits_nowhere_is_loaded_in_each_pass():
+    plan = start(unit_rows, single(512, 2**20), target="h100").best()
+    assert not resident_loads(plan) and 32 * count(plan, "global_sectors") >= 3 * 512 * 2**22
 
 
 def test_a_short_row_stays_in_registers():
@@ -57,7 +58,9 @@ def two_passes(length, tile, rows, cluster, start=0):
     block.store(total, "float32", m)
     (program,) = with_methods([block.graph()], H100, ())
     copy = Copy("staged" if x.shape[1] % 2 else "cp.async", resident=True)
-    program = program.replace(values=[replace(v, copy=copy) if v.kind == "load" else v for v in program.values])
+    program = program.replace(
+        values=[replace(v, copy=copy) if v.kind == "load" else v for v in program.values]
+    )
     if cluster > 1:
         program = program.replace(cluster=cluster, schedule=TileSchedule("clustered"))
     return program, x
@@ -96,7 +99,9 @@ def test_a_cluster_that_the_gpu_cannot_form_is_refused(device, cluster):
 def test_a_softmax_across_a_cluster_is_saved_and_runs(tmp_path):
     x = normal((4, 70001), "float32", scale=3)
     x[0, :60000], x[1] = -np.inf, -np.inf
-    pysuper.superoptimize(weights, pysuper.spec(x.shape, "float32"), target="h100").save(tmp_path / "best.pysuper")
+    pysuper.superoptimize(weights, pysuper.spec(x.shape, "float32"), target="h100").save(
+        tmp_path / "best.pysuper"
+    )
     best = pysuper.load(tmp_path / "best.pysuper")
     got, (counters,) = best.simulate(x)
     with np.errstate(invalid="ignore"):

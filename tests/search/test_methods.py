@@ -68,7 +68,8 @@ def generate(program, device):
         ("product", "a100", {"cp.async"}, {"mma.sync"}, "plain"),
         ("product", "h100", {"tma"}, {"wgmma"}, "persistent"),
         ("unaligned", "h100", {"staged"}, {"mma.sync"}, "plain"),
-        ("float32", "h100", {"cp.async"}, {"tiled_fma"}, "plain"),
+        ("float32", "h100", {"cp.async"}, {"mma.sync"}, "plain"),
+        ("float32", "l4", {"cp.async"}, {"tiled_fma"}, "plain"),
         ("rows", "h100", {"registers"}, set(), "plain"),
     ],
 )
@@ -87,7 +88,7 @@ def test_a_kernel_has_the_instructions_that_are_recorded_and_no_others(name, tar
             "ps::copy": "cp.async" in loads,
             "ps::load_box": "tma" in loads,
             "ps::store_box": "tma" in stores,
-            "ps::mma<": "mma.sync" in products,
+            "ps::mma": "mma.sync" in products,
             "ps::wgmma": "wgmma" in products,
         }
         assert program.is_decided
@@ -200,7 +201,7 @@ def test_a_gpu_before_the_first_row_is_refused():
 def test_each_architecture_runs_each_of_its_products(capability):
     device = replace(H100, capability=capability)
     for mma, unit in device.architecture.mmas:
-        dtype = "float32" if unit == "tf32" else unit
+        dtype = "float32" if "tf32" in unit else unit
         program, arrays, want = product(device, mma, m=64, n=64, dtype=dtype, unit=unit)
         kernel = generate(program, device)
         assert methods(program)[1] == {mma}

@@ -22,8 +22,8 @@ def shared_work(context: Context, code: Block) -> tuple[Expr, SharedWork | None]
     program, schedule = context.program, context.program.schedule
     item = variable(BLOCK_NUMBER, program.work_items)
     if schedule.kind == "clustered":
-        turn, context.rank = item // program.cluster, item % program.cluster
-        return turn, SharedWork([], turn, context.rank, str(program.cluster))
+        tile, context.rank = item // program.cluster, item % program.cluster
+        return tile, SharedWork([], tile, context.rank, str(program.cluster))
     if schedule.parts == 1:
         return item, None
     tiles = program.blocks - schedule.whole

@@ -27,7 +27,7 @@ class ResidentRows:
         self._copied: dict[Hashable, tuple[int, SharedTile]] = {}  # the first load of each row, and its tile
 
     def tile(self, id: int, layout: Layout, shared: SharedTile) -> SharedTile:
-        """This iteration's. If no earlier loop has the row, it is copied in `layout`, to slots like `shared`."""
+        """This iteration's. A row that no earlier loop has is copied in `layout`, to slots like `shared`."""
         context = self._context
         first, shared = self._copied.setdefault(self._row_of(id), (id, shared))
         if first == id:
@@ -75,7 +75,10 @@ class ResidentRows:
         origins = dict(context.origins)
         first, *others = self._axes(id)
         for axis in reversed(others):
-            iteration, origins[axis] = iteration // self._program.axes[axis].tiles, iteration % self._program.axes[axis].tiles
+            iteration, origins[axis] = (
+                iteration // self._program.axes[axis].tiles,
+                iteration % self._program.axes[axis].tiles,
+            )
         origins[first] = iteration
 
         shared.allocation.size *= run

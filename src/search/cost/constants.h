@@ -27,6 +27,7 @@ constexpr int kFragmentRowLanes = 8, kFragmentColumnLanes = 4, kFragmentRun = 2;
 constexpr int kStagingRows = 16;          // of wgmma's results, that one warp holds and stores at a time
 constexpr double kSchedulers = 4;         // in an SM; each issues one warp instruction a clock
 constexpr double kSpecialPerClock = 0.5;  // warp instructions of an SM's special function units
+constexpr double kIntegerPerClock = 2;    // and of its integer units
 
 }  // namespace published
 
@@ -84,7 +85,7 @@ constexpr double kTransposeInstructions = 4;       // for each word of a tile th
 constexpr double kShuffleInstructions = 2;         // for each step of a reduction across lanes
 constexpr double kPartialWriteInstructions = 2;    // for each of a thread's partial results
 constexpr double kPartialReadInstructions = 2.5;   // for each that it gathers from other warps
-constexpr double kRemoteReadInstructions = 4;  // for each that it gathers from another block
+constexpr double kRemoteReadInstructions = 4;      // for each that it gathers from another block
 constexpr double kExchangeInstructions = 4;        // for the barrier between those
 constexpr int kExactInstructions = 12;             // of exp, log and their like, for results in float32
 constexpr double kTestedShare = 0.25;              // of a masked loop's iterations, that evaluate its tests

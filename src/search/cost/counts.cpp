@@ -145,7 +145,8 @@ class Counter {
       own.iterations = std::ceil(own.iterations / config_.splits);
       own.most_iterations = std::ceil(own.most_iterations / config_.splits);
     }
-    if (config_.row_blocks > 1) own.iterations = own.most_iterations = std::ceil(own.iterations / config_.row_blocks);
+    if (config_.row_blocks > 1)
+      own.iterations = own.most_iterations = std::ceil(own.iterations / config_.row_blocks);
     own.runs = own.iterations * around(loop).runs;
     own.most_runs = own.most_iterations * around(loop).most_runs;
     own.work.instructions = kIterationInstructions * warps_;
@@ -221,14 +222,17 @@ class Counter {
     const TileFootprint& tile = methods_.footprints[at];
     for_each_layout(load, [&](int consumer) { add_shared_read(load, tile, consumer); });
     if (load.first_pass != at) return;
-    const double all = product_over(set_of(graph_.loops[load.scope].axes), [&](int axis) { return tiling_.tiles(axis); });
+    const double all =
+        product_over(set_of(graph_.loops[load.scope].axes), [&](int axis) { return tiling_.tiles(axis); });
     const double tiles = all / config_.row_blocks;
     const bool is_asynchronous = methods_.copies[at].method == CopyMethod::cp_async;
     Scope& top = scope(-1);
     top.work.sectors += tiles * tile.sectors;
     top.work.wavefronts += tiles * tile.bytes / std::min(tile.vector * kLanes, kWavefrontBytes);
-    top.work.instructions += kAddressInstructions * warps_ +
-        tiles * (moving(tile, is_asynchronous ? kCpAsyncInstructions : kStagingInstructions) + kIterationInstructions * warps_);
+    top.work.instructions +=
+        kAddressInstructions * warps_ +
+        tiles * (moving(tile, is_asynchronous ? kCpAsyncInstructions : kStagingInstructions) +
+                 kIterationInstructions * warps_);
     top.shared_bytes += std::ceil(tiles) * tile.shared_bytes;
     top.load_depth = is_asynchronous ? std::max(top.load_depth, 1) : top.load_depth + int(std::ceil(tiles));
     loads_apart_ = true;
@@ -374,9 +378,16 @@ class Counter {
     double each = 0;
     for_each_layout(arithmetic,
                     [&](int consumer) { each += per_thread(consumer, arithmetic.axes) * warps_; });
-    work.instructions += each * arithmetic.instructions;
-    work.float_instructions += each * arithmetic.floats;
-    work.special_instructions += each * arithmetic.special;
+    work.instructions += each * arithmetic.each.all;
+    work.float_instructions += each * arithmetic.each.floats;
+    work.integer_instructions += each * arithmetic.each.integers;
+    work.special_instructions += each * arithmetic.each.special;
+  }
+
+  double& pipe_of(const Reduction& reduction, Work& work) const {
+    const Value& value = graph_.values[reduction.id];
+    const bool compares = value.op == Op::max || value.op == Op::min;
+    return compares || !is_float(value.dtype) ? work.integer_instructions : work.float_instructions;
   }
 
   // Where the partial results of a reduction's threads meet.
@@ -392,7 +403,7 @@ class Counter {
   void meet_across_lanes(const Reduction& reduction, double results, double lanes) {
     const double steps = results * std::log2(lanes) * warps_;
     meeting(reduction).work.instructions += kShuffleInstructions * steps;
-    meeting(reduction).work.float_instructions += steps;
+    pipe_of(reduction, meeting(reduction).work) += steps;
   }
 
   // Each warp writes its partial results, and each thread then adds up those of its own elements.
@@ -403,14 +414,15 @@ class Counter {
     const bool keeps_layout = reduction.followed || reduction.is_broadcast;
     const double gathered = warps * (keeps_layout ? results : std::ceil(elements(reduction.axes) / threads_));
     own.work.wavefronts += (results + gathered) * warps_;
-    own.work.float_instructions += gathered * warps_;
+    pipe_of(reduction, own.work) += gathered * warps_;
     own.work.instructions +=
         (kPartialWriteInstructions * results + kPartialReadInstructions * gathered + kExchangeInstructions) *
         warps_;
     scope(-1).work.instructions +=
         2 * (is_in_fragments(reduction.consumer) ? kSwizzleInstructions : kAddressInstructions) * warps_;
     const double bytes = std::max<double>(kWordBytes * elements(reduction.axes) * warps, kWavefrontBytes);
-    const bool is_last = &own == &scope(-1) && (reduction.accumulates || graph_.loops.empty()) && !config_.resident;
+    const bool is_last =
+        &own == &scope(-1) && (reduction.accumulates || graph_.loops.empty()) && !config_.resident;
     (is_last ? exchange_bytes_ : own.shared_bytes) += bytes;
   }
 
@@ -427,8 +439,9 @@ class Counter {
     own.shared_bytes += keys * sort.key_bytes;
     own.fragment_registers = std::max(own.fragment_registers, std::ldexp(words + 1, held));
     own.work.wavefronts += 2 * (passes + 1) * rows * words;
-    own.work.instructions +=
-        rows * (kKeyInstructions + kSortPassInstructions * passes + (2 * words - 1) * bits * (bits + 1) / 2);
+    const double comparing = rows * (2 * words - 1) * bits * (bits + 1) / 2;
+    own.work.instructions += rows * (kKeyInstructions + kSortPassInstructions * passes) + comparing;
+    own.work.integer_instructions += comparing;
   }
 
   void add_reduction(const Reduction& reduction) {
@@ -452,7 +465,7 @@ class Counter {
           elements(reduction.axes) / kFragmentRowLanes * (1 + warps_ / warps_along(reduction.axes));
     }
     own.work.instructions += terms * warps_;
-    own.work.float_instructions += terms * warps_;
+    pipe_of(reduction, own.work) += terms * warps_;
     keeper(reduction).registers +=
         is_in_fragments(reduction.consumer) ? results : std::min(terms, 2 * results);
     meet_across_lanes(reduction, results, lanes);
@@ -572,10 +585,12 @@ class Counter {
     work.instructions += kMatrixReadInstructions * wavefronts / matrices +
                          each / kLanes * warps_ * (is_masked ? kMaskedOperandInstructions : packing);
     loads_apart_ |= product.scope < 0 && elements(operand.axes) * operand.staged_bytes > kHoistedBytes;
+    work.integer_instructions += each / kLanes * warps_ * packing;
     double halves = 0;  // the registers of a step's
     if (product.unit == Unit::tf32x3) {
       work.instructions += kSplitInstructions * registers * warps_;
       work.float_instructions += registers * warps_;
+      work.integer_instructions += (kSplitInstructions - 1) * registers * warps_;
       halves = std::min(2 * per_step, kMostHalfRegisters);
       if (!is_transient) scope(product.scope).registers += 2 * registers;
     }
@@ -650,7 +665,8 @@ class Counter {
       usage_.work.add(own.work, own.runs);
       longest += own.work.instructions * own.most_runs;
       usage_.code += own.work.instructions / warps_;
-      if (!config_.resident && (own.prefetches || !own.has_barrier)) usage_.iterations = std::max(usage_.iterations, own.runs);
+      if (!config_.resident && (own.prefetches || !own.has_barrier))
+        usage_.iterations = std::max(usage_.iterations, own.runs);
       if (own.prefetches && !own.has_tma && own.work.tensor_flops) usage_.barriers += own.runs;
       usage_.round_trips += round_trips_of(loop);
       double registers = scope(-1).registers + own.fragment_registers, live_bytes = scope(-1).shared_bytes;

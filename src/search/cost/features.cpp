@@ -11,8 +11,9 @@
 #include "ir/nest.h"
 #include "search/cost/constants.h"
 #include "search/cost/footprint.h"
-#include "search/cost/passes.h"
 #include "search/cost/gathers.h"
+#include "search/cost/passes.h"
+#include "search/cost/pipes.h"
 #include "search/schedule/stream_k.h"
 
 namespace pysuper {
@@ -410,7 +411,7 @@ class FeatureFinder {
       case ValueKind::load: return marks_[id].is_lookup ? add_lookup(id) : add_load(id);
       case ValueKind::position:
       case ValueKind::test:
-        return add_arithmetic(id, features_.unsized.masks.empty() ? 1 : kTestedShare, 0, 0);
+        return add_integer_arithmetic(id, features_.unsized.masks.empty() ? 1 : kTestedShare);
       case ValueKind::map: return add_map(id);
       case ValueKind::reduce: return add_reduction(id);
       case ValueKind::product: return add_product(id);
@@ -424,29 +425,41 @@ class FeatureFinder {
     const Value& map = graph_.values[id];
     const OpInfo& op = op_info(map.op);
     if (marks_[id].unpacks) return;
-    if (marks_[id].in_pairs && is_unpacked(id))
-      return add_arithmetic(id, kFieldToHalfInstructions, kPairedInstructions, 0);
+    if (marks_[id].in_pairs && is_unpacked(id)) return add_paired_arithmetic(id, kFieldToHalfInstructions);
     if (marks_[id].in_pairs)
-      return add_arithmetic(id, map.op == Op::cast ? kByteToHalfInstructions : kPairedInstructions,
-                            kPairedInstructions, 0);
+      return add_paired_arithmetic(id, map.op == Op::cast ? kByteToHalfInstructions : kPairedInstructions);
     if (marks_[id].is_free) return;
     if (map.op == Op::div && axes_[map.args[1]] != axes_[id])
-      return add_arithmetic(id, 1, 1, 0);  // by a reciprocal
+      return add_arithmetic(id, {.all = 1, .floats = 1});  // by a reciprocal
+    if (map.op == Op::cast && graph_.values[map.args[0]].kind == ValueKind::position)
+      return add_arithmetic(id, {.all = 1, .floats = 1});  // one conversion serves many
     const double instructions = exact_ && op.special && map.op != Op::div
                                     ? std::max(op.instructions, kExactInstructions)
                                     : op.instructions;
-    add_arithmetic(id, instructions, is_float(map.dtype) ? instructions - op.special : 0, op.special);
+    add_arithmetic(id, on_pipes(map, graph_.values[map.args.back()].dtype, instructions));
   }
 
-  void add_arithmetic(int id, double instructions, double floats, double special) {
+  void add_integer_arithmetic(int id, double instructions) {
+    add_arithmetic(id, {.all = instructions, .integers = instructions});
+  }
+
+  // One operation on two halves, after any bit operations that make them.
+  void add_paired_arithmetic(int id, double instructions) {
+    add_arithmetic(
+        id,
+        {.all = instructions, .floats = kPairedInstructions, .integers = instructions - kPairedInstructions});
+  }
+
+  void add_arithmetic(int id, Instructions more) {
     const Site site = site_of(id);
     auto found = std::ranges::find_if(features_.arithmetic, [&](const Site& other) {
       return other.axes == site.axes && other.scope == site.scope && other.consumers == site.consumers;
     });
     if (found == features_.arithmetic.end()) found = features_.arithmetic.insert(found, {site});
-    found->instructions += instructions;
-    found->floats += floats;
-    found->special += special;
+    found->each.all += more.all;
+    found->each.floats += more.floats;
+    found->each.integers += more.integers;
+    found->each.special += more.special;
   }
 
   // The table is loaded once, before the loops.
@@ -456,7 +469,8 @@ class FeatureFinder {
     access.id = id;
     access.is_table = true;
     add_access(std::move(access), load.buffer);
-    add_arithmetic(id, 1 + (marks_[load.args[0]].unpacks ? kFieldInstructions : 0), 0, 0);
+    const double unpacking = marks_[load.args[0]].unpacks ? kFieldInstructions : 0;
+    add_arithmetic(id, {.all = 1 + unpacking, .integers = unpacking});
   }
 
   void add_load(int id) {
@@ -486,7 +500,9 @@ class FeatureFinder {
              !keeps_bits && std::ranges::count(value.args, id);
     });
     if (direct && size_of(buffer.dtype) < kWordBytes)
-      add_arithmetic(id, is_half(buffer.dtype) ? kHalfWideningInstructions : 1, 0, 0);
+      add_arithmetic(id, {.all = is_half(buffer.dtype) ? kHalfWideningInstructions : 1,
+                          .floats = double(buffer.dtype == DType::f16),
+                          .integers = double(buffer.dtype != DType::f16)});
   }
 
   void add_store(int number) {
@@ -532,7 +548,7 @@ class FeatureFinder {
   // Values that differ only in their rank read the same sorted keys.
   void add_sort(int id) {
     const Value& sort = graph_.values[id];
-    add_arithmetic(id, kKeyInstructions, 0, 0);
+    add_integer_arithmetic(id, kKeyInstructions);
     const auto is_alike = [&](const Value& other) {
       return other.kind == sort.kind && other.args == sort.args && other.over == sort.over;
     };

@@ -46,15 +46,20 @@ struct Access : Site, AddressPattern {
   bool has_plain_address = true;       // its address needs no reduction, so one thread can find it
   int host = -1;                       // an access whose whole rows hold this one's,
   Extent start_in_host = 0;            // from this element on
-  int first_pass = -1;  // if several loops read its tiles, the access of the first (passes.h)
+  int first_pass = -1;                 // if several loops read its tiles, the access of the first (passes.h)
   int depth = 1;                       // loads in a row that it ends, as a gather does
 
   bool overwrites = false;  // a store goes to a buffer that the program loads
   bool combines = false;
 };
 
+// The instructions for one element, and those of them that each pipe runs.
+struct Instructions {
+  double all = 0, floats = 0, integers = 0, special = 0;
+};
+
 struct Arithmetic : Site {
-  double instructions = 0, floats = 0, special = 0;  // for each element
+  Instructions each;
 };
 
 struct Reduction : Site {
@@ -122,7 +127,7 @@ struct Features {
   std::vector<Product> products;
   std::vector<Sort> sorts;
   std::vector<Consumer> consumers;  // each after its sources
-  std::vector<AxisSet> twin_axes;  // each set walks the same row, in different loops
+  std::vector<AxisSet> twin_axes;   // each set walks the same row, in different loops
   AxisSet whole = 0;
   AxisSet reduced = 0;
   AxisSet tensor_axes = 0;

@@ -18,7 +18,8 @@ bool are_twins(const TBGraph& graph, const Access& first, const Access& later) {
     if (graph.axes[own[at]].extent != graph.axes[other[at]].extent) return false;
     renaming[other[at]] = Index::axis(own[at]);
   }
-  return std::ranges::equal(a.index, b.index, {}, {}, [&](const Index& each) { return each.substitute(renaming); });
+  return std::ranges::equal(a.index, b.index, {}, {},
+                            [&](const Index& each) { return each.substitute(renaming); });
 }
 
 // What other blocks read too stays in L2. Data may bound a loop far short of its row.
@@ -46,9 +47,10 @@ void find_passes(Features& features, const Nest& nest) {
   for (const Statement& loop : nest.body) {
     for (int at = 0; loop.kind == Statement::Kind::loop && at < int(features.accesses.size()); ++at) {
       Access& load = features.accesses[at];
-      if (load.scope != loop.id || !can_be_resident(features, load) || !is_worth_keeping(features, load)) continue;
-      const auto twin =
-          std::ranges::find_if(earlier, [&](int each) { return are_twins(graph, features.accesses[each], load); });
+      if (load.scope != loop.id || !can_be_resident(features, load) || !is_worth_keeping(features, load))
+        continue;
+      const auto twin = std::ranges::find_if(
+          earlier, [&](int each) { return are_twins(graph, features.accesses[each], load); });
       if (twin == earlier.end()) {
         earlier.push_back(at);
         continue;
@@ -78,7 +80,8 @@ bool can_divide_loops(const Features& features) {
   // What a block overwrites must be its own run of a row that every pass reads alike.
   const auto is_unsafe = [&](const Access& store) {
     const auto is_beside = [&](const Access& load) {
-      return !load.stores && load.first_pass < 0 && graph.values[load.id].buffer == graph.stores[store.id].buffer;
+      return !load.stores && load.first_pass < 0 &&
+             graph.values[load.id].buffer == graph.stores[store.id].buffer;
     };
     return store.overwrites && (store.scope < 0 || std::ranges::any_of(features.accesses, is_beside));
   };

@@ -3,9 +3,9 @@
 //     for k:  sum += x[m, k] * x[m, k]
 //     for n:  y[m, n] = x[m, n] / sqrt(sum)
 //
-// Once the rows of all the blocks that run together outgrow L2, each pass reads device memory. So the loads may
-// be *resident*: the row is copied to shared memory once, and every pass reads it there. A row that is too long
-// for that, or that would leave room for only one block, is divided among the blocks of a cluster.
+// Once the rows of all the blocks that run together outgrow L2, each pass reads device memory. So the loads
+// may be *resident*: the row is copied to shared memory once, and every pass reads it there. A row that is
+// too long for that, or that would leave room for only one block, is divided among the blocks of a cluster.
 #pragma once
 
 #include "ir/nest.h"

@@ -124,7 +124,8 @@ double refetched_by_passes(const Tiling& tiling, double wave, const Device& devi
   if (tiling.features.twin_axes.empty() || tiling.config.resident) return 0;
   double first = 0, later = 0;
   for (int at = 0; at < int(accesses.size()); ++at) {
-    if (accesses[at].first_pass >= 0) (accesses[at].first_pass == at ? first : later) += accesses[at].all_bytes;
+    if (accesses[at].first_pass >= 0)
+      (accesses[at].first_pass == at ? first : later) += accesses[at].all_bytes;
   }
   const double rows = first * std::min(1.0, wave / tiling.blocks());
   return later * std::clamp(2 - usable_l2(device) / rows, 0.0, 1.0);

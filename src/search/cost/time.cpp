@@ -82,6 +82,7 @@ void Work::add(const Work& other, double times) {
   tensor_flops += other.tensor_flops * times;
   tensor_time += other.tensor_time * times;
   float_instructions += other.float_instructions * times;
+  integer_instructions += other.integer_instructions * times;
   special_instructions += other.special_instructions * times;
 }
 
@@ -127,6 +128,7 @@ Cost cost_of(std::span<const Usage> programs, const Device& device) {
       work.instructions / issue_rate(warps) / clock,
       tensor_microseconds(programs[0], work, device, warps) / busy + stalled,
       work.float_instructions * 2 * kLanes * device.sms / (device.float32_tflops * kPerMicrosecond) / busy,
+      work.integer_instructions / kIntegerPerClock / clock / busy,
       work.special_instructions / kSpecialPerClock / clock / busy,
       (std::ceil(per_sm / resident) - (resident > 1 ? 0 : programs[0].spared_wave)) * round_trips *
           device.round_trip_microseconds,

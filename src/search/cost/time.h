@@ -21,7 +21,8 @@ struct Work {
   double tensor_flops = 0;
   double tensor_time = 0;  // as many 16-bit flops would take as long
   double float_instructions = 0;
-  double special_instructions = 0;
+  double integer_instructions = 0;  // with comparisons, selects, extrema and the packing of halves
+  double special_instructions = 0;  // with conversions between integers and floats
 
   void add(const Work& other, double times);
 };
@@ -52,8 +53,8 @@ struct Usage {
   double code = 0;  // instructions in the text
 };
 
-constexpr std::array kPipeNames = {"memory", "l2",      "shared",  "issue",
-                                   "tensor", "float32", "special", "latency"};
+constexpr std::array kPipeNames = {"memory",  "l2",      "shared",  "issue",  "tensor",
+                                   "float32", "integer", "special", "latency"};
 using Pipes = std::array<double, kPipeNames.size()>;  // microseconds
 
 struct Cost {

@@ -66,13 +66,13 @@ class Checker {
     require(!config_.tma || features_.architecture.copy(CopyMethod::tma), "the GPU has no TMA");
     require(!config_.tma || fits_producer(tiling_), "a block of ", config_.block_warps,
             " warps with these loop bounds cannot have a producer warp");
-    require(is_clustered() ? fits_divided_loops(tiling_) : program_.cluster == 1 || fits_cluster(tiling_), "its blocks cannot form clusters of ",
-            program_.cluster);
+    require(is_clustered() ? fits_divided_loops(tiling_) : program_.cluster == 1 || fits_cluster(tiling_),
+            "its blocks cannot form clusters of ", program_.cluster);
     require(program_.schedule.blocks % program_.cluster == 0, "its persistent blocks are not whole clusters");
     require(program_.schedule.kind != TileSchedule::Kind::persistent || config_.tma,
             "only blocks with a producer warp can be persistent");
     require(is_clustered() || (program_.schedule.group % program_.cluster == 0 &&
-                (!program_.schedule.group || program_.columns() % program_.cluster == 0)),
+                               (!program_.schedule.group || program_.columns() % program_.cluster == 0)),
             "its groups of blocks are not whole clusters");
     if (program_.schedule.parts > 1) check_sharing();
     for (const Product& product : features_.products) check_product(product);
@@ -164,7 +164,8 @@ class Checker {
 
   bool can_store(const Access& store) const {
     const Copy& copy = copy_of(store);
-    if (copy.prefetched || copy.transposed || copy.multicast || copy.resident || copy.within >= 0) return false;
+    if (copy.prefetched || copy.transposed || copy.multicast || copy.resident || copy.within >= 0)
+      return false;
     const auto makes_its_rows = [&](const Product& product) {
       const Mma kind = program_.values[product.id].multiply.instruction;
       return kind == Mma::wgmma &&

@@ -274,7 +274,8 @@ class Moves {
   void follow_twins(const TileConfig& from, TileConfig& to) const {
     for (AxisSet twins : features_.twin_axes) {
       const std::vector<int> axes = members(twins);
-      const auto moved = std::ranges::find_if(axes, [&](int axis) { return to.tile[axis] != from.tile[axis]; });
+      const auto moved =
+          std::ranges::find_if(axes, [&](int axis) { return to.tile[axis] != from.tile[axis]; });
       if (moved == axes.end()) continue;
       for (int axis : axes) to.tile[axis] = to.tile[*moved];
     }

@@ -18,8 +18,8 @@ struct TileConfig {
   Mma mma = Mma::mma_sync;  // for the products on the tensor cores
   bool tma = false;         // a producer warp loads the tiles that it can
   int cluster_axis = -1;    // the grid axis along which two blocks form a cluster, if any
-  bool resident = false;  // what several loops read stays in shared memory
-  int row_blocks = 1;  // of a cluster, which divide each loop among them
+  bool resident = false;    // what several loops read stays in shared memory
+  int row_blocks = 1;       // of a cluster, which divide each loop among them
 
   bool operator==(const TileConfig&) const = default;
 };
