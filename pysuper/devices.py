@@ -54,7 +54,7 @@ def _geforce(name: str, capability: int, sms: int, clock_mhz: int, l2_mib: int, 
 
 
 _A100_FIT = (4.3, 1.0, 0.65)
-_B200_FIT = (2.6, 0.45, 0.86)
+_B200_FIT = (2.18, 0.41, 0.92)
 
 # The first of each architecture stands for it.
 DEVICES = {
