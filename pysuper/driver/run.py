@@ -12,6 +12,7 @@ from pysuper.driver.autotune.successive_halving import autotuning
 from pysuper.driver.bounded_search import BoundedSearch, WorkspaceError
 from pysuper.driver.compilation import Candidate, Refused
 from pysuper.driver.fixing import with_fixed_sizes
+from pysuper.driver.forms import cheapest_form
 from pysuper.driver.limits import Limits
 from pysuper.driver.options import Options
 from pysuper.driver.progress import Progress
@@ -19,7 +20,6 @@ from pysuper.driver.selection import Selector
 from pysuper.driver.simulation_check import Checker
 from pysuper.driver.steering import check_runner_up
 from pysuper.errors import Error
-from pysuper.frontend.expansion import expanded
 from pysuper.graph import DynamicGraph, Graph
 from pysuper.ir.plan import Plan
 from pysuper.report import Report, RunnerUp
@@ -53,13 +53,12 @@ class Run:
         for number, output in enumerate(graph.outputs):
             sparse.check_size(f"output {number} of {graph.name}", output.nbytes)
         values = samples.values_of(examples, len(graph.inputs))
-        if (searched := expanded(graph)) is not graph:
+        searching = with_budget(options, SEARCH_SHARE * self._progress.seconds_left)
+        self._form = form = cheapest_form(graph, searching, start_search, self._progress)
+        self._search, searched = form.search, form.searched
+        if searched is not form.graph:
             with self._progress.phase("verify", "checking sorts and scatters"):
-                self._shown = [*shown, *check_expansions(graph)]
-        self._search = start_search(
-            searched, with_budget(options, SEARCH_SHARE * self._progress.seconds_left)
-        )
-        self._progress.on_interrupt(self._search.stop)
+                self._shown = [*shown, *check_expansions(form.graph)]
         checker = Checker(
             searched.kn,
             samples.ragged(graph, samples.filled(graph, values)),
@@ -67,6 +66,7 @@ class Run:
             written=graph.kn,
         )
         self._selector = Selector(searched, values, options.device, self._search, checker, self._progress)
+        self._selector.rejections += form.rejections
         self._candidates: dict[str, Candidate] = {}  # of each result, by fingerprint
 
     def prepare(self) -> None:
@@ -171,6 +171,7 @@ class Run:
             )
             if report.programs
         ]
+        form = self._form
         report = Report(
             name=graph.name,
             signature=describe.signature(graph),
@@ -187,18 +188,25 @@ class Run:
             issued_flops=sum(each.issued_flops for each in launches),
             workspace_bytes=candidate.executable.workspace.nbytes,
             advice=advice(cases, plan, limit, self._options),
-            steps=describe.steps(plan),
+            steps=[*form.rewrites, *describe.steps(plan)],
             verification=[
                 self._selector.checks[plan],
                 *describe.verification(candidate, graph.name),
                 *self._shown,
+                *(
+                    f"the rewrite '{each}' was compared with what it replaces, on a sample"
+                    for each in form.rewrites
+                ),
             ],
             launches=launches,
             runners_up=list(runners_up),
             rejections=list(self._selector.rejections),
-            search_seconds=self._search.seconds,
-            schedules=self._search.schedules,
-            stopped_early=progress.interrupted or progress.was_hurried or self._search.ran_out,
+            search_seconds=form.seconds,
+            schedules=form.schedules,
+            stopped_early=progress.interrupted
+            or progress.was_hurried
+            or self._search.ran_out
+            or form.was_cut_short,
             seconds=dict(self._progress.seconds),
         )
         self._candidates[candidate.executable.fingerprint] = candidate
@@ -215,7 +223,7 @@ def with_budget(options: Options, seconds: float) -> Options:
 
 
 def modelled_microseconds(graph: Graph, options: Options) -> float:
-    search = start_search(expanded(graph), options)
+    search = cheapest_form(graph, options, start_search, Progress(lambda _: None), verifies=False).search
     plan, unfused = search.best(), search.unfused()
     if not plan and not search.fits(unfused):
         raise search.workspace_error()

@@ -116,11 +116,13 @@ class Facts:
         elif node.kind == "map" and len(node.args) == 2:
             a, b = map(of, node.args)
             masks = [x.scalar for x in map(self.kn.node, node.args) if x.kind == "scalar" and x.scalar >= 0]
+            by = self.kn.node(node.args[1])
+            shift = min(max(by.scalar, 0), 64) if by.kind == "scalar" else 0
             by_operator = {
                 "add": a + b,
                 "mul": a * b,
                 "floordiv": a,
-                "shr": a,
+                "shr": a // 2**shift + bool(limits.min),  # a negative number is rounded away from zero
                 "mod": b,
                 "and": min(masks, default=bound),
             }

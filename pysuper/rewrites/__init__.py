@@ -1,0 +1,29 @@
+"""Graph rewrites: other spellings of a program, which the partitioner could not reach by itself.
+
+The algebra works inside one launch. These change which values exist, and so where the launches are cut. Each
+is an identity. The driver keeps one only if it lowers the modelled time and passes the verifier.
+"""
+
+from pysuper.rewrites.argmax import OnePassArgmax
+from pysuper.rewrites.casts import RoundedOperands, WidenedOperands
+from pysuper.rewrites.gathers import ConstantIndices, SunkGathers
+from pysuper.rewrites.joins import SplitJoins
+from pysuper.rewrites.one_hot import OneHotSums
+from pysuper.rewrites.rewriter import Rewriter, Rewritten, rewritten
+from pysuper.rewrites.shifts import SecondShifts
+from pysuper.rewrites.tables import SmallTables
+
+__all__ = ["REWRITES", "Rewriter", "Rewritten", "rewritten"]
+
+# In the order in which they are tried.
+REWRITES: tuple[type[Rewriter], ...] = (
+    ConstantIndices,
+    OneHotSums,
+    SunkGathers,
+    SmallTables,
+    WidenedOperands,
+    RoundedOperands,
+    SecondShifts,
+    SplitJoins,
+    OnePassArgmax,
+)
