@@ -40,7 +40,7 @@ class Checker:
         sample_only: bool = False,
         written: KernelGraph | None = None,
     ) -> None:
-        """`graph` was searched. If it is a rewrite or an expansion, results are held against the `written` one."""
+        """`graph` was searched. If it was rewritten or expanded, results are held against `written`."""
         self._searched, self._graph = graph, graph if written is None else written
         self._inputs, self._sample_only = inputs, sample_only
         self._sizes: dict[str, int] = {}
