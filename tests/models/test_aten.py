@@ -86,6 +86,7 @@ def views(x, i):
     return (
         *(x.T, x.view(-1, 3), x[:, 1 : 2**63 - 1 : 2], x[-1], x[None].expand(2, -1, -1), x[:1].squeeze()),
         *(x.repeat(2, 1, 2), x.repeat_interleave(2, 1), x.flip(0), x.roll(1, 1), x.tril(), x.unfold(1, 3, 2)),
+        *(torch.ldexp(x, i * 9), torch.ldexp(x, x), i.view(torch.int16)),
         *(torch.cat([torch.empty(0), x, x], 1), torch.stack([x, i], -1), *x.chunk(2, 1), x.diagonal(1)),
         *(F.pad(x, (1, -2, 0, 1), value=3), F.pad(x, (2, 1), "reflect"), F.pad(x, (2, 1), "replicate")),
         *(

@@ -63,6 +63,7 @@ RULES |= {name: getattr(operator, name) for name in ("mul", "neg", "eq", "ne", "
 RULES |= {
     "add": lambda a, b, alpha=1: a + layers.scaled(b, alpha),
     "sub": lambda a, b, alpha=1: a - layers.scaled(b, alpha),
+    "ldexp": lambda x, by: x * 2.0**by if is_float(by.dtype.name) else np.ldexp(x, by),
     "__lshift__": np.left_shift,
     "__rshift__": np.right_shift,
     "reciprocal": lambda x: 1 / x,
