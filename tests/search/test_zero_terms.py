@@ -139,3 +139,9 @@ def test_an_even_number_of_taps_is_not_read_an_element_at_a_time():
     x, w = (rng.normal(size=shape).astype(np.float16) for shape in ((4, 64, 32, 32), (64, 64, 2, 2)))
     best = pysuper.superoptimize(conv2d, x, w, target="a100", measure=False, cache=False)
     assert "ps::read<ps::f16, 1>(x_" not in best.executable.binaries[0].kernel.source
+
+
+def test_a_large_filter_is_walked_so_that_its_tile_has_room_for_channels():
+    examples = single(16, 64, 16, 32, 32), single(64, 128, 5, 5, 5)
+    (launch,) = launches(start(lambda x, w: transposed(x, w, 1), *examples, allow_tf32=True).best())
+    assert max(launch.pipes, key=launch.pipes.get) == "tensor"

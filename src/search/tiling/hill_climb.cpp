@@ -19,7 +19,8 @@ constexpr double kLeastSharingGain = 0.03;  // of a launch's waves, for more par
 constexpr int kManyAxes = 6;
 constexpr double kFullShare = 0.75;  // of the limit on registers
 constexpr Start kRoughStart{.row_bytes = 64, .side = 16};
-constexpr Start kFineStarts[] = {{.row_bytes = 128, .side = 64}, {.row_bytes = 512, .side = 8}};
+constexpr Start kFineStarts[] = {{.row_bytes = 128, .side = 64, .most_taps = 32},
+                                 {.row_bytes = 512, .side = 8}};
 
 // The programs of a launch have equal blocks.
 void share_warps(std::vector<TileConfig>& configs) {

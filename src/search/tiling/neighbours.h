@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <ranges>
 
 #include "search/methods/legality.h"
 #include "search/tiling/hill_climb.h"
@@ -19,8 +20,9 @@ constexpr int kShortAxis = 8;       // an axis under this, such as the taps of a
 constexpr double kSplitFactors[] = {0.5, 0.67, 0.8, 0.92, 1.08, 1.25, 1.5, 2};
 
 struct Start {
-  int row_bytes;  // of each access's tile
-  int side;       // of each product's
+  int row_bytes;                 // of each access's tile
+  int side;                      // of each product's
+  int most_taps = kLargestTile;  // that start whole; a large filter leaves no room for its channels
 };
 
 inline bool is_tile(Extent tile) {
@@ -55,8 +57,9 @@ class Moves {
       config.tile[axis] =
           fills_instructions && extent(axis) <= kLargestTile ? extent(axis) : tile_covering(extent(axis));
     }
-    for (int axis : tiled_) {
-      if (features_.reduced & bit(axis) && extent(axis) < kShortAxis) config.tile[axis] = extent(axis);
+    for (Extent taps = 1; int axis : tiled_ | std::views::reverse) {
+      if (!(features_.reduced & bit(axis)) || extent(axis) >= kShortAxis) continue;
+      if ((taps *= extent(axis)) <= wanted.most_taps) config.tile[axis] = extent(axis);
     }
     for (const Access& access : features_.accesses) {
       if (access.steps.empty() || access.steps[0].axis == features_.unsized.split_axis) continue;
