@@ -1,7 +1,7 @@
 """Chooses among the spellings of a graph, by searching each."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 from pysuper.driver.bounded_search import BoundedSearch
@@ -10,7 +10,7 @@ from pysuper.driver.progress import Progress
 from pysuper.frontend.expansion import expanded
 from pysuper.graph import Graph
 from pysuper.report import Rejection
-from pysuper.rewrites import REWRITES, Rewritten, rewritten
+from pysuper.rewrites import REWRITES, Rewritten, rewritten, worth_trying
 from pysuper.verify.rewrites import find_fault
 
 Start = Callable[[Graph, Options], BoundedSearch]
@@ -49,25 +49,40 @@ def cheapest_form(
     All of `options.budget` is for these searches.
     """
     form = Form(graph, searched := expanded(graph), start(searched, options))
-    for rule in REWRITES:
-        if form.schedules > MOST_SCHEDULES or not (change := rewritten(form.graph, rule)):
-            continue
+    for changes, candidate in _candidates(form):
         allowed = WORTHWHILE * _microseconds(form.search, progress)
         left = None if options.budget is None else options.budget - form.seconds
-        if progress.interrupted or (left is not None and left <= 0):
-            form.was_cut_short = True
+        form.was_cut_short = progress.interrupted or (left is not None and left <= 0)
+        if form.was_cut_short or form.schedules > MOST_SCHEDULES:
             break
-        candidate = change.after.pruned()
         other = start(searched := expanded(candidate), replace(options, budget=left))
-        if _microseconds(other, progress) < allowed and not (
-            verifies and _is_refuted(change, form, progress)
-        ):
+        gains = _microseconds(other, progress) < allowed
+        if gains and not (verifies and any(_is_refuted(each, form, progress) for each in changes)):
             form.graph, form.searched, form.search, other = candidate, searched, other, form.search
-            form.rewrites.append(change.rule.name)
+            form.rewrites += [each.rule.name for each in changes]
         form.other_seconds += other.seconds
         form.other_schedules += other.schedules
     progress.on_interrupt(form.search.stop)
     return form
+
+
+def _candidates(form: Form) -> Iterator[tuple[list[Rewritten], Graph]]:
+    """Each rule on the form as it then is, alone and followed by any rule to which it alone gives work."""
+    base, useful = form.graph, worth_trying(form.graph, REWRITES)
+    for rule in REWRITES:
+        if form.graph is not base:
+            base, useful = form.graph, worth_trying(form.graph, REWRITES)
+        if rule not in useful or not (change := rewritten(base, rule)):
+            continue
+        yield [change], (candidate := change.after.pruned())
+        for second in worth_trying(candidate, REWRITES):
+            is_next = form.graph is candidate and REWRITES.index(second) > REWRITES.index(rule)
+            if second is rule or is_next or not (follows := rewritten(candidate, second)):
+                continue
+            if second not in useful or not rewritten(base, second):
+                yield [follows] if form.graph is candidate else [change, follows], follows.after.pruned()
+                if form.graph not in (base, candidate):
+                    break
 
 
 def _microseconds(search: BoundedSearch, progress: Progress) -> float:

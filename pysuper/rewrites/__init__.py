@@ -9,11 +9,12 @@ from pysuper.rewrites.casts import RoundedOperands, WidenedOperands
 from pysuper.rewrites.gathers import ConstantIndices, SunkGathers
 from pysuper.rewrites.joins import SplitJoins
 from pysuper.rewrites.one_hot import OneHotSums
-from pysuper.rewrites.rewriter import Rewriter, Rewritten, rewritten
+from pysuper.rewrites.products import SumsOfProducts
+from pysuper.rewrites.rewriter import Rewriter, Rewritten, rewritten, worth_trying
 from pysuper.rewrites.shifts import SecondShifts
 from pysuper.rewrites.tables import SmallTables
 
-__all__ = ["REWRITES", "Rewriter", "Rewritten", "rewritten"]
+__all__ = ["REWRITES", "Rewriter", "Rewritten", "rewritten", "worth_trying"]
 
 # In the order in which they are tried.
 REWRITES: tuple[type[Rewriter], ...] = (
@@ -21,6 +22,7 @@ REWRITES: tuple[type[Rewriter], ...] = (
     OneHotSums,
     SunkGathers,
     SmallTables,
+    SumsOfProducts,
     WidenedOperands,
     RoundedOperands,
     SecondShifts,

@@ -148,13 +148,13 @@ class SplitJoins(Rewriter):
     def _of_one_piece(self, node: Node) -> Traced | None:
         if node.kind != "view":
             return None
-        source, index, opened = self.array(node.args[0]), list(node.index), len(self.opened)
+        source, index = self.array(node.args[0]), list(node.index)
         for dim, seams in self.seams(source.id).items():
             low, high = index[dim].range(node.shape)
             for start, stop in itertools.pairwise([0, *sorted(seams), source.shape[dim]]):
                 if start <= low and high < stop:
                     source, index[dim] = self._slice(source.id, dim, start, stop), index[dim] - start
-        self.has_changed |= len(self.opened) > opened  # within one launch, the search makes the choice too
+        self.has_changed |= source.id != node.args[0]
         return None if source.id == node.args[0] else view(source, node.shape, index)
 
     # Slices

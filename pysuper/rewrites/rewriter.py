@@ -119,11 +119,14 @@ def _fits(span: tuple[int, int], dtype: str) -> bool:
     return max(limits.min, -LARGEST_POSITION) <= span[0] and span[1] <= min(limits.max, LARGEST_POSITION)
 
 
-def rewritten(graph: Graph, rule: type[Rewriter]) -> Rewritten | None:
-    """None if the rule changes nothing."""
+def worth_trying(graph: Graph, rules: Sequence[type[Rewriter]]) -> list[type[Rewriter]]:
     nodes = nodes_of(graph.kn)
-    if graph.composites or _reads_overwritten(nodes) or not rule.may_apply(nodes):
-        return None
+    is_fixed = graph.composites or _reads_overwritten(nodes)
+    return [rule for rule in rules if not is_fixed and rule.may_apply(nodes)]
+
+
+def rewritten(graph: Graph, rule: type[Rewriter]) -> Rewritten | None:
+    """By a rule that is worth trying. None if it changes nothing."""
     rewriter, ids = rule(graph.kn), dict[int, int]()
 
     def add(kn: KernelGraph, old: int, node: Node) -> int:

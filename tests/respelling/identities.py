@@ -241,16 +241,16 @@ def one_hot(speller, node):
 
 def respelled(graph, seed, most=3):
     """The graph with up to `most` of its nodes spelled otherwise, and the identities that did that."""
-    rng, used = random.Random(seed), []
+    rng, used = random.Random(f"{graph.name} {seed}"), []
     wanted = rng.randint(1, most)
     for name in rng.choices(list(IDENTITIES), k=20):
-        if len(used) < wanted and (other := _with_one(graph, IDENTITIES[name], rng)):
+        if len(used) < wanted and (other := with_one(graph, IDENTITIES[name], rng)):
             graph = other[0]
             used.append(f"{name} at {other[1]}")
     return graph, used
 
 
-def _with_one(graph, change, rng):
+def with_one(graph, change, rng):
     for chosen in rng.sample(range(len(graph.kn)), len(graph.kn)):
         speller, changed = Speller(graph.kn, rng), []
 

@@ -1,36 +1,35 @@
 """However a program is spelled, its modelled time is near that of its best spelling."""
 
+import itertools
+import random
+
 import numpy as np
 import pytest
 
 import pysuper
-from tests.respelling.identities import IDENTITIES, respelled
+from tests.respelling.identities import IDENTITIES, with_one
 from tests.respelling.programs import PROGRAMS
 from tests.respelling.sweep import slow_spellings
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_every_spelling_is_near_the_best(name):
-    first = 10 * list(PROGRAMS).index(name)
-    assert not slow_spellings(name, range(first, first + 5), "h100")
+    assert not slow_spellings(name, range(5), "h100")
 
 
-def test_the_identities_are_true_and_each_finds_work():
-    rng, seen = np.random.default_rng(0), set()
-    for number, program in enumerate(PROGRAMS.values()):
-        specs = program.specs(small=True)
+@pytest.mark.parametrize("identity", IDENTITIES)
+def test_an_identity_finds_work_and_is_true(identity):
+    rng = np.random.default_rng(0)
+    graphs = (pysuper.trace(each.function, *each.specs(small=True)) for each in reversed(PROGRAMS.values()))
+    changes = ((graph, with_one(graph, IDENTITIES[identity], random.Random(0))) for graph in graphs)
+    found = list(itertools.islice(((graph, change[0]) for graph, change in changes if change), 3))
+    assert found
+    for graph, other in found:
         arrays = [
             rng.integers(0, 20, x.shape, x.dtype)
             if "int" in x.dtype
             else rng.standard_normal(x.shape, np.float32)
-            for x in specs
+            for x in graph.inputs.values()
         ]
-        graph = pysuper.trace(program.function, *specs)
-        for seed in range(8 * number, 8 * number + 8):
-            other, used = respelled(graph, seed)
-            assert other.outputs == graph.outputs
-            np.testing.assert_allclose(
-                other.evaluate(*arrays), graph.evaluate(*arrays), 1e-9, 1e-9, err_msg=used
-            )
-            seen.update(each.split()[0] for each in used)
-    assert seen == set(IDENTITIES)
+        assert other.outputs == graph.outputs
+        np.testing.assert_allclose(other.evaluate(*arrays), graph.evaluate(*arrays), 1e-9, 1e-9)

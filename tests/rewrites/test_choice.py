@@ -63,6 +63,16 @@ def test_an_argmax_is_split_among_blocks_and_keeps_ties_and_nan():
     np.testing.assert_array_equal(best.simulate(x)[0], x.argmax(1))
 
 
+def test_a_rewrite_that_gains_nothing_is_kept_for_one_that_it_allows():
+    def function(x, up, down):
+        hidden = np.maximum(x @ up, 0).astype(np.float32)
+        return (hidden[:, :, None] * down.astype(np.float32)).sum(1).astype(x.dtype)
+
+    examples = [pysuper.spec(each, "bfloat16") for each in [(2048, 1024), (1024, 4096), (4096, 1024)]]
+    plain = pysuper.estimate(lambda x, up, down: np.maximum(x @ up, 0) @ down, *examples)
+    assert pysuper.estimate(function, *examples) <= 1.02 * plain
+
+
 def test_a_rewrite_that_gains_nothing_is_left_out():
     best = optimized(lambda x: x.argmax(1), pysuper.spec((4, 8), "float32"))
     assert OnePassArgmax.name not in best.report.steps

@@ -1,5 +1,7 @@
 """Each graph rewrite keeps the program's value, does its work, and passes the verifier."""
 
+import random
+
 import numpy as np
 import pytest
 from frontend.checks import ARRAYS, arguments_of, as_tuple, kinds_in, source_of, traced
@@ -7,21 +9,24 @@ from frontend.checks import ARRAYS, arguments_of, as_tuple, kinds_in, source_of,
 import pysuper
 from pysuper.ir.specs import numpy_dtype
 from pysuper.ir.traverse import nodes_of
-from pysuper.rewrites import rewritten
+from pysuper.rewrites import REWRITES, rewritten, worth_trying
 from pysuper.rewrites.argmax import OnePassArgmax
 from pysuper.rewrites.casts import RoundedOperands, WidenedOperands
 from pysuper.rewrites.gathers import ConstantIndices, SunkGathers
 from pysuper.rewrites.joins import SplitJoins
 from pysuper.rewrites.one_hot import OneHotSums
+from pysuper.rewrites.products import SumsOfProducts
 from pysuper.rewrites.shifts import SecondShifts
 from pysuper.rewrites.tables import SmallTables
 from pysuper.verify.rewrites import find_fault
+from tests.random.programs import program_from
 
 
 def checked(function, rule, *arrays):
     """The rewritten graph."""
     arrays = arrays or arguments_of(function)
     graph = pysuper.trace(function, *arrays)
+    assert worth_trying(graph, [rule])
     change = rewritten(graph, rule)
     assert change and not find_fault(change)
     after = change.after.pruned()
@@ -223,6 +228,29 @@ def product_types(graph):
 BRAIN = [ARRAYS[each].astype(numpy_dtype("bfloat16")) for each in "xw"]
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, w: (x[:, :, None] * w).sum(1),
+        lambda x, t: (np.exp(t)[:, :, None, :, :, None] * t[0, :, :, :, None]).sum((3, 4)),
+        lambda i, q: (i[:, None] * q.astype(np.int32)).sum(-1, dtype=np.int32),
+    ],
+    ids=source_of,
+)
+def test_a_sum_of_products_becomes_a_contraction(function):
+    assert "reduce" not in kinds_in(checked(function, SumsOfProducts))
+
+
+def test_a_graph_that_reads_what_it_overwrites_is_left_alone():
+    def function(x, y):
+        total = np.concatenate([x, y], 1).sum(1)
+        x[0] = y[0]
+        return total, x
+
+    x = pysuper.spec((4, 6), "float32")
+    assert not worth_trying(pysuper.trace(function, pysuper.in_place(x), x), [SplitJoins])
+
+
 def test_widened_operands_are_multiplied_in_their_own_type():
     after = checked(lambda x, w: np.exp(wide(np.tanh(x)) @ wide(w)).astype(x.dtype), WidenedOperands, *BRAIN)
     assert product_types(after) == ["bfloat16"]
@@ -267,3 +295,19 @@ def test_the_verifier_finds_a_wrong_rewrite_behind_a_deep_graph():
 
     assert not find_fault(rewritten(traced(function), SplitJoins))
     assert "differs" in find_fault(rewritten(traced(function), LosesAPiece))
+
+
+def test_random_programs_keep_their_values_under_every_rule():
+    changed = 0
+    for seed in range(300):
+        program = program_from(random.Random(seed))
+        arrays = [each.array() for each in program.inputs]
+        graph = pysuper.trace(program.function(), *arrays)
+        for change in filter(None, (rewritten(graph, rule) for rule in worth_trying(graph, REWRITES))):
+            pairs = zip(
+                as_tuple(change.after.evaluate(*arrays)), as_tuple(graph.evaluate(*arrays)), strict=True
+            )
+            for got, wanted in pairs:
+                np.testing.assert_allclose(got, wanted, 1e-9, 1e-9, strict=True, err_msg=repr(program))
+            changed += 1
+    assert changed >= 20
