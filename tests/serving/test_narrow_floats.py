@@ -93,6 +93,16 @@ def test_a_block_scaled_product_unpacks_on_the_way_to_the_tensor_cores(quantize)
     assert sum(each.tensor_flops for each in counters) >= 2 * 64 * 128 * 256
 
 
+def test_fp4_times_a_float8_scale_is_exact_in_16_bits_so_a_float32_product_takes_them():
+    def linear(x, x_scales, w, w_scales):
+        return ops.dequantize_blocks(x, x_scales) @ ops.dequantize_blocks(w, w_scales).T
+
+    x, w = (ops.quantize_nvfp4(activations((rows, 512))) for rows in (256, 512))
+    got, best = simulated(linear, *x, *w, target="rtx5090")
+    assert ".f32.f16.f16.f32" in best.executable.binaries[0].compiled.ptx
+    assert np.linalg.norm(got - linear(*x, *w)) < 1e-6 * np.linalg.norm(got)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [

@@ -172,8 +172,11 @@ class Narrowing {
 
   int narrowed(int id) {
     std::optional<ScaledProduct> product = as_scaled_product(region_, id);
-    if (!product) return id;
     const Unit written = region_[id].unit;
+    // Scales whose runs are too short stay in the operands, which may still be exact.
+    if (!product && region_.is_matrix_product(id) && is_float(region_[id].dtype) && written == Unit::scalar)
+      product = {.operands = region_[region_[id].args[0]].args, .run = region_[id].over};
+    if (!product) return id;
     const bool is_short = on_float8_ && take_float8_run(*product);
     const Unit unit = is_short ? float8_unit(region_, *product) : half_unit(*product, written);
     const AxisSet between = region_[id].over & ~product->run;

@@ -128,6 +128,17 @@ bool is_normalized_part_of(Region& region, int operand, AxisSet summed, int whol
   return has_peak && largest < kFloat16Overflow;
 }
 
+// The most significant bits that a value has. Those of a product are its factors' together.
+double digits_of(const Region& region, int term) {
+  const Grain grain = grain_of(region, term);
+  const double spanned = std::max(1.0, std::ceil(std::log2(grain.largest / grain.step)));
+  if (region.is_map(term, Op::mul))
+    return std::min(spanned,
+                    digits_of(region, region[term].args[0]) + digits_of(region, region[term].args[1]));
+  const auto dtype = narrow_dtype(region, region[term]);
+  return dtype == DType::e2m1 ? 2 : dtype == DType::e5m2 ? 3 : dtype == DType::e4m3 ? 4 : spanned;
+}
+
 }  // namespace
 
 bool fits_exactly(const Region& region, int term, DType half) {
@@ -141,8 +152,8 @@ bool fits_exactly(const Region& region, int term, DType half) {
   }
   const FloatFormat& format = half == DType::f16 ? kFloat16 : kBFloat16;
   const Grain grain = grain_of(region, term);
-  return grain.largest <= std::min(std::ldexp(grain.step, format.fraction_bits + 1), format.largest) &&
-         grain.step >= format.least_normal;
+  return grain.largest <= format.largest && grain.step >= format.least_normal &&
+         digits_of(region, term) <= format.fraction_bits + 1;
 }
 
 bool stays_in_float16(Region& region, int operand, AxisSet summed, int written) {
