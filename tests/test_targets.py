@@ -2,6 +2,7 @@ import dataclasses
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import pysuper
@@ -111,3 +112,12 @@ def test_a_bad_file_names_its_fault(tmp_path, text, message):
 def test_a_bad_target_names_its_fault(target, message):
     with pytest.raises(pysuper.Error, match=message):
         resolve_target(target)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "int8"])
+def test_on_blackwell_guarded_narrow_loads_are_in_flight_together(dtype):
+    x, w = np.ones((7, 501), np.float16), np.ones((501, 777), dtype)
+    best = pysuper.superoptimize(lambda x, w: x @ w, x, w, target="b200")
+    out, counters = best.simulate(x, w)
+    assert (out == 501).all()
+    assert max(each.round_trips for each in counters) <= 5

@@ -17,6 +17,15 @@ template <int N, class T>
 PS_DEVICE Pack<T, N> load(const T* from, bool guard = true) {
   Pack<T, N> result = {};
   auto& word = result.word;
+#if __CUDA_ARCH__ >= 1000
+  // Under a branch, Blackwell's compiler narrows the value right behind its load, and so waits for each.
+  if constexpr (result.kBytes < 4) {
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p " PS_LOAD ".u%3 %0, [%1]; }"
+                 : "+r"(word[0])
+                 : "l"(__cvta_generic_to_global(from)), "r"(int(guard)), "n"(8 * result.kBytes));
+    return result;
+  }
+#endif
   if (!guard) return result;
   const auto address = __cvta_generic_to_global(from);
   if constexpr (result.kBytes == 16) {
