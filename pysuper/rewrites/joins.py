@@ -139,8 +139,11 @@ class SplitJoins(Rewriter):
         first, last = (self._constant(arg, depth - 1) for arg in (node.args[0], node.args[-1]))
         if node.op in EXPONENTIALS and first == -math.inf:
             return 0
-        if node.op in ("sub", "add") and first == -math.inf and last is None:
-            return first
+        if (node.op, first, last) == ("sub", -math.inf, None) or (node.op, {first, last}) == (
+            "add",
+            {-math.inf, None},
+        ):
+            return -math.inf
         return (
             0 if (node.op in ("mul", "div", "cast") and first == 0) or (node.op, last) == ("mul", 0) else None
         )

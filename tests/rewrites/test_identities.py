@@ -70,6 +70,14 @@ def test_no_choice_by_position_is_left_under_a_reduction(function):
     assert not [node for node in nodes_of(checked(function, SplitJoins).kn) if node.op == "select"]
 
 
+@pytest.mark.parametrize(
+    "mask", [lambda x, shown: np.where(shown, x, -np.inf), lambda x, shown: x + np.where(shown, 0, -np.inf)]
+)
+def test_a_hidden_piece_is_dropped(mask):
+    after = checked(lambda x, w: softmax(mask(x, np.arange(6, like=x) < 4)) @ w, SplitJoins)
+    assert (kinds_in(after).count("reduce"), kinds_in(after).count("contract")) == (2, 1)
+
+
 def test_a_masked_row_of_a_join_is_still_nan():
     x = np.array([[-np.inf] * 6, [0, 1, 2, -np.inf, 0, 0]], np.float32)
     checked(
