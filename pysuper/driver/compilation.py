@@ -68,7 +68,7 @@ class Lowering:
         for number, step in enumerate(steps, 1):
             which, placement = f"stage {number} of {len(steps)}", placed[step.stage]
             if step.stage not in self._evidence:
-                self._evidence[step.stage] = self._verify(step, known, which)
+                self._evidence[step.stage] = self._verify(step, known, which, verify.effort_for(len(steps)))
             if (step.stage, placement) not in self._pending:
                 kernels = self._generate(step, plan, placement, first_kernel, which)
                 self._pending[step.stage, placement] = [
@@ -91,11 +91,11 @@ class Lowering:
             }
         return Candidate(plan, stages, self._link(plan, stages, _constants(self._graph.kn, plan)))
 
-    def _verify(self, step: Step, known: dict[int, np.ndarray | None], which: str) -> str:
+    def _verify(self, step: Step, known: dict[int, np.ndarray | None], which: str, effort: float) -> str:
         examples = [known.get(slot) for slot in step.bindings[: len(step.stage.graph.inputs)]]
         with self._progress.phase("verify", f"verifying {which}"):
             try:
-                return verify.check_stage(step.stage, examples).summary
+                return verify.check_stage(step.stage, examples, effort).summary
             except verify.Rejected as error:
                 raise Refused(step.stage, reason_for(error.what), "verifier", error) from error
 

@@ -3,7 +3,7 @@
 from pysuper.verify.blocks import read_back, run_block, written_by
 from pysuper.verify.equivalence import Verdict, equivalent
 from pysuper.verify.rejection import Rejected
-from pysuper.verify.stages import Evidence, check_stage
+from pysuper.verify.stages import Evidence, check_stage, effort_for
 from pysuper.verify.wiring import check_plan
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "Verdict",
     "check_plan",
     "check_stage",
+    "effort_for",
     "equivalent",
     "read_back",
     "run_block",

@@ -103,17 +103,17 @@ class AccuracyTest:
         ]
         self.seeds = itertools.count()
 
-    def choose_trials(self, examples: Sequence[np.ndarray | None]) -> list[Trial]:
+    def choose_trials(self, examples: Sequence[np.ndarray | None], effort: float = 1) -> list[Trial]:
         """As many as the work allows. Sets how much of the outputs each looks at."""
-        trials = list(_trials(self.roles, examples))
+        trials, allowed = list(_trials(self.roles, examples)), effort * WORK
         middle = [0.5] * sampling.rank_of(self.pair.shapes)
         for self.window in WINDOWS:
             work = self.pair.work(sampling.window(self.pair.shapes, middle, *self.window), "plain")
             is_tiny = math.prod(self.window) <= FEW_ELEMENTS
-            if work * len(trials) <= WORK / 4 or (is_tiny and work * FEWEST_TRIALS <= WORK):
+            if work * len(trials) <= allowed / 4 or (is_tiny and work * FEWEST_TRIALS <= WORK):
                 break
         fewest = max(1, min(FEWEST_TRIALS, int(MOST_WORK / max(work, 1))))
-        return trials[: max(fewest, int(WORK / max(work, 1)))]
+        return trials[: max(fewest, int(allowed / max(work, 1)))]
 
     def find_fault(self, trial: Trial, easings: int = MOST_EASINGS) -> str | None:
         repeats = [self._measure(trial)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 import numpy as np
@@ -16,8 +17,13 @@ TYPICAL_INTEGER = 128
 
 
 def normal(role: Role, scale: float, mean: float = 0) -> Source:
+    return _pool(role, _standard_normal() * scale + mean)
+
+
+@functools.cache
+def _standard_normal() -> np.ndarray:
     values = np.random.default_rng(0).standard_normal(POOL // 2).clip(-SIGMAS, SIGMAS)
-    return _pool(role, np.concatenate([values, -values]) * scale + mean)
+    return np.concatenate([values, -values])
 
 
 def integers(role: Role, limit: float = math.inf) -> Source:

@@ -18,6 +18,9 @@ from pysuper.verify.rejection import Decision, Rejected
 from pysuper.verify.roles import Role, roles_of
 from pysuper.verify.sampling import Pair
 
+STAGES_AT_FULL_EFFORT = 32
+LEAST_EFFORT = 1 / 8
+
 
 @dataclass(frozen=True)
 class Evidence:
@@ -41,10 +44,17 @@ class Evidence:
         )
 
 
-def check_stage(stage: Stage, examples: Sequence[np.ndarray | None] | None = None) -> Evidence:
+def effort_for(stages: int) -> float:
+    """The share of the usual work that each of so many distinct stages gets. A deep network has hundreds."""
+    return max(LEAST_EFFORT, STAGES_AT_FULL_EFFORT / max(stages, STAGES_AT_FULL_EFFORT))
+
+
+def check_stage(
+    stage: Stage, examples: Sequence[np.ndarray | None] | None = None, effort: float = 1
+) -> Evidence:
     """Raises `Rejected` unless the stage covers its outputs, equals its graph and is accurate.
 
-    `examples` has a host array, or None, for each input of the stage.
+    `examples` has a host array, or None, for each input of the stage. `effort` scales the samples' sizes.
     """
     roles = _roles(stage, examples or ())
     in_place.check_updates(stage)
@@ -55,11 +65,11 @@ def check_stage(stage: Stage, examples: Sequence[np.ndarray | None] | None = Non
 
     thinned = _with_fewer_terms(pair, roles)
     pair = thinned or pair
-    compared = _check_fields(pair, roles, _blame(programs))
+    compared = _check_fields(pair, roles, _blame(programs), effort)
 
     test = accuracy.AccuracyTest(stage.graph, pair, roles)
     has_floats = any(is_float(value.dtype) for program in programs for value in program.values)
-    trials = test.choose_trials(examples or ()) if has_floats else []
+    trials = test.choose_trials(examples or (), effort) if has_floats else []
     for trial in trials:
         if complaint := test.find_fault(trial):
             raise Rejected(complaint, _blame(programs))
@@ -139,9 +149,9 @@ def _with_fewer_terms(pair: Pair, roles: Sequence[Role]) -> Pair | None:
     )
 
 
-def _check_fields(pair: Pair, roles: Sequence[Role], blame: Decision) -> int:
+def _check_fields(pair: Pair, roles: Sequence[Role], blame: Decision, effort: float) -> int:
     inputs = fields.mixed_sources(roles)
-    samples = fields.affordable_samples(pair, "mixed", fields.WORK / len(inputs))
+    samples = fields.affordable_samples(pair, "mixed", effort * fields.WORK / len(inputs))
     for seed, sample in enumerate(samples):
         for sources in inputs:
             if mismatch := fields.find_mismatch(pair, sample, "mixed", sources, seed):

@@ -9,7 +9,7 @@ from verify.proposals import mutants, planned, programs_of, stage_of, with_progr
 
 from pysuper import spec
 from pysuper.ir._core import Index
-from pysuper.verify import Rejected, check_plan, check_stage
+from pysuper.verify import Rejected, check_plan, check_stage, effort_for
 
 
 def attend(scores, v):
@@ -187,3 +187,13 @@ class TestWiring:
         first, *rest = self.plan.steps
         with pytest.raises(Rejected, match="overwrites"):
             self.check(replace(first, bindings=(*first.bindings[:2], 2, *first.bindings[3:])), *rest)
+
+
+def test_a_stage_of_a_deep_plan_gets_fewer_samples_which_still_catch_damage():
+    stage, least = proposal(normed_product), effort_for(1000)
+    assert effort_for(1) == effort_for(32) == 1 > effort_for(33) > least > 0
+    assert 0 < check_stage(stage, effort=least).compared < check_stage(stage).compared
+    for damage in (shift_load, nudge_constant):
+        for mutant in mutants(stage, "values", damage):
+            with pytest.raises(Rejected):
+                check_stage(mutant, effort=least)
