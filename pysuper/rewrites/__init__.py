@@ -6,6 +6,7 @@ is an identity. The driver keeps one only if it lowers the modelled time and pas
 
 from pysuper.rewrites.argmax import OnePassArgmax
 from pysuper.rewrites.casts import RoundedOperands, WidenedOperands
+from pysuper.rewrites.fields import JoinedFields
 from pysuper.rewrites.gathers import ConstantIndices, SunkGathers
 from pysuper.rewrites.joins import SplitJoins
 from pysuper.rewrites.one_hot import OneHotSums
@@ -21,6 +22,7 @@ REWRITES: tuple[type[Rewriter], ...] = (
     ConstantIndices,
     OneHotSums,
     SunkGathers,
+    JoinedFields,
     SmallTables,
     SumsOfProducts,
     WidenedOperands,

@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 import pytest
-from frontend.checks import ARRAYS, arguments_of, as_tuple, kinds_in, source_of, traced
+from frontend.checks import ARRAYS, arguments_of, as_tuple, assert_as_in_numpy, kinds_in, source_of, traced
 
 import pysuper
 from pysuper.ir.specs import numpy_dtype
@@ -12,6 +12,7 @@ from pysuper.ir.traverse import nodes_of
 from pysuper.rewrites import REWRITES, rewritten, worth_trying
 from pysuper.rewrites.argmax import OnePassArgmax
 from pysuper.rewrites.casts import RoundedOperands, WidenedOperands
+from pysuper.rewrites.fields import JoinedFields
 from pysuper.rewrites.gathers import ConstantIndices, SunkGathers
 from pysuper.rewrites.joins import SplitJoins
 from pysuper.rewrites.one_hot import OneHotSums
@@ -202,6 +203,29 @@ def test_a_maximum_is_subtracted_once():
     assert kinds_in(after).count("reduce") == 2
     assert not rewritten(traced(lambda x: softmax(x - x.max(0))), SecondShifts)
     assert not rewritten(traced(lambda x, y: softmax(x - y.max(1, keepdims=True))), SecondShifts)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda u: np.concatenate([u & 15, u >> 4], -1),
+        lambda u, v: np.concatenate([v[u >> 6], v[u & 3]], 0) + 1,
+    ],
+    ids=source_of,
+)
+def test_joined_fields_are_read_without_padding(function):
+    nodes = nodes_of(checked(function, JoinedFields).kn)
+    assert all(index.constant == 0 for node in nodes for index in node.index)
+
+
+def test_interleaved_assignments_read_their_values_alike():
+    def function(u):
+        out = np.zeros((4, 12), u.dtype, like=u)
+        out[:, ::2], out[:, 1::2] = u & 15, u >> 4
+        return out
+
+    nodes = nodes_of(assert_as_in_numpy(function).kn)
+    assert len({node.index for node in nodes if node.kind == "view" and node.dtype == "uint8"}) == 1
 
 
 def four_bit_float(code):

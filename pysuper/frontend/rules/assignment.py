@@ -260,7 +260,9 @@ def with_slice(x: Traced, entries: list[Entry], value: Traced) -> Traced:
         step, place = abs(entry.step) if most(count) > 1 else 1, positions(x.shape, dim)
         reach = (count - 1) * step
         low, high = (first, first + reach) if is_rising else (first - reach, first)
-        if isinstance(entry, range):
+        if isinstance(entry, range) and is_rising and not has_sizes((low, step)):
+            index.append(sized_axis(dim) // step - low // step)  # so that interleaved slices read alike
+        elif isinstance(entry, range):
             index.append((sized_axis(dim) - low if is_rising else sized_axis(dim) * -1 + high) // step)
         if not surely(low < step):
             tests.append(place >= low)
