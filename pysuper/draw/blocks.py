@@ -126,6 +126,8 @@ class _Painter:
                 return formula.reduced(value.op, operands[0])
             case "sort" | "argsort":
                 return formula.call(value.kind, [operands[0], Term(f"rank {self._indices(value.index)}")])
+            case "window":
+                return formula.call("window", [operands[0], Term(f"at {self._indices(value.index)}")])
             case "running":
                 return operands[0]
         return formula.call("dot" if value.kind == "product" else value.kind, operands)

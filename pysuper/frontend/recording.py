@@ -94,6 +94,10 @@ class Recording:
             call.views.add(id)
 
 
+def is_recording() -> bool:
+    return _current.get() is not None
+
+
 def current_recording() -> Recording:
     if (recording := _current.get()) is None:
         raise Error("a traced array was used outside the call that traces it")

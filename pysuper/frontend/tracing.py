@@ -29,7 +29,7 @@ SETTING_ADVICE = "; fix a setting with a default argument or functools.partial, 
 def trace_function(function: Callable[..., Any], examples: Sequence[Any]) -> Graph:
     if not callable(function):
         raise Error(f"expected a function to trace, not {type(function).__name__}")
-    name = _name_of(function)
+    name = name_of(function)
     names = _argument_names(function, name, len(examples))
     specs = [example_spec(*each) for each in zip(names, examples, strict=True)]
     arguments = dict(zip(names, specs, strict=True))
@@ -122,7 +122,7 @@ def example_spec(name: str, example: Any) -> Spec:
         raise Error(f"argument {name}: {error}{hint}") from None
 
 
-def _name_of(function: Any) -> str:
+def name_of(function: Any) -> str:
     name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
     return name if name.isidentifier() else "program"
 

@@ -179,12 +179,21 @@ cdef optional[Op] combiner_named(str name) except *:
     return combine
 
 
+cdef extern from *:
+    """
+    static const char* derivative_of(const pysuper::OpInfo& op) { return op.derivative ? op.derivative : ""; }
+    """
+    const char* derivative_of(OpInfo)
+
+
 def operators():
     cdef OpInfo op
     table = {}
     for row in range(op_table().size()):
         op = op_info(<Op>row)
-        table[op.name] = records.Operator(op.name, op.arity, op.cuda_real, op.cuda_integer, op.predicate)
+        table[op.name] = records.Operator(
+            op.name, op.arity, op.cuda_real, op.cuda_integer, op.predicate, derivative_of(op)
+        )
     return table
 
 

@@ -46,6 +46,7 @@ ValueKind = Literal[
     "previous",
     "sort",
     "argsort",
+    "window",
 ]
 Unit = Literal["scalar", "float16", "bfloat16", "tf32", "3xtf32", "int8", "float8_e4m3fn", "float8_e5m2"]
 Combiner = Literal["", "add", "max", "min"]
@@ -65,6 +66,7 @@ class Operator:
     cuda_real: str
     cuda_integer: str
     predicate: bool
+    derivative: str = ""  # none, if it is empty
 
 
 @dataclass(frozen=True)

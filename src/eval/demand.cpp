@@ -128,6 +128,13 @@ PlaneSet computed_planes(const ValueDemand& value) {
   return value.embedded && value.planes.any() ? PlaneSet().set(kPlain) : value.planes;
 }
 
+// The values that decide its own axes come later in the program, so those positions are known by now.
+void want_window(const Value& window, ProgramDemand& demand) {
+  const std::vector<int> over = members(window.over);
+  for (size_t i = 0; i < over.size(); ++i)
+    demand.axes[over[i]].include(image(window.index[i], demand.axes, demand.program.axes[over[i]].extent));
+}
+
 void find_planes(ProgramDemand& demand) {
   for (const Loop& loop : demand.program.loops) {
     for (const Limit& limit : loop.limits) demand.values[limit.value].planes.set(kPlain);
@@ -149,6 +156,10 @@ void find_planes(ProgramDemand& demand) {
       }
     }
     if (planes.none()) continue;
+    if (value.kind == ValueKind::window) {
+      want_window(value, demand);
+      continue;
+    }
     for (int axis : members(value.over)) {
       demand.axes[axis].include(value.sorts() ? Positions::all(demand.program.axes[axis].extent)
                                               : demand.terms[axis]);
@@ -184,7 +195,7 @@ void choose_tiles(ProgramDemand& demand) {
   auto& axes = demand.program.axes;
   AxisSet sorted = 0;  // a sort needs its whole axis, and is done again for each tile of its ranks
   for (const Value& value : demand.program.values)
-    sorted |= value.sorts() ? value.over | axes_of(value.index) : 0;
+    sorted |= value.sorts() || value.kind == ValueKind::window ? value.over | axes_of(value.index) : 0;
   const auto length = [&](int axis) { return std::min(demand.axes[axis].size(), axes[axis].tile); };
   const auto shrink = [&](AxisSet spread) {
     for (const std::vector<int> own = members(spread & ~sorted); !own.empty();) {
@@ -206,7 +217,8 @@ double work_of(const ProgramDemand& demand) {
   double work = 0;
   for (size_t id = 0; id < demand.values.size(); ++id) {
     const Value& value = program.values[id];
-    const AxisSet own = value.sorts() ? demand.value_axes[value.args[0]] : demand.value_axes[id] | value.over;
+    const AxisSet own = value.sorts() ? demand.value_axes[value.args[0]]
+                                      : demand.value_axes[id] | (value.reduces() ? value.over : 0);
     AxisSet walked = set_of(program.grid), parts = 0;
     for (int loop = demand.nest.scope[id]; loop >= 0; loop = demand.nest.parent[loop]) {
       walked |= set_of(program.loops[loop].axes);

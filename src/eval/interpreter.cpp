@@ -125,6 +125,7 @@ class Interpreter {
       case ValueKind::product: return product(id, plane);
       case ValueKind::sort:
       case ValueKind::argsort: return sort(id, plane);
+      case ValueKind::window: return read_window(id, plane);
       case ValueKind::running: return tiles_[value.args[0]][plane];
       case ValueKind::previous: return previous_[value.args[0]][plane];
       default: return leaf(value);
@@ -212,6 +213,25 @@ class Interpreter {
     for (Word& rank : places.tile) rank = std::min<Word>(rank, length - 1);
     add_to(places, starts, rows);
     for (Word& place : places.tile) place = sorted[place];
+    return std::move(places.tile);
+  }
+
+  Words read_window(int id, int plane) {
+    const Value& value = program_.values[id];
+    const AxisSet rows = axes(value.args[0]) & ~value.over;
+    const Words& source = operand(value.args[0], plane, {rows, value.over}, spares_[0]);
+    const std::vector<int> over = members(value.over);
+    Sum places;
+    size_t stride = 1;
+    for (size_t i = over.size(); i-- > 0; stride *= window_.size(bit(over[i]))) {
+      Words offsets = window_.evaluate(value.index[i]);
+      for (Word& position : offsets) position = demand_.axes[over[i]].rank(position) * stride;
+      add_to(places, offsets, value.index[i].axes());
+    }
+    Words starts(window_.size(rows));
+    for (size_t row = 0; row < starts.size(); ++row) starts[row] = row * stride;
+    add_to(places, starts, rows);
+    for (Word& place : places.tile) place = source.at(place);
     return std::move(places.tile);
   }
 

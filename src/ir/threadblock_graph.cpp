@@ -105,6 +105,20 @@ void check_roles(const TBGraph& graph) {
   }
 }
 
+void check_window(const TBGraph& graph, int id) {
+  const Value& value = graph.values[id];
+  const std::vector<int> over = members(value.over);
+  require(!over.empty() && value.index.size() == over.size() && !(axes_of(value.index) & value.over), "value ", id,
+          " needs a position on each axis of its window");
+  require(!(value.over & set_of(graph.grid)) && graph.loop_of(value.over) < 0, "value ", id,
+          " must be a window of whole axes");
+  require(value.dtype == graph.values[value.args[0]].dtype, "value ", id, " must have its operand's dtype");
+  for (size_t i = 0; i < over.size(); ++i) {
+    require(value.index[i].within(graph.axes[over[i]].extent, graph.extents()), "the window of value ", id,
+            " leaves axis ", graph.axes[over[i]].name);
+  }
+}
+
 void check_value(const TBGraph& graph, int id) {
   const Value& value = graph.values[id];
   require(value.args.size() == arity(value), "value ", id, " needs ", arity(value), " operands");
@@ -132,6 +146,8 @@ void check_value(const TBGraph& graph, int id) {
             "value ", id, " must sort one whole axis");
     const DType dtype = value.kind == ValueKind::sort ? graph.values[value.args[0]].dtype : DType::i32;
     require(value.dtype == dtype, "value ", id, " must be ", dtype_name(dtype));
+  } else if (value.kind == ValueKind::window) {
+    check_window(graph, id);
   } else if (value.reduces()) {
     require(is_reduction(value.op), op_info(value.op).name, " is not a reduction");
     const int loop = graph.loop_of(value.over);

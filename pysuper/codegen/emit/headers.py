@@ -23,6 +23,7 @@ _HEADERS = (
     "shared",
     "sort",
     "cluster",
+    "window",
     "copy",
     "mma",
     "bulk",

@@ -7,14 +7,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import product
-from math import gcd, log2, prod
+from math import gcd, inf, log2, prod
 
 from pysuper.codegen.analysis.access import VECTOR_BYTES
 from pysuper.codegen.analysis.bit_fields import packed_along
 from pysuper.codegen.analysis.program import AnalyzedProgram
 from pysuper.codegen.errors import Unsupported
 from pysuper.codegen.layout.layouts import LANES, Digit, Layout, LayoutBuilder, coalesced
+from pysuper.codegen.layout.rows import in_rows
 from pysuper.codegen.mma import mma_sync, wgmma
 from pysuper.codegen.spelling import operand_type, size_of
 from pysuper.ir.architecture import MmaInstruction
@@ -59,6 +61,8 @@ class Arrangement:
             value, axes = self.program.values[id], self.program.value_axes[id]
             if value.kind in ("reduce", "product"):
                 self._natural[id] = None if self.ends_in_shared(id) else self.work[id].result
+            elif value.kind == "window":
+                self._natural[id] = self.in_rows(axes)
             else:
                 self._natural[id] = self._natural_among(value.args if value.kind != "load" else (), axes)
         return self._natural[id]
@@ -92,6 +96,25 @@ class Arrangement:
         tiles = {axis: program.axes[axis].tile for axis in order}
         reduced = [axis for value in program.values for axis in value.over]
         return coalesced(tiles, run, program.threads, reduced)
+
+    def in_rows(self, axes: tuple[int, ...]) -> Layout:
+        """The layout that suits windows."""
+        program = self.program
+        tiles = {axis: program.axes[axis].tile for axis in self.fastest_first(axes)}
+        return in_rows(tiles, program.threads, self._taps)
+
+    def fastest_first(self, axes: Sequence[int]) -> list[int]:
+        """By their strides in the outputs. A halo's axis has that of the axis along which it is read."""
+        strides = {axis: each.stride(axis) for each in self.program.outputs for axis in each.tiles}
+        for window in (each for each in reversed(self.program.values) if each.kind == "window"):
+            for axis, index in zip(window.over, window.index, strict=True):
+                strides[axis] = min(strides.get(each, inf) for each in (axis, *index.axes))
+        return sorted(axes, key=lambda axis: (strides.get(axis, inf), -axis))
+
+    @cached_property
+    def _taps(self) -> set[int]:
+        reductions = (each for each in self.program.values if each.kind in ("reduce", "product"))
+        return {axis for each in reductions for axis in each.over}
 
     def _by_stride(self, axes: Sequence[int]) -> list[int]:
         """Fastest first, in the largest load that has each."""

@@ -16,6 +16,7 @@ from pysuper.codegen.loop_ir.nodes import Block
 from pysuper.codegen.lower import halves, masks
 from pysuper.codegen.lower.assign import Arrangement
 from pysuper.codegen.lower.sorts import Sorts
+from pysuper.codegen.lower.windows import Windows
 from pysuper.codegen.memory.loads import Loads
 from pysuper.codegen.memory.lookups import Lookups
 from pysuper.codegen.memory.shared import SharedTile
@@ -36,6 +37,7 @@ class Values:
         self.loads = Loads(context, tma, self.tile)
         self.lookups = Lookups(context)
         self.sorts = Sorts(context, arrangement, self.tile)
+        self.windows = Windows(context, arrangement, self.tile)
         self.results: dict[int, Tile] = {}  # of reductions, and of their running and previous values
         self.partials: dict[int, SharedTile] = {}  # of those that end in shared memory
         self._shared: dict[tuple[int, str], SharedTile] = {}
@@ -140,6 +142,8 @@ class Values:
             return self.loads.tile(id, layout, pairs)
         if value.kind in SORTS:
             return self.sorts.tile(id, layout)
+        if value.kind == "window":
+            return self.windows.tile(id, layout)
         if mask := masks.skippable(context, id, layout):
             return self._masked(id, layout, mask)
         formula = self.formula(id, layout, is_root=True)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pysuper.errors import Error
+from pysuper.frontend.alternatives import way_round
 from pysuper.frontend.frames import user_instruction
 from pysuper.frontend.operands import as_traced, promoted
 from pysuper.frontend.primitives import broadcast, cast
@@ -48,7 +49,8 @@ def call_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **op
             inputs = (first[(..., *[None] * second.ndim)], second)
         result = _call(ufunc, inputs, out, options)
     else:
-        raise Error(f"the ufunc {name}{'' if method == '__call__' else '.' + method} cannot be traced")
+        called = name if method == "__call__" else f"{name}.{method}"
+        raise Error(f"the ufunc {called} cannot be traced{way_round(name, method)}")
     if isinstance(result, tuple):
         targets = out or [None] * len(result)
         return tuple(_deliver(*each, casting) for each in zip(result, targets, strict=True))

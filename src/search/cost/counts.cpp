@@ -41,6 +41,7 @@ class Counter {
     for (const Arithmetic& arithmetic : features_.arithmetic) add_arithmetic(arithmetic);
     for (const Reduction& reduction : features_.reductions) add_reduction(reduction);
     for (const Sort& sort : features_.sorts) add_sort(sort);
+    add_staged_tiles();
     for (size_t at = 0; at < features_.products.size(); ++at)
       add_product(features_.products[at], methods_.products[at]);
     total();
@@ -480,6 +481,29 @@ class Counter {
     top.work.wavefronts += gathered;
     top.work.instructions += kRemoteReadInstructions * gathered + 2 * kExchangeInstructions * warps_;
     top.shared_bytes += std::max<double>(kWordBytes * elements(reduction.axes), kWavefrontBytes);
+  }
+
+  // Two tiles share their bytes if the windows of one all come before those of the other.
+  void add_staged_tiles() {
+    const auto warps_of = [&](AxisSet axes) { return std::max(elements(axes) / kLanes, warps_); };
+    double most_bytes = 0;
+    for (const StagedTile& tile : features_.staged_tiles) {
+      const double words = std::max(1.0, double(tile.bytes) / kWordBytes);
+      Scope& own = scope(tile.scope);
+      own.has_barrier = true;
+      own.work.instructions += warps_of(tile.axes) + kAddressInstructions * warps_;
+      own.work.wavefronts += warps_of(tile.axes) * words;
+      own.fragment_registers = std::max(own.fragment_registers, words * elements(tile.axes) / threads_);
+      for (const WindowRead& read : tile.reads) {
+        scope(read.scope).work.instructions += warps_of(read.axes) * read.reads;
+        scope(read.scope).work.wavefronts += warps_of(read.axes) * read.wavefronts * words;
+      }
+      double live = 0;
+      for (const StagedTile& other : features_.staged_tiles)
+        live += other.first <= tile.first && tile.first <= other.last ? elements(other.axes) * other.bytes : 0;
+      most_bytes = std::max(most_bytes, live);
+    }
+    scope(-1).shared_bytes += most_bytes;
   }
 
   void add_product(const Product& product, const ProductMethod& method) {

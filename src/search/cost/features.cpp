@@ -43,6 +43,7 @@ class FeatureFinder {
     describe_loops();
     find_expected_shares();
     mark_values();
+    features_.staged_tiles = staged_tiles(graph_, axes_, nest_);
     find_consumers();
     const auto is_single = [&](const Store& store) {
       return graph_.buffers[store.buffer].dtype == DType::f32;
@@ -208,7 +209,7 @@ class FeatureFinder {
         for (int arg : value.args) mark_pairs(arg);
         for (int arg : value.args) mark_looked_up_fields(arg, axes_[arg]);
       }
-      features_.reduced |= value.over;
+      if (value.kind != ValueKind::window) features_.reduced |= value.over;
       for (int arg : value.args) marks_[arg].is_free |= absorbs(value, graph_.values[arg]);
     }
     for (int id = graph_.values.size() - 1; id >= 0; --id) {
@@ -225,7 +226,7 @@ class FeatureFinder {
     std::vector<Consumer>& consumers = features_.consumers;
     for (size_t id = 0; id < graph_.values.size(); ++id) {
       const Value& value = graph_.values[id];
-      if (value.sorts()) {
+      if (value.sorts() || std::ranges::count(features_.staged_tiles, int(id), &StagedTile::first)) {
         is_product_.push_back(false);
         add_consumer({.axes = axes_[value.args[0]]}, value.args);
       }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "search/cost/access.h"
+#include "search/cost/staged_windows.h"
 #include "search/schedule/roles.h"
 #include "search/tiling/tile_config.h"
 
@@ -125,6 +126,7 @@ struct Features {
   std::vector<Arithmetic> arithmetic;
   std::vector<Reduction> reductions;
   std::vector<Product> products;
+  std::vector<StagedTile> staged_tiles;
   std::vector<Sort> sorts;
   std::vector<Consumer> consumers;  // each after its sources
   std::vector<AxisSet> twin_axes;   // each set walks the same row, in different loops

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "ir/error.h"
+#include "search/region/windows.h"
 
 namespace pysuper {
 namespace {
@@ -68,6 +69,7 @@ FusionRoots::FusionRoots(const ScopedGraph& scoped, int most_inlined)
   mark_stored();
   mark_tails();
   mark_operands();
+  mark_windowed();
   mark_updates();
   mark_carried();
   limit_inlining(most_inlined);
@@ -177,6 +179,19 @@ void FusionRoots::mark_operands() {
       }
       if (!shared_[source] && !graph_.node(source).args.empty()) shared_[operand] = optional_[operand] = true;
     }
+  }
+}
+
+// The unfused program stores one that is itself made of windows, as each step of a stencil is.
+void FusionRoots::mark_windowed() {
+  const std::vector<Windowed> windowed = windowed_nodes(graph_, users_);
+  const std::vector<char> computes = arithmetic_nodes(graph_);
+  for (int id = 0; id < int(users_.size()); ++id) {
+    if (!windowed[id].dims || shared_[id] || graph_.node(id).args.empty()) continue;
+    const std::vector<int> sources = inlined(id);
+    if (std::ranges::none_of(sources, [&](int each) { return computes[each] && !shared_[each]; })) continue;
+    shared_[id] = true;
+    optional_[id] = std::ranges::none_of(sources, [&](int each) { return each != id && windowed[each].dims; });
   }
 }
 

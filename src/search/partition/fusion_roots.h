@@ -2,7 +2,7 @@
 // a run of consecutive roots; all other nodes are recomputed by each stage that needs them.
 //
 // A root is a reduction or a contraction together with the maps that only it feeds, or a computed operand
-// of a contraction, or a computed table of a gather, or an output, or an update, or a value that the user
+// of a contraction, or a computed table of a gather, or a value that is read through overlapping windows, or an output, or an update, or a value that the user
 // wants stored.
 //
 // An update is a barrier: the roots that read its table come before it, and those that read the result are
@@ -63,6 +63,7 @@ class FusionRoots {
   void mark_composites();
   void mark_tails();
   void mark_operands();
+  void mark_windowed();
   void mark_updates();
   void mark_carried();
   void limit_inlining(int most);

@@ -9,6 +9,7 @@
 #include "search/partition/lower_bounds.h"
 #include "search/region/axes.h"
 #include "search/region/lower.h"
+#include "search/schedule/overlapped_tiling.h"
 #include "search/tiling/hand_written.h"
 
 namespace pysuper {
@@ -26,6 +27,7 @@ constexpr double kAmpleWork = 3e6, kWorkPerRoot = 2e4;  // a million takes a few
 constexpr double kQuickWork = 3e5;  // of a whole graph as one piece; a slower one waits until it has a cutoff
 constexpr double kRegisterStep = 0.8;  // of a stage's registers, that its successor may use if it spilled
 constexpr double kLeastExcess = 1.02;  // by which shared memory is cut after an overflow
+constexpr double kHaloHandicap = 1.05;  // for its barriers, which the model does not count
 constexpr double kFewestRegisters = 48;
 constexpr const char* kReasonNames[] = {"algebra", "schedule", "registers", "shared_memory", "instruction"};
 constexpr const char* kByHand = "keep the schedule that was written by hand";
@@ -119,7 +121,7 @@ TBGraph rebound(const Composite& composite, const FusionRoots& roots, const Piec
 }
 
 // The form without a spread operand's zero terms comes first, since it nearly always wins.
-std::optional<Candidate> plan_graph(const KNGraph& graph, bool allow_tf32, const Constraints& constraints,
+std::optional<Candidate> plan_inlined(const KNGraph& graph, bool allow_tf32, const Constraints& constraints,
                                     double cutoff, Effort& effort) {
   const Region written = terms_of(graph, allow_tf32);
   const auto sparse =
@@ -129,6 +131,19 @@ std::optional<Candidate> plan_graph(const KNGraph& graph, bool allow_tf32, const
   best->rewrites.insert(best->rewrites.begin(), kDropZeroTerms);
   auto dense = plan_region(arrange_axes(written), constraints, best->score(), effort);
   return dense ? dense : best;
+}
+
+std::optional<Candidate> plan_graph(const KNGraph& graph, bool allow_tf32, const Constraints& constraints,
+                                    double cutoff, Effort& effort) {
+  Overlapped overlapped = plan_with_halos(graph, allow_tf32, constraints, cutoff, effort);
+  if (overlapped.is_too_deep_to_inline) return overlapped.best;
+  if (overlapped.best) cutoff = std::min(cutoff, kHaloHandicap * overlapped.best->score());
+  try {
+    if (auto inlined = plan_inlined(graph, allow_tf32, constraints, cutoff, effort)) return inlined;
+  } catch (const Infeasible&) {
+    if (!overlapped.best) throw;
+  }
+  return overlapped.best;
 }
 
 }  // namespace

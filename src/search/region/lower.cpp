@@ -6,6 +6,7 @@
 
 #include "ir/limits.h"
 #include "search/region/axes.h"
+#include "search/region/halos.h"
 #include "search/schedule/aliasing.h"
 
 namespace pysuper {
@@ -19,7 +20,7 @@ using Indices = std::vector<Index>;
 
 class Lowering {
  public:
-  Lowering(const KNGraph& graph, bool allow_tf32) : graph_(graph), allow_tf32_(allow_tf32) {}
+  Lowering(const KNGraph& graph, bool allow_tf32, Halos* halos) : graph_(graph), allow_tf32_(allow_tf32), halos_(halos) {}
 
   Region run() {
     for (int id : graph_.inputs()) {
@@ -50,7 +51,7 @@ class Lowering {
   void store_output(int id, const Buffer& buffer) {
     region_.buffers.push_back(buffer);
     if (element_count(buffer.shape) == 0) return;
-    const Indices index = fresh(buffer.shape);
+    const Indices index = halos_ ? halos_->output_index(region_) : fresh(buffer.shape);
     region_.stores.push_back({int(region_.buffers.size()) - 1, index, term(id, index)});
   }
 
@@ -88,7 +89,8 @@ class Lowering {
   int term(int id, const Indices& index) {
     if (const auto found = terms_.find({id, index}); found != terms_.end()) return found->second;
     if (terms_.size() > kMostVisits) throw Infeasible{};
-    const int made = make(id, index);
+    const auto compute = [&](const Indices& at) { return make(id, at); };
+    const int made = halos_ && halos_->is_windowed(id) ? halos_->window(region_, id, index, compute) : compute(index);
     return terms_[{id, index}] = made;
   }
 
@@ -191,8 +193,9 @@ class Lowering {
     return dtype == DType::f32 && allow_tf32_ ? Unit::tf32 : Unit::scalar;
   }
 
-  // Whether a term is a load that gives zero by itself wherever `index` leaves [0, extent).
+  // Whether a term is a load or a window that gives zero by itself wherever `index` leaves [0, extent).
   bool guards(int id, const Index& index, Extent extent) const {
+    if (halos_ && halos_->guards(id, index, extent)) return true;
     const Value& value = region_[id];
     if (value.kind != ValueKind::load || !value.gathered.empty()) return false;
     for (size_t dim = 0; dim < value.index.size(); ++dim) {
@@ -278,6 +281,7 @@ class Lowering {
 
   const KNGraph& graph_;
   const bool allow_tf32_;
+  Halos* const halos_;
   Region region_;
   std::map<int, int> buffer_of_;
   std::map<std::pair<int, int>, Index> bound_;
@@ -286,7 +290,7 @@ class Lowering {
 
 }  // namespace
 
-Region terms_of(const KNGraph& graph, bool allow_tf32) { return Lowering(graph, allow_tf32).run(); }
+Region terms_of(const KNGraph& graph, bool allow_tf32, Halos* halos) { return Lowering(graph, allow_tf32, halos).run(); }
 
 Region lower(const KNGraph& graph, bool allow_tf32) { return arrange_axes(terms_of(graph, allow_tf32)); }
 

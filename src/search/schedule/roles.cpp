@@ -311,7 +311,9 @@ std::vector<Roles> role_choices(const Region& region, AxisSet looped) {
     reduced |= region[id].over;
     repeated |= region.stored_axes() & ~region.axes(id);
   }
-  const AxisSet shared = (region.stored_axes() & reduced & ~looped) | mixed_in_place(region);
+  AxisSet within_halos = 0;
+  for (int id : region.live()) within_halos |= region[id].kind == ValueKind::window ? axes_of(region[id].index) : 0;
+  const AxisSet shared = (region.stored_axes() & ((reduced & ~looped) | within_halos)) | mixed_in_place(region);
   std::vector<Roles> choices;
   if (shared) choices.push_back({.looped = looped, .kept = shared});
   choices.push_back({.looped = looped});
