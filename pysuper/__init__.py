@@ -15,6 +15,7 @@ from pysuper.devices import Device
 from pysuper.driver import Tuner, estimate, finalists, superoptimize
 from pysuper.errors import Error
 from pysuper.frontend import trace
+from pysuper.frontend.autodiff import grad, value_and_grad, vjp
 from pysuper.frontend.storing import stored
 from pysuper.graph import Graph
 from pysuper.ir.dims import Dim
@@ -42,6 +43,7 @@ __all__ = [
     "estimate",
     "export_together",
     "finalists",
+    "grad",
     "in_place",
     "load",
     "merge_composite",
@@ -52,6 +54,8 @@ __all__ = [
     "stored",
     "superoptimize",
     "trace",
+    "value_and_grad",
     "visualizer",
+    "vjp",
 ]
 __all__ += mirage.__all__

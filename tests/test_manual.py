@@ -56,6 +56,7 @@ def test_an_example_prints_what_it_promises(example, capsys):
         "docs/tuning.md",
         "docs/gpus.md",
         "docs/steering.md",
+        "docs/training.md",
         "docs/codegen.md",
         "docs/serving.md",
         "docs/verification.md",

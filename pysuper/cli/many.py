@@ -9,7 +9,7 @@ from typing import Any
 from pysuper import batch
 from pysuper.batch.cluster import ClusterPool
 from pysuper.batch.pools import shares_of_cores
-from pysuper.cli import shared, status
+from pysuper.cli import gradients, shared, status
 from pysuper.errors import Error
 
 MOST_WORKERS = 1024
@@ -27,8 +27,9 @@ def run(arguments: argparse.Namespace) -> int:
     for option in ("input", "dim", "name", "ref_input"):
         if getattr(arguments, option):
             raise Error(f"--{option.replace('_', '-')} is for one program; a manifest gives it for each")
-    if arguments.fix or arguments.runner_up:
-        raise Error("--fix and --runner-up are for one program, not for a manifest")
+    for option in ("fix", "runner_up", *gradients.DERIVATIVES):
+        if getattr(arguments, option):
+            raise Error(f"--{option.replace('_', '-')} is for one program, not for a manifest")
     if arguments.workers is not None and not 1 <= arguments.workers <= MOST_WORKERS:
         raise Error(f"--workers must be from 1 to {MOST_WORKERS}, not {arguments.workers}")
     targets = [

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pysuper import batch
-from pysuper.cli import many, shared, status, steering
+from pysuper.cli import gradients, many, shared, status, steering
 from pysuper.devices import DEVICES
 from pysuper.draw.page import write_page
 from pysuper.driver import Options, Progress, optimize
@@ -47,6 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     shared.add_measuring_arguments(parser)
     steering.add_arguments(parser)
+    gradients.add_arguments(parser)
     many.add_arguments(parser)
 
 
@@ -65,7 +66,9 @@ def run(arguments: argparse.Namespace) -> int:
     progress = Progress()  # tracing counts against the budget
     with status.showing(Path(arguments.program).name) as show:
         show("tracing")
-        graph = programs.open_alone(arguments.program, arguments.input, arguments.dim)
+        graph = gradients.derived(
+            programs.open_alone(arguments.program, arguments.input, arguments.dim), arguments
+        )
     ref_input = arguments.ref_input and programs.read_arrays(arguments.ref_input, graph)
     options, *others = (
         Options.from_user(
