@@ -38,6 +38,19 @@ def test_a_long_row_is_read_once(function, target, x):
     assert count(plan, "dram_read_bytes") == np.prod(x.shape) * np.dtype(x.dtype).itemsize
 
 
+def group_norm(x, gain):
+    centred = x - x.mean((2, 3), keepdims=True)
+    return centred / np.sqrt((centred * centred).mean((2, 3), keepdims=True) + 1e-5) * gain[..., None]
+
+
+def test_a_row_of_several_axes_stays_too():
+    x, gain = normal((4, 8, 10, 9000)), normal((8, 10), seed=1)
+    best = pysuper.superoptimize(group_norm, x, gain, target="h100", cache=False)
+    got, (counters,) = best.simulate(x, gain)
+    assert_close(got, group_norm(wide(x), wide(gain)))
+    assert counters.global_load_bytes < 1.2 * x.nbytes and not best.report.rejections
+
+
 def test_a_row_that_fits_nowhere_is_loaded_in_each_pass():
     plan = start(unit_rows, single(512, 2**20), target="h100").best()
     assert not resident_loads(plan) and 32 * count(plan, "global_sectors") >= 3 * 512 * 2**22

@@ -549,7 +549,7 @@ class Counter {
     const double band = elements(product.side(1 - method.rows)) * kStagingRows / kLanes;
     if (!is_banded) keeper(product).registers += accumulators;
     double streamed = is_banded ? band - kMostEpilogueRegisters - kTensorRegisters : 0;
-    if (splits) streamed += std::min(kSplitSums * accumulators, kMostSums);
+    if (splits) streamed += std::min(kSplitSums * accumulators, product.rescaled ? kMostSums / 2 : kMostSums);
     for (int which : {0, 1}) {
       const Product::Operand& operand = product.operands[which];
       if (operand.repeated || method.multiply.from_shared[which]) continue;
@@ -619,6 +619,8 @@ class Counter {
       if (!is_transient) scope(product.scope).registers += 2 * registers;
     }
     if (holds_a_step) return halves + 2 * per_step;
+    // The assembler starts all of such an iteration's reads at once.
+    if (halves && streams && product.accumulates && !product.rescaled) return halves + registers;
     if (streams)
       return halves +
              std::min(per_step * (operand.computed ? kComputedSteps : kLoadedSteps), kMostStreamedRegisters);

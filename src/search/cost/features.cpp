@@ -605,7 +605,8 @@ class FeatureFinder {
         graph_.values[value.args[0]].dtype == DType::i8)
       return plain_load(value.args[0], unit);
     const bool is_plain = value.kind == ValueKind::load && !is_mapped(id) &&
-                          dtype_name(graph_.buffers[value.buffer].dtype) == unit_name(unit);
+                          dtype_name(graph_.buffers[value.buffer].dtype) ==
+                              (unit == Unit::tf32x3 ? dtype_name(DType::f32) : unit_name(unit));
     return is_plain ? marks_[id].access : -1;
   }
 

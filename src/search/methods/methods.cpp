@@ -66,6 +66,7 @@ class MethodChooser {
       if (operand.scope != product.scope && operand.load >= 0)
         held += per_thread(operand.axes) / elements_per_register(instruction);
     }
+    if (product.unit == Unit::tf32x3) held *= 3;  // with its halves
     if (held == 0 || held > kMostHeldOperandWords) return held > 0;
     for (const Product& other : features_.products) {
       if (other.scope == product.scope) held += per_thread(other.axes);

@@ -121,7 +121,7 @@ class Enumerator {
 
   void try_roles(Choice& choice, const Region& form, bool walking) {
     for (const Roles& roles : role_choices(form, choice.looped)) {
-      if ((roles.walked >= 0) == walking && least_unsplit_ < cutoff_)
+      if (bool(roles.walked) == walking && least_unsplit_ < cutoff_)
         sketch(choice, form, roles, {.repaired = &form != &region_});
     }
   }
@@ -158,7 +158,7 @@ class Enumerator {
     if (effort_.spent() && !rough_schedules_.empty()) return INFINITY;
     roles.scalar = scalar_;
     rough.signature = hash_of(form);
-    for (AxisSet role : {roles.looped, roles.kept, roles.split, AxisSet(2 * roles.walked + roles.scalar)}) {
+    for (AxisSet role : {roles.looped, roles.kept, roles.split, roles.walked, AxisSet(roles.scalar)}) {
       hash_into(rough.signature, role);
     }
     if (parts > 1) hash_into(rough.signature, parts);

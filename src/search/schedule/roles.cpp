@@ -74,8 +74,9 @@ class Instantiation {
       const int copy = roles_.kept & bit(axis) ? whole_copy_of(axis) : copy_of(axis);
       placed |= bit(copy);
       if (axis == roles_.split_axis) split_axis_ = copy;
-      if (axis == roles_.walked) {
-        graph_.loops.push_back({{copy}});
+      if (roles_.walked & bit(axis)) {
+        if (graph_.loops.empty()) graph_.loops.emplace_back();
+        graph_.loops[0].axes.push_back(copy);
         in_loops_ |= bit(copy);
       } else if (!(roles_.kept & bit(axis))) {
         graph_.grid.push_back(copy);
@@ -319,8 +320,11 @@ std::vector<Roles> role_choices(const Region& region, AxisSet looped) {
   choices.push_back({.looped = looped});
   for (int axis : members(repeated & ~shared)) {
     if (region.extents[axis] > kAlwaysWhole)
-      choices.push_back({.looped = looped, .kept = shared, .walked = axis});
+      choices.push_back({.looped = looped, .kept = shared, .walked = bit(axis)});
   }
+  // A row of several axes, such as a group of channels, is written as it is read.
+  if (const AxisSet row = repeated & looped & ~shared; std::popcount(row) > 1)
+    choices.push_back({.looped = looped, .kept = shared, .walked = row});
   return choices;
 }
 

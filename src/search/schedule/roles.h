@@ -16,7 +16,7 @@ namespace pysuper {
 struct Roles {
   AxisSet looped = 0;   // reductions walk these
   AxisSet kept = 0;     // output axes that are whole
-  int walked = -1;      // an output axis that is a loop
+  AxisSet walked = 0;   // output axes that one loop walks
   AxisSet split = 0;    // the loop over these axes is shared among blocks,
   int split_axis = -1;  // along this output axis
   bool scalar = false;  // no tensor cores
