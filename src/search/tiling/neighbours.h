@@ -170,7 +170,8 @@ class Moves {
         });
       }
       if (from.tma) offer([&](TileConfig& to) { return widen(to, a) && deepen(to, -2); });
-      for (int tile = from.tile[a] / 2 + 1; tile < 2 * from.tile[a]; tile = tile_covering(tile) + 1) {
+      const int largest = std::min(2 * from.tile[a] - 1, kLargestTile);
+      for (int tile = from.tile[a] / 2 + 1; tile <= largest; tile = tile_covering(tile) + 1) {
         offer([&](TileConfig& to) { return resize(to, a, tile_covering(tile)); });
       }
       for (int b : tiled_) {
