@@ -22,6 +22,7 @@ from pysuper.report import Rejection
 REFUSALS_PER_STAGE = 12  # then the search is taken to have nothing better than the fallbacks
 # Each rival is what the search answers when the one before is rejected for such a reason.
 RIVALS: Sequence[Reason] = ("registers", "schedule", "schedule", "algebra")
+MOST_NODES_TO_RECUT = 256  # for the sake of a rival
 
 
 class Selector:
@@ -66,7 +67,7 @@ class Selector:
             counterpart = self._search.counterpart(costliest_stage(plan))
         if counterpart and self._search.fits(counterpart):
             yield counterpart
-        for reason in RIVALS:
+        for reason in _rival_reasons(plan):
             if self._search.schedules >= enough or (not even_late and self._progress.must_hurry()):
                 return
             self._search.reject(costliest_stage(plan), reason)
@@ -159,3 +160,11 @@ class Selector:
         except Refused:
             self._spilling.append(candidate.plan)
             raise
+
+
+def _rival_reasons(plan: Plan) -> Sequence[Reason]:
+    """A stage without products soon runs out of forms, and the search then cuts the whole program anew."""
+    graph = costliest_stage(plan).graph
+    multiplies = any(graph.node(id).kind == "contract" for id in range(len(graph)))
+    is_large = sum(len(stage.graph) for stage in {step.stage for step in plan.steps}) > MOST_NODES_TO_RECUT
+    return RIVALS[:1] if is_large and not multiplies else RIVALS

@@ -6,19 +6,23 @@ import itertools
 import math
 from collections.abc import Callable
 
-from pysuper.frontend.primitives import apply, cast, gather, positions, scalar
+from pysuper.frontend.primitives import apply, cast, gather, positions, reduce, scalar
 from pysuper.frontend.traced import Traced
 
 FAN_OUT, WIDE_FAN_OUT = 4, 64  # a step leaves one in so many of the candidates
 
 
-def last_true(holds: Callable[[Traced], Traced], last: int) -> Traced:
+def last_true(holds: Callable[[Traced], Traced], last: int, is_shared: bool = False) -> Traced:
     """The greatest int32 from 0 to `last` for which a test holds.
 
     The test must hold up to some number and for none after it. It is taken to hold for 0.
+    If the result `is_shared` by many threads, its last step is a reduction, which only one of them computes.
     """
     found, candidates = scalar(0, "int32"), last + 1
     while candidates > 1:
+        if is_shared and candidates <= FAN_OUT:
+            last_ones = found + places_along((candidates, *found.shape), 0)
+            return reduce("max", apply("select", holds(last_ones), last_ones, found), [0])
         step, start = -(-candidates // FAN_OUT), found
         for offset in sorted({min(step * times, candidates - step) for times in range(1, FAN_OUT)}):
             found = apply("select", holds(start + offset), start + offset, found)

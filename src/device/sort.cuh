@@ -64,7 +64,7 @@ PS_DEVICE void put_in_order(Key& low, Key& high) {
 }
 
 // A pass of the merge that leaves sorted runs of 2^Level, along the bits below `Top`. The first pass sorts
-// what a thread holds. Runs rise and fall in turn; a thread holds a falling run's keys in reverse.
+// what a thread holds. Runs rise and fall in turn: every other one is kept with its keys inverted.
 template <class Key, int Held, int Rows, int RowBits, int Length, int Threads, int Level, int Top>
 PS_DEVICE void sort_from(int tile) {
   constexpr int kKeys = 1 << Held, kLow = Top > Held ? Top - Held : 0, kGroups = Rows << (RowBits - Held);
@@ -72,13 +72,14 @@ PS_DEVICE void sort_from(int tile) {
 #pragma unroll 1
   for (unsigned group = threadIdx.x; group < kGroups; group += Threads) {
     const unsigned first = group >> kLow << (kLow + Held) | (group & ((1 << kLow) - 1));
-    const unsigned turn = Level < RowBits && (first >> Level & 1) ? (kKeys - 1) << kLow : 0;
-    const unsigned slot = key_slot<Held>(first ^ turn);
+    const unsigned slot = key_slot<Held>(first);
+    const Key falls = Level < RowBits ? -Key(first >> Level & 1) : 0;
     Key keys[kKeys];
     PS_UNROLL(i, kKeys) {
       const bool is_padding =
-          Level == Held && Length < 1 << RowBits && (first ^ turn ^ i) % (1 << RowBits) >= Length;
+          Level == Held && Length < 1 << RowBits && (first + i) % (1 << RowBits) >= Length;
       keys[i] = is_padding ? ~Key(0) : slots[slot ^ key_slot<Held>(i << kLow)];
+      if (Top == Level) keys[i] ^= Level > Held && i >= kKeys / 2 ? ~falls : falls;
     }
     PS_UNROLL(level, Held) {
       if (Level > Held && level + 1 != Top - kLow) continue;

@@ -141,6 +141,7 @@ def test_counts_and_histograms():
     def function(ids, x):
         return (
             np.bincount(ids, minlength=50),
+            np.bincount(ids % 3, minlength=3),
             np.bincount(ids, x, 50),
             *np.histogram(x, 16, (-2, 2)),
             np.histogram(x, [-1, 0, 0.25, 3], density=True)[0],

@@ -56,7 +56,15 @@ def softmax(x, axis):
     return weights / np.sum(weights, axis, keepdims=True)
 
 
-NAMES = {each.__name__: each for each in (softmax, erf, erfc, sliding_window_view, stored)} | {"np": np}
+def combined_at(ufunc, x, axis, ids, values):
+    result = x.copy()
+    ufunc.at(result, (*[slice(None)] * axis, ids), values.astype(x.dtype))
+    return result
+
+
+NAMES = {each.__name__: each for each in (softmax, combined_at, erf, erfc, sliding_window_view, stored)} | {
+    "np": np
+}
 NAMES |= {each: numpy_dtype(each) for each in DTYPES}
 WIDE_NAMES = NAMES | dict.fromkeys(FLOATS, np.float64)  # a program means its value over the reals
 

@@ -166,8 +166,26 @@ def norm(p):
 def order(p):
     x = p.operand("fi", rank=1)
     axis = p.axis(x)
-    quadratic = ["cumsum", "sort", "maximum.accumulate"] * (x.shape[axis] < 40)
-    return f"np.{p.choice(['argmax', 'argmin', *quadratic])}({x}, {axis})"
+    scans = ["cumsum", "maximum.accumulate"] * (x.shape[axis] < 40)
+    return f"np.{p.choice(['argmax', 'argmin', 'sort', *scans])}({x}, {axis})"
+
+
+@step(1, exact=True)
+def rank(p):
+    x = p.operand("i", rank=1)
+    if p.chance(0.3):
+        return f"np.searchsorted(np.sort({p.shaped((p.extent(),), x)}), {x}, {p.choice(['left', 'right'])!r})"
+    return f"np.argsort({x}, {p.axis(x)}, stable=True)"
+
+
+@step(2)
+def scatter(p):
+    x = p.operand("fffi", rank=1)
+    axis, count = p.axis(x), p.extent()
+    n, shape = x.shape[axis], (*x.shape[:axis], count, *x.shape[axis + 1 :])
+    ids = p.input((count,), p.choice(["int32", "int64"]), (-n, max(n, 1)))
+    ufunc = p.choice(["add", "add", "maximum", "minimum"])
+    return f"combined_at(np.{ufunc}, {x}, {axis}, {ids}, {p.shaped(shape, x)})"
 
 
 def scaled(product, x, depth):

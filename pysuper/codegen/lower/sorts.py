@@ -16,6 +16,7 @@ from pysuper.codegen.registers import Tile
 from pysuper.codegen.spelling import c_type, size_of
 from pysuper.ir.records import Value
 
+BUSY_THREADS = 128  # these keep an SM busy, and with more keys each they make fewer passes
 FEWEST_HELD_BITS, MOST_HELD_BITS = 2, 4  # a thread holds 4 to 16 keys in each pass
 
 
@@ -66,7 +67,7 @@ class Sorts:
         axes, key_bytes = program.value_axes[operand], _key_bytes(value, program.values[operand].dtype)
         rows = {each: program.axes[each].tile for each in axes if each != axis}
         count, row_bits = program.elements(rows), (program.axes[axis].tile - 1).bit_length()
-        per_thread = (count << row_bits) // program.threads
+        per_thread = (count << row_bits) // min(program.threads, BUSY_THREADS)
         held_bits = min(max(per_thread.bit_length() - 1, FEWEST_HELD_BITS), MOST_HELD_BITS, row_bits)
         size = -(-(count << row_bits) // 32) * 32 * key_bytes
         keys = _Keys(

@@ -34,21 +34,26 @@ class Groups(NamedTuple):
     offsets: Traced
 
 
-def grouped(ids: Traced, groups: int, thresholds: Thresholds) -> Groups:
-    """`ids` is a vector of signed integers. Those that name no group come last."""
+def grouped(ids: Traced, groups: int, thresholds: Thresholds, only_counts: bool = False) -> Groups:
+    """`ids` is a vector of signed integers. Those that name no group come last.
+
+    With `only_counts`, the offsets do without the tables that only the order needs.
+    """
     keys = numpy.where((ids >= 0) & (ids < groups), ids, groups).astype("int32")
     rows, bits, every = len(keys), groups.bit_length(), count(groups + 1)
     if rows <= thresholds.longest_sort:
         only = _Tiles(keys, groups + 1, power_of_two_from(rows))
         first = scalar(0, "int32")
         return Groups(keys, lambda place: only.row(first, place), only.rank(first, every))
-    tile = thresholds.radix_tile
+    tile = thresholds.radix_tile * (2 if rows > MOST_PAIRED_TILES * thresholds.radix_tile else 1)
     most_digits = min(max(thresholds.cells, rows // ROWS_PER_CELL) // -(-rows // tile), 2**KEY_BITS // tile)
     passes = 1 if groups < most_digits else -(-bits // max(most_digits.bit_length() - 1, 1))
     width = -(-bits // passes)
     mask = (1 << width) - 1
     last = _Pass(_Tiles(keys & mask, min(groups, mask) + 1, tile))
     offsets = last.first_place(every & mask)
+    if only_counts and passes == 1:
+        offsets = reduce("add", last.tiles.rank(count(last.count), every[:, None]), [1])
     for shift in range(width, bits, width):
         order = last.row_at(count(rows))
         last = _Pass(_Tiles(take(keys, order) >> shift & mask, min(groups >> shift, mask) + 1, tile, order))
@@ -71,10 +76,12 @@ class _Tiles:
     def _key(self, digit: Traced, position: Traced | int) -> Traced:
         return (cast(digit, self.type) * self.tile + position) * self.unit
 
-    def rank(self, tile: Traced, digit: Traced, position: Traced | int = 0) -> Traced:
+    def rank(
+        self, tile: Traced, digit: Traced, position: Traced | int = 0, is_shared: bool = False
+    ) -> Traced:
         """How many of a tile's rows would come before one with this digit and position."""
         key = self._key(digit, position)
-        return last_true(lambda number: take(self.sorted, tile, number - 1) < key, self.tile)
+        return last_true(lambda number: take(self.sorted, tile, number - 1) < key, self.tile, is_shared)
 
     def row(self, tile: Traced, rank: Traced) -> Traced:
         key = take(self.sorted, tile, rank)
@@ -91,7 +98,7 @@ class _Pass:
         tile, digit = count(self.count), count(tiles.digits)[:, None]
         is_shift = count(2)[:, None, None] == 1
         if self.count <= MOST_PAIRED_TILES:
-            first, end = tiles.rank(tile, digit), tiles.rank(tile, digit + 1)
+            first, end = tiles.rank(tile, digit + count(2)[:, None, None], is_shared=True)
             later = numpy.where(is_shift[..., None] & (tile == tile[:, None]), 0, first[:, None])
             self.table = reduce("add", numpy.where(tile < tile[:, None], end[:, None], later), [3])
         else:

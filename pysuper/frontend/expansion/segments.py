@@ -38,7 +38,7 @@ def scattered(
     if min(rows, places) <= thresholds.dense_extent or places * values.size <= thresholds.dense_terms:
         totals = reduce_where(op, cast(count(places), ids.type)[:, None] == ids, values[None])
     elif op == "add" and each is not None and values.type != "bool" and math.isfinite(each):
-        offsets = grouped(ids, places, thresholds).offsets
+        offsets = grouped(ids, places, thresholds, only_counts=True).offsets
         sizes = cast(take(offsets, count(places) + 1) - take(offsets, count(places)), values.type)
         totals = broadcast(before_columns(sizes if each == 1 else sizes * each, table.ndim), table.shape)
     else:
@@ -82,12 +82,13 @@ class _Segments:
         share = numpy.where(high - low > shortest, high - first, 0)
         partials = self._over_rows(first, share, self.chunk, expected)
         later = _ceiling(start, self.chunk)
-        head = self._over_rows(
-            start, numpy.minimum(end, later * self.chunk) - start, self.chunk, expected / 2
-        )
-        is_term = first_terms(_ceiling(end, self.chunk) - later, chunks, expected / self.chunk)
-        terms = self._rows_of(partials, numpy.where(is_term, later[:, None] + count(chunks), -1))
-        return apply(self.op, head, reduce_where(self.op, is_term, terms))
+        head, turn = numpy.minimum(end, later * self.chunk) - start, count(self.chunk + chunks)
+        usual = min(expected, self.chunk / 2 + expected / self.chunk)
+        is_term = first_terms(head + _ceiling(end, self.chunk) - later, len(turn), usual)
+        is_row = turn < head[:, None]
+        rows = self.values.at(start[:, None] + turn, is_row)
+        rest = self._rows_of(partials, numpy.where(is_term & ~is_row, (later - head)[:, None] + turn, -1))
+        return reduce_where(self.op, is_term, apply("select", before_columns(is_row, rows.ndim), rows, rest))
 
     def _bounds(self, group: Traced) -> tuple[Traced, Traced]:
         """The rows that are in no group end at zero."""

@@ -137,14 +137,16 @@ class Counter {
       own.iterations = masked.mean;
       own.most_iterations = masked.most;
     }
+    double unsplit = 0;  // a split gains nothing on a loop that is usually short
     for (const DataBound& bound : features_.data_bounds) {
-      if (bound.loop == loop && bound.expected >= 0 && elements(bound.axes) <= kWidestLimit)
-        shorten(own, bound);
+      if (bound.loop != loop || bound.expected < 0 || elements(bound.axes) > kWidestLimit) continue;
+      shorten(own, bound);
+      if (2 * bound.expected <= kLeastLongestRun) unsplit = own.most_iterations;
     }
     const int split_axis = graph_.loops[loop].split_axis;
     if (split_axis >= 0 || (parts_ > 1 && loop == features_.shareable_loop)) {
       own.iterations = std::ceil(own.iterations / config_.splits);
-      own.most_iterations = std::ceil(own.most_iterations / config_.splits);
+      own.most_iterations = std::max(std::ceil(own.most_iterations / config_.splits), unsplit);
     }
     if (config_.row_blocks > 1)
       own.iterations = own.most_iterations = std::ceil(own.iterations / config_.row_blocks);
@@ -431,7 +433,9 @@ class Counter {
   void add_sort(const Sort& sort) {
     const int bits = std::bit_width(unsigned(elements(sort.over)) - 1);
     const double keys = std::ldexp(elements(sort.axes & ~sort.over), bits);
-    const int held = std::min(std::ilogb(std::clamp(keys / threads_, kFewestHeldKeys, kMostHeldKeys)), bits);
+    const int held = std::min(std::ilogb(std::clamp(keys / std::min(threads_, kSchedulers * kLanes),
+                                                    kFewestHeldKeys, kMostHeldKeys)),
+                              bits);
     double passes = 1;
     for (int level = held + 1; level <= bits; ++level) passes += ceil_div(level, held);
     const double words = sort.key_bytes / kWordBytes, rows = std::max(keys / kLanes, std::ldexp(1.0, held));
@@ -441,7 +445,9 @@ class Counter {
     own.fragment_registers = std::max(own.fragment_registers, std::ldexp(words + 1, held));
     own.work.wavefronts += 2 * (passes + 1) * rows * words;
     const double comparing = rows * (2 * words - 1) * bits * (bits + 1) / 2;
-    own.work.instructions += rows * (kKeyInstructions + kSortPassInstructions * passes) + comparing;
+    const double network = rows * kSortPassInstructions * passes + comparing;
+    own.work.instructions += rows * kKeyInstructions + network;
+    usage_.code -= network / warps_;  // its passes are loops, whose length no tile changes
     own.work.integer_instructions += comparing;
   }
 

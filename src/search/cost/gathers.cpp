@@ -28,7 +28,7 @@ std::vector<AxisSet> random_axes(const TBGraph& graph, const std::vector<AxisSet
     AxisSet along = 0;
     for (int arg : value.args) along |= value_axes[arg];
     const bool is_probe = loads && own.is_chosen && along & ~own.loaded && !(axes_of(value.index) & ~along);
-    random.push_back(is_probe ? own.loaded : ~AxisSet{0});
+    random.push_back(is_probe ? own.loaded | axes_of(value.index) : ~AxisSet{0});
     if (value.over || (loads && !graph.buffers[value.buffer].run_time.by_value))
       own = {.loaded = value_axes[all.size()], .has_data = true};
     all.push_back(own);

@@ -2,7 +2,7 @@
 //
 // The probes of a search, and the elements of a merge, lie at positions that data only chooses between. Their
 // neighbours mostly choose alike, so they are costed as coalesced. An address that is itself loaded is
-// random.
+// random, and so are probes of different rows.
 #pragma once
 
 #include "ir/threadblock_graph.h"

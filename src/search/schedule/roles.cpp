@@ -284,6 +284,19 @@ Runs runs_of(const Region& region) {
   return runs;
 }
 
+// The output axes that number the ranks of a sort. Each block that had a part of one would sort it all.
+AxisSet stored_ranks(const Region& region) {
+  AxisSet ranks = 0;
+  for (int id : region.live()) {
+    if (!region[id].sorts()) continue;
+    const AxisSet own = region[id].index[0].axes() & region.stored_axes();
+    if (region.volume(region.stored_axes() & ~region.axes(region[id].args[0])) <=
+        region.volume(region[id].over))
+      ranks |= own & ~region.axes(region[id].args[0]);
+  }
+  return ranks;
+}
+
 }  // namespace
 
 std::vector<AxisSet> loop_choices(const Region& region) {
@@ -313,11 +326,14 @@ std::vector<Roles> role_choices(const Region& region, AxisSet looped) {
     repeated |= region.stored_axes() & ~region.axes(id);
   }
   AxisSet within_halos = 0;
-  for (int id : region.live()) within_halos |= region[id].kind == ValueKind::window ? axes_of(region[id].index) : 0;
-  const AxisSet shared = (region.stored_axes() & ((reduced & ~looped) | within_halos)) | mixed_in_place(region);
+  for (int id : region.live())
+    within_halos |= region[id].kind == ValueKind::window ? axes_of(region[id].index) : 0;
+  const AxisSet ranks = stored_ranks(region);
+  const AxisSet shared =
+      (region.stored_axes() & ((reduced & ~looped) | within_halos)) | mixed_in_place(region) | ranks;
   std::vector<Roles> choices;
-  if (shared) choices.push_back({.looped = looped, .kept = shared});
-  choices.push_back({.looped = looped});
+  if (shared != ranks) choices.push_back({.looped = looped, .kept = shared});
+  choices.push_back({.looped = looped, .kept = ranks});
   for (int axis : members(repeated & ~shared)) {
     if (region.extents[axis] > kAlwaysWhole)
       choices.push_back({.looped = looped, .kept = shared, .walked = bit(axis)});
