@@ -8,6 +8,7 @@ from pysuper.driver.bounded_search import BoundedSearch
 from pysuper.driver.options import Options
 from pysuper.driver.progress import Progress
 from pysuper.frontend.expansion import expanded
+from pysuper.frontend.mask_hulls import Examples, with_mask_hulls
 from pysuper.graph import Graph
 from pysuper.report import Rejection
 from pysuper.rewrites import REWRITES, Rewritten, rewritten, worth_trying
@@ -24,8 +25,9 @@ class Form:
     """The spelling that is planned."""
 
     graph: Graph
-    searched: Graph  # with its scatters and long sorts expanded
+    searched: Graph  # with its scatters and long sorts expanded, and hulls on its masks
     search: BoundedSearch
+    assumed: list[str]  # about the data, for the modelled times
     rewrites: list[str] = field(default_factory=list)
     rejections: list[Rejection] = field(default_factory=list)
     other_seconds: float = 0  # of the searches of the other spellings
@@ -42,23 +44,36 @@ class Form:
 
 
 def cheapest_form(
-    graph: Graph, options: Options, start: Start, progress: Progress, *, verifies: bool = True
+    graph: Graph,
+    options: Options,
+    start: Start,
+    progress: Progress,
+    *,
+    verifies: bool = True,
+    examples: Examples = (),
 ) -> Form:
     """Each rewrite is tried in turn, on the best so far. A graph that none changes is not searched yet.
 
     All of `options.budget` is for these searches.
     """
-    form = Form(graph, searched := expanded(graph), start(searched, options))
+
+    def prepared(spelling: Graph) -> tuple[Graph, list[str]]:
+        return with_mask_hulls(expanded(spelling), examples or [None] * len(graph.inputs), options.device)
+
+    searched, assumed = prepared(graph)
+    form = Form(graph, searched, start(searched, options), assumed)
     for changes, candidate in _candidates(form):
         allowed = WORTHWHILE * _microseconds(form.search, progress)
         left = None if options.budget is None else options.budget - form.seconds
         form.was_cut_short = progress.interrupted or (left is not None and left <= 0)
         if form.was_cut_short or form.schedules > MOST_SCHEDULES:
             break
-        other = start(searched := expanded(candidate), replace(options, budget=left))
+        searched, assumed = prepared(candidate)
+        other = start(searched, replace(options, budget=left))
         gains = _microseconds(other, progress) < allowed
         if gains and not (verifies and any(_is_refuted(each, form, progress) for each in changes)):
             form.graph, form.searched, form.search, other = candidate, searched, other, form.search
+            form.assumed = assumed
             form.rewrites += [each.rule.name for each in changes]
         form.other_seconds += other.seconds
         form.other_schedules += other.schedules

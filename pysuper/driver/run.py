@@ -54,11 +54,11 @@ class Run:
             sparse.check_size(f"output {number} of {graph.name}", output.nbytes)
         values = samples.values_of(examples, len(graph.inputs))
         searching = with_budget(options, SEARCH_SHARE * self._progress.seconds_left)
-        self._form = form = cheapest_form(graph, searching, start_search, self._progress)
+        self._form = form = cheapest_form(graph, searching, start_search, self._progress, examples=values)
         self._search, searched = form.search, form.searched
         if searched is not form.graph:
             with self._progress.phase("verify", "checking sorts and scatters"):
-                self._shown = [*shown, *check_expansions(form.graph)]
+                self._shown = [*shown, *check_expansions(form.graph), *form.assumed]
         checker = Checker(
             searched.kn,
             samples.ragged(graph, samples.filled(graph, values)),
