@@ -19,6 +19,7 @@ PRINTS = {
     "rmsnorm_matmul.py": r"1 launch.*Relative error: \d\.\de-04",
     "alibi_attention.py": r"1 launch.*rescaled",
     "serving.py": r"(\w+ +\d+\.\d us modelled\n){16}",
+    "top_p_sampling.py": r"expansion of a sort.*same token as NumPy: True",
     "check_a_rewrite.py": r"centred_afterwards: equal.*centred_wrongly: different",
     "offload_convolutions.py": r"2 composites.*relu_1 covers mine.conv_bias_relu.*error: \d\.\de-07",
 }
@@ -59,6 +60,7 @@ def test_an_example_prints_what_it_promises(example, capsys):
         "docs/training.md",
         "docs/codegen.md",
         "docs/serving.md",
+        "docs/data-dependent.md",
         "docs/verification.md",
         "docs/mirage.md",
         "docs/composites.md",
