@@ -31,6 +31,7 @@ SCHEDULES_TO_EXPLAIN = 500  # runners-up that will not be measured are not worth
 NEIGHBOURS_AT_ONCE = 4
 TUNING_SECONDS = 10  # without a budget, no neighbour is started later than this into the call
 SEARCH_SHARE = 0.5  # of the budget that is left when a search begins; the rest is to verify and compile
+LEAST_SEARCH_SECONDS = 1  # unless the budget is less: a hurried plan has more stages to verify
 NEIGHBOURS_SHARE = 0.75  # of a budget, after which only the final round is timed
 
 
@@ -53,7 +54,8 @@ class Run:
         for number, output in enumerate(graph.outputs):
             sparse.check_size(f"output {number} of {graph.name}", output.nbytes)
         values = samples.values_of(examples, len(graph.inputs))
-        searching = with_budget(options, SEARCH_SHARE * self._progress.seconds_left)
+        least = min(options.budget or 0, LEAST_SEARCH_SECONDS)
+        searching = with_budget(options, max(SEARCH_SHARE * self._progress.seconds_left, least))
         self._form = form = cheapest_form(graph, searching, start_search, self._progress, examples=values)
         self._search, searched = form.search, form.searched
         if searched is not form.graph:

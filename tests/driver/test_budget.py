@@ -45,7 +45,7 @@ def test_buckets_share_it(clock, monkeypatch):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: {0})
     x = pysuper.spec((pysuper.Dim("n", 1, 32), 8), "float32")
     pysuper.superoptimize(np.exp, x, budget=60, measure=False, cache=False)
-    assert budgets == [30, 0]
+    assert budgets == [30, run.LEAST_SEARCH_SECONDS]
 
 
 def test_a_hurried_search_is_no_slower_than_the_unfused_program():
