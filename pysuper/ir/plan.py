@@ -84,9 +84,25 @@ class Plan:
     steps: tuple[Step, ...]
 
     def with_stages(self, changes: Mapping[Stage, Stage]) -> Plan:
-        """Each new stage must have the buffers of the old."""
-        steps = (replace(step, stage=changes.get(step.stage, step.stage)) for step in self.steps)
-        return Plan(self.slots, tuple(steps))
+        """A new stage has the inputs and outputs of the old. If its scratch differs, that gets new slots."""
+        slots, steps = dict(enumerate(self.slots)), list[Step]()
+        fresh = itertools.count(len(slots))
+        for step in self.steps:
+            stage, bindings = changes.get(step.stage, step.stage), list(step.bindings)
+            if stage.buffers != step.stage.buffers:
+                while len(bindings) > stage.first_scratch:
+                    del slots[bindings.pop()]
+                for buffer in stage.buffers[len(bindings) :]:
+                    bindings.append(number := next(fresh))
+                    slots[number] = Slot(replace(buffer, name=f"{buffer.name}_{number}"), "workspace")
+            steps.append(replace(step, stage=stage, bindings=tuple(bindings)))
+        numbers = {old: new for new, old in enumerate(slots)}
+
+        def renumbered(used: tuple[int, ...]) -> tuple[int, ...]:
+            return tuple(numbers[each] for each in used)
+
+        steps = [replace(x, bindings=renumbered(x.bindings), edge=renumbered(x.edge)) for x in steps]
+        return Plan(tuple(slots.values()), tuple(steps))
 
     @property
     def microseconds(self) -> float:

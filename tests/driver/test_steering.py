@@ -115,6 +115,15 @@ def test_a_kernel_has_the_sizes_that_were_fixed(target, sizes):
     assert_computes(gated, result.simulate(*inputs)[0], inputs)
 
 
+def test_the_scratch_of_stream_k_follows_fixed_tiles():
+    rng = np.random.default_rng(0)
+    inputs = [rng.normal(0, 0.02, shape).astype(np.float16) for shape in [(16, 16384), (16384, 32)]]
+    result = search(gated, *inputs, fix={0: {"m": 48, "n": 32}})
+    assert "stream-K" in result.report.explain()
+    assert result.report.workspace_bytes > workspace_bytes(plan_within(None, gated, *inputs))
+    assert_computes(gated, result.simulate(*inputs)[0], inputs)
+
+
 def test_fixing_one_kernel_leaves_the_others():
     before, inputs = best(with_workspace).report.launches, draw(with_workspace)
     warps = 2 if before[0].block[0] != 64 else 4
