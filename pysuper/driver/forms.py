@@ -10,6 +10,7 @@ from pysuper.driver.progress import Progress
 from pysuper.frontend.expansion import expanded
 from pysuper.frontend.mask_hulls import Examples, with_mask_hulls
 from pysuper.graph import Graph
+from pysuper.ir.plan import Plan
 from pysuper.report import Rejection
 from pysuper.rewrites import REWRITES, Rewritten, rewritten, worth_trying
 from pysuper.verify.rewrites import find_fault
@@ -18,6 +19,7 @@ Start = Callable[[Graph, Options], BoundedSearch]
 
 WORTHWHILE = 0.98  # a rewrite must leave at most this share of the modelled time
 MOST_SCHEDULES = 20_000  # of all the searches, after which no other rewrite is tried
+MOST_STAGES = 64  # distinct ones in a plan; a rewrite searches them all again, which takes minutes
 
 
 @dataclass
@@ -63,14 +65,16 @@ def cheapest_form(
     searched, assumed = prepared(graph)
     form = Form(graph, searched, start(searched, options), assumed)
     for changes, candidate in _candidates(form):
-        allowed = WORTHWHILE * _microseconds(form.search, progress)
+        plan = _best(form.search, progress)
+        allowed = WORTHWHILE * _microseconds(plan)
+        stages = {step.stage for step in plan.steps} if plan else set()
         left = None if options.budget is None else options.budget - form.seconds
         form.was_cut_short = progress.interrupted or (left is not None and left <= 0)
-        if form.was_cut_short or form.schedules > MOST_SCHEDULES:
+        if form.was_cut_short or form.schedules > MOST_SCHEDULES or len(stages) > MOST_STAGES:
             break
         searched, assumed = prepared(candidate)
         other = start(searched, replace(options, budget=left))
-        gains = _microseconds(other, progress) < allowed
+        gains = _microseconds(_best(other, progress)) < allowed
         if gains and not (verifies and any(_is_refuted(each, form, progress) for each in changes)):
             form.graph, form.searched, form.search, other = candidate, searched, other, form.search
             form.assumed = assumed
@@ -100,10 +104,13 @@ def _candidates(form: Form) -> Iterator[tuple[list[Rewritten], Graph]]:
                     break
 
 
-def _microseconds(search: BoundedSearch, progress: Progress) -> float:
+def _best(search: BoundedSearch, progress: Progress) -> Plan | None:
     progress.on_interrupt(search.stop)
     with progress.phase("search", "searching"):
-        plan = search.best()
+        return search.best()
+
+
+def _microseconds(plan: Plan | None) -> float:
     return plan.microseconds if plan else math.inf
 
 

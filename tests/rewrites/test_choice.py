@@ -88,3 +88,9 @@ def test_a_wrong_rewrite_is_refused_and_reported(monkeypatch):
     assert Forgetful.name not in best.report.steps
     assert (best.report.rejections[0].candidate, best.report.rejections[0].by) == (Forgetful.name, "verifier")
     assert_agrees(best, with_a_sink, *drawn(ATTENTION))
+
+
+def test_a_plan_of_many_distinct_stages_is_not_searched_again(monkeypatch):
+    rewritten = pysuper.estimate(with_a_sink, *ATTENTION, target="a100")
+    monkeypatch.setattr(forms, "MOST_STAGES", 0)
+    assert pysuper.estimate(with_a_sink, *ATTENTION, target="a100") > rewritten
