@@ -466,6 +466,8 @@ class Counter {
       warps = sharers / kLanes;
     }
     Scope& own = scope(reduction.scope);
+    if (reduction.followed && is_in_fragments(reduction.consumer) && !methods_.has_producer)
+      usage_.exchanges = std::max(usage_.exchanges, own.runs);
     if (features_.consumers[reduction.consumer].beside >= 0 && !is_in_fragments(reduction.consumer)) {
       // It passes its results on to the layout of the product beside it.
       meeting(reduction).work.wavefronts +=
@@ -627,10 +629,17 @@ class Counter {
     if (holds_a_step) return halves + 2 * per_step;
     // The assembler starts all of such an iteration's reads at once.
     if (halves && streams && product.accumulates && !product.rescaled) return halves + registers;
-    if (streams)
-      return halves +
-             std::min(per_step * (operand.computed ? kComputedSteps : kLoadedSteps), kMostStreamedRegisters);
-    if (is_transient) return halves + registers;
+    const AxisSet across = product.axes & ~operand.axes;
+    const bool is_used_once = !operand.computed &&
+                              elements(across) / warps_along(across) <= instruction.rows &&
+                              operand.axes == product.operands[1 - method.rows].axes;
+    if (streams) {
+      return halves + std::min(per_step * (operand.computed ? kComputedSteps : kLoadedSteps),
+                               is_used_once ? kSingleUseRegisters : kMostStreamedRegisters);
+    }
+    // A map of another product's results takes their place, a step at a time.
+    if (is_transient)
+      return halves + (features_.consumers[product.consumer].sources.empty() ? registers : per_step);
     scope(product.scope).registers += registers;
     return 0;
   }
@@ -716,10 +725,11 @@ class Counter {
 
   // Every block of a shared tile stores its partial results, and the last loads them all.
   void add_merge(const Device& device) {
-    double words = 0, inside = 0, registers = 0;
+    double words = 0, inside = 0, rescaled = 0, registers = 0;
     const auto add = [&](const Reduction& reduction) {
       if (reduction.scope != features_.shareable_loop || !reduction.accumulates) return;
       words += elements(reduction.axes);
+      rescaled += graph_.values[reduction.id].rescale >= 0;
       inside += product_over(reduction.axes, [&](int axis) { return tiling_.filled(axis); });
       registers += methods_.consumers[reduction.consumer].ends_in_shared
                        ? std::ceil(elements(reduction.axes) / threads_)
@@ -730,7 +740,9 @@ class Counter {
     const double parts = usage_.schedule.parts, tiles = tiling_.blocks() - usage_.schedule.whole;
     const double batch = std::min(parts, std::max(1.0, std::floor(kMergeBatchWords / registers)));
     const Work merge{.sectors = 2 * inside * kWordBytes / kSectorBytes,
-                     .instructions = (kTicketInstructions + 2 * kMergeInstructions * registers) * warps_};
+                     .instructions = (kTicketInstructions + kRescaledMergeInstructions * rescaled +
+                                      2 * kMergeInstructions * registers) *
+                                     warps_};
     usage_.work.add(merge, tiles * parts / usage_.blocks);
     usage_.code += kTicketInstructions + kMergeInstructions * registers * (1 + batch);
     usage_.registers = std::max(usage_.registers,

@@ -64,13 +64,15 @@ double smooth_maximum(std::span<const double> times) {
 }
 
 // An SM fetches for one of its `steps` while it computes on another, except at the first and the last.
-double overlapped(const Pipes& pipes, double steps) {
+double overlapped(const Pipes& pipes, double steps, double iterations) {
   const double fetching = smooth_maximum(std::span(pipes).first(2));
   const double computing = smooth_maximum(std::span(pipes).subspan(2, pipes.size() - 3));
   const double exposed = std::min(fetching, computing) * kExposedStep / steps +
                          kInterference * std::reduce(pipes.begin(), pipes.end() - 1);
   const double work = smooth_maximum(std::array{fetching, computing}) + exposed;
-  return std::sqrt(work * work + pipes.back() * pipes.back());
+  // A long pipeline hides its waits as one resource hides another.
+  const double waits = pipes.back() * pipes.back();
+  return std::sqrt(work * work + waits * std::min(1.0, waits / (work * work) + kShortPipeline / iterations));
 }
 
 }  // namespace
@@ -136,10 +138,13 @@ Cost cost_of(std::span<const Usage> programs, const Device& device) {
   // An SM's pipeline runs on from tile to tile, if its blocks overlap or persist.
   const bool persists = is_persistent(programs[0]);
   const double steps = resident > 1 || persists ? iterations * per_sm : iterations;
+  // A block's warps pass each barrier together, so only other blocks have work while those lanes meet.
+  const double exchanging =
+      per_sm * programs[0].exchanges * kExchangeClocks / std::min(resident, per_sm) / clock;
   const double merging = programs[0].merge_round_trips * device.round_trip_microseconds +
                          programs[0].merge_bytes / kLoneSmBytesPerClock / clock;
-  const double microseconds =
-      device.launch_microseconds + merging + aside * (resident > 1 ? 1 : per_sm) + overlapped(pipes, steps);
+  const double microseconds = device.launch_microseconds + merging + exchanging +
+                              aside * (resident > 1 ? 1 : per_sm) + overlapped(pipes, steps, iterations);
   // The executor counts these as round trips, but they last only until shared memory has been read.
   round_trips += programs[0].store_waits;
   return {.pipes = pipes,

@@ -46,6 +46,7 @@ struct Usage {
   bool has_producer = false;
   double instruction_share = 1;  // of the tensor cores' rate, that its slowest instruction can reach
   double barriers = 0;           // that its loops of mma.sync pass
+  double exchanges = 0;          // their iterations in which lanes meet for a running value
   bool drains = false;           // a warpgroup waits for its products on each iteration
   bool in_step = false;          // and barriers keep the block's others from multiplying meanwhile
   double registers = 0;
