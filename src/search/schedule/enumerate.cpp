@@ -176,6 +176,9 @@ class Enumerator {
     rough.sized = size_roughly(rough.programs(), limits_, parts);
     const double score = rough.sized.score;
     if (!std::isfinite(score)) return score;
+    // With tiles enough for every SM, the unshared schedule leads to the same (`with_last_wave_shared`).
+    const Tiling tiling(*rough.program_features[0], rough.sized.configs[0]);
+    if (parts > 1 && tiling.blocks() >= limits_.device.sms) return score;
     choice.score = std::min(choice.score, score);
     // A split's score holds only a guess at its second launch.
     if (constraints_.prune && !rough.split) cutoff_ = std::min(cutoff_, score);

@@ -12,7 +12,7 @@ namespace pysuper {
 namespace {
 
 constexpr double kWorthTheRisk = 0.9;  // of the best safe time; the accuracy test then decides
-constexpr size_t kMostRefined = 4;
+constexpr size_t kMostRefined = 4, kMostRefinedStreamK = 2;
 constexpr double kMostSchedules = 120;  // of one piece, after which no other variant is begun
 constexpr int kMostCuts = 2;
 constexpr Extent kWorkspaceAlignment = 256;  // as in runtime/workspace.py
@@ -63,11 +63,14 @@ class Planner {
     const std::vector<RoughSchedule> rough_schedules =
         enumerate_schedules(region, constraints_, may_split, cutoff, effort_);
     std::map<AxisSet, double> combine_scores;
-    for (size_t rank = 0; rank < rough_schedules.size(); ++rank) {
-      const bool hopeless =
-          rank >= kMostRefined + too_large || rough_schedules[rank].sized.score > kRoughMargin * cutoff;
-      if ((constraints_.prune && hopeless) || (best && effort_.spent())) break;
-      keep(finished(rough_schedules[rank], cutoff, may_split, combine_scores));
+    size_t refined = 0, refined_stream_k = 0;
+    for (const RoughSchedule& rough : rough_schedules) {
+      if ((constraints_.prune && rough.sized.score > kRoughMargin * cutoff) || (best && effort_.spent()))
+        break;
+      const bool is_stream_k = !rough.split && rough.sized.configs[0].splits > 1;
+      const bool has_turn =
+          is_stream_k ? refined_stream_k++ < kMostRefinedStreamK : refined++ < kMostRefined + too_large;
+      if (has_turn || !constraints_.prune) keep(finished(rough, cutoff, may_split, combine_scores));
     }
     return best;
   }

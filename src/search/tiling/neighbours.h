@@ -169,7 +169,7 @@ class Moves {
           return (deeper > 0 ? narrow(to, a) : widen(to, a)) && deepen(to, deeper);
         });
       }
-      if (from.tma) offer([&](TileConfig& to) { return widen(to, a) && deepen(to, -2); });
+      offer([&](TileConfig& to) { return widen(to, a) && deepen(to, -2); });
       const int largest = std::min(2 * from.tile[a] - 1, kLargestTile);
       for (int tile = from.tile[a] / 2 + 1; tile <= largest; tile = tile_covering(tile) + 1) {
         offer([&](TileConfig& to) { return resize(to, a, tile_covering(tile)); });
