@@ -54,11 +54,11 @@ def test_a_norm_by_a_running_maximum_is_split_and_combined():
         return top[:, 0] * np.sqrt(((x / top) ** 2).sum(-1))
 
     plan = verified(norm, single(2, 1 << 20))
-    assert {REPAIR, SPLIT} <= rewrites(plan)
+    assert {REPAIR, STREAM_K} <= rewrites(plan)
     assert count(plan, "footprint_bytes") < 1.05 * 4 * 2**21
 
 
 def test_a_reduction_is_split_only_when_the_grid_would_not_fill_the_gpu():
     few, many = (verified(lambda x: x.sum(1), single(rows, 2**22 // rows)) for rows in (2, 4096))
-    assert SPLIT in rewrites(few) - rewrites(many)
-    assert programs(few)[0].blocks >= 64
+    assert (rewrites(few), rewrites(many)) == ({STREAM_K}, set())
+    assert programs(few)[0].work_items >= 64

@@ -16,9 +16,9 @@ constexpr size_t kMostPrograms = 16;
 constexpr size_t kMostPursued = 3;  // choices of loops for which every role is tried
 constexpr size_t kFewChoices = 5;
 constexpr int kFirstParts = 8;
-constexpr double kSharingMargin = 1.1;  // times the cutoff, under which a split is also tried as stream-K
-constexpr double kLeastWork = 200;      // of a schedule; see Effort
-constexpr double kHopeless = 2.5;       // times the cutoff, for a choice of loops with its plainest roles
+constexpr double kSharingMargin = 1.25;  // times the cutoff, under which a split is also tried as stream-K
+constexpr double kLeastWork = 200;       // of a schedule; see Effort
+constexpr double kHopeless = 2.5;        // times the cutoff, for a choice of loops with its plainest roles
 constexpr double kLargeShare =
     0.25;  // of a shared launch's work, from which one program can make it hopeless
 

@@ -12,7 +12,7 @@ namespace pysuper {
 namespace {
 
 constexpr double kWorthTheRisk = 0.9;  // of the best safe time; the accuracy test then decides
-constexpr size_t kMostRefined = 4, kMostRefinedStreamK = 2;
+constexpr size_t kMostRefined = 4, kMostRefinedStreamK = 3;
 constexpr double kMostSchedules = 120;  // of one piece, after which no other variant is begun
 constexpr int kMostCuts = 2;
 constexpr Extent kWorkspaceAlignment = 256;  // as in runtime/workspace.py

@@ -18,7 +18,7 @@ constexpr double kMostBlocks = 1 << 30;
 constexpr double kLeastSharingGain = 0.03;  // of a launch's waves, for more parts to be tried
 constexpr int kManyAxes = 6;
 constexpr double kFullShare = 0.75;  // of the limit on registers
-constexpr Start kRoughStart{.row_bytes = 64, .side = 16};
+constexpr Start kRoughStart{.row_bytes = 64, .side = 16, .divides_shared_rows = true};
 constexpr Start kFineStarts[] = {{.row_bytes = 128, .side = 64, .most_taps = 32},
                                  {.row_bytes = 512, .side = 8}};
 

@@ -14,15 +14,16 @@ namespace pysuper {
 constexpr int kLargestTile = 1 << 17;
 constexpr int kTilesPerOctave = 4;  // so a tile is a power of two, times 1, 3, 5 or 7
 constexpr int kMostTensorWarps = 8, kMostStages = 6, kMostSplits = 512;
-constexpr int kFirstStages = 3, kFirstSplits = 8, kFirstWarpgroupTile = 64;
+constexpr int kFirstStages = 3, kFirstSplits = 8, kFirstWarpgroupTile = 64, kFirstChainColumns = 128;
 constexpr int kExactTileUnit = 32;  // a product's whole axis of any multiple of this is not padded
 constexpr int kShortAxis = 8;       // an axis under this, such as the taps of a window, is tried whole
 constexpr double kSplitFactors[] = {0.5, 0.67, 0.8, 0.92, 1.08, 1.25, 1.5, 2};
 
 struct Start {
-  int row_bytes;                 // of each access's tile
-  int side;                      // of each product's
-  int most_taps = kLargestTile;  // that start whole; a large filter leaves no room for its channels
+  int row_bytes;                     // of each access's tile
+  int side;                          // of each product's
+  int most_taps = kLargestTile;      // that start whole; a large filter leaves no room for its channels
+  bool divides_shared_rows = false;  // among several warps, if a chain of products has enough
 };
 
 inline bool is_tile(Extent tile) {
@@ -75,6 +76,7 @@ class Moves {
       pad(config, product.side(1 - longer), instruction.column_step);
     }
     if (!tensor_.empty()) config.block_warps = 1;
+    if (wanted.divides_shared_rows) divide_shared_rows(config);
     return config;
   }
 
@@ -231,6 +233,26 @@ class Moves {
       return std::pair(std::ranges::any_of(features_.accesses, leads), extent(axis));
     });
     return order;
+  }
+
+  // Warps along any other axis of a chain repeat its first product, and so do blocks along its last one's
+  // columns. A climb from one warp often runs out of registers on its way to either.
+  void divide_shared_rows(TileConfig& config) const {
+    AxisSet rows = set_of(tiled_) & set_of(graph_.grid), columns = 0;
+    bool is_chain = false;
+    for (const Product& product : features_.products) {
+      if (product.unit == Unit::scalar) continue;
+      rows &= product.side(0) | product.side(1);
+      columns = product.axes & set_of(tiled_) & (product.side(0) | product.side(1));
+      for (int source : features_.consumers[product.consumer].sources)
+        is_chain |= features_.consumers[source].product >= 0;
+    }
+    const int axis = leading_axis(rows, kFirstWarpgroupTile);
+    if (!is_chain || axis < 0 || extent(axis) < kFirstWarpgroupTile) return;
+    for (int other : members(rows)) config.tile[other] = 1;
+    config.tile[axis] = kFirstWarpgroupTile;
+    config.warps[axis] = config.block_warps = kWarpgroupWarps;
+    grow(config, columns & ~rows, kFirstChainColumns);
   }
 
   // The axis that had best fill an instruction's side by itself, or -1 if there is none.
