@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from search.proposing import count, half, launches, log_weights, programs, rewrites, single, verified, weights
 
-REPAIR, SPLIT = "rescale a sum by a running extremum", "split a reduction among blocks"
+REPAIR = "rescale a sum by a running extremum"
+STREAM_K = "share tiles among blocks, and merge them in the last"
 ROWS, KEYS, DEPTH = 8192, 2048, 64
 
 
