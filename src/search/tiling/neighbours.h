@@ -165,7 +165,8 @@ class Moves {
       if (extent(a) < kShortAxis && from.tile[a] != extent(a))
         offer([&](TileConfig& to) { return cover(to, a); });
       if (!fine) continue;
-      offer([&](TileConfig& to) { return narrow(to, a) && scale_splits(to, 0.5); });
+      const double more = features_.reduced & bit(a) ? 2 : 0.5;  // a narrower loop has more runs to share
+      offer([&](TileConfig& to) { return narrow(to, a) && scale_splits(to, more); });
       for (int deeper : {-1, 1}) {
         offer([&](TileConfig& to) {
           return (deeper > 0 ? narrow(to, a) : widen(to, a)) && deepen(to, deeper);
