@@ -58,9 +58,10 @@ class Run:
         searching = with_budget(options, max(SEARCH_SHARE * self._progress.seconds_left, least))
         self._form = form = cheapest_form(graph, searching, start_search, self._progress, examples=values)
         self._search, searched = form.search, form.searched
+        self._about_data: list[str] = []
         if searched is not form.graph:
             with self._progress.phase("verify", "checking sorts and scatters"):
-                self._shown = [*shown, *check_expansions(form.graph), *form.assumed]
+                self._about_data = [*form.assumed, *check_expansions(form.graph)]
         checker = Checker(
             searched.kn,
             samples.ragged(graph, samples.filled(graph, values)),
@@ -193,6 +194,7 @@ class Run:
             steps=[*form.rewrites, *describe.steps(plan)],
             verification=[
                 self._selector.checks[plan],
+                *self._about_data,
                 *describe.verification(candidate, graph.name),
                 *self._shown,
                 *(

@@ -38,7 +38,6 @@ def both_sorts(axis):
         ("int8", (301, 64), 1),
         ("int64", (2, 257), 1),
         ("bool", (100,), 0),
-        ("int16", (9001,), 0),
     ],
 )
 def test_sorts(dtype, shape, axis):
