@@ -86,3 +86,14 @@ def test_a_skipped_live_tile_is_caught():
     for mutant in mutants(stage, "loops", skip_more):
         with pytest.raises(Rejected, match="not shown to be masked"):
             check_stage(mutant)
+
+
+def test_run_time_sizes():
+    def packed(q, k, v, document):
+        return attend(np.where(document[:, None] == document, q @ k.mT, -np.inf), v)
+
+    tokens = pysuper.Dim("tokens", 300, TOKENS)
+    examples = [*[spec((8, tokens, 32), "float16")] * 3, spec(tokens, "int32")]
+    best = optimized(packed, *examples)
+    assert "for want of examples" in " ".join(best.report.verification)
+    assert_agrees(best, packed, *drawn(examples[:3], tokens=421), DOCUMENTS[:421])
