@@ -265,7 +265,8 @@ class Descent {
                    kIdlePenalty * std::max(0.0, 1 - usage.warps / kUsualWarps);
     if (config.tma && config.stages == 2) share += kShallowPenalty;
     if (config.cluster_axis >= 0) share += kClusterPenalty;
-    if (usage.schedule.parts > 1) share += kSharingPenalty;
+    if (usage.schedule.parts > 1)
+      share += kSharingPenalty + kPartialsPenalty * usage.scratch_bytes / usage.footprint;
     share += kClusterPenalty * std::log2(config.row_blocks);
     const auto is_covered = [&](int axis) { return config.tile[axis] >= graph.axes[axis].extent; };
     for (const Loop& loop : graph.loops) {
