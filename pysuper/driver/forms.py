@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pysuper.driver.bounded_search import BoundedSearch
 from pysuper.driver.options import Options
 from pysuper.driver.progress import Progress
-from pysuper.frontend.expansion import expanded
+from pysuper.frontend.expansion import Thresholds, expanded
 from pysuper.frontend.mask_hulls import Examples, with_mask_hulls
 from pysuper.graph import Graph
 from pysuper.ir.plan import Plan
@@ -60,7 +60,11 @@ def cheapest_form(
     """
 
     def prepared(spelling: Graph) -> tuple[Graph, list[str]]:
-        return with_mask_hulls(expanded(spelling), examples or [None] * len(graph.inputs), options.device)
+        return with_mask_hulls(
+            expanded(spelling, Thresholds(sms=options.device.sms)),
+            examples or [None] * len(graph.inputs),
+            options.device,
+        )
 
     searched, assumed = prepared(graph)
     form = Form(graph, searched, start(searched, options), assumed)

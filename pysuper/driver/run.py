@@ -61,7 +61,7 @@ class Run:
         self._about_data: list[str] = []
         if searched is not form.graph:
             with self._progress.phase("verify", "checking sorts and scatters"):
-                self._about_data = [*form.assumed, *check_expansions(form.graph)]
+                self._about_data = [*form.assumed, *check_expansions(form.graph, options.device.sms)]
         checker = Checker(
             searched.kn,
             samples.ragged(graph, samples.filled(graph, values)),

@@ -27,13 +27,13 @@ MOST_ROWS = 2**13  # of a model, if its tiles can be made small enough
 SMALLEST_TILE = 16
 
 
-def check_expansions(graph: Graph) -> list[str]:
+def check_expansions(graph: Graph, sms: int = Thresholds.sms) -> list[str]:
     """Says what was shown. An expansion has no rival, so a difference is an error."""
     nodes = reference.live_nodes(graph.kn)
     boxes, shown = boxes_used(nodes, set(graph.kn.outputs)), dict[str, None]()
     for id, node in nodes.items():
         if node.kind == "scatter" and 0 not in (values := nodes[node.args[1]]).shape and node.shape[0]:
-            shown[_check_scatter(values.shape[0], node.shape[0], values.kind == "scalar")] = None
+            shown[_check_scatter(values.shape[0], node.shape[0], values.kind == "scalar", sms)] = None
         elif (
             node.kind in SORTS
             and all(boxes[id])
@@ -57,8 +57,9 @@ def _scaled_down(extent: int) -> tuple[int, Thresholds]:
 
 
 @functools.cache
-def _check_scatter(rows: int, places: int, only_counts: bool) -> str:
+def _check_scatter(rows: int, places: int, only_counts: bool, sms: int) -> str:
     divisor, thresholds = _scaled_down(max(rows, places))
+    thresholds = replace(thresholds, sms=sms)
     few, fewer = -(-rows // divisor), -(-places // divisor)
     kn, rng = KernelGraph(), np.random.default_rng(0)
     values, ids = (kn.add(Node("input", "int64", (few,), name=name)) for name in ("values", "ids"))

@@ -131,7 +131,7 @@ def test_rows_are_computed_where_they_are_read():
         np.add.at(total, target, np.tanh(x[source] * weights[:, None] + x[target, ::-1] + x[0]))
         return total
 
-    source, target = RNG.integers(-40, 40, (2, 300)).astype(np.int8)
+    source, target = (RNG.integers(-40, 40, 300, dtype) for dtype in (np.int32, np.int8))
     assert_as_in_numpy(
         function, RNG.standard_normal((40, 3), np.float32), source, keys("int8", 300) / np.float32(99), target
     )

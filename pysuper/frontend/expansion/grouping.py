@@ -45,7 +45,7 @@ def grouped(ids: Traced, groups: int, thresholds: Thresholds, only_counts: bool 
         only = _Tiles(keys, groups + 1, power_of_two_from(rows))
         first = scalar(0, "int32")
         return Groups(keys, lambda place: only.row(first, place), only.rank(first, every))
-    tile = thresholds.radix_tile * (2 if rows > MOST_PAIRED_TILES * thresholds.radix_tile else 1)
+    tile = thresholds.radix_tile * (2 if rows > thresholds.sms * thresholds.radix_tile else 1)
     most_digits = min(max(thresholds.cells, rows // ROWS_PER_CELL) // -(-rows // tile), 2**KEY_BITS // tile)
     passes = 1 if groups < most_digits else -(-bits // max(most_digits.bit_length() - 1, 1))
     width = -(-bits // passes)

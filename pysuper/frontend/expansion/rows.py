@@ -69,9 +69,21 @@ class _Reader:
         others = [positions(self.shape, dim) for dim in self.columns]
         return read_from(view(array, self.whole, index), [row, *others])
 
+    def _place(self, id: int, index: Sequence[Index], extent: int) -> Traced:
+        """An index that a whole row shares is counted from the start once, when it is put in order."""
+        node = current_graph().node(id)
+        if node.kind == "view" and node.dtype == "int32" and extent < 2**31 and id not in self.rows.kept:
+            source = current_graph().node(node.args[0])
+            is_row = [each.substitute(index) for each in node.index] == [Index.axis(0)]
+            if is_row and source.kind == "input" and source.shape == self.whole[:1]:
+                given = take(Traced(current_graph(), node.args[0], source.shape, "int32"), self.rows.order)
+                from_start = cast(numpy.where(given < 0, given + extent, given), "uint32")
+                return broadcast(take(from_start, self.place), self.shape)
+        return self.read(id, index)
+
     def _gather(self, node: Node, index: Sequence[Index]) -> Traced:
         table = current_graph().node(node.args[0])
-        places = [self.read(arg, index) for arg in node.args[1:]]
+        places = [self._place(arg, index, n) for arg, n in zip(node.args[1:], table.shape, strict=True)]
         for dim, place in enumerate(places):
             if place.id not in self.unvarying:
                 wide = place if place.itemsize >= 4 and table.shape[dim] < 2**31 else cast(place, "int64")

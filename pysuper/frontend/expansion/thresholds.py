@@ -12,7 +12,8 @@ class Thresholds:
 
     longest_sort: int = 8192  # that one block does; its keys may take 64 KiB of shared memory
     merge_tile: int = 4096
-    radix_tile: int = 2048  # or twice that, for very many rows
+    radix_tile: int = 2048  # or twice that, if there would be more tiles than SMs
+    sms: int = 128
     cells: int = 2**17  # a radix pass may always count so many pairs of a digit and a tile
     dense_terms: int = 2**26  # up to so many, a scatter compares every row with every place
     dense_extent: int = 16  # and so it does if it has this few rows, or places
