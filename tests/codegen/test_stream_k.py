@@ -31,7 +31,13 @@ def log_partition(x):
     return peak + np.log(np.exp(x - peak[:, None]).sum(-1))
 
 
+def scaled_norm(x):
+    top = np.abs(x).max(-1, keepdims=True)
+    return top[:, 0] * np.sqrt(((x / top) ** 2).sum(-1))
+
+
 CASES = {
+    "scaled_norm": (scaled_norm, [single(6, 70000) * (np.arange(70000) > 40000)]),
     "ragged_product": (lambda x, w, r: r + x @ w / 16, [half(300, 328), half(328, 520), half(300, 520)]),
     "norm_beside_product": (normed, [brain(40, 512), brain(512, 1024, scale=0.05)]),
     "masked_attention": (causal, [half(3, 200, 64, seed=seed) for seed in range(3)]),

@@ -183,7 +183,7 @@ class Moves {
         offer([&](TileConfig& to) { return widen(to, a) && narrow(to, b) && move_warps(to, b, a); });
       }
     }
-    for (int a : tensor_.empty() ? std::vector{-1} : tensor_) {
+    for (int a : tensor_.empty() ? std::vector{0} : tensor_) {  // without products, any axis will do
       offer([&](TileConfig& to) { return add_warps(to, a); });
       offer([&](TileConfig& to) { return drop_warps(to, a); });
       for (int b : tensor_) {
