@@ -24,6 +24,7 @@ INSTRUCTIONS = {
     "mma": r"\bmma\.sync",
     "TMA load": r"cp\.async\.bulk\.tensor\.\dd\.shared",
     "TMA store": r"cp\.async\.bulk\.tensor\.\dd\.global",
+    "ticket": r"atom\.acq_rel",
     "wgmma": r"wgmma\.mma_async",
 }
 
@@ -95,6 +96,10 @@ def _product(x: Array, w: Array) -> Array:
     return x @ w.T
 
 
+def _layers(x: Array, up: Array, down: Array) -> Array:
+    return pysuper.stored(np.tanh(x @ up.T)) @ down.T
+
+
 def _normalized_product(x: Array, gain: Array, w: Array) -> Array:
     return (x / np.sqrt(np.mean(x * x, -1, keepdims=True) + 1e-6) * gain) @ w.T
 
@@ -112,7 +117,8 @@ def _into_slice(table: Array, x: Array, w: Array) -> Array:
 SAMPLES = {
     "plain": Sample(_softmax, ["m n"], {"m": (4096, 37), "n": (1000, 1000)}),
     "pipeline": Sample(_product, ["m k", "n k"], {"m": (16, 16), "n": (4096, 4096), "k": (2048, 2048)}),
-    "split": Sample(_product, ["m k", "n k"], {"m": (16, 16), "n": (64, 64), "k": (32768, 32768)}),
+    "chain": Sample(_layers, ["m k", "n k", "k n"], {"m": (16, 16), "n": (1024, 1024), "k": (1024, 1024)}),
+    "stream_k": Sample(_product, ["m k", "n k"], {"m": (16, 16), "n": (64, 64), "k": (32768, 32768)}),
     "warpgroups": Sample(_product, ["m k", "n k"], {"m": (4096, 768), "n": (4096, 512), "k": (512, 512)}),
     "scaled_operand": Sample(
         _normalized_product, ["m k", "k", "n k"], {"m": (4096, 512), "n": (2048, 512), "k": (1024, 512)}

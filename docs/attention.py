@@ -14,6 +14,6 @@ def attention(query, keys, values):
     return (weights / weights.sum(axis=-1, keepdims=True)) @ values
 
 
-query, cache = pysuper.spec((8, 8, 64), "float16"), pysuper.spec((8, 16384, 64), "float16")
+query, cache = pysuper.spec((2, 64, 128), "float16"), pysuper.spec((2, 32768, 128), "float16")
 best = pysuper.superoptimize(attention, query, cache, cache, target="a100", measure=False)
 best.visualize("Decoding attention", sys.argv[1] if sys.argv[1:] else Path(__file__).with_suffix(".svg"))

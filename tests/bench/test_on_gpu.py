@@ -18,7 +18,8 @@ FOLDER = Path(__file__).parents[2] / "benchmarks"
 KINDS = {
     "plain": set(),
     "pipeline": {"cp.async", "mma"},
-    "split": {"workspace", "early launch"},
+    "chain": {"workspace", "early launch"},
+    "stream_k": {"workspace", "ticket"},
     "warpgroups": {"TMA load", "TMA store", "wgmma", "cluster", "persistent"},
     "scaled_operand": {"TMA load", "wgmma"},
     "attention": {"TMA load", "wgmma"},

@@ -129,10 +129,10 @@ def test_few_results_of_a_long_sum_take_one_launch(target):
 
 def test_a_last_wave_that_is_mostly_empty_is_shared():
     device = DEVICES["h100"]
-    x, w = pysuper.spec((2176, 16384), "bfloat16"), pysuper.spec((2048, 16384), "bfloat16")
+    x, w = pysuper.spec((4352, 16384), "bfloat16"), pysuper.spec((2048, 16384), "bfloat16")
     plan = Search(pysuper.trace(lambda x, w: x @ w.T, x, w).kn, device).best()
     ((launch,),) = (step.stage.launches for step in plan.steps)
     program = launch.programs[0]
     waves = program.schedule.whole / device.sms
     waves += -(-(program.work_items - program.schedule.whole) // device.sms) / program.schedule.parts
-    assert waves < 1.15 * program.blocks / device.sms
+    assert waves < 1.1 * program.blocks / device.sms

@@ -26,7 +26,7 @@ SIZES = {
 
 
 def layers(x, up, down):
-    return np.tanh(x @ up) @ down
+    return pysuper.stored(np.tanh(x @ up)) @ down
 
 
 def specs(rows, width, hidden):

@@ -64,15 +64,16 @@ double smooth_maximum(std::span<const double> times) {
 }
 
 // An SM fetches for one of its `steps` while it computes on another, except at the first and the last.
-double overlapped(const Pipes& pipes, double steps, double iterations) {
+double overlapped(const Pipes& pipes, double steps, double round_trips) {
   const double fetching = smooth_maximum(std::span(pipes).first(2));
   const double computing = smooth_maximum(std::span(pipes).subspan(2, pipes.size() - 3));
   const double exposed = std::min(fetching, computing) * kExposedStep / steps +
                          kInterference * std::reduce(pipes.begin(), pipes.end() - 1);
   const double work = smooth_maximum(std::array{fetching, computing}) + exposed;
-  // A long pipeline hides its waits as one resource hides another.
+  // Past its first few, a block's waits hide as one resource hides behind another.
   const double waits = pipes.back() * pipes.back();
-  return std::sqrt(work * work + waits * std::min(1.0, waits / (work * work) + kShortPipeline / iterations));
+  return std::sqrt(work * work + waits * std::min(1.0, waits / (work * work) +
+                                                           kExposedRoundTrips / std::max(round_trips, 1.0)));
 }
 
 }  // namespace
@@ -144,7 +145,7 @@ Cost cost_of(std::span<const Usage> programs, const Device& device) {
   const double merging = programs[0].merge_round_trips * device.round_trip_microseconds +
                          programs[0].merge_bytes / kLoneSmBytesPerClock / clock;
   const double microseconds = device.launch_microseconds + merging + exchanging +
-                              aside * (resident > 1 ? 1 : per_sm) + overlapped(pipes, steps, iterations);
+                              aside * (resident > 1 ? 1 : per_sm) + overlapped(pipes, steps, round_trips);
   // The executor counts these as round trips, but they last only until shared memory has been read.
   round_trips += programs[0].store_waits;
   return {.pipes = pipes,
