@@ -18,7 +18,7 @@ def gated(x, w):
 
 def with_workspace(x, w):
     """Every row needs a sum over all of x, so that goes through memory. SHIFT is a constant."""
-    return np.tanh(x @ w / np.mean(np.abs(x))) + SHIFT, x.max(axis=1)
+    return np.tanh(x @ w / pysuper.stored(np.mean(np.abs(x)))) + SHIFT, x.max(axis=1)
 
 
 SHAPES = {gated: [(16, 64), (64, 32)], with_workspace: [(2048, 128), (128, 24)]}

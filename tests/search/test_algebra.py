@@ -97,10 +97,12 @@ def test_a_raw_exponential_is_shifted_before_it_is_rounded():
     assert "subtract the maximum inside an exponential" in rewrites(plan)
 
 
-def test_float32_products_use_the_tensor_cores_only_when_allowed():
-    examples = [single(256, 256)] * 2
-    assert count(start(np.matmul, *examples).best(), "tensor_flops") == 0
-    assert count(start(np.matmul, *examples, allow_tf32=True).best(), "tensor_flops") >= 2 * 256**3
+def test_float32_products_are_rounded_to_tf32_only_when_allowed():
+    def units(**options):
+        plan = start(np.matmul, *[single(256, 256)] * 2, **options).best()
+        return {value.unit for program in programs(plan) for value in program.values} - {"scalar"}
+
+    assert (units(), units(allow_tf32=True)) == ({"3xtf32"}, {"tf32"})
 
 
 def test_a_new_sum_is_an_operand_in_tf32_and_not_in_float16():

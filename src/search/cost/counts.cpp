@@ -96,6 +96,13 @@ class Counter {
     }
   }
 
+  // Whether a consumer works in the fragments of a product whose tiles made it exchange rows and columns.
+  bool is_swapped(int consumer) const {
+    const int number = methods_.consumers[consumer].product;
+    return is_in_fragments(consumer) && methods_.products[number].instruction->warps == 1 &&
+           methods_.products[number].rows != features_.products[number].preferred_rows;
+  }
+
   // Whether a tile is the size of a second operand that all the threads write to shared memory.
   bool is_written_operand(int consumer, AxisSet axes) const {
     const int number = methods_.consumers[consumer].product;
@@ -114,7 +121,9 @@ class Counter {
       const std::array sides{product.side(0), product.side(1), product.over};
       return std::ranges::count_if(sides, [&](AxisSet side) { return axes & side; }) > 1;
     });
-    return std::max(1.0, elements(axes) / (warps_along(axes) * (is_plane ? kLanes : kRowSharers)));
+    return std::max(1.0, elements(axes) / (warps_along(axes) * (is_plane               ? kLanes
+                                                                : is_swapped(consumer) ? kFragmentColumnLanes
+                                                                                       : kRowSharers)));
   }
 
   // A block walks as far as the widest of its limits, which vary as counts of random events do.
@@ -415,7 +424,12 @@ class Counter {
     Scope& own = meeting(reduction);
     own.has_barrier = true;
     const bool keeps_layout = reduction.followed || reduction.is_broadcast;
-    const double gathered = warps * (keeps_layout ? results : std::ceil(elements(reduction.axes) / threads_));
+    double gathered = warps * (keeps_layout ? results : std::ceil(elements(reduction.axes) / threads_));
+    if (!reduction.accumulates && reduction.scope >= 0) {  // on each iteration, each user gathers for itself
+      double wanted = 0;
+      for_each_layout(reduction, [&](int consumer) { wanted += per_thread(consumer, reduction.axes); });
+      gathered = std::max(gathered, warps * wanted);
+    }
     own.work.wavefronts += (results + gathered) * warps_;
     pipe_of(reduction, own.work) += gathered * warps_;
     own.work.instructions +=
@@ -455,7 +469,8 @@ class Counter {
     const AxisSet all = reduction.axes | reduction.over;
     const double terms = per_thread(reduction.consumer, all),
                  results = per_thread(reduction.consumer, reduction.axes);
-    double lanes = kFragmentColumnLanes, warps = warps_along(reduction.over);
+    double lanes = is_swapped(reduction.consumer) ? kFragmentRowLanes : kFragmentColumnLanes,
+           warps = warps_along(reduction.over);
     if (const ThreadLayout* layout = blocked_layout(reduction.consumer)) {
       lanes = layout->lanes_along(reduction.over);
       warps = layout->warps_along(reduction.over);
@@ -508,7 +523,8 @@ class Counter {
       }
       double live = 0;
       for (const StagedTile& other : features_.staged_tiles)
-        live += other.first <= tile.first && tile.first <= other.last ? elements(other.axes) * other.bytes : 0;
+        live +=
+            other.first <= tile.first && tile.first <= other.last ? elements(other.axes) * other.bytes : 0;
       most_bytes = std::max(most_bytes, live);
     }
     scope(-1).shared_bytes += most_bytes;
@@ -613,6 +629,9 @@ class Counter {
                            : operand.computed && product.unit != Unit::tf32x3 ? kPairedInstructions
                                                                               : 0;
     Work& work = scope(read_in).work;
+    const std::vector<int>& sources = features_.consumers[product.consumer].sources;
+    if (!operand.staged_bytes && std::ranges::any_of(sources, [&](int each) { return is_swapped(each); }))
+      work.instructions += registers * warps_;  // movmatrix
     work.wavefronts += is_masked ? 2 * wavefronts : wavefronts;
     work.instructions += kMatrixReadInstructions * wavefronts / matrices +
                          each / kLanes * warps_ * (is_masked ? kMaskedOperandInstructions : packing);
@@ -638,8 +657,7 @@ class Counter {
                                is_used_once ? kSingleUseRegisters : kMostStreamedRegisters);
     }
     // A map of another product's results takes their place, a step at a time.
-    if (is_transient)
-      return halves + (features_.consumers[product.consumer].sources.empty() ? registers : per_step);
+    if (is_transient) return halves + (sources.empty() ? registers : per_step);
     scope(product.scope).registers += registers;
     return 0;
   }

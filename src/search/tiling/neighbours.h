@@ -183,7 +183,7 @@ class Moves {
         offer([&](TileConfig& to) { return widen(to, a) && narrow(to, b) && move_warps(to, b, a); });
       }
     }
-    for (int a : tensor_.empty() ? std::vector{0} : tensor_) {  // without products, any axis will do
+    for (int a : tensor_.empty() ? std::vector{-1} : tensor_) {
       offer([&](TileConfig& to) { return add_warps(to, a); });
       offer([&](TileConfig& to) { return drop_warps(to, a); });
       for (int b : tensor_) {
@@ -200,7 +200,7 @@ class Moves {
     if (from.resident) {
       offer([&](TileConfig& to) { return (to.row_blocks *= 2) > 0; });
       offer([&](TileConfig& to) { return (to.row_blocks /= 2) > 0; });
-      offer([&](TileConfig& to) { return (to.row_blocks *= 2) > 0 && drop_warps(to, -1); });
+      offer([&](TileConfig& to) { return (to.row_blocks *= 2) > 0 && (to.block_warps /= 2) > 0; });
       for (int a : tiled_) offer([&](TileConfig& to) { return (to.row_blocks *= 2) > 0 && narrow(to, a); });
     }
     for (double factor : kSplitFactors) {
