@@ -22,6 +22,6 @@ def alibi_attention(q, k, v, slopes):
 
 
 if __name__ == "__main__":
-    heads = pysuper.spec((8, 512, 64), "float16")
+    heads = pysuper.spec((8, 2048, 64), "float16")
     best = pysuper.superoptimize(alibi_attention, heads, heads, heads, pysuper.spec((8,), "float16"))
     print(best.report.explain())

@@ -53,7 +53,7 @@ def _geforce(name: str, capability: int, sms: int, clock_mhz: int, l2_mib: int, 
     return Device(name, capability, sms, clock_mhz, 100 * KIB, 1536, l2_mib * MIB, memory_gbps, *rates)
 
 
-_A100_FIT = (3.5, 1.2, 0.6)
+_A100_FIT = (3.6, 1.0, 0.6)
 _B200_FIT = (2.18, 0.41, 0.92)
 
 # The first of each architecture stands for it.

@@ -31,7 +31,7 @@ from pysuper.frontend.recording import Recording
 from pysuper.frontend.tracing import add_input
 from pysuper.ir.specs import STORED_DTYPES, spec_of, to_host
 
-DTYPES = [getattr(torch, name) for name in STORED_DTYPES]
+DTYPES = [getattr(torch, name) for name in STORED_DTYPES if hasattr(torch, name)]  # it has FP4 only in pairs
 OPERATORS = {op.full_name: op for op in op_db if not op.has_nondeterministic_output}
 BATCH = 48  # samples in one export, which takes much longer than a sample does
 PROBES = 8  # an operator is not supported if so many random samples of it are all refused

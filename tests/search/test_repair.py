@@ -6,7 +6,7 @@ from search.proposing import count, half, launches, log_weights, programs, rewri
 
 REPAIR = "rescale a sum by a running extremum"
 STREAM_K = "share tiles among blocks, and merge them in the last"
-ROWS, KEYS, DEPTH = 8192, 2048, 64
+ROWS, KEYS, DEPTH = 108 * 128, 2048, 64
 
 
 def plain(s, v):

@@ -32,7 +32,7 @@ def normed_product(x, w):
 
 PROGRAMS = {
     banded: [spec((24, 1500, 32), "float16")] * 3,
-    decode: [spec((4, 32), "float16"), *[spec((9000, 32), "float16")] * 2],
+    decode: [spec((128, 128), "float16"), *[spec((33000, 128), "float16")] * 2],
     normed_product: [spec((13, 1000), "float16"), spec((1000, 3000), "float16")],
 }
 
