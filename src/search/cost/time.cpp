@@ -39,16 +39,16 @@ double weighted_overhead(const Device& device, double bytes) {
 
 double issue_rate(double warps) { return std::min(kSchedulers, warps / kClocksBetweenIssues); }
 
-// A lone warpgroup that waits for its products cannot overlap them with its other instructions.
+// A lone warpgroup that waits for its products cannot overlap them with its other instructions. Those of
+// several blocks can, but less well than those of one, which take turns.
 double tensor_microseconds(const Usage& usage, const Work& work, const Device& device, double warps) {
   const double rate =
       device.tensor_tflops * kPerMicrosecond * std::min(device.tensor_share, usage.instruction_share);
   const double multiplying = work.tensor_time * device.sms / rate;
   if (!usage.drains) return multiplying;
-  const double issuing = warps > (usage.in_step ? usage.warps : kWarpgroupWarps)
-                             ? 0
-                             : work.instructions / issue_rate(warps) / device.clock_mhz;
-  return multiplying / kDrainedShare + issuing;
+  if (usage.warps > kWarpgroupWarps && !usage.in_step) return multiplying / kDrainedShare;
+  const double issuing = work.instructions / issue_rate(warps) / device.clock_mhz;
+  return multiplying / kDrainedShare + issuing * (warps > usage.warps ? kUnorderedShare : 1);
 }
 
 // A warp waits for its own reads of shared memory, so keeping that busy takes several.
