@@ -156,7 +156,7 @@ constexpr double kUsualWarps = 4;                       // of a block, from whic
 constexpr double kAmpleWarps = 8;                       // of an SM, likewise
 constexpr double kClusterPenalty = 0.01;
 constexpr double kSharingPenalty = 0.02;  // for stream-K
-constexpr double kPartialsPenalty = 0.3;  // for its partial results, by their share of the traffic
+constexpr double kPartialsPenalty = 0.8;  // for its partial results, by their share of the traffic
 constexpr double kShallowPenalty = 0.03;  // for a TMA pipeline of two stages
 constexpr double kSpillPenalty = 4;       // for a hand-written program that needs twice a thread's registers
 
