@@ -137,7 +137,8 @@ Word apply_plain(const Operation& operation, const std::array<Word, 3>& operands
   if (op == Op::select) return operands[operands[0] ? 1 : 2];
   if (op == Op::cast && is_float(to)) return word_of(to_real(operands[0], from));
   if (!is_float(from)) {
-    const auto result = op_info(op).integer(std::bit_cast<std::array<std::int64_t, 3>>(operands).data(), from);
+    const auto result =
+        op_info(op).integer(std::bit_cast<std::array<std::int64_t, 3>>(operands).data(), from);
     return is_float(to) ? result : wrap(result, to);
   }
   const double real = op_info(op).real(std::bit_cast<std::array<double, 3>>(operands).data());

@@ -46,7 +46,8 @@ Extent period_of(const Index& index) {
 // index of one axis has its extremes in its first period or its last.
 std::optional<Interval> range_by_periods(const Index& index, const Shape& extents) {
   const auto has_sign = [&](int sign) {
-    return std::ranges::any_of(index.terms(), [&](const IndexTerm& term) { return term.coefficient * sign > 0; });
+    return std::ranges::any_of(index.terms(),
+                               [&](const IndexTerm& term) { return term.coefficient * sign > 0; });
   };
   if (!has_sign(-1) || !has_sign(1) || !index.divided_axes() || !std::has_single_bit(index.axes())) return {};
   const int axis = std::countr_zero(index.axes());

@@ -108,8 +108,8 @@ void check_roles(const TBGraph& graph) {
 void check_window(const TBGraph& graph, int id) {
   const Value& value = graph.values[id];
   const std::vector<int> over = members(value.over);
-  require(!over.empty() && value.index.size() == over.size() && !(axes_of(value.index) & value.over), "value ", id,
-          " needs a position on each axis of its window");
+  require(!over.empty() && value.index.size() == over.size() && !(axes_of(value.index) & value.over),
+          "value ", id, " needs a position on each axis of its window");
   require(!(value.over & set_of(graph.grid)) && graph.loop_of(value.over) < 0, "value ", id,
           " must be a window of whole axes");
   require(value.dtype == graph.values[value.args[0]].dtype, "value ", id, " must have its operand's dtype");

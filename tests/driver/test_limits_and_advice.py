@@ -35,7 +35,7 @@ def tflops(limit):
 def test_the_workspace_is_shown_and_kept(tmp_path):
     result = best(with_workspace)
     assert result.report.workspace_bytes == result.executable.workspace.nbytes > 0
-    assert "of workspace" in str(result.report)
+    assert "of workspace" in " ".join(str(result.report).split())
     result.save(tmp_path / "result")
     assert pysuper.load(tmp_path / "result").report == result.report
 

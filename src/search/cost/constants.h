@@ -93,7 +93,8 @@ constexpr double kTestedShare = 0.25;              // of a masked loop's iterati
 // Shared memory, registers and waits.
 
 constexpr double kWindowConflicts = 1.25;   // wavefronts for each that writing a window or a run would need
-constexpr double kShortRowConflicts = 1.5;  // the same, for a register-tiled product of such short rows
+constexpr double kExchangeConflicts = 1.5;  // the same, for partial results that are read in several layouts
+constexpr double kShortRowConflicts = 1.5;  // the same, for a register-tiled product of short rows
 constexpr double kWindowReadShare = 0.5;    // of a window's reads, once neighbouring taps are merged
 constexpr double kTransposeWavefronts = 3;  // for each word
 constexpr double kTransposedGrowth = 1.4;   // of a tile, by the padding of its transposed copy

@@ -154,7 +154,9 @@ class Counter {
     }
     const int split_axis = graph_.loops[loop].split_axis;
     if (split_axis >= 0 || (parts_ > 1 && loop == features_.shareable_loop)) {
-      own.iterations = std::ceil(own.iterations / config_.splits);
+      const double even = own.iterations / config_.splits;
+      own.iterations = std::ceil(even);
+      if (split_axis < 0 && even > 0) usage_.busy_share = even / own.iterations;
       own.most_iterations = std::max(std::ceil(own.most_iterations / config_.splits), unsplit);
     }
     if (config_.row_blocks > 1)
@@ -429,6 +431,7 @@ class Counter {
       double wanted = 0;
       for_each_layout(reduction, [&](int consumer) { wanted += per_thread(consumer, reduction.axes); });
       gathered = std::max(gathered, warps * wanted);
+      own.work.wavefronts += (kExchangeConflicts - 1) * (results + gathered) * warps_;
     }
     own.work.wavefronts += (results + gathered) * warps_;
     pipe_of(reduction, own.work) += gathered * warps_;
@@ -756,7 +759,8 @@ class Counter {
     std::ranges::for_each(features_.reductions, add);
     std::ranges::for_each(features_.products, add);
     const double parts = usage_.schedule.parts, tiles = tiling_.blocks() - usage_.schedule.whole;
-    const double batch = std::min(parts, std::max(1.0, std::floor(kMergeBatchWords / registers)));
+    const double loaded = registers + rescaled;  // a rescaled sum loads its extremum too
+    const double batch = std::min(parts, std::max(1.0, std::floor(kMergeBatchWords / loaded)));
     const Work merge{.sectors = 2 * inside * kWordBytes / kSectorBytes,
                      .instructions = (kTicketInstructions + kRescaledMergeInstructions * rescaled +
                                       2 * kMergeInstructions * registers) *

@@ -11,7 +11,8 @@ constexpr double kRowsBeside = 1.25;  // that a thread reads, over those that it
 
 }  // namespace
 
-std::vector<StagedTile> staged_tiles(const TBGraph& graph, const std::vector<AxisSet>& value_axes, const Nest& nest) {
+std::vector<StagedTile> staged_tiles(const TBGraph& graph, const std::vector<AxisSet>& value_axes,
+                                     const Nest& nest) {
   std::vector<StagedTile> tiles;
   if (!std::ranges::count(graph.values, ValueKind::window, &Value::kind)) return tiles;
   AxisSet taps = 0;
@@ -29,7 +30,8 @@ std::vector<StagedTile> staged_tiles(const TBGraph& graph, const std::vector<Axi
 
     double reads = 1, conflicts = 1;
     if (window.index.size() > 1 && nest.scope[id] == tile.scope) {
-      if (!columns.emplace(source, std::vector(window.index.begin() + 1, window.index.end())).second) continue;
+      if (!columns.emplace(source, std::vector(window.index.begin() + 1, window.index.end())).second)
+        continue;
       reads = kRowsBeside;
       for (int axis : members(window.index[0].axes() & taps)) reads /= graph.axes[axis].extent;
     }

@@ -23,6 +23,7 @@ struct StagedTile {
   std::vector<WindowRead> reads;
 };
 
-std::vector<StagedTile> staged_tiles(const TBGraph& graph, const std::vector<AxisSet>& value_axes, const Nest& nest);
+std::vector<StagedTile> staged_tiles(const TBGraph& graph, const std::vector<AxisSet>& value_axes,
+                                     const Nest& nest);
 
 }  // namespace pysuper

@@ -148,11 +148,13 @@ Cost cost_of(std::span<const Usage> programs, const Device& device) {
                               aside * (resident > 1 ? 1 : per_sm) + overlapped(pipes, steps, round_trips);
   // The executor counts these as round trips, but they last only until shared memory has been read.
   round_trips += programs[0].store_waits;
+  // It counts none for partial results to land.
+  const double merge_waits = std::max(0.0, programs[0].merge_round_trips - 1);
   return {.pipes = pipes,
           .microseconds = microseconds,
           .score = microseconds + weighted_overhead(device, footprint),
           .warps_per_sm = std::min(resident, blocks / device.sms) * programs[0].warps,
-          .round_trips = (persists ? per_sm * round_trips : round_trips) + programs[0].merge_round_trips};
+          .round_trips = (persists ? per_sm * round_trips : round_trips) + merge_waits};
 }
 
 double least_score(const Device& device, double bytes, double bytes_of_a_block) {

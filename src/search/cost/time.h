@@ -31,9 +31,10 @@ struct Work {
 struct Usage {
   double blocks = 0;  // its work items, but with a shared tile beside whole ones as one
   TileSchedule schedule;
-  Work work;                                      // of the average block
-  double longest = 1;                             // the longest block, over the average
-  double spared_wave = 0;                         // the share of its last wave that stream-K saves
+  Work work;               // of the average block
+  double longest = 1;      // the longest block, over the average
+  double busy_share = 1;   // of its work that is done, since stream-K's last run may be short
+  double spared_wave = 0;  // the share of its last wave that stream-K saves
   double merge_round_trips = 0, merge_bytes = 0;  // of the last block of a shared tile
   double scratch_bytes = 0;                       // that stream-K needs
   double round_trips = 0;

@@ -191,7 +191,8 @@ void FusionRoots::mark_windowed() {
     const std::vector<int> sources = inlined(id);
     if (std::ranges::none_of(sources, [&](int each) { return computes[each] && !shared_[each]; })) continue;
     shared_[id] = true;
-    optional_[id] = std::ranges::none_of(sources, [&](int each) { return each != id && windowed[each].dims; });
+    optional_[id] =
+        std::ranges::none_of(sources, [&](int each) { return each != id && windowed[each].dims; });
   }
 }
 

@@ -2,8 +2,8 @@
 // a run of consecutive roots; all other nodes are recomputed by each stage that needs them.
 //
 // A root is a reduction or a contraction together with the maps that only it feeds, or a computed operand
-// of a contraction, or a computed table of a gather, or a value that is read through overlapping windows, or an output, or an update, or a value that the user
-// wants stored.
+// of a contraction, or a computed table of a gather, or a value that is read through overlapping windows, or
+// an output, or an update, or a value that the user wants stored.
 //
 // An update is a barrier: the roots that read its table come before it, and those that read the result are
 // in later stages. The roots of a composite are consecutive, and its inputs and outputs are roots.
@@ -26,8 +26,8 @@ struct FusionRoot {
   bool optional = false;     // an operand, which the unfused program does not store for its own sake
   std::vector<int> outputs;  // the graph's outputs that it is
   int first_user = -1, last_user = -1;  // roots
-  std::vector<int> sources;  // the nodes that it reads when it is a piece by itself
-  std::size_t hash = 0;      // of that piece
+  std::vector<int> sources;             // the nodes that it reads when it is a piece by itself
+  std::size_t hash = 0;                 // of that piece
 };
 
 // A run of roots, as a graph of its own.

@@ -25,8 +25,8 @@ constexpr int kMostMisses = 2;        // a stage stops growing once it has been 
 constexpr double kSameCutoff = 1.02;  // a piece is not planned again for less than this
 constexpr double kAmpleWork = 3e6, kWorkPerRoot = 2e4;  // a million takes a few seconds
 constexpr double kQuickWork = 3e5;  // of a whole graph as one piece; a slower one waits until it has a cutoff
-constexpr double kRegisterStep = 0.8;  // of a stage's registers, that its successor may use if it spilled
-constexpr double kLeastExcess = 1.02;  // by which shared memory is cut after an overflow
+constexpr double kRegisterStep = 0.8;   // of a stage's registers, that its successor may use if it spilled
+constexpr double kLeastExcess = 1.02;   // by which shared memory is cut after an overflow
 constexpr double kHaloHandicap = 1.05;  // for its barriers, which the model does not count
 constexpr double kFewestRegisters = 48;
 constexpr const char* kReasonNames[] = {"algebra", "schedule", "registers", "shared_memory", "instruction"};
@@ -122,7 +122,7 @@ TBGraph rebound(const Composite& composite, const FusionRoots& roots, const Piec
 
 // The form without a spread operand's zero terms comes first, since it nearly always wins.
 std::optional<Candidate> plan_inlined(const KNGraph& graph, bool allow_tf32, const Constraints& constraints,
-                                    double cutoff, Effort& effort) {
+                                      double cutoff, Effort& effort) {
   const Region written = terms_of(graph, allow_tf32);
   const auto sparse =
       constraints.as_written ? std::nullopt : without_zero_terms(written, graph.inputs().size());

@@ -41,7 +41,9 @@ std::vector<std::vector<AxisSet>> output_dims_of(const KNGraph& graph) {
 
 bool can_have_halos(const KNGraph& graph) {
   const auto is_tileable = [](const Node& node) { return node.kind <= NodeKind::gather; };
-  const auto is_like_first = [&](int id) { return graph.node(id).shape == graph.node(graph.outputs()[0]).shape; };
+  const auto is_like_first = [&](int id) {
+    return graph.node(id).shape == graph.node(graph.outputs()[0]).shape;
+  };
   return !graph.outputs().empty() && std::ranges::all_of(graph.nodes(), is_tileable) &&
          std::ranges::all_of(graph.outputs(), is_like_first) &&
          element_count(graph.node(graph.outputs()[0]).shape) > 0;
@@ -123,7 +125,8 @@ std::pair<Index, Index> Halos::origin_and_offset(int node, int dim, const Index&
   return {origin, plain - origin};
 }
 
-int Halos::window(Region& region, int node, const Indices& index, const std::function<int(const Indices&)>& compute) {
+int Halos::window(Region& region, int node, const Indices& index,
+                  const std::function<int(const Indices&)>& compute) {
   Indices origins = index, offsets(index.size());
   for (int dim : members(dims_[node])) {
     std::tie(origins[dim], offsets[dim]) = origin_and_offset(node, dim, index[dim]);

@@ -23,7 +23,9 @@ class Halos {
 
   explicit Halos(const KNGraph& graph);
 
-  AxisSet tiled_dims() const { return tiled_dims_; }  // of the outputs; none, if the graph has no use for this
+  AxisSet tiled_dims() const {
+    return tiled_dims_;
+  }  // of the outputs; none, if the graph has no use for this
   const Shape& shape() const { return graph_.node(graph_.outputs()[0]).shape; }
   int depth() const { return depth_; }  // the most windowed values that each feed the next
 
@@ -35,8 +37,11 @@ class Halos {
   // What the lowering asks.
   const Indices& output_index(Region& region);
   bool is_windowed(int node) const { return dims_[node] != 0; }
-  int window(Region& region, int node, const Indices& index, const std::function<int(const Indices&)>& compute);
-  bool guards(int term, const Index& index, Extent extent) const { return guarded_.contains({term, index, extent}); }
+  int window(Region& region, int node, const Indices& index,
+             const std::function<int(const Indices&)>& compute);
+  bool guards(int term, const Index& index, Extent extent) const {
+    return guarded_.contains({term, index, extent});
+  }
 
  private:
   struct Tile {
@@ -47,7 +52,8 @@ class Halos {
 
   void find_tiled_dims();
   std::pair<Index, Index> origin_and_offset(int node, int dim, const Index& index);
-  Tile compute_tile(Region& region, int node, const Indices& origins, const std::function<int(const Indices&)>& compute);
+  Tile compute_tile(Region& region, int node, const Indices& origins,
+                    const std::function<int(const Indices&)>& compute);
 
   const KNGraph& graph_;
   std::vector<AxisSet> dims_;  // of each node, that have a halo

@@ -20,7 +20,8 @@ using Indices = std::vector<Index>;
 
 class Lowering {
  public:
-  Lowering(const KNGraph& graph, bool allow_tf32, Halos* halos) : graph_(graph), allow_tf32_(allow_tf32), halos_(halos) {}
+  Lowering(const KNGraph& graph, bool allow_tf32, Halos* halos)
+      : graph_(graph), allow_tf32_(allow_tf32), halos_(halos) {}
 
   Region run() {
     for (int id : graph_.inputs()) {
@@ -90,7 +91,8 @@ class Lowering {
     if (const auto found = terms_.find({id, index}); found != terms_.end()) return found->second;
     if (terms_.size() > kMostVisits) throw Infeasible{};
     const auto compute = [&](const Indices& at) { return make(id, at); };
-    const int made = halos_ && halos_->is_windowed(id) ? halos_->window(region_, id, index, compute) : compute(index);
+    const int made =
+        halos_ && halos_->is_windowed(id) ? halos_->window(region_, id, index, compute) : compute(index);
     return terms_[{id, index}] = made;
   }
 
@@ -290,7 +292,9 @@ class Lowering {
 
 }  // namespace
 
-Region terms_of(const KNGraph& graph, bool allow_tf32, Halos* halos) { return Lowering(graph, allow_tf32, halos).run(); }
+Region terms_of(const KNGraph& graph, bool allow_tf32, Halos* halos) {
+  return Lowering(graph, allow_tf32, halos).run();
+}
 
 Region lower(const KNGraph& graph, bool allow_tf32) { return arrange_axes(terms_of(graph, allow_tf32)); }
 

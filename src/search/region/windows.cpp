@@ -10,13 +10,14 @@ namespace pysuper {
 namespace {
 
 constexpr Extent kFarthestShift = 32;
-constexpr size_t kMostReads = 256;  // of one node; chains of views can multiply them
+constexpr size_t kMostReads = 256;   // of one node; chains of views can multiply them
 constexpr Extent kLeastWindows = 4;  // along a dimension; slices that are further apart are mere parts of it
 
 std::vector<char> data_nodes(const KNGraph& graph) {
   std::vector<char> has_data;
   for (const Node& node : graph.nodes())
-    has_data.push_back(is_in_memory(node) || std::ranges::any_of(node.args, [&](int arg) { return has_data[arg]; }));
+    has_data.push_back(is_in_memory(node) ||
+                       std::ranges::any_of(node.args, [&](int arg) { return has_data[arg]; }));
   return has_data;
 }
 
@@ -73,7 +74,8 @@ std::vector<Windowed> windowed_nodes(const KNGraph& graph, const std::vector<std
   for (int id = count - 1; id >= 0; --id) {
     const Node& node = graph.node(id);
     const auto views = std::ranges::count_if(users[id], is_view);
-    if (!has_data[id] || users[id].empty() || element_count(node.shape) == 0 || (!views && !is_view(id))) continue;
+    if (!has_data[id] || users[id].empty() || element_count(node.shape) == 0 || (!views && !is_view(id)))
+      continue;
     if (views < std::ssize(users[id])) reads[id].push_back({identity_index(node.shape.size()), node.shape});
     if (!is_view(id)) {
       all[id] = windows_of(node.shape, reads[id]);
@@ -81,7 +83,8 @@ std::vector<Windowed> windowed_nodes(const KNGraph& graph, const std::vector<std
     }
     std::vector<Read>& of_source = reads[node.args[0]];
     for (const Read& read : reads[id]) {
-      const auto index = of_source.size() < kMostReads ? composed(node.index, read.index, read.shape) : std::nullopt;
+      const auto index =
+          of_source.size() < kMostReads ? composed(node.index, read.index, read.shape) : std::nullopt;
       if (index) of_source.push_back({*index, read.shape});
     }
   }
@@ -92,7 +95,8 @@ std::vector<char> arithmetic_nodes(const KNGraph& graph) {
   const std::vector<char> has_data = data_nodes(graph);
   std::vector<char> computes;
   for (const Node& node : graph.nodes()) {
-    const bool only_moves = node.args.empty() || node.kind == NodeKind::view || node.kind == NodeKind::gather ||
+    const bool only_moves = node.args.empty() || node.kind == NodeKind::view ||
+                            node.kind == NodeKind::gather ||
                             (node.kind == NodeKind::map && (node.op == Op::cast || node.op == Op::select));
     computes.push_back(has_data[computes.size()] && !only_moves);
   }

@@ -11,9 +11,10 @@ namespace {
 
 constexpr const char* kHalo = "compute a windowed value once, with a halo";
 constexpr std::size_t kHaloSignature = 0x68616c6f;  // a rejection holds for every size of tile
-constexpr int kDeepestInlined = 3, kDeepest = 10;  // windowed values that each feed the next
+constexpr int kDeepestInlined = 3, kDeepest = 10;   // windowed values that each feed the next
 constexpr Extent kProbeTile = 8;
-constexpr Extent kStoreRun = 8;  // a row of the outputs' tile is a multiple of this, so that it starts a sector
+constexpr Extent kStoreRun =
+    8;  // a row of the outputs' tile is a multiple of this, so that it starts a sector
 constexpr Extent kLongSides[] = {32, 64, 96, 128, 160, 192, 224, 256, 512, 1024, 2048, 4096, 8192};
 constexpr Extent kShortSides[] = {4, 8, 16, 24, 32, 48, 64, 96, 128, 256, 512};
 constexpr Extent kFirstElements = 4096;  // of a tile
@@ -21,7 +22,10 @@ constexpr Extent kFirstElements = 4096;  // of a tile
 class HaloSizer {
  public:
   HaloSizer(Halos& halos, bool allow_tf32, Constraints constraints, Effort& effort)
-      : halos_(halos), allow_tf32_(allow_tf32), constraints_(std::move(constraints)), effort_(effort),
+      : halos_(halos),
+        allow_tf32_(allow_tf32),
+        constraints_(std::move(constraints)),
+        effort_(effort),
         dims_(members(halos.tiled_dims())) {
     constraints_.as_written = true;
   }
@@ -31,7 +35,8 @@ class HaloSizer {
     Shape probe = halos_.shape();
     for (int dim : dims_) probe[dim] = std::min(kProbeTile, ceil_div(probe[dim], 2));
     const Region region = halos_.lowered(probe, allow_tf32_);
-    if (std::ranges::any_of(region.reductions(), [&](int id) { return region.is_matrix_product(id); })) return {};
+    if (std::ranges::any_of(region.reductions(), [&](int id) { return region.is_matrix_product(id); }))
+      return {};
     for (int dim : dims_) list_tiles(dim);
 
     std::vector<int> at = start();
@@ -106,8 +111,8 @@ class HaloSizer {
 
 }  // namespace
 
-Overlapped plan_with_halos(const KNGraph& graph, bool allow_tf32, const Constraints& constraints, double cutoff,
-                           Effort& effort) {
+Overlapped plan_with_halos(const KNGraph& graph, bool allow_tf32, const Constraints& constraints,
+                           double cutoff, Effort& effort) {
   if (constraints.as_written || constraints.banned.contains(kHaloSignature)) return {};
   Halos halos(graph);
   if (!halos.tiled_dims()) return {};

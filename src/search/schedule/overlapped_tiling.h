@@ -10,11 +10,11 @@
 namespace pysuper {
 
 struct Overlapped {
-  std::optional<Candidate> best;   // if one scores less than the cutoff
+  std::optional<Candidate> best;       // if one scores less than the cutoff
   bool is_too_deep_to_inline = false;  // so no other plan of it is worth seeking
 };
 
-Overlapped plan_with_halos(const KNGraph& graph, bool allow_tf32, const Constraints& constraints, double cutoff,
-                           Effort& effort);
+Overlapped plan_with_halos(const KNGraph& graph, bool allow_tf32, const Constraints& constraints,
+                           double cutoff, Effort& effort);
 
 }  // namespace pysuper

@@ -150,7 +150,7 @@ Launch launch_of(const Programs& programs, const std::vector<TileConfig>& config
     const Usage& usage = usages.emplace_back(usage_of(tiling, methods, device, programs.size() == 1));
     TBGraph& graph = launch.programs.emplace_back(sized_graph(*programs[at], configs[at]));
     record_methods(*programs[at], methods, usage.schedule, graph);
-    launch.work.add(usage.work, usage.blocks);
+    launch.work.add(usage.work, usage.blocks * usage.busy_share);
     launch.footprint += usage.footprint;
     launch.dram_read_bytes += usage.traffic.read_bytes;
     launch.registers = std::max(launch.registers, usage.registers);

@@ -101,8 +101,8 @@ bool FixedSizes::admits(const TBGraph& graph, const TileConfig& config) const {
         fixed_or(axis_warps, name, config.warps[axis]) != config.warps[axis])
       return false;
   }
-  return (!warps || config.block_warps == warps) && (!stages || graph.loops.empty() || config.stages == stages) &&
-         (!splits || config.splits == splits);
+  return (!warps || config.block_warps == warps) &&
+         (!stages || graph.loops.empty() || config.stages == stages) && (!splits || config.splits == splits);
 }
 
 Sized size_as_fixed(const Programs& programs, const ResourceLimits& limits, const Sized& current) {

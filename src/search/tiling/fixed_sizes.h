@@ -1,7 +1,7 @@
 // Sizes a launch around the tiles, warps and depth that the user has fixed.
 //
-// Legal configs are sparse, so a climb cannot walk to the fixed values. Each start is given them instead, with
-// every way to lay its warps over the axes, and the climb then changes only the rest.
+// Legal configs are sparse, so a climb cannot walk to the fixed values. Each start is given them instead,
+// with every way to lay its warps over the axes, and the climb then changes only the rest.
 #pragma once
 
 #include "search/tiling/hill_climb.h"

@@ -204,6 +204,9 @@ class Moves {
       for (int a : tiled_) offer([&](TileConfig& to) { return (to.row_blocks *= 2) > 0 && narrow(to, a); });
     }
     for (double factor : kSplitFactors) {
+      // Under stream-K, a shorter run may pay only if the pipeline then holds all of it.
+      if (fine && factor > 1 && features_.unsized.split_axis < 0)
+        offer([&](TileConfig& to) { return scale_splits(to, factor) && deepen(to, 1); });
       if (fine || factor == 0.5 || factor == 2)
         offer([&](TileConfig& to) { return scale_splits(to, factor); });
     }
