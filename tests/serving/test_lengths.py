@@ -11,7 +11,7 @@ from pysuper import ops, spec, verify
 from pysuper.devices import DEVICES
 from pysuper.driver._search import Search
 
-KEYS = 4096
+KEYS = 8192
 
 
 def attend(q, k, v, seen):
