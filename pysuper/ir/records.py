@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 NodeKind = Literal[
     "input",
     "array",
+    "empty",
     "scalar",
     "iota",
     "map",

@@ -10,9 +10,9 @@
 namespace pysuper {
 namespace {
 
-constexpr const char* kNodeKindNames[] = {"input",  "array",    "scalar", "iota",   "map",
-                                          "reduce", "contract", "view",   "gather", "update",
-                                          "sort",   "argsort",  "scatter"};
+constexpr const char* kNodeKindNames[] = {"input",  "array",  "empty",    "scalar", "iota",
+                                          "map",    "reduce", "contract", "view",   "gather",
+                                          "update", "sort",   "argsort",  "scatter"};
 constexpr int kMostComposedTerms = 64;
 constexpr Extent kMaxOrdered = 1 << 30;  // so that sums of two positions fit an int32
 
@@ -29,7 +29,7 @@ void check_sizes(const RunTime& run_time, const Shape& shape) {
 
 void check_leaf(Node& node) {
   require_operands(node, 0);
-  if (node.kind == NodeKind::input) {
+  if (node.kind == NodeKind::input || node.kind == NodeKind::empty) {
     if (node.strides.empty()) node.strides = row_major(node.shape);
     check_layout(buffer_of(node));
     require(std::has_single_bit(unsigned(node.alignment)) && node.alignment >= size_of(node.dtype) &&
@@ -91,8 +91,8 @@ bool same_node(const Node& a, const Node& b) {
 }
 
 Buffer buffer_of(const Node& node) {
-  const bool is_input = node.kind == NodeKind::input;
-  return {node.name,      node.dtype,   node.shape, is_input ? node.strides : row_major(node.shape),
+  const bool has_strides = node.kind == NodeKind::input || node.kind == NodeKind::empty;
+  return {node.name,      node.dtype,   node.shape, has_strides ? node.strides : row_major(node.shape),
           node.alignment, node.run_time};
 }
 
@@ -213,7 +213,7 @@ void KNGraph::infer_gather(Node& gather) const {
 void KNGraph::infer_update(Node& update) const {
   require_operands(update, 2 + update.dims.size());
   const Node &table = node(update.args[0]), &values = node(update.args[1]);
-  require(table.kind == NodeKind::input || table.kind == NodeKind::update,
+  require(table.kind == NodeKind::input || table.kind == NodeKind::empty || table.kind == NodeKind::update,
           "only an input, or an update of one, can be updated");
   require(values.dtype == table.dtype, "update: the values are ", dtype_name(values.dtype), ", not ",
           dtype_name(table.dtype));
@@ -297,7 +297,7 @@ int KNGraph::add(Node added) {
   require(nodes_.size() < kMaxNodes, "the graph is over the limit of ", kMaxNodes,
           " nodes; optimize it in parts");
   check_sizes(added.run_time, added.shape);
-  if (added.kind != NodeKind::input) {
+  if (added.kind != NodeKind::input && added.kind != NodeKind::empty) {
     const std::size_t hash = hash_of(added);
     for (auto [at, end] = interned_.equal_range(hash); at != end; ++at) {
       if (same_node(nodes_[at->second], added)) return at->second;

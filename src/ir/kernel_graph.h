@@ -17,6 +17,7 @@ namespace pysuper {
 enum class NodeKind : std::uint8_t {
   input,
   array,
+  empty,
   scalar,
   iota,
   map,
@@ -46,13 +47,15 @@ struct Node {
   // contract: the labels of the first operand, the second and the result, as in einsum. A label occurs at
   // most once in each; those that the result lacks are summed.
   std::vector<std::vector<int>> labels;
-  Shape strides;                      // input, in elements
+  Shape strides;                      // input, empty: in elements
   int alignment = 16;                 // input, in bytes
   std::shared_ptr<std::string> data;  // array: its row-major bytes
   std::string name;                   // of an input or array; else of the composite that it came from
   RunTime run_time;  // a node that is not an input has only sizes, and only where they are known
 };
 
+// empty: memory that holds anything, for one update to write. No two are equal. It lies in the workspace, or
+//   is the output that its update is. Only rewrites make one, and they must write all that is then read.
 // iota: a vector 0, 1, 2...
 // map: the operands have the node's shape, and one dtype, except for the condition of a select. A cast from
 //   a float to an integer rounds toward zero.
@@ -61,7 +64,7 @@ struct Node {
 // update: args are a table, values, and for each of `dims` an integer tensor of the values' shape. It is the
 //   table after `table[index] = values`, with those integers added to the index. A place outside the table is
 //   not written. With `combine`, each value is combined with what its place holds; without, no two values
-//   share a place. The table is an input or an update, and is changed in its own memory.
+//   share a place. The table is an input, an empty or an update, and is changed in its own memory.
 // sort, argsort: along the one dimension in `dims`, stably, with NaN last. The positions are int32.
 // scatter: args are a table, values whose rows are like the table's, and a vector of int32 or int64 that
 // names
@@ -87,7 +90,7 @@ class KNGraph {
   // Whether some element of a view lies outside its source.
   bool pads(const Node& view) const;
 
-  // The input in whose memory an update lies. An input is its own.
+  // The input or empty in whose memory an update lies. Any other node is its own.
   int memory_of(int id) const;
 
  private:
@@ -115,10 +118,10 @@ inline bool is_sort(const Node& node) {
 }
 
 inline bool is_in_memory(const Node& node) {
-  return node.kind == NodeKind::input || node.kind == NodeKind::array;
+  return node.kind == NodeKind::input || node.kind == NodeKind::array || node.kind == NodeKind::empty;
 }
 
-// Where an input or array node lies in memory.
+// Of a node that is in memory.
 Buffer buffer_of(const Node& node);
 
 }  // namespace pysuper

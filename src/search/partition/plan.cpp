@@ -20,6 +20,10 @@ class Assembler {
     first_output_ = plan_.slots.size();
     for (size_t output = 0; output < graph_.outputs().size(); ++output)
       add_slot(graph_.output_buffers()[output], "output", graph_.outputs()[output]);
+    for (size_t output = 0; output < graph_.outputs().size(); ++output) {
+      const int memory = graph_.memory_of(graph_.outputs()[output]);
+      if (graph_.node(memory).kind == NodeKind::empty) readable_[memory] = first_output_ + output;
+    }
     for (const ChosenPiece& chosen : pieces) add_step(chosen);
     for (Step& step : plan_.steps) {
       if (!is_external(step.composite)) continue;
@@ -56,6 +60,8 @@ class Assembler {
     Step& step = plan_.steps.emplace_back(Step{.stage = chosen.stage, .composite = chosen.scope});
     std::vector<int>& bindings = step.bindings;
     for (int id : chosen.piece.sources) {
+      if (graph_.node(id).kind == NodeKind::empty && !readable_.contains(id))
+        readable_[id] = add_slot(buffer_of(graph_.node(id)), "workspace", id);
       bindings.push_back(readable_.at(id));
       step.reads.push_back(scoped_.origin[id]);
     }
@@ -64,7 +70,10 @@ class Assembler {
       step.makes.push_back(scoped_.origin[root.node]);
       if (graph_.node(root.node).kind == NodeKind::update) {
         readable_[root.node] = readable_.at(graph_.memory_of(root.node));
-        for (int each : root.outputs) plan_.slots[first_output_ + each].same_as = readable_[root.node];
+        for (int each : root.outputs) {
+          if (first_output_ + each != readable_[root.node])
+            plan_.slots[first_output_ + each].same_as = readable_[root.node];
+        }
         continue;
       }
       bindings.push_back(output < 0 ? add_slot(root.stored, "workspace", root.node) : first_output_ + output);
