@@ -38,6 +38,8 @@ class Recording:
         self.label = ""  # names new nodes, in place of the user's function
         self.is_part = False  # whether it is only one of a program's cases
         self.writes = 0  # to arrays, in place
+        # The last join along a dimension that starts with a node: the nodes of its parts, and its array.
+        self.joins: dict[tuple[int, int], tuple[tuple[int, ...], Any]] = {}
         self._calls: list[_Call] = []
         self._running: _Call | None = None
         self._calls_of_view: dict[int, set[_Call]] = {}

@@ -36,6 +36,20 @@ def test_an_iteration_on_one_array_is_planned_once_and_not_recomputed_from_its_s
     assert len(launches(verified(balanced(20)[0], single(8, 8)))) == 1
 
 
+@pytest.mark.parametrize("joins_the_list", [True, False])
+def test_an_array_that_grows_by_joins_is_not_joined_again_from_its_first_piece(joins_the_list):
+    def function(x, *ws):
+        pieces = [x]
+        for w in ws:
+            pieces.append(np.tanh(x - x.mean(0)) @ w)
+            x = np.concatenate(pieces if joins_the_list else [x, pieces[-1]], 1)
+        return x
+
+    ws = [single(16 * count, 16) for count in range(1, 17)]
+    plan = start(function, single(4096, 16), *ws).best()
+    assert max(len(step.stage.graph.inputs) for step in plan.steps) <= 10
+
+
 def test_effort_is_bounded_where_every_longer_piece_wins():
     def function(x):
         for _ in range(9):

@@ -15,6 +15,7 @@ from pysuper.frontend.extents import axis as sized_axis
 from pysuper.frontend.extents import has_sizes, minimum, most
 from pysuper.frontend.operands import as_traced, promoted
 from pysuper.frontend.primitives import broadcast, positions, replaced, scalar_value, shifted
+from pysuper.frontend.recording import current_recording
 from pysuper.frontend.rules.elementwise import where
 from pysuper.frontend.rules.views import at_least, expand_dims, remapped
 from pysuper.frontend.traced import Traced, rule
@@ -33,10 +34,21 @@ def concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None, casting
         if each.ndim != first.ndim or replaced(each.shape, dim, 0) != replaced(first.shape, dim, 0):
             raise ValueError(f"shapes {first.shape} and {each.shape} differ outside axis {axis}")
     parts = [each for each in parts if most(each.shape[dim])] or [first]
+    # A list that grows and is joined again extends its last join, so the graph is linear in its length.
+    joins, ids = current_recording().joins, tuple(each.id for each in parts)
+    earlier, start = joins.get((dim, ids[0]), ((), None))
+    if start is not None and ids[: len(earlier)] == earlier:
+        parts[: len(earlier)] = [start.handle(first.type)]
+    whole = _join(parts, dim)
+    joins[dim, ids[0]] = ids, whole.handle(first.type)
+    return whole
+
+
+def _join(parts: Sequence[Traced], dim: int) -> Traced:
     while len(parts) > MOST_PARTS:
-        parts = [concatenate(parts[at : at + MOST_PARTS], dim) for at in range(0, len(parts), MOST_PARTS)]
+        parts = [_join(parts[at : at + MOST_PARTS], dim) for at in range(0, len(parts), MOST_PARTS)]
     starts = [0, *itertools.accumulate(each.shape[dim] for each in parts)]
-    shape = replaced(first.shape, dim, starts[-1])
+    shape = replaced(parts[0].shape, dim, starts[-1])
 
     def joined(low: int, high: int) -> Traced:
         if high - low == 1:

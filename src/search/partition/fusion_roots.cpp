@@ -217,15 +217,18 @@ void FusionRoots::mark_updates() {
   }
 }
 
-// An array that is reduced, changed by the result and reduced again would be recomputed from its start for
-// each reduction. Stored now and then, it keeps the pieces small, and those of an iteration equal.
+// An array that is reduced, changed by the result or joined to it, and reduced again would be recomputed from
+// its start for each reduction. Stored now and then, it keeps the pieces small, and those of an iteration
+// equal.
 void FusionRoots::mark_carried() {
   std::vector<int> rounds(users_.size());
   for (size_t id = 0; id < users_.size(); ++id) {
     const Node& node = graph_.node(id);
     if (users_[id].empty() || node.kind == NodeKind::gather) continue;  // it starts a new array
     for (int arg : node.args) {
-      const bool again = users_[arg].size() > 1 && latest_anchor_[arg] < latest_anchor_[id];
+      const bool is_joined = graph_.node(arg).kind == NodeKind::view && graph_.pads(graph_.node(arg));
+      const int read = is_joined ? graph_.node(arg).args[0] : arg;
+      const bool again = users_[read].size() > 1 && latest_anchor_[arg] < latest_anchor_[id];
       rounds[id] = std::max(rounds[id], (shared_[arg] ? 0 : rounds[arg]) + again);
     }
     if (rounds[id] >= kMostRounds && node.kind == NodeKind::map && users_[id].size() > 1) shared_[id] = true;
