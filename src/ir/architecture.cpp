@@ -10,11 +10,11 @@
 namespace pysuper {
 namespace {
 
-constexpr const char* kUnitNames[] = {"scalar", "float16",       "bfloat16",    "tf32",
-                                      "int8",   "float8_e4m3fn", "float8_e5m2", "3xtf32"};
+constexpr const char* kUnitNames[] = {"scalar",      "float16", "bfloat16", "tf32",  "int8", "float8_e4m3fn",
+                                      "float8_e5m2", "3xtf32",  "mxfp8",    "mxfp4", "nvfp4"};
 constexpr const char* kCopyMethodNames[] = {"",       "parameter", "registers", "shuffle",
                                             "staged", "cp.async",  "tma"};
-constexpr const char* kMmaNames[] = {"", "fma", "tiled_fma", "mma.sync", "wgmma"};
+constexpr const char* kMmaNames[] = {"", "fma", "tiled_fma", "mma.sync", "wgmma", "tcgen05"};
 
 constexpr CopyInstruction kCpAsync{.method = CopyMethod::cp_async, .alignment = 4};
 // The copy itself needs only sm_90, but its producer warp gives up registers by setmaxnreg.

@@ -14,13 +14,12 @@ namespace pysuper {
 
 // Where a product runs. The tensor cores round both operands to the unit's type. Under 3xTF32 they take each
 // float32 as a high and a low TF32, in three products (search/algebra/split_operands.h).
-enum class Unit : std::uint8_t { scalar, f16, bf16, tf32, i8, e4m3, e5m2, tf32x3 };
+// A block-scaled unit rounds nothing: each operand is a load of narrow elements times a load of their scales
+// (search/algebra/block_scales.h).
+enum class Unit : std::uint8_t { scalar, f16, bf16, tf32, i8, e4m3, e5m2, tf32x3, mxfp8, mxfp4, nvfp4 };
 constexpr int kSplitProducts = 3;
 inline bool is_float8(Unit unit) { return unit == Unit::e4m3 || unit == Unit::e5m2; }
-
-// The FP8 tensor cores have a short accumulator: they keep so many bits below the leading one of the largest
-// addend, and of the sum, and drop the rest (measured by Xie et al., MMA-Sim, arXiv 2511.10909).
-constexpr int kShortFractionBits = 13;
+inline bool is_block_scaled(Unit unit) { return unit >= Unit::mxfp8; }
 
 // How a tile moves between global memory and the threads.
 enum class CopyMethod : std::uint8_t {
@@ -40,8 +39,14 @@ enum class Mma : std::uint8_t {
   tiled_fma,  // multiply-adds, with a block of results in each thread: register tiling
   mma_sync,
   wgmma,
+  tcgen05,  // one thread issues it, and its accumulators lie in tensor memory
 };
-constexpr size_t kMmaKinds = size_t(Mma::wgmma) + 1;
+constexpr size_t kMmaKinds = size_t(Mma::tcgen05) + 1;
+
+// Such an accumulator keeps so many bits below the leading one of the largest addend, and of the sum, and
+// drops the rest (measured by Xie et al., MMA-Sim, arXiv 2511.10909).
+constexpr int kShortFractionBits = 13;
+inline bool has_short_sums(Mma kind, Unit unit) { return is_float8(unit) && kind != Mma::tcgen05; }
 
 std::string unit_name(Unit unit);
 Unit unit_named(const std::string& name);
@@ -69,16 +74,16 @@ struct CopyInstruction {
 
 // Where an instruction can take an operand from.
 struct Sources {
-  bool registers = false;
-  bool shared = false;  // in place, as a TMA load left it
+  bool registers = false;  // for tcgen05, by way of tensor memory
+  bool shared = false;     // in place, as a TMA load left it
 };
 
 // d += a @ b, where a is `rows` by `depth`, and b is `depth` by a multiple of `column_step`.
 struct MmaInstruction {
   Mma kind;
   Unit unit;
-  int warps;  // that issue it together
-  int rows;
+  int warps;  // that issue it together, or that read its results
+  int rows;   // the fewest, if it has several shapes
   int column_step;
   int most_columns;
   int depth;
