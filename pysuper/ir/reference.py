@@ -19,6 +19,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from pysuper.ir._core import Index, KernelGraph, identity
+from pysuper.ir.philox import philox
 from pysuper.ir.records import Node
 from pysuper.ir.specs import E8M0, ROUNDINGS, is_float, numpy_dtype
 
@@ -67,7 +68,9 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "shr": np.right_shift,
     "select": np.where,
     "cast": np.asarray,
-    "stored": lambda x: x,
+    **dict.fromkeys(["stored", "detach", "opaque"], lambda x: x),
+    "surrogate": lambda value, stand_in: value,
+    "philox": philox,
     "floordiv": np.floor_divide,
     "to_bits": lambda x: x.astype(np.float32).view(np.uint32),
     "to_bits_f16": lambda x: np.where(x != x, 0x7FFF, x.astype(np.float16).view(np.uint16)),

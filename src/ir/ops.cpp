@@ -1,6 +1,7 @@
 #include "ir/ops.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 
@@ -54,6 +55,19 @@ double float16_of_bits(Int bits) {
   const bool is_special = (bits & 0x7c00) == 0x7c00;
   const double size = std::bit_cast<float>(is_special ? rest | 0x7f800000 : rest) * 0x1p112;
   return bits & 0x8000 ? -size : size;
+}
+
+// Word `place` of the key's Philox4x32-10 stream.
+Int philox_word(Bits key, Bits place) {
+  using Word = std::uint32_t;
+  std::array<Word, 4> words{Word(place >> 2), Word(place >> 34), 0, 0};
+  Word low = key, high = key >> 32;
+  for (int round = 0; round < 10; ++round, low += 0x9e3779b9, high += 0xbb67ae85) {
+    const Bits first = words[0] * Bits(0xd2511f53), second = words[2] * Bits(0xcd9e8d57);
+    words = {Word(second >> 32) ^ words[1] ^ low, Word(second), Word(first >> 32) ^ words[3] ^ high,
+             Word(first)};
+  }
+  return words[place & 3];
 }
 
 #define REAL(value) [](const double* x) -> double { return value; }
@@ -203,6 +217,15 @@ constexpr OpInfo kOps[] = {
      .cuda_real = "ps::round_e2m1({0})", .instructions = 8, .derivative = "g"},
     {.name = "round_e8m0", .arity = 1, .real = REAL(round_to_e8m0(x[0])),
      .cuda_real = "ps::round_e8m0({0})", .instructions = 9, .derivative = "g"},
+    {.name = "philox", .arity = 2, .integer = INTEGER(philox_word(x[0], x[1])),
+     .cuda_integer = "ps::philox({0}, {1})", .instructions = 16},
+    // These marks equal their first operand, and say only where its gradient goes. The search sees none.
+    {.name = "detach", .arity = 1, .real = REAL(x[0]), .integer = INTEGER(x[0]), .cuda_real = "{0}",
+     .cuda_integer = "{0}", .instructions = 0, .derivative = "0"},
+    {.name = "surrogate", .arity = 2, .real = REAL(x[0]), .integer = INTEGER(x[0]), .cuda_real = "{0}",
+     .cuda_integer = "{0}", .instructions = 0, .derivative = "0; g"},
+    {.name = "opaque", .arity = 1, .real = REAL(x[0]), .integer = INTEGER(x[0]), .cuda_real = "{0}",
+     .cuda_integer = "{0}", .instructions = 0},
 };
 // clang-format on
 

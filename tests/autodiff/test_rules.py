@@ -115,7 +115,7 @@ def test_every_operator_from_floats_to_floats_has_a_rule():
     lacking = {
         name for name, op in operators().items() if op.cuda_real and not op.predicate and not op.derivative
     }
-    assert lacking == {"to_bits", "to_bits_f16"}
+    assert lacking == {"to_bits", "to_bits_f16", "opaque"}
 
 
 def test_a_masked_position_gives_zero():

@@ -13,6 +13,7 @@ _HEADERS = (
     "base",
     "math",
     "integer",
+    "random",
     "trigonometry",
     "float8",
     "pack",
