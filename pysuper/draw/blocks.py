@@ -75,7 +75,9 @@ class _Painter:
         iterations = math.prod(self._axes[axis].tiles for axis in loop.axes)
         words = ("from", loop.first), ("to", loop.last), ("and through", loop.kept)
         bounds = [f"{word} {self._indices(indices)}" for word, indices in words if indices]
-        bounds += [f"{'to' if each.last else 'from'} a limit set by v{each.value}" for each in loop.limits]
+        for each in loop.limits:
+            what = "but for gaps" if each.is_bitmap else "to a limit" if each.last else "from a limit"
+            bounds.append(f"{what} set by v{each.value}")
         details = [f"{'up to ' * bool(bounds)}{iterations} iteration{'s' * (iterations != 1)}", *bounds]
         if loop.split_axis >= 0:
             splits = self._axes[loop.split_axis].extent

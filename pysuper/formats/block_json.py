@@ -41,6 +41,7 @@ _LIMIT = record(
     Key("offset", INTEGER, 0),
     Key("divisor", INTEGER, 1),
     Key("last", BOOLEAN, True),
+    Key("bitmap", BOOLEAN, False, "is_bitmap"),
 )
 _COPY = record(
     Copy,

@@ -231,7 +231,7 @@ cdef extern from "ir/threadblock_graph.h" namespace "pysuper" nogil:
     cppclass CLimit "pysuper::Limit":
         int value
         int64_t offset, divisor
-        cbool last
+        cbool last, is_bitmap
 
     cppclass CLoop "pysuper::Loop":
         vector[CLimit] limits

@@ -304,6 +304,7 @@ cdef CLoop loop_struct(object record) except *:
     cdef CLimit limit
     for each in record.limits:
         limit.value, limit.offset, limit.divisor, limit.last = each.value, each.offset, each.divisor, each.last
+        limit.is_bitmap = each.is_bitmap
         loop.limits.push_back(limit)
     loop.axes, loop.split_axis = record.axes, record.split_axis
     loop.first, loop.last = index_structs(record.first), index_structs(record.last)
@@ -312,7 +313,7 @@ cdef CLoop loop_struct(object record) except *:
 
 
 cdef tuple limit_records(vector[CLimit] limits):
-    return tuple([records.Limit(each.value, each.offset, each.divisor, each.last) for each in limits])
+    return tuple([records.Limit(each.value, each.offset, each.divisor, each.last, each.is_bitmap) for each in limits])
 
 
 cdef object UNDECIDED = records.Copy()

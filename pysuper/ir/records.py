@@ -220,6 +220,7 @@ class Limit:
     offset: int = 0
     divisor: int = 1
     last: bool = True
+    is_bitmap: bool = False
 
 
 @dataclass(frozen=True)

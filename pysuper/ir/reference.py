@@ -76,6 +76,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "to_bits_f16": lambda x: np.where(x != x, 0x7FFF, x.astype(np.float16).view(np.uint16)),
     "from_bits": lambda x: x.view(np.float32),
     "from_bits_f16": lambda x: x.astype(np.uint16).view(np.float16),
+    "has_bit": lambda x, place: x.astype(np.int64).astype(np.uint64) >> place.astype(np.uint64) & 1 != 0,
     "expect": lambda value, usual: value,
     **{op: partial(rounded, dtype) for dtype, op in ROUNDINGS.items()},
 }

@@ -56,6 +56,11 @@ PS_DEVICE T shr(T x, T by) {
 }
 
 template <class T>
+PS_DEVICE bool has_bit(T x, T place) {
+  return wrapping(place) < 64 && (long long)x >> place & 1;
+}
+
+template <class T>
 PS_DEVICE T floordiv(T a, T b) {
   if (b == 0) return 0;
   if (is_negative(b) && b == T(-1)) return neg(a);

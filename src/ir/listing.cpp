@@ -104,6 +104,10 @@ class Lister {
   std::string limits(const Loop& loop) const {
     std::string all;
     for (const Limit& limit : loop.limits) {
+      if (limit.is_bitmap) {
+        all += text(" but for the runs of ", limit.divisor, " in ", name(limit.value));
+        continue;
+      }
       const Index bound = (Index::axis(0) + limit.offset).quotient(limit.divisor);
       all += (limit.last ? " to " : " from ") + bound.format({name(limit.value)});
     }

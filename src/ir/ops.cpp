@@ -152,7 +152,9 @@ constexpr OpInfo kOps[] = {
     {.name = "mod", .arity = 2, .real = REAL(floor_remainder(x[0], x[1])),
      .integer = INTEGER(floor_remainder(x[0], x[1], dtype)), .cuda_real = "ps::mod({0}, {1})",
      .cuda_integer = "ps::mod({0}, {1})", .instructions = 10, .derivative = "g; -g * floordiv(a, b)"},
-    // The first operand. The second is its usual value, by which a loop that it limits is costed.
+    {.name = "has_bit", .arity = 2, .integer = INTEGER(Bits(x[1]) < 64 && x[0] >> x[1] & 1),
+     .cuda_integer = "ps::has_bit({0}, {1})", .predicate = true},
+    // The first operand. The second is how many positions that usually leaves to a loop that it limits.
     {.name = "expect", .arity = 2, .integer = INTEGER(x[0]), .cuda_integer = "{0}", .instructions = 0},
     {.name = "pow", .arity = 2, .real = REAL(std::pow(x[0], x[1])), .cuda_real = "powf({0}, {1})",
      .instructions = 60, .special = 2,

@@ -97,7 +97,8 @@ void check_roles(const TBGraph& graph) {
     for (const Limit& limit : loop.limits) {
       require(size_t(limit.value) < graph.values.size() && limit.divisor > 0, "a loop's limit has no value");
       const DType dtype = graph.values[limit.value].dtype;
-      require(!is_float(dtype) && dtype != DType::u64, "a loop's limit cannot be ", dtype_name(dtype));
+      require(limit.is_bitmap ? dtype == DType::i64 : !is_float(dtype) && dtype != DType::u64,
+              "a loop's limit cannot be ", dtype_name(dtype));
     }
     require(loop.split_axis < 0 ||
                 (std::ranges::count(graph.grid, loop.split_axis) && graph.axes[loop.split_axis].tile == 1),

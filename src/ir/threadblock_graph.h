@@ -110,10 +110,16 @@ struct Value {
 };
 
 // A bound that is data: the position `(value + offset) // divisor`, at its widest over the value's tile.
+//
+// Or it is a bitmap of gaps, an int64. If a loop's tiles have n elements, iteration i is skipped where bit
+// `(n * i + offset) // divisor` is set all over the value's tile.
 struct Limit {
+  static constexpr int kBits = 64;
+
   int value = -1;  // an integer that exists before the loop
   Extent offset = 0, divisor = 1;
   bool last = true;  // else it is a first position
+  bool is_bitmap = false;
 };
 
 // Walks the tiles of its axes, the last fastest.
@@ -129,7 +135,7 @@ struct Loop {
   // Positions that widen the bounds to reach them, after being clamped to the axis. A union of masks needs
   // these.
   std::vector<Index> kept;
-  // These narrow what is left, along the first of any number of axes.
+  // These narrow what is left, along the first of any number of axes. A split shares what they leave.
   std::vector<Limit> limits;
 
   AxisSet bounding_axes() const;
