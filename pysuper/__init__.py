@@ -16,12 +16,14 @@ from pysuper.driver import Tuner, estimate, finalists, superoptimize
 from pysuper.errors import Error
 from pysuper.frontend import trace
 from pysuper.frontend.autodiff import grad, value_and_grad, vjp
+from pysuper.frontend.marks import detach
 from pysuper.frontend.storing import stored
 from pysuper.graph import Graph
 from pysuper.ir.dims import Dim
 from pysuper.ir.specs import in_place, scalar, spec
 from pysuper.loading import load
 from pysuper.mirage import *  # noqa: F403
+from pysuper.ops import random
 from pysuper.report import Report
 from pysuper.result import Finalists, Result, export_together
 from pysuper.verify import equivalent
@@ -39,6 +41,7 @@ __all__ = [
     "Tuner",
     "__version__",
     "bind_composite",
+    "detach",
     "equivalent",
     "estimate",
     "export_together",
@@ -48,6 +51,7 @@ __all__ = [
     "load",
     "merge_composite",
     "ops",
+    "random",
     "scalar",
     "sim",
     "spec",

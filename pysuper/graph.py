@@ -25,6 +25,7 @@ from pysuper.support.host_memory import needing_memory
 from pysuper.support.json_text import MOST_GRAPH_BYTES
 
 Adder = Callable[[KernelGraph, int, Node], int]  # adds a node to a copy of its graph, given its old id
+MARKS = ("detach", "surrogate", "opaque")  # see frontend/marks.py
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -93,7 +94,7 @@ class Graph(Drawable):
         return tuple(results) if self.returns_tuple else results[0]
 
     def diagram(self) -> Diagram:
-        return program_diagram(self)
+        return program_diagram(self.without_marks())
 
     def to_json(self) -> str:
         """The text of the graph's file. Equal traces give equal text."""
@@ -125,6 +126,14 @@ class Graph(Drawable):
     def pruned(self, inputs: list[Spec] | None = None, add: Adder | None = None) -> Graph:
         """A copy without the nodes that no output needs. `inputs` gives the inputs another layout."""
         return self.copied_into(empty_like(self.kn), inputs, add)
+
+    def without_marks(self) -> Graph:
+        """The same values, without the nodes that only say where gradients go. Itself, if it has none."""
+        if not any(self.kn.node(id).op in MARKS for id in range(len(self.kn))):
+            return self
+        return self.pruned(
+            add=lambda kn, _, node: node.args[0] if node.op in MARKS else kn.add(node)
+        ).pruned()
 
     def copied_into(
         self, copy: KernelGraph, inputs: list[Spec] | None = None, add: Adder | None = None
@@ -248,7 +257,7 @@ class DynamicGraph(Graph):
         return self.at(self.sizes_of([each.shape for each in values])).evaluate(*values)
 
     def diagram(self) -> Diagram:
-        return cases_diagram(self.cases)
+        return cases_diagram([case.without_marks() for case in self.cases])
 
     def to_json(self) -> str:
         bodies = [graph_json.Body(case.kn, case.operations, case.composites) for case in self.cases]
@@ -259,6 +268,10 @@ class DynamicGraph(Graph):
 
     def pruned(self, inputs: list[Spec] | None = None, add: Adder | None = None) -> Graph:
         return self.with_each_case(lambda case: case.pruned(inputs, add))
+
+    def without_marks(self) -> Graph:
+        cases = tuple(case.without_marks() for case in self.cases)
+        return self if cases == self.cases else DynamicGraph.of(cases)
 
 
 def with_fixed_shapes(case: Graph) -> Graph:

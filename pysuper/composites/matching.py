@@ -16,6 +16,7 @@ from typing import Any
 
 from pysuper.errors import Error
 from pysuper.frontend import trace
+from pysuper.frontend.marks import with_opaque_outputs
 from pysuper.frontend.rounding import rounded_operand
 from pysuper.graph import DynamicGraph, Graph
 from pysuper.ir.records import PREDICATES, Composite, Node
@@ -39,7 +40,9 @@ def merge_composite(graph: Graph, patterns: Mapping[str, Function] | Iterable[tu
         raise Error(
             f"merge_composite takes a pysuper.Graph, not {type(graph).__name__}; call pysuper.trace first"
         )
-    return graph.with_each_case(functools.partial(_merged, patterns=_patterns(patterns)))
+    plain = graph.without_marks()
+    merged = plain.with_each_case(functools.partial(_merged, patterns=_patterns(patterns)))
+    return merged if plain is graph else with_opaque_outputs(merged)
 
 
 def _merged(graph: Graph, patterns: Sequence[_Pattern]) -> Graph:
@@ -89,7 +92,7 @@ class _Pattern:
     def _traced(self, examples: tuple[Spec, ...]) -> tuple[list[Node], int] | None:
         """Its nodes and its output, unless it does not take such arrays."""
         try:
-            graph = trace(self.function, *examples)
+            graph = trace(self.function, *examples).without_marks()
         except Error as error:
             # No other arrays would fare better with these.
             if isinstance(error.__cause__, NameError) or "cannot be traced" in str(error):

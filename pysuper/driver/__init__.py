@@ -77,6 +77,7 @@ def optimize(
     graph: Graph, examples: Sequence[Any], options: Options, progress: Progress | None = None
 ) -> Result:
     """`superoptimize`, for a caller that wants to watch or interrupt it."""
+    graph = graph.without_marks()
     samples.check_ref_input(graph, options.ref_input)
     with needing_memory(f"the search for {graph.name}"):
         if isinstance(graph, DynamicGraph):  # each bucket has its own entry in the cache

@@ -157,7 +157,7 @@ class BucketedRun:
 def start_run(
     graph: Graph, examples: Sequence[Any], options: Options, progress: Progress | None = None
 ) -> Run | BucketedRun:
-    if isinstance(graph, DynamicGraph):
+    if isinstance(graph := graph.without_marks(), DynamicGraph):
         return BucketedRun(graph, examples, options, progress)
     return Run(graph, examples, options, progress)
 

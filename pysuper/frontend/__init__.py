@@ -121,10 +121,10 @@ def _check_marks(graph: Graph, position: int, given: Spec) -> None:
 
 
 def as_graph(program: Callable[..., Any] | Graph, examples: Sequence[Any] = ()) -> Graph:
-    """Traces a function. A graph must fit the examples, if any, and takes their strides and alignment."""
+    """What to search. A graph must fit the examples, if any, and takes their strides and alignment."""
     if not isinstance(program, Graph):
-        return trace(program, *examples)
-    program = program.frozen()
+        return trace(program, *examples).without_marks()
+    program = program.frozen().without_marks()
     if not len(examples):
         return program
     program.check_count(len(examples))

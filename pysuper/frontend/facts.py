@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import ml_dtypes
 import numpy as np
 
+from pysuper.graph import MARKS
 from pysuper.ir import bounds
 from pysuper.ir._core import KernelGraph
 from pysuper.ir.records import Node
@@ -18,7 +19,7 @@ Fact = TypeVar("Fact")
 Rule = Callable[["Facts", int, Node, Callable[[int], Fact]], Fact]
 
 _PICKING = ("max", "min", "abs", "neg")
-_LINEAR = ("add", "sub", "mul", "div", "cast", "select", *_PICKING)
+_LINEAR = ("add", "sub", "mul", "div", "cast", "select", *_PICKING, *MARKS)
 
 
 class _Unknown(Exception):
@@ -51,7 +52,7 @@ def _memoized(rule: Rule[Fact]) -> Callable[[Facts, int], Fact]:
 
 def passed_on(node: Node) -> tuple[int, ...]:
     """The operands of a node each of whose elements is one of theirs, up to its sign. Else none."""
-    if node.kind in ("view", "gather", "sort") or node.op == "stored":
+    if node.kind in ("view", "gather", "sort") or node.op in ("stored", *MARKS):
         return node.args[:1]
     if node.kind == "map" and node.op == "select":
         return node.args[1:]

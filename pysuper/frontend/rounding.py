@@ -23,7 +23,11 @@ _LOOKING = (*PREDICATES, *ROUNDINGS.values(), "cast", "floor", "ceil", "trunc", 
 def with_observed_rounding(graph: Graph, facts: Facts) -> Graph:
     """A copy that also lacks the dead nodes."""
     observed, rounding = set[int](), set[int]()
+    valued = {*graph.kn.outputs}  # a stand-in changes no value, so it looks at none
     for id, node in reversed(live_nodes(graph.kn).items()):
+        if id not in valued:
+            continue
+        valued.update(node.args[:1] if node.op == "surrogate" else node.args)
         if node.kind == "map" and node.op in _LOOKING:
             observed.update(node.args)
         elif id in observed:

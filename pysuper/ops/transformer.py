@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pysuper.frontend.extents import maximum, surely
+from pysuper.frontend.marks import detach, surrogate
 from pysuper.frontend.rules.elementwise import UFUNCS
 from pysuper.frontend.traced import Traced
 from pysuper.ir import reference
@@ -85,6 +86,12 @@ def attention(
         raise ValueError(
             f"q {q.shape} and k {k.shape} need the same last extent, and k and v {v.shape} the one before it"
         )
+    return attention_weights(q, k, mask, causal, scale, softcap) @ for_each_head(v, q)
+
+
+def attention_weights(
+    q: Array, k: Array, mask: Array, causal: bool, scale: float | None, softcap: float | None = None
+) -> Array:
     scale = maximum(q.shape[-1], 1) ** -0.5 if scale is None else scale
     scores = q @ np.swapaxes(for_each_head(k, q), -1, -2) * scale
     if softcap:
@@ -93,9 +100,7 @@ def attention(
         scores = masked(scores, mask)
     if causal:
         scores = masked(scores, _positions(q, scores)[:, None] >= _positions(k, scores))
-    if not scores.size or not may_hide_a_row(mask, causal):
-        return softmax(scores) @ for_each_head(v, q)
-    return softmax_or_zeros(scores) @ for_each_head(v, q)
+    return softmax_or_zeros(scores) if scores.size and may_hide_a_row(mask, causal) else softmax(scores)
 
 
 def for_each_head(shared: Array, q: Array) -> Array:
@@ -127,8 +132,9 @@ def may_hide_a_row(mask: Array, causal: bool = False) -> bool:
 def softmax_or_zeros(x: Array, axis: int = -1) -> Array:
     """Zeros where `softmax` gives NaN because a whole row is -inf. Any other row sums to at least 1."""
     top = np.max(x, axis, keepdims=True)
-    weights = np.exp(x - np.where(top == -math.inf, 0, top))
-    return weights / np.maximum(np.sum(weights, axis, keepdims=True), 1)
+    weights = np.exp(x - detach(np.where(top == -math.inf, 0, top)))
+    total = np.sum(weights, axis, keepdims=True)
+    return weights / surrogate(np.maximum(total, 1), total)
 
 
 @operation

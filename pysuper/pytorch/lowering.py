@@ -82,7 +82,7 @@ def _recorded(
             _mark_outputs(interpreter, subgraph.outputs, written, memory)
         if not (written and in_place.lost_table(recording.kn)):
             break
-    return recording.graph("region", returns_tuple=True)
+    return recording.graph("region", returns_tuple=True).without_marks()
 
 
 def _mark_outputs(

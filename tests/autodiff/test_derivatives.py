@@ -137,15 +137,13 @@ def test_a_module_has_pytorchs_gradients_at_its_kinks_too():
     assert_near([grad(model)(*arrays[:2])], wanted[:1])
 
 
-def test_a_module_that_cuts_a_gradient_is_refused():
-    torch = pytest.importorskip("torch")
+def test_detach_cuts_a_gradient_and_reaches_no_kernel():
+    def function(x):
+        return (x * pysuper.detach(x)).sum()
 
-    class Model(torch.nn.Module):
-        def forward(self, x):
-            return (x * x.detach()).sum()
-
-    with pytest.raises(pysuper.Error, match="by detach"):
-        pysuper.trace(grad(Model()), X)
+    assert_near([grad(function)(X)], [X])
+    assert pysuper.equivalent(function, lambda x: (x * x).sum(), X)
+    assert pysuper.detach(X) is X
 
 
 def test_the_command_line_differentiates(tmp_path, capsys):

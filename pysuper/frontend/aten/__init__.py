@@ -13,6 +13,7 @@ from pysuper.errors import Error
 from pysuper.frontend.aten import scaled_products as scaled_products  # which registers its rules
 from pysuper.frontend.aten.decompositions import first_line, simplified
 from pysuper.frontend.aten.dynamic import module_cases, saved_cases
+from pysuper.frontend.aten.grad_modes import detach_under_no_grad, following_grad_modes
 from pysuper.frontend.aten.interpreter import Interpreter as Interpreter
 from pysuper.frontend.aten.interpreter import tensors_of
 from pysuper.frontend.aten.programs import empty_for, export, lowered, user_placeholders
@@ -27,6 +28,7 @@ from pysuper.frontend.dynamic.numbers import SymInt as SymInt
 from pysuper.frontend.dynamic.numbers import number as number
 from pysuper.frontend.extents import maximum as maximum
 from pysuper.frontend.extents import most as most
+from pysuper.frontend.marks import with_opaque_outputs
 from pysuper.frontend.recording import Recording
 from pysuper.frontend.tracing import add_input as add_input
 from pysuper.frontend.tracing import example_spec
@@ -40,8 +42,12 @@ from pysuper.ir.specs import spec_at as spec_at
 def trace_module(module: torch.nn.Module, examples: Sequence[Any]) -> Graph:
     """The module's weights become constants."""
     specs = [example_spec(str(at), each) for at, each in enumerate(examples)]
-    if dims_of(specs):
-        return module_cases(module, specs)
+    with following_grad_modes(module) as modes:
+        graph = module_cases(module, specs) if dims_of(specs) else _of_fixed_shapes(module, examples, specs)
+    return with_opaque_outputs(graph) if modes.hidden else graph
+
+
+def _of_fixed_shapes(module: torch.nn.Module, examples: Sequence[Any], specs: list[Spec]) -> Graph:
     strides = [
         each.strides if isinstance(example, torch.Tensor) else row_major(each.shape)
         for each, example in zip(specs, examples, strict=True)
@@ -64,6 +70,7 @@ def load(path: Path, sizes: Mapping[str, Any]) -> Graph:
             raise Error(f"it is not a whole file that torch.export.save wrote: {cause}") from error
         finally:
             log.disabled = was_disabled
+    detach_under_no_grad(program)
     return graph_of(program, path.stem, sizes)
 
 

@@ -9,8 +9,10 @@ from torch.fx import Node
 from torch.utils import _pytree as pytree
 
 from pysuper.errors import Error
+from pysuper.frontend.aten.draws import Draws, drawing
 from pysuper.frontend.aten.promotion import promoted
 from pysuper.frontend.aten.rules import READS_CONSTANTS, READS_NODE, rule_for
+from pysuper.frontend.aten.stand_ins import marked
 from pysuper.frontend.aten.symbols import ON_SIZES, Symbols, shape_of, symbols_in
 from pysuper.frontend.constants import constant
 from pysuper.frontend.dynamic.numbers import Symbolic
@@ -34,8 +36,13 @@ class UnsupportedError(Error):
 class Interpreter:
     """A value is a traced array, a run-time size, a constant as PyTorch holds it, or a tuple of those."""
 
-    def __init__(self, symbols: Symbols | None = None) -> None:
-        """With the values of PyTorch's `symbols`, the shapes that depend on those are checked too."""
+    def __init__(self, symbols: Symbols | None = None, *, marks: bool = False) -> None:
+        """With the values of PyTorch's `symbols`, the shapes that depend on those are checked too.
+
+        With `marks`, the graph also says where PyTorch's gradients go.
+        """
+        self._marks = marks
+        self.draws: Draws | None = None  # without which nothing may be random
         self.values: dict[Node, Any] = {}
         self._symbols = symbols or {}
 
@@ -87,7 +94,9 @@ class Interpreter:
         try:
             args, kwargs = torch.fx.map_arg(given, lambda each: self._operand(each, node))
             args, kwargs = promoted(node, args, kwargs)
-            result = rule(node, *args, **kwargs) if rule in READS_NODE else rule(*args, **kwargs)
+            with drawing(self.draws):
+                result = rule(node, *args, **kwargs) if rule in READS_NODE else rule(*args, **kwargs)
+            result = marked(node.target, result, args, kwargs) if self._marks else result
         except (Error, TypeError, ValueError, IndexError, ArithmeticError, RuntimeError) as error:
             raise UnsupportedError(node, error) from error
         if isinstance(result, tuple) and any(

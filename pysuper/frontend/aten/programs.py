@@ -62,7 +62,7 @@ def lowered(
     signature, stored = program.graph_signature, program.state_dict | program.constants
     check_pure(program)
     with recording:
-        interpreter, waiting = Interpreter(), iter(specs)
+        interpreter, waiting = Interpreter(marks=True), iter(specs)
         for node, each in zip(program.graph.find_nodes(op="placeholder"), signature.input_specs, strict=True):
             if each.kind != InputKind.USER_INPUT:
                 interpreter.values[node] = stored[each.target]

@@ -13,9 +13,8 @@ import torch
 from torch.fx import Node
 
 from pysuper import ops
-from pysuper.errors import Error
 from pysuper.frontend import layers
-from pysuper.frontend.aten import scattering
+from pysuper.frontend.aten import draws, scattering
 from pysuper.frontend.aten.views import hint
 from pysuper.frontend.extents import has_sizes, surely
 from pysuper.frontend.operands import as_traced
@@ -23,10 +22,11 @@ from pysuper.frontend.primitives import replaced
 from pysuper.frontend.rules import creation
 from pysuper.frontend.rules.elementwise import UFUNCS
 from pysuper.frontend.rules.scattering import scatter_at
-from pysuper.frontend.traced import numpy
+from pysuper.frontend.traced import Traced, numpy
 from pysuper.ir.specs import E8M0, FLOAT8, dtype_name, is_float
 from pysuper.ops.block_scaled import LEAST_MX_SCALE
 from pysuper.ops.operation import Array, require_floats
+from pysuper.ops.transformer import attention_weights, for_each_head
 from pysuper.ops.windows import Window
 
 Rule = Callable[..., Any]
@@ -104,13 +104,6 @@ def divide(a: Array, b: Array, rounding_mode: str | None = None) -> Array:
     return np.trunc(a / b) if is_float(np.result_type(a, b).name) else layers.quotient_toward_zero(a, b)
 
 
-@rule("native_dropout")
-def dropout(x: Array, p: float, train: bool | None) -> tuple[Array, None]:
-    if train is not False and p:
-        raise Error("dropout is random while a model trains; call .eval() first")
-    return x, None
-
-
 # Creation. These are constant, unless a run-time size or a scalar argument enters them.
 
 
@@ -181,6 +174,9 @@ def variance(
     return reduction(partial(np.var, ddof=1 if correction is None else correction), x, dim, keepdim)
 
 
+RULES["std.correction"] = lambda *args, **options: np.sqrt(variance(*args, **options))
+
+
 @rule("linalg_vector_norm")
 def norm(
     x: Array, ord: float = 2, dim: Ints | None = None, keepdim: bool = False, dtype: Any = None
@@ -226,8 +222,11 @@ def attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Array:
-    dropout(q, dropout_p, train=True)
-    return ops.attention(as_traced(q), as_traced(k), as_traced(v), attn_mask, is_causal, scale)
+    q, k, v = as_traced(q), as_traced(k), as_traced(v)
+    if not isinstance(dropout_p, Traced) and not dropout_p:
+        return ops.attention(q, k, v, attn_mask, is_causal, scale)
+    weights = attention_weights(q, k, attn_mask, is_causal, scale)
+    return draws.dropout(weights, dropout_p, train=True)[0] @ for_each_head(v, q)
 
 
 @rule("native_layer_norm")
@@ -452,7 +451,7 @@ def scatter(x: Array, dim: int, index: Array, source: Array) -> Array:
     return layers.scatter_elements(table, places, values, dim).reshape(x.shape)
 
 
-RULES |= scattering.RULES
+RULES |= scattering.RULES | draws.RULES
 
 
 @rule("gather")

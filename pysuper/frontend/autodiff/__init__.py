@@ -182,7 +182,7 @@ class Derivative:
         ids = {variables[number].id: each.id for number, each in originals.items()}
         for number, each in variables.items():
             given[number] = each.copy()  # the function may write to it
-        results = self._results(given, settings, numbers)
+        results = self._results(given, settings)
         if not request.cotangents:
             seeds = [self._unit_seed(results)]
         floats = self._check_seeds([each for each in results if is_float(each.type)], seeds)
@@ -191,12 +191,10 @@ class Derivative:
         is_bare = len(found) == 1 and not isinstance(request.argnums, tuple | list)
         return found[0] if is_bare else tuple(found)
 
-    def _results(
-        self, given: Sequence[Any], settings: dict[str, Any], numbers: Sequence[int]
-    ) -> list[Traced]:
+    def _results(self, given: Sequence[Any], settings: dict[str, Any]) -> list[Traced]:
         program, recording = self._program, current_recording()
         if self._is_module:
-            program = _modules().graph_of(program, self._parameters, list(map(_spec_of, given)), numbers)
+            program = _modules().graph_of(program, self._parameters, list(map(_spec_of, given)))
         if isinstance(program, DynamicGraph):
             program = _case_of(program)
         if isinstance(program, Graph):

@@ -39,6 +39,11 @@ from pysuper.ir.specs import is_float
 from pysuper.ir.traverse import nodes_of, reachable
 
 COMPUTABLE = ("float16", "bfloat16", "float32")
+OPAQUE = (
+    "the graph does not say what its gradient is. Its model has an autograd.Function, a write that "
+    "autograd does not record, or an embedding that is sparse or scaled by frequency; or merge_composite "
+    "came before grad"
+)
 Contributions = Iterator[tuple[int, "_Gradient"]]  # each with the node that it goes to
 
 
@@ -78,11 +83,21 @@ def gradients(
     ]
 
 
+def gradient_operands(node: Node) -> tuple[int, ...]:
+    """Those to which its gradient may pass."""
+    return {"detach": (), "surrogate": node.args[1:]}.get(node.op, node.args)
+
+
 def _active(nodes: Mapping[int, Node], variables: Collection[int], constants: Collection[int]) -> set[int]:
     """The floats that change with a variable. An integer does not, unless it holds a float's bits."""
-    active, bits = set(variables), dict[int, str]()
+    active, dependent, bits = set(variables), set(variables), dict[int, str]()
     for id, node in nodes.items():
-        is_fed = id not in constants and not active.isdisjoint(node.args)
+        sources = gradient_operands(node)
+        if not dependent.isdisjoint(node.args):
+            dependent.add(id)
+        is_fed = id not in constants and not (dependent if node.op == "opaque" else active).isdisjoint(
+            sources
+        )
         if is_fed and is_float(node.dtype):
             active.add(id)
         elif is_fed and node.op.startswith("to_bits"):
@@ -126,6 +141,8 @@ class _Reverse:
         recording.label = label
 
     def _contributions(self, id: int, node: Node, gradient: _Gradient) -> Contributions:
+        if node.op == "opaque":
+            raise Error(OPAQUE)
         if node.kind == "map":
             yield from self._of_map(id, node, gradient)
             return

@@ -8,7 +8,7 @@ import numpy as np
 
 from pysuper import ops
 from pysuper.errors import Error
-from pysuper.frontend import layers
+from pysuper.frontend import kinks, layers
 from pysuper.frontend.extents import maximum
 from pysuper.frontend.onnx.guards import GUARDED_SOFTMAX
 from pysuper.frontend.onnx.rules import RULES, Ints, alike, in_dtype_of_first, rule
@@ -229,7 +229,8 @@ def average_pool(x: Array, ceil_mode: int = 0, count_include_pad: int = 0, **opt
 
 @rule("MaxPool")
 def max_pool(x: Array, ceil_mode: int = 0, storage_order: int = 0, **options: Any) -> Array:
-    return layers.max_pool(*_pooled(x, options), bool(ceil_mode))
+    given = *_pooled(x, options), bool(ceil_mode)
+    return kinks.marked(kinks.max_pool, layers.max_pool(*given), *given)
 
 
 RULES |= {

@@ -12,7 +12,7 @@ import onnx
 
 from pysuper import ops
 from pysuper.errors import Error
-from pysuper.frontend import layers
+from pysuper.frontend import kinks, layers
 from pysuper.frontend.extents import broadcast_shapes, has_sizes, maximum
 from pysuper.frontend.operands import as_traced, has_traced, type_named
 from pysuper.frontend.primitives import replaced, scalar_value
@@ -147,19 +147,21 @@ RENAMED = {
 }
 ACTIVATIONS: dict[str, Rule] = {
     "Celu": lambda x, alpha=1.0: layers.elu(x, alpha, input_scale=1 / alpha),
-    "Clip": lambda x, low=None, high=None: x if low is high is None else np.clip(x, low, high),
+    "Clip": lambda x, low=None, high=None: (
+        x if low is high is None else kinks.marked(kinks.clamp, np.clip(x, low, high), x, low, high)
+    ),
     "Elu": lambda x, alpha=1.0: layers.elu(x, alpha),
     "Erf": erf,
     "Gelu": ops.gelu,
     "HardSigmoid": lambda x, alpha=0.2, beta=0.5: np.clip(alpha * x + beta, 0, 1),
     "HardSwish": lambda x: x * np.clip(x / 6 + 0.5, 0, 1),
-    "LeakyRelu": lambda x, alpha=0.01: layers.leaky_relu(x, alpha),
+    "LeakyRelu": lambda x, alpha=0.01: kinks.marked(kinks.leaky_relu, layers.leaky_relu(x, alpha), x, alpha),
     "LogSoftmax": lambda x, axis=-1: layers.log_softmax(x, axis),
     "Mean": lambda *args: functools.reduce(np.add, args) / len(args),
     "Mish": lambda x: x * np.tanh(layers.softplus(x)),
     "Pow": _power,
-    "PRelu": layers.leaky_relu,
-    "Relu": lambda x: np.maximum(x, 0),
+    "PRelu": lambda x, slope: kinks.marked(kinks.leaky_relu, layers.leaky_relu(x, slope), x, slope),
+    "Relu": lambda x: kinks.marked(kinks.relu, np.maximum(x, 0), x),
     "Selu": lambda x, alpha=1.6732632, gamma=1.050701: layers.elu(x, alpha, gamma),
     "Sigmoid": layers.sigmoid,
     "Softmax": ops.softmax,
