@@ -105,8 +105,9 @@ void choose_stores(const std::vector<BufferDemand>& buffers, ProgramDemand& dema
       require(demand.values[arg].known(), "the interpreter cannot scatter by an unknown index");
       demand.values[arg].planes.set(kPlain);
     }
+    const AxisSet splits = splits_around(program, store);
     for (int axis : members(set_of(program.grid) & ~store.axes()))
-      demand.axes[axis].include(Positions::all(1));
+      demand.axes[axis].include(Positions::all(splits & bit(axis) ? program.axes[axis].extent : 1));
   }
   for (Positions& axis : demand.axes) {
     if (axis.size() == 0) axis = Positions::all(1);
@@ -246,6 +247,14 @@ AxisSet free_axes(const Store& store) {
     if (!std::ranges::count(store.scattered, dim)) free &= ~store.index[dim].axes();
   }
   return free;
+}
+
+AxisSet splits_around(const TBGraph& program, const Store& store) {
+  AxisSet splits = 0;
+  for (const Loop& loop : program.loops) {
+    if (loop.split_axis >= 0 && store.axes() & set_of(loop.axes)) splits |= bit(loop.split_axis);
+  }
+  return splits;
 }
 
 Operation operation_of(const TBGraph& program, const Value& map) {

@@ -60,6 +60,10 @@ Demand demand_of(const Pipeline& pipeline, const std::vector<PositionSet>& outpu
 // The axes of a store that a region of its buffer says nothing about.
 AxisSet free_axes(const Store& store);
 
+// The grid axes among whose blocks the loops around a store are split. Each of those blocks writes its own
+// run.
+AxisSet splits_around(const TBGraph& program, const Store& store);
+
 Operation operation_of(const TBGraph& program, const Value& map);
 
 // The plane in which value `id` reads its operands to give its own `plane`.

@@ -1,6 +1,7 @@
 #include "eval/interpreter.h"
 
 #include <algorithm>
+#include <bit>
 #include <map>
 #include <numeric>
 
@@ -180,10 +181,30 @@ class Interpreter {
     return scaled;
   }
 
+  // A store may need more of an axis than the terms that are sampled. Those others then count as the
+  // identity. The tile's fastest axes are the reduction's.
+  const Words& sampled_terms(const Words& tile, const Value& reduction, int plane, Words& spare) {
+    const Words* terms = &tile;
+    for (AxisSet rest = reduction.over; rest; rest &= rest - 1) {
+      const int axis = std::countr_zero(rest);
+      if (demand_.axes[axis].size() == demand_.terms[axis].size()) continue;
+      Sum along{Words(window_.size(reduction.over)), reduction.over};
+      add_to(along, window_.evaluate(Index::axis(axis)), bit(axis));
+      Word identity = word_of(identity_of(reduction.op, reduction.dtype), reduction.dtype);
+      numbers_[plane].embed(reduction.dtype, {&identity, 1});
+      terms = &(spare = *terms);
+      for (size_t at = 0; at < spare.size(); ++at) {
+        if (demand_.terms[axis].rank(along.tile[at % along.tile.size()]) < 0) spare[at] = identity;
+      }
+    }
+    return *terms;
+  }
+
   Words reduce(int id, int plane) {
     const Value& value = program_.values[id];
     Words totals = carried(id, plane);
-    const std::span terms = operand(value.args[0], plane, {axes(id), value.over}, spares_[0]);
+    const Words& all = operand(value.args[0], plane, {axes(id), value.over}, spares_[0]);
+    const std::span terms = sampled_terms(all, value, plane, spares_[0]);
     const size_t count = window_.size(value.over);
     for (size_t i = 0; i < totals.size(); ++i) {
       totals[i] = numbers_[plane].fold(value.op, value.dtype, totals[i], terms.subspan(i * count, count));
@@ -237,7 +258,8 @@ class Interpreter {
 
   const Word* factor(const Value& product, int side, int plane, std::initializer_list<AxisSet> groups) {
     Words& spare = spares_[side];
-    const Words& tile = operand(product.args[side], plane, groups, spare);
+    const Words& tile =
+        sampled_terms(operand(product.args[side], plane, groups, spare), product, plane, spare);
     if (plane != kPlain || product.unit == Unit::scalar) return tile.data();
     spare = tile;
     numbers_.plain().round_for_unit(product.unit, program_.values[product.args[side]].dtype, spare);
@@ -341,8 +363,9 @@ class Interpreter {
   }
 
   void store(const Store& store) {
+    const AxisSet writers = store.axes() | splits_around(program_, store);
     for (int axis : program_.grid) {
-      if (!(store.axes() & bit(axis)) && window_.origin()[axis] != 0) return;
+      if (!(writers & bit(axis)) && window_.origin()[axis] != 0) return;
     }
     if (const auto log = machine_.logs.find(store.buffer); log != machine_.logs.end())
       return store_in(log->second, store);

@@ -22,6 +22,7 @@ bool same_layout(const Buffer& a, const Buffer& b) {
 }
 
 // A store runs once at each point of its axes, provided that every loop around it walks just those, in full.
+// The blocks of a split loop do so between them, if the store takes no account of which they are.
 std::string find_loop_fault(const TBGraph& program, const std::vector<Statement>& body,
                             std::vector<int>& around) {
   for (const Statement& statement : body) {
@@ -35,10 +36,12 @@ std::string find_loop_fault(const TBGraph& program, const std::vector<Statement>
     const std::string& name = program.buffers[store.buffer].name;
     for (int id : around) {
       const Loop& loop = program.loops[id];
-      if (!loop.first.empty() || !loop.last.empty() || !loop.limits.empty() ||
-          (loop.split_axis >= 0 && program.axes[loop.split_axis].extent > 1)) {
+      const auto splits = [&](const Loop& other) { return other.split_axis == loop.split_axis; };
+      const bool runs_miss =
+          loop.split_axis >= 0 && program.axes[loop.split_axis].extent > 1 &&
+          (store.axes() & bit(loop.split_axis) || std::ranges::count_if(program.loops, splits) > 1);
+      if (!loop.first.empty() || !loop.last.empty() || !loop.limits.empty() || runs_miss)
         return text(name, " is written in a loop that skips tiles");
-      }
       for (int axis : members(set_of(loop.axes) & ~store.axes())) {
         if (program.axes[axis].tiles() > 1)
           return text(name, " is written on every iteration over ", program.axes[axis].name);

@@ -536,7 +536,7 @@ class FeatureFinder {
 
   void add_access(Access access, int buffer) {
     const int split_axis = features_.unsized.split_axis;
-    const bool is_partial = access.stores && split_axis >= 0;
+    const bool is_partial = access.stores && split_axis >= 0 && access.axes & bit(split_axis);
     double bytes = access.by_value ? 0 : access.bytes;
     for (int axis : members(access.axes)) bytes *= is_partial && axis == split_axis ? 1 : extents_[axis];
     if (!access.stores) bytes *= expected_share(access.axes);

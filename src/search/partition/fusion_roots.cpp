@@ -25,18 +25,6 @@ bool asks_to_be_stored(const Node& node) {
   return node.kind == NodeKind::map && node.op == stored;
 }
 
-bool is_matrix_product(const KNGraph& graph, const Node& node) {
-  if (node.kind != NodeKind::contract) return false;
-  const auto has_own_axis = [&](int side) {
-    const Shape& shape = graph.node(node.args[side]).shape;
-    for (size_t dim = 0; dim < shape.size(); ++dim) {
-      if (shape[dim] > 1 && !std::ranges::count(node.labels[1 - side], node.labels[side][dim])) return true;
-    }
-    return false;
-  };
-  return has_own_axis(0) && has_own_axis(1);
-}
-
 int cast_to(KNGraph& graph, int id, DType dtype) {
   return graph.add({.kind = NodeKind::map, .dtype = dtype, .args = {id}, .op = Op::cast});
 }
@@ -53,7 +41,8 @@ Node input_in(const Buffer& buffer) {
 
 }  // namespace
 
-FusionRoots::FusionRoots(const ScopedGraph& scoped, int most_inlined)
+FusionRoots::FusionRoots(const ScopedGraph& scoped, int most_inlined,
+                         const std::vector<const Recomputable*>& recomputed)
     : scoped_(scoped), graph_(scoped.graph) {
   const int count = graph_.nodes().size();
   find_users();
@@ -65,6 +54,10 @@ FusionRoots::FusionRoots(const ScopedGraph& scoped, int most_inlined)
   shared_.resize(count);
   optional_.resize(count);
   external_.resize(count);
+  recomputed_.resize(count);
+  for (const Recomputable* each : recomputed) {
+    for (int id : each->nodes) recomputed_[id] = each;
+  }
   mark_composites();
   mark_stored();
   mark_tails();
@@ -158,7 +151,7 @@ int FusionRoots::tail_of(int anchor) const {
 
 void FusionRoots::mark_tails() {
   for (size_t id = 0; id < users_.size(); ++id) {
-    if (!users_[id].empty() && is_anchor(graph_.node(id))) shared_[tail_of(id)] = true;
+    if (!users_[id].empty() && is_anchor(graph_.node(id)) && !recomputed_[id]) shared_[tail_of(id)] = true;
   }
 }
 
@@ -172,6 +165,7 @@ void FusionRoots::mark_operands() {
     for (int operand : node.args) {
       while (!shared_[operand] && graph_.node(operand).kind == NodeKind::view)
         operand = graph_.node(operand).args[0];
+      if (recomputed_[operand]) continue;
       int source = operand;
       while (!shared_[source] &&
              (graph_.node(source).kind == NodeKind::view || is_cast(graph_.node(source)))) {
@@ -231,7 +225,8 @@ void FusionRoots::mark_carried() {
       const bool again = users_[read].size() > 1 && latest_anchor_[arg] < latest_anchor_[id];
       rounds[id] = std::max(rounds[id], (shared_[arg] ? 0 : rounds[arg]) + again);
     }
-    if (rounds[id] >= kMostRounds && node.kind == NodeKind::map && users_[id].size() > 1) shared_[id] = true;
+    if (rounds[id] >= kMostRounds && node.kind == NodeKind::map && users_[id].size() > 1 && !recomputed_[id])
+      shared_[id] = true;
   }
 }
 
@@ -281,40 +276,85 @@ std::vector<int> FusionRoots::ready_times() const {
 }
 
 // Anchors keep the program's order, an output follows its last anchor, and an operand comes just before its
-// first user.
-void FusionRoots::order() {
+// first user. Where one product gives several operands, they follow it instead, and can be its epilogue.
+std::vector<int> FusionRoots::goals() const {
+  const auto product_under = [&](int id) {
+    const int anchor = optional_[id] ? latest_anchor_[id] : -1;
+    const bool is_epilogue = anchor >= 0 && is_matrix_product(graph_, graph_.node(anchor)) &&
+                             graph_.node(anchor).shape == graph_.node(id).shape;
+    return is_epilogue ? anchor : -1;
+  };
+  std::map<int, int> epilogues;
+  for (size_t id = 0; id < users_.size(); ++id) epilogues[product_under(id)] += product_under(id) >= 0;
   std::vector<int> wanted;
   for (size_t id = 0; id < users_.size(); ++id) {
-    if ((shared_[id] && !optional_[id]) || std::ranges::count(users_[id], -1)) wanted.push_back(id);
+    if ((shared_[id] && !optional_[id]) || std::ranges::count(users_[id], -1) ||
+        epilogues[product_under(id)] > 1)
+      wanted.push_back(id);
   }
   const std::vector<int> ready = ready_times();
   std::ranges::stable_sort(wanted, {}, [&](int id) { return ready[id]; });
-  root_of_.assign(users_.size(), -1);
-  for (int goal : wanted) {
-    const int scope = scoped_.scope[goal];
-    for (std::vector<int> stack{goal}; !stack.empty();) {
-      const int id = stack.back();
-      std::vector<int> needs = inlined(id);
-      if (id == goal && scope != kNoScope && scoped_.composites[scope].is_given())
-        std::ranges::copy(scoped_.composites[scope].inputs, std::back_inserter(needs));
-      std::erase_if(needs, [&](int other) { return other == id || !shared_[other]; });
-      const auto missing = std::ranges::find_if(needs, [&](int other) { return root_of_[other] < 0; });
-      if (missing != needs.end()) {
-        stack.push_back(*missing);
-        continue;
-      }
-      stack.pop_back();
-      if (root_of_[id] >= 0) continue;
-      for (int other : needs) {
-        FusionRoot& source = roots_[root_of_[other]];
-        source.last_user = size();
-        if (source.first_user < 0) source.first_user = size();
-      }
-      root_of_[id] = size();
-      roots_.push_back(
-          {.node = id, .scope = scope, .shared = bool(shared_[id]), .optional = bool(optional_[id])});
+  return wanted;
+}
+
+std::vector<int> FusionRoots::needs_of(int node, int goal) const {
+  const int scope = scoped_.scope[goal];
+  std::vector<int> needs = inlined(node);
+  if (node == goal && scope != kNoScope && scoped_.composites[scope].is_given())
+    std::ranges::copy(scoped_.composites[scope].inputs, std::back_inserter(needs));
+  std::erase_if(needs, [&](int other) { return other == node || !shared_[other]; });
+  return needs;
+}
+
+// Makes it the next root, after any that it needs.
+void FusionRoots::place(int goal) {
+  for (std::vector<int> stack{goal}; !stack.empty();) {
+    const int id = stack.back();
+    const std::vector<int> needs = needs_of(id, goal);
+    const auto missing = std::ranges::find_if(needs, [&](int other) { return root_of_[other] < 0; });
+    if (missing != needs.end()) {
+      stack.push_back(*missing);
+      continue;
+    }
+    stack.pop_back();
+    if (root_of_[id] >= 0) continue;
+    for (int other : needs) {
+      FusionRoot& source = roots_[root_of_[other]];
+      source.last_user = size();
+      if (source.first_user < 0) source.first_user = size();
+    }
+    root_of_[id] = size();
+    roots_.push_back({.node = id,
+                      .scope = scoped_.scope[goal],
+                      .shared = bool(shared_[id]),
+                      .optional = bool(optional_[id])});
+  }
+}
+
+// All else that the roots of a pass need comes before the first of them.
+void FusionRoots::place_pass(const std::vector<int>& pass) {
+  for (int id : pass) {
+    for (int other : needs_of(id, id)) {
+      if (!std::ranges::count(pass, other)) place(other);
     }
   }
+  for (int id : pass) place(id);
+}
+
+void FusionRoots::order() {
+  std::map<int, std::vector<int>> passes;  // by each of their roots
+  std::map<int, const Recomputable*> readers;
+  for (int id = 0; id < int(users_.size()); ++id) {
+    if (!recomputed_[id] || recomputed_[id]->nodes[0] != id) continue;
+    for (std::vector<int> pass : recomputed_[id]->passes) {
+      std::erase_if(pass, [&](int sum) { return users_[sum].empty(); });
+      for (int& sum : pass) sum = tail_of(sum);
+      for (int root : pass) passes[root] = pass, readers[root] = recomputed_[id];
+    }
+  }
+  root_of_.assign(users_.size(), -1);
+  for (int goal : goals()) passes.contains(goal) ? place_pass(passes[goal]) : place(goal);
+  for (const auto& [id, recomputed] : readers) roots_[root_of_[id]].recomputes = recomputed;
   for (size_t output = 0; output < graph_.outputs().size(); ++output) {
     roots_[root_of_[graph_.outputs()[output]]].outputs.push_back(output);
   }

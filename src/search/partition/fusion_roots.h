@@ -7,11 +7,14 @@
 //
 // An update is a barrier: the roots that read its table come before it, and those that read the result are
 // in later stages. The roots of a composite are consecutive, and its inputs and outputs are roots.
+//
+// A product that is recomputed is no root, nor is any map of it. The roots of each of its passes are
+// consecutive.
 #pragma once
 
 #include <vector>
 
-#include "search/partition/composites.h"
+#include "search/partition/recomputation.h"
 
 namespace pysuper {
 
@@ -19,12 +22,13 @@ constexpr int kMostInlined = 512;  // nodes that a root recomputes, unless the s
 
 struct FusionRoot {
   int node = -1;
-  int scope = kNoScope;      // the composite that it is a part of
-  Buffer stored;             // how later stages find it
-  int serving = -1;          // the output that they read, if one is laid out so
-  bool shared = false;       // later stages load it; otherwise it is only an output
-  bool optional = false;     // an operand, which the unfused program does not store for its own sake
-  std::vector<int> outputs;  // the graph's outputs that it is
+  int scope = kNoScope;   // the composite that it is a part of
+  Buffer stored;          // how later stages find it
+  int serving = -1;       // the output that they read, if one is laid out so
+  bool shared = false;    // later stages load it; otherwise it is only an output
+  bool optional = false;  // an operand, which the unfused program does not store for its own sake
+  const Recomputable* recomputes = nullptr;
+  std::vector<int> outputs;             // the graph's outputs that it is
   int first_user = -1, last_user = -1;  // roots
   std::vector<int> sources;             // the nodes that it reads when it is a piece by itself
   std::size_t hash = 0;                 // of that piece
@@ -45,7 +49,8 @@ struct Piece {
 class FusionRoots {
  public:
   // No root recomputes more than about `most_inlined` nodes.
-  FusionRoots(const ScopedGraph& scoped, int most_inlined);
+  FusionRoots(const ScopedGraph& scoped, int most_inlined,
+              const std::vector<const Recomputable*>& recomputed = {});
 
   int size() const { return roots_.size(); }
   const FusionRoot& operator[](int root) const { return roots_[root]; }
@@ -68,6 +73,10 @@ class FusionRoots {
   void mark_carried();
   void limit_inlining(int most);
   std::vector<int> ready_times() const;
+  std::vector<int> goals() const;
+  std::vector<int> needs_of(int node, int goal) const;  // the roots that it reads
+  void place(int goal);
+  void place_pass(const std::vector<int>& pass);
   void order();
   void choose_storage(FusionRoot& root) const;
   std::vector<Piece::Result> results_of(int begin, int end) const;
@@ -81,7 +90,8 @@ class FusionRoots {
   std::vector<std::vector<int>> users_;  // of each node; -1 stands for the caller
   std::vector<int> latest_anchor_;       // that each node depends on
   std::vector<char> shared_, optional_;
-  std::vector<char> external_;  // outside code reads or writes it
+  std::vector<char> external_;                   // outside code reads or writes it
+  std::vector<const Recomputable*> recomputed_;  // of which each node is a part, if any
   std::vector<int> root_of_;
   std::vector<FusionRoot> roots_;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "ir/limits.h"
 #include "ir/names.h"
@@ -152,9 +153,13 @@ Reason reason_named(const std::string& name) { return named<Reason>(kReasonNames
 
 Search::Search(const KNGraph& graph, const std::vector<Composite>& composites, const Device& device,
                Options options)
-    : scoped_(graph, composites), device_(device), options_(std::move(options)), most_inlined_(kMostInlined) {
+    : scoped_(graph, composites),
+      device_(device),
+      options_(std::move(options)),
+      most_inlined_(kMostInlined),
+      recomputable_(find_recomputable(scoped_)) {
   const Effort::Running running(effort_);
-  roots_ = std::make_unique<FusionRoots>(scoped_, most_inlined_);
+  find_roots();
 }
 
 Constraints Search::first_constraints() const {
@@ -293,12 +298,15 @@ std::optional<Search::Cuts> Search::partition(int first, int last) {
                             !roots_->spans_stored(first, last) && room_for_scratch(first, last) >= 0;
   Problem* const all = may_be_whole ? &problem(first, last) : nullptr;
   const bool small = all && (count <= kWindow || all->chain == 0) && all->graph.nodes().size() <= kMostJoined;
-  const auto first_score = small ? score_if_quick(*all, room_for_scratch(first, last)) : std::nullopt;
-  const double whole = best[count] = first_score.value_or(INFINITY);
+  const bool is_likely = small && recomputed_.empty() && !std::isfinite(to_beat_);
+  const auto first_score = is_likely ? score_if_quick(*all, room_for_scratch(first, last)) : std::nullopt;
+  best[count] = first_score.value_or(INFINITY);
+  const double whole = std::min(best[count], to_beat_);
   const double launch = least_score(device_);
   for (int end = 1; end <= count; ++end) {
     // However the later roots are cut, they move at least what they would as one piece.
-    const double allowed = first_score && end < count ? whole - problem(first + end, last).roofline : whole;
+    const double allowed =
+        all && std::isfinite(whole) && end < count ? whole - problem(first + end, last).roofline : whole;
     for (int begin = end - 1, misses = 0; begin >= std::max(0, end - kWindow) && misses < kMostMisses;
          --begin) {
       if (roots_->spans_stored(first + begin, first + end)) break;
@@ -324,7 +332,7 @@ std::optional<Search::Cuts> Search::partition(int first, int last) {
   }
   if (small && !first_score && !(effort_.spent() && std::isfinite(best[count]))) {
     const double room = room_for_scratch(first, last);
-    if (score_within(*all, room, best[count]) < best[count] && within(*all, room).stage >= 0)
+    if (score_within(*all, room, std::min(best[count], whole)) < best[count] && within(*all, room).stage >= 0)
       return Cuts{last};
   }
   if (!std::isfinite(best[count])) return {};
@@ -345,34 +353,96 @@ std::optional<Search::Cuts> Search::in_each_scope(std::optional<Cuts> (Search::*
   return cuts;
 }
 
+int Search::stage_of(int begin, int end, int Problem::* stage) {
+  if (const int id = stage_by_hand(begin); id >= 0) return id;
+  const double room = stage == &Problem::written ? INFINITY : room_for_scratch(begin, end);
+  return within(problem(begin, end), room).*stage;
+}
+
 Plan Search::plan_of(const Cuts& cuts, int Problem::* stage) {
   std::vector<ChosenPiece> pieces;
   int begin = 0;
   for (int end : cuts) {
-    int id = stage_by_hand(begin);
-    if (id < 0) {
-      const double room = stage == &Problem::written ? INFINITY : room_for_scratch(begin, end);
-      id = within(problem(begin, end), room).*stage;
-    }
+    const int id = stage_of(begin, end, stage);
     pieces.push_back({roots_->piece(begin, end), (*roots_)[begin].scope, id, &stages_[id].candidate.buffers});
     begin = end;
   }
   return assemble(scoped_, *roots_, pieces);
 }
 
+void Search::find_roots() {
+  std::vector<const Recomputable*> recomputed;
+  for (const Recomputable& each : recomputable_) {
+    if (recomputed_.contains(each.kind)) recomputed.push_back(&each);
+  }
+  roots_ = std::make_unique<FusionRoots>(scoped_, most_inlined_, recomputed);
+  by_key_.clear();
+}
+
+void Search::recompute(const Kinds& kinds) {
+  if (std::exchange(recomputed_, kinds) != kinds) find_roots();
+}
+
 // A chain of views can need exponentially many terms, so that some root fits no launch.
 bool Search::inline_less() {
   if (most_inlined_ == 0) return false;
   most_inlined_ /= 8;
-  roots_ = std::make_unique<FusionRoots>(scoped_, most_inlined_);
-  by_key_.clear();
+  find_roots();
   return true;
+}
+
+// Of all the stages, or of those that recompute one kind of product.
+double Search::score_of(const Cuts& cuts, std::optional<std::size_t> kind) {
+  double total = 0;
+  int begin = 0;
+  for (int end : cuts) {
+    bool counts = !kind;
+    for (int root = begin; root < end && !counts; ++root)
+      counts = (*roots_)[root].recomputes && (*roots_)[root].recomputes->kind == kind;
+    if (counts) total += stages_[stage_of(begin, end, &Problem::stage)].candidate.score();
+    begin = end;
+  }
+  return total;
+}
+
+// It starts by recomputing all that is cheap, or all that there is if the workspace demands it. Each kind is
+// then stored instead, unless writing and reading it once would take longer than its passes now do.
+std::optional<Search::Cuts> Search::cuts_with_recomputation() {
+  Kinds cheap, all;
+  std::map<std::size_t, double> bytes;
+  for (const Recomputable& each : recomputable_) {
+    if (each.is_cheap) cheap.insert(each.kind);
+    if (each.is_cheap || std::isfinite(most_workspace_)) all.insert(each.kind);
+    bytes[each.kind] += 2 * each.bytes;
+  }
+  const auto cuts_under = [&](const Kinds& kinds, double to_beat) {
+    recompute(kinds);
+    to_beat_ = to_beat;
+    return in_each_scope(&Search::partition);
+  };
+  std::optional<Cuts> cuts = cuts_under(cheap, INFINITY);
+  if (!cuts && all != cheap) cuts = cuts_under(all, INFINITY);
+  if (!cuts && !all.empty()) return cuts_under({}, INFINITY);
+  for (std::size_t kind : Kinds(recomputed_)) {
+    if (effort_.spent() || (options_.prune && least_score(device_, bytes[kind]) > score_of(*cuts, kind)))
+      continue;
+    const double score = score_of(*cuts);
+    const Kinds before = recomputed_;
+    Kinds fewer = before;
+    fewer.erase(kind);
+    if (const auto other = cuts_under(fewer, score); other && score_of(*other) < score) {
+      cuts = other;
+    } else {
+      recompute(before);
+    }
+  }
+  return cuts;
 }
 
 std::optional<Plan> Search::best() {
   const Effort::Running running(effort_);
   do {
-    if (const auto cuts = in_each_scope(&Search::partition)) return plan_of(cuts_ = *cuts, &Problem::stage);
+    if (const auto cuts = cuts_with_recomputation()) return plan_of(cuts_ = *cuts, &Problem::stage);
     if (std::isfinite(most_workspace_) && in_each_scope(&Search::unfused_cuts)) break;  // the limit is why
   } while (inline_less());
   return {};
@@ -403,8 +473,14 @@ std::optional<Plan> Search::counterpart(int id) {
 
 Plan Search::unfused() {
   Effort::Running running(effort_);
+  const Kinds of_the_best = recomputed_;
+  recompute({});
   do {
-    if (const auto cuts = in_each_scope(&Search::unfused_cuts)) return plan_of(*cuts, &Problem::written);
+    if (const auto cuts = in_each_scope(&Search::unfused_cuts)) {
+      const Plan plan = plan_of(*cuts, &Problem::written);
+      recompute(of_the_best);
+      return plan;
+    }
   } while (inline_less());
   fail("an operator of this program fits no kernel: it has over ", kMostAxes, " axes or too many blocks");
 }

@@ -3,11 +3,14 @@
 // Equal pieces are planned once, so twelve equal layers cost one. A piece is planned only if its roofline
 // leaves it a chance against the best plan so far. A block program that was written by hand is a stage as it
 // stands, until it is rejected.
+//
+// Which products are recomputed decides what the roots are, so each such choice has a partition of its own.
 #pragma once
 
 #include <deque>
 #include <map>
 #include <memory>
+#include <set>
 
 #include "search/partition/plan.h"
 
@@ -73,6 +76,8 @@ class Search {
   };
   using Cuts = std::vector<int>;  // where each stage ends
 
+  using Kinds = std::set<std::size_t>;  // of the products that are recomputed
+
   // What is known of a composite that has a program.
   struct ByHand {
     Constraints constraints;
@@ -93,8 +98,13 @@ class Search {
   bool is_thrifty() const;
   std::optional<Cuts> partition(int first, int last);
   std::optional<Cuts> in_each_scope(std::optional<Cuts> (Search::*cut)(int first, int last));
+  int stage_of(int begin, int end, int Problem::* stage);
   Plan plan_of(const Cuts& cuts, int Problem::* stage);
+  void recompute(const Kinds& kinds);
+  void find_roots();
   bool inline_less();
+  double score_of(const Cuts& cuts, std::optional<std::size_t> kind = {});
+  std::optional<Cuts> cuts_with_recomputation();
   void reject_by_hand(int stage, Reason reason, double excess);
 
   const ScopedGraph scoped_;
@@ -103,6 +113,9 @@ class Search {
   Effort effort_;
   int most_inlined_;
   double most_workspace_ = INFINITY;
+  const std::vector<Recomputable> recomputable_;
+  Kinds recomputed_;
+  double to_beat_ = INFINITY;  // the score of the best partition of other roots
   std::unique_ptr<FusionRoots> roots_;
   std::deque<Problem> problems_;
   std::unordered_multimap<std::size_t, Problem*> by_hash_;

@@ -37,6 +37,25 @@ std::vector<std::vector<Store>> store_groups(const Region& region) {
   return groups;
 }
 
+// Groups are joined if they need the same matrix product, so that one pass computes it for all.
+std::vector<std::vector<Store>> joined_by_products(const Region& region,
+                                                   const std::vector<std::vector<Store>>& groups) {
+  std::vector<std::vector<Store>> joined;
+  std::map<int, size_t> group_of;  // each product
+  for (const std::vector<Store>& group : groups) {
+    std::vector<int> values;
+    for (const Store& store : group) values.push_back(store.value);
+    std::vector<int> products = region.reachable(values);
+    std::erase_if(products, [&](int id) { return !region.is_matrix_product(id); });
+    const auto known = std::ranges::find_if(products, [&](int id) { return group_of.contains(id); });
+    const size_t host = known == products.end() ? joined.size() : group_of[*known];
+    if (host == joined.size()) joined.emplace_back();
+    joined[host].insert(joined[host].end(), group.begin(), group.end());
+    for (int id : products) group_of.emplace(id, host);
+  }
+  return joined;
+}
+
 Device share_of(Device device, double share) {
   for (double* rate : {&device.sms, &device.memory_gbps, &device.tensor_tflops, &device.float32_tflops})
     *rate *= share;
@@ -145,9 +164,12 @@ class Enumerator {
       }
       if (least - spared_ >= cutoff_) continue;
       const auto split = std::make_shared<const SplitK>(std::move(*found));
-      const double score = sketch(choice, split->partial(),
-                                  {.looped = choice.looped, .split = axes, .split_axis = split->split_axis()},
-                                  {.split = split, .repaired = &form != &region_});
+      const Roles roles =
+          split->shares_its_pass()
+              ? roles_of_shared_pass(split->partial(), choice.looped, axes, split->split_axis())
+              : Roles{.looped = choice.looped, .split = axes, .split_axis = split->split_axis()};
+      const double score =
+          sketch(choice, split->partial(), roles, {.split = split, .repaired = &form != &region_});
       if (!constraints_.prune || score - spared_ < kSharingMargin * cutoff_)
         sketch(choice, form, {.looped = choice.looped}, {.repaired = &form != &region_}, kFirstParts);
     }
@@ -245,8 +267,10 @@ std::vector<RoughSchedule> enumerate_schedules(const Region& region, const Const
       rough_schedules.push_back(std::move(*rough));
   };
   const std::vector<std::vector<Store>> groups = store_groups(region);
-  if (groups.size() == 1)
+  const auto joined = groups.size() > 1 ? joined_by_products(region, groups) : groups;
+  if (joined.size() == 1)
     rough_schedules = Enumerator(region, constraints, constraints.limits, cutoff, effort).run(may_split);
+  if (joined.size() > 1 && joined.size() < groups.size()) add_shared(joined);
   if (groups.size() > 1) add_shared(groups);
   if (region.stores.size() > groups.size() && !region.reductions().empty()) {
     std::vector<std::vector<Store>> apart;

@@ -22,6 +22,7 @@ constexpr const char* kSplit = "split a reduction among blocks";
 constexpr const char* kStreamK = "share tiles among blocks, and merge them in the last";
 constexpr const char* kSkip = "skip masked tiles";
 constexpr const char* kShare = "run several block programs in one launch";
+constexpr const char* kSharePass = "write outputs in the pass that sums their terms";
 constexpr const char* kCut = "store a new sum between launches";
 
 void note(std::vector<std::string>& rewrites, const std::string& rewrite) {
@@ -103,6 +104,7 @@ class Planner {
     }
     if (!rough.split) return candidate;
     note(candidate.rewrites, kSplit);
+    if (rough.split->shares_its_pass()) note(candidate.rewrites, kSharePass);
     const double allowed = cutoff - candidate.score();
     double& expected = combine_scores[rough.split->axes()];
     if (constraints_.prune && expected >= allowed) return {};

@@ -110,6 +110,10 @@ class Instantiation {
     AxisSet over = 0;
     for (int axis : members(region_[id].over & ~walked)) over |= bit(whole_copy_of(axis));
     if (!walked) return over;
+    if (walked == roles_.split && walked == roles_.walked) {
+      graph_.loops[0].split_axis = split_axis_;
+      return over | set_of(graph_.loops[0].axes);
+    }
     const auto [at, added] = loops_.try_emplace({walked, later_passes_[id], scope & in_loops_});
     if (added) {
       Loop loop{.split_axis = walked == roles_.split ? split_axis_ : -1};
@@ -297,6 +301,18 @@ AxisSet stored_ranks(const Region& region) {
   return ranks;
 }
 
+// Where no output has the axes of all, those in which the widest differ. Each block then writes all of them.
+AxisSet unshared_axes(const Region& region) {
+  AxisSet common = region.stored_axes();
+  for (const Store& store : region.stores) {
+    const auto is_wider = [&](const Store& other) {
+      return other.axes() != store.axes() && !(store.axes() & ~other.axes());
+    };
+    if (std::ranges::none_of(region.stores, is_wider)) common &= store.axes();
+  }
+  return region.stored_axes() & ~common;
+}
+
 }  // namespace
 
 std::vector<AxisSet> loop_choices(const Region& region) {
@@ -328,7 +344,7 @@ std::vector<Roles> role_choices(const Region& region, AxisSet looped) {
   AxisSet within_halos = 0;
   for (int id : region.live())
     within_halos |= region[id].kind == ValueKind::window ? axes_of(region[id].index) : 0;
-  const AxisSet ranks = stored_ranks(region);
+  const AxisSet ranks = stored_ranks(region) | unshared_axes(region);
   const AxisSet shared =
       (region.stored_axes() & ((reduced & ~looped) | within_halos)) | mixed_in_place(region) | ranks;
   std::vector<Roles> choices;
@@ -342,6 +358,16 @@ std::vector<Roles> role_choices(const Region& region, AxisSet looped) {
   if (const AxisSet row = repeated & looped & ~shared; std::popcount(row) > 1)
     choices.push_back({.looped = looped, .kept = shared, .walked = row});
   return choices;
+}
+
+Roles roles_of_shared_pass(const Region& region, AxisSet looped, AxisSet split, int split_axis) {
+  AxisSet whole = 0;
+  for (int id : region.reductions()) whole |= region[id].over & ~looped;
+  return {.looped = looped,
+          .kept = whole & region.stored_axes(),
+          .walked = split,
+          .split = split,
+          .split_axis = split_axis};
 }
 
 UnsizedProgram instantiate(const Region& region, const Roles& roles) {

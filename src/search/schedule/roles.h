@@ -17,7 +17,7 @@ struct Roles {
   AxisSet looped = 0;   // reductions walk these
   AxisSet kept = 0;     // output axes that are whole
   AxisSet walked = 0;   // output axes that one loop walks
-  AxisSet split = 0;    // the loop over these axes is shared among blocks,
+  AxisSet split = 0;    // the loop over these axes, which may be the walked ones, is shared among blocks,
   int split_axis = -1;  // along this output axis
   bool scalar = false;  // no tensor cores
 };
@@ -35,6 +35,9 @@ std::vector<AxisSet> loop_choices(const Region& region);
 
 // The roles that the outputs' axes can then take.
 std::vector<Roles> role_choices(const Region& region, AxisSet looped);
+
+// Those under which one split loop takes the sums over `split` and writes the outputs that have those axes.
+Roles roles_of_shared_pass(const Region& region, AxisSet looped, AxisSet split, int split_axis);
 
 // Throws Infeasible if the roles admit no order of statements.
 UnsizedProgram instantiate(const Region& region, const Roles& roles);

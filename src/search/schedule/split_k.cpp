@@ -45,6 +45,15 @@ bool needs_earlier_pass(const Region& region, int reduction) {
   });
 }
 
+// Whether an output can be written by the loop that adds up `reductions`, whose terms have these axes.
+bool joins_the_pass(const Region& region, const Store& store, const std::vector<int>& reductions,
+                    AxisSet axes) {
+  if (store.axes() != axes || store.combine || !store.args.empty() || !region.loads_of(store.buffer).empty())
+    return false;
+  return std::ranges::none_of(region.reachable({store.value}),
+                              [&](int id) { return std::ranges::count(reductions, id) > 0; });
+}
+
 // 16 bits are enough for a term that only the tensor cores read.
 DType scratch_dtype(const Region& region, int term) {
   std::map<int, Unit> unit_of_product;
@@ -78,6 +87,11 @@ std::optional<SplitK> SplitK::of(const Region& region, AxisSet axes, AxisSet loo
   split.whole_ = split.partial_ = region;
   split.split_axis_ = split.partial_.add_axis(2);
   split.partial_.stores = add_partials(split.partial_, split.reductions_, split.split_axis_);
+  split.whole_.stores.clear();
+  for (const Store& store : region.stores) {
+    const bool joins = joins_the_pass(region, store, split.reductions_, widest | axes);
+    (joins ? split.partial_ : split.whole_).stores.push_back(store);
+  }
   return split;
 }
 

@@ -7,6 +7,9 @@ namespace pysuper {
 
 // Split-K: a reduction that many blocks share. Each stores its partial results, and a second launch combines
 // them in a fixed order, with the same correction that repair applies from iteration to iteration.
+//
+// An output that has an element for each term, and needs none of the results, is written in the same pass. So
+// `(y, sum of z over rows)` reads what y and z are made of once.
 class SplitK {
  public:
   // Nothing, unless the reductions over `axes` can all run in one pass of one block program.
@@ -16,6 +19,7 @@ class SplitK {
   const Region& partial() const { return partial_; }
   int split_axis() const { return split_axis_; }
   AxisSet axes() const { return axes_; }
+  bool shares_its_pass() const { return partial_.stores.size() > reductions_.size(); }  // with outputs
   Region combine(Extent splits) const;  // its buffers have their real shapes
 
  private:
