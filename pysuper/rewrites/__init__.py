@@ -9,7 +9,9 @@ from pysuper.rewrites.casts import RoundedOperands, WidenedOperands
 from pysuper.rewrites.fields import JoinedFields
 from pysuper.rewrites.gathers import ConstantIndices, SunkGathers
 from pysuper.rewrites.joins import SplitJoins
+from pysuper.rewrites.known_sums import KnownSums
 from pysuper.rewrites.one_hot import OneHotSums
+from pysuper.rewrites.picked_rows import PickedRows
 from pysuper.rewrites.products import SumsOfProducts
 from pysuper.rewrites.rewriter import Rewriter, Rewritten, rewritten, worth_trying
 from pysuper.rewrites.shifts import SecondShifts
@@ -20,6 +22,8 @@ __all__ = ["REWRITES", "Rewriter", "Rewritten", "rewritten", "worth_trying"]
 # In the order in which they are tried.
 REWRITES: tuple[type[Rewriter], ...] = (
     ConstantIndices,
+    PickedRows,
+    KnownSums,
     OneHotSums,
     SunkGathers,
     JoinedFields,

@@ -22,7 +22,7 @@ from pysuper.verify.roles import roles_of
 from pysuper.verify.sampling import Domain, Pair
 
 WORK = fields.WORK / 4
-OPAQUE = ("update", "scatter", *SORTS)  # no rule changes these, so their operands are compared
+OPAQUE = ("update", "scatter", *SORTS)  # where a rule keeps one, its operands are compared
 
 
 def find_fault(change: Rewritten) -> str | None:
@@ -81,9 +81,8 @@ def _compared(
     for id, node in live_nodes(graph).items():
         if id not in ids:
             args = [ids[arg] for arg in node.args]
-            computed[id] = (
-                args if node.kind in OPAQUE else [copy.add(replace(_plain(node), args=tuple(args)))]
-            )
+            is_opaque = node.kind in OPAQUE and id in stand_ins
+            computed[id] = args if is_opaque else [copy.add(replace(_plain(node), args=tuple(args)))]
             ids[id] = stand_ins.get(id, computed[id][0])
     return [
         *(ids[id] for id in graph.outputs),

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Mapping
 
 from pysuper.errors import Error
-from pysuper.frontend.primitives import apply, scalar
+from pysuper.frontend.primitives import apply, scalar, scalar_value
 from pysuper.frontend.traced import Traced
 from pysuper.ir._core import operators
 
@@ -41,6 +41,9 @@ def partial_derivative(op: str, operand: int, values: Mapping[str, Traced]) -> T
                 return scalar(number, values["g"].type, values["g"].shape)
             case ast.UnaryOp(ast.USub(), inner):
                 return apply("neg", evaluate(inner))
+            case ast.BinOp(left, ast.Mult(), right):
+                factor, other = evaluate(left), evaluate(right)
+                return other if scalar_value(factor) == 1 else apply("mul", factor, other)
             case ast.BinOp(left, sign, right) | ast.Compare(left, [sign], [right]):
                 return apply(_OPERATORS[type(sign)], evaluate(left), evaluate(right))
             case ast.Call(ast.Name(name), args):

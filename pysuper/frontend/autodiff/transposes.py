@@ -13,7 +13,7 @@ import math
 from collections.abc import Sequence
 
 from pysuper.errors import Error
-from pysuper.frontend.extents import has_sizes, most
+from pysuper.frontend.extents import has_sizes, most, surely
 from pysuper.frontend.primitives import (
     apply,
     axes,
@@ -83,7 +83,7 @@ def transposed_gather(g: Traced, indices: Sequence[Traced], shape: Shape) -> Tra
 
     data = [dim for dim in range(len(shape)) if dim not in known]
     summed, extents = sorted(picked - rows if compares else picked), [shape[dim] for dim in data]
-    wrapped = [_from_start(_narrowed(indices[dim]), shape[dim]) for dim in data]
+    wrapped = [from_start(narrowed(indices[dim]), shape[dim]) for dim in data]
     total = (_compared if compares else _scattered)(g, wrapped, extents, summed)
     kept = [axis for axis in range(g.ndim) if axis not in summed]
     moved = [Index.axis(len(data) + kept.index(axis)) if axis in kept else 0 for axis in range(g.ndim)]
@@ -141,7 +141,7 @@ def _inverted(g: Traced, index: Sequence[Index], shape: Shape) -> Traced:
     """Each index is a sum of multiples of axes, which no other has."""
     used = sorted(axis for each in index for axis in each.axes)
     backward = {axis for each in index for axis in each.axes if each.coefficient(axis) < 0}
-    g = reduce("add", g, [axis for axis in range(g.ndim) if axis not in used])
+    g = _summed(g, [axis for axis in range(g.ndim) if axis not in used])
     flips = [
         g.shape[at] - 1 - Index.axis(at) if axis in backward else Index.axis(at)
         for at, axis in enumerate(used)
@@ -162,6 +162,18 @@ def _inverted(g: Traced, index: Sequence[Index], shape: Shape) -> Traced:
     widened = view(g, [*g.shape, *[1] * len(gaps)], axes(g.ndim))
     spread = view(widened, [*shape, *taps], [*(places[axis] for axis in range(g.ndim)), *gaps])
     return reduce("add", spread, range(len(shape), spread.ndim))
+
+
+def _summed(g: Traced, dims: Sequence[int]) -> Traced:
+    """A sum of one term is a view, at which the search need not consider a cut."""
+    if not all(surely(g.shape[dim] == 1) for dim in dims):
+        return reduce("add", g, dims)
+    kept = [dim for dim in range(g.ndim) if dim not in dims]
+    return view(
+        g,
+        [g.shape[dim] for dim in kept],
+        [0 if dim in dims else Index.axis(kept.index(dim)) for dim in range(g.ndim)],
+    )
 
 
 def _digits_of(index: Index, extents: Sequence[int]) -> list[int]:
@@ -202,14 +214,14 @@ def _varying(index: Traced) -> list[int]:
     return [] if node.kind == "scalar" else [axis for axis, extent in enumerate(node.shape) if extent > 1]
 
 
-def _narrowed(index: Traced) -> Traced:
+def narrowed(index: Traced) -> Traced:
     """With an extent of one wherever it does not change."""
     varying = _varying(index)
     shape = [extent if axis in varying else 1 for axis, extent in enumerate(index.shape)]
     return view(index, shape, [Index.axis(axis) if axis in varying else 0 for axis in range(index.ndim)])
 
 
-def _from_start(index: Traced, extent: int) -> Traced:
+def from_start(index: Traced, extent: int) -> Traced:
     index = index if index.type in ("int32", "int64") else cast(index, "int64")
     return apply("select", index < 0, index + extent, index)
 
