@@ -1,5 +1,7 @@
 """Each benchmark program as a PyTorch user would write it, with the library's fused operators."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -46,3 +48,33 @@ def kernel_regression(queries: Tensor, points: Tensor, targets: Tensor) -> Tenso
     bias = -0.5 * points.square().sum(-1)
     q, k, v = (each[None, None] for each in (queries, points, targets))
     return functional.scaled_dot_product_attention(q, k, v, attn_mask=bias[None], scale=1.0)[0, 0]
+
+
+def _gradients(function: Callable[..., Tensor], *arguments: Tensor, by: Tensor) -> tuple[Tensor, ...]:
+    """The forward and the backward pass. Unlike `torch.autograd.grad`, `torch.compile` can trace this."""
+    return torch.func.vjp(function, *arguments)[1](by)
+
+
+def layer_norm_backward(x: Tensor, gain: Tensor, bias: Tensor, by_y: Tensor) -> tuple[Tensor, ...]:
+    def norm(x: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
+        return functional.layer_norm(x, x.shape[-1:], gain, bias, 1e-5)
+
+    return _gradients(norm, x, gain, bias, by=by_y)
+
+
+def swiglu_backward(x: Tensor, gate: Tensor, up: Tensor, down: Tensor, by_y: Tensor) -> tuple[Tensor, ...]:
+    def mlp(x: Tensor, gate: Tensor, up: Tensor, down: Tensor) -> Tensor:
+        return functional.linear(functional.silu(functional.linear(x, gate)) * functional.linear(x, up), down)
+
+    return _gradients(mlp, x, gate, up, down, by=by_y)
+
+
+def attention_backward(q: Tensor, k: Tensor, v: Tensor, by_y: Tensor) -> tuple[Tensor, ...]:
+    return _gradients(masked_self_attention, q, k, v, by=by_y)
+
+
+def cross_entropy_backward(x: Tensor, w: Tensor, labels: Tensor) -> tuple[Tensor, ...]:
+    def loss(x: Tensor, w: Tensor) -> Tensor:
+        return functional.cross_entropy(functional.linear(x, w), labels.long())
+
+    return _gradients(loss, x, w, by=x.new_ones(()))

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from pysuper.errors import Error
+from pysuper.frontend import trace
+from pysuper.frontend.autodiff import grad, vjp
 from pysuper.ir.specs import Spec, numpy_dtype, spec
 
 Array = Any  # NumPy's, or a traced one
@@ -20,6 +22,7 @@ class Benchmark:
     inputs: Sequence[str]  # each is its dtype and its dimensions: "float16 tokens width"
     sizes: Mapping[str, tuple[int, int]]  # of each dimension: in full, and for a quick trial
     is_batched: bool = False  # each row of the first axis is a problem of its own
+    differentiates: bool = False
 
     def specs(self, small: bool, **changes: int) -> list[Spec]:
         extents = {name: sizes[small] for name, sizes in self.sizes.items()} | changes
@@ -32,6 +35,8 @@ class Benchmark:
         for each in self.specs(small):
             if each.dtype == "int8":
                 arrays.append(rng.integers(-8, 8, each.shape, np.int8))
+            elif each.dtype == "int32":
+                arrays.append(rng.integers(0, self.sizes["words"][small], each.shape, np.int32))
             else:
                 scale = math.pow(max(each.shape), -0.25) if len(each.shape) == 2 else 1
                 arrays.append(
@@ -41,6 +46,8 @@ class Benchmark:
 
     def expected(self, arrays: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
         """One that is batched goes a row at a time, so that its intermediates fit in memory."""
+        if self.differentiates:  # NumPy cannot, so the graph is evaluated; PyTorch's autograd is held to that
+            return as_tuple(trace(self.function, *arrays).evaluate(*arrays))
         parts = [np.split(each, len(each) if self.is_batched else 1) for each in arrays]
         results = [
             as_tuple(self.function(*[each.astype(np.float64) for each in part]))
@@ -66,7 +73,7 @@ def select(names: Sequence[str] | None) -> list[str]:
     for name in names or ():
         if name not in PROGRAMS:
             raise Error(f"there is no benchmark {name}; there are {', '.join(PROGRAMS)}")
-    return list(BENCHMARKS if names is None else names)
+    return list(BENCHMARKS | GRADIENTS if names is None else names)
 
 
 def as_tuple(result: Any) -> tuple[Any, ...]:
@@ -163,7 +170,58 @@ LARGER_THAN_L2 = {
     ),
     "long_rows": _resized("log_probabilities", is_batched=True, n=(264, 2), words=(65536, 3000)),
 }
-PROGRAMS = BENCHMARKS | LARGER_THAN_L2
+
+GRADIENTS: dict[str, Benchmark] = {}
+
+
+def gradient_benchmark(*inputs: str, **sizes: tuple[int, int]) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        GRADIENTS[function.__name__] = Benchmark(function, inputs, sizes, differentiates=True)
+        return function
+
+    return register
+
+
+@gradient_benchmark("bfloat16 n d", "bfloat16 d", "bfloat16 d", "bfloat16 n d", n=(6304, 75), d=(768, 96))
+def layer_norm_backward(x: Array, gain: Array, bias: Array, by_y: Array) -> Array:
+    def norm(x: Array, gain: Array, bias: Array) -> Array:
+        return _normalized(x - x.mean(-1, keepdims=True)) * gain + bias
+
+    return vjp(norm, (0, 1, 2))(x, gain, bias, by_y)
+
+
+@gradient_benchmark(
+    "bfloat16 n d",
+    *["bfloat16 wide d"] * 2,
+    "bfloat16 d wide",
+    "bfloat16 n d",
+    n=(2048, 40),
+    d=(576, 64),
+    wide=(1536, 96),
+)
+def swiglu_backward(x: Array, gate: Array, up: Array, down: Array, by_y: Array) -> Array:
+    def mlp(x: Array, gate: Array, up: Array, down: Array) -> Array:
+        return (_swish(x @ gate.T) * (x @ up.T)) @ down.T
+
+    return vjp(mlp, (0, 1, 2, 3))(x, gate, up, down, by_y)
+
+
+@gradient_benchmark(*["bfloat16 heads n d"] * 4, heads=(24, 2), n=(1024, 160), d=(64, 32))
+def attention_backward(q: Array, k: Array, v: Array, by_y: Array) -> Array:
+    return vjp(masked_self_attention, (0, 1, 2))(q, k, v, by_y)
+
+
+@gradient_benchmark(
+    "bfloat16 n d", "bfloat16 words d", "int32 n", n=(4096, 130), d=(192, 32), words=(12000, 300)
+)
+def cross_entropy_backward(x: Array, w: Array, labels: Array) -> Array:
+    def loss(x: Array, w: Array) -> Array:
+        return -np.take_along_axis(log_probabilities(x @ w.T), labels[:, None], -1).mean()
+
+    return grad(loss, (0, 1))(x, w)
+
+
+PROGRAMS = BENCHMARKS | LARGER_THAN_L2 | GRADIENTS
 
 
 def decoder(x: Array, *weights: Array) -> Array:

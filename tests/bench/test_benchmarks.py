@@ -9,7 +9,7 @@ import pysuper
 from pysuper.bench.counted import counted_launches, memory_bytes, simulate_with_l2
 from pysuper.bench.figures import checked_error
 from pysuper.bench.inner_loop import inner_loop
-from pysuper.bench.programs import BENCHMARKS, LARGER_THAN_L2, PROGRAMS, as_tuple
+from pysuper.bench.programs import BENCHMARKS, GRADIENTS, LARGER_THAN_L2, PROGRAMS, as_tuple
 from pysuper.bench.rivals import count_triton
 from pysuper.devices import DEVICES
 from pysuper.ir.specs import numpy_dtype
@@ -34,6 +34,16 @@ def test_each_torch_baseline_computes_the_same(name):
     baseline = getattr(importlib.import_module("pysuper.bench.baselines.with_torch"), name)
     got = baseline(*[torch.from_numpy(each.astype(np.float64)) for each in inputs])
     np.testing.assert_allclose(got, *BENCHMARKS[name].expected(inputs), atol=1e-9)
+
+
+@pytest.mark.parametrize("name", GRADIENTS)
+def test_autograd_gives_the_same_gradients(name):
+    torch = pytest.importorskip("torch")
+    inputs = GRADIENTS[name].draw(small=True, seed=0)
+    baseline = getattr(importlib.import_module("pysuper.bench.baselines.with_torch"), name)
+    tensors = [torch.from_numpy(x if x.dtype == np.int32 else x.astype(np.float64)) for x in inputs]
+    for got, wanted in zip(baseline(*tensors), GRADIENTS[name].expected(inputs), strict=True):
+        np.testing.assert_allclose(got, wanted, atol=1e-9)
 
 
 @pytest.mark.parametrize(

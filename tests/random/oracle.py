@@ -5,6 +5,7 @@ noise on each statement that rounds, and an element may be off by a few times wh
 """
 
 import re
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -24,20 +25,20 @@ def noise_of(program):
     return float(ml_dtypes.finfo(halves[0]).eps) if halves else FLOAT32_NOISE
 
 
+def shaken(array, noise, rng):
+    if not noise or array.dtype.kind != "f":
+        return array
+    # Of unequal sizes, or the noise on a result could undo that on the operand that it copies.
+    shares = rng.choice([-1, 1], array.shape) * rng.uniform(0.7, 1.3, array.shape)
+    return array + noise * (np.abs(array) + 0.02) * shares
+
+
 @np.errstate(all="ignore")
 def run_in_numpy(program, arrays, noise=0, seed=0):
     rng = np.random.default_rng(seed)
-
-    def shaken(array):
-        if not noise or array.dtype.kind != "f":
-            return array
-        # Of unequal sizes, or the noise on a result could undo that on the operand that it copies.
-        shares = rng.choice([-1, 1], array.shape) * rng.uniform(0.7, 1.3, array.shape)
-        return array + noise * (np.abs(array) + 0.02) * shares
-
     values = {each.name: widened(array) for each, array in zip(program.inputs, arrays, strict=True)}
     for each in program.statements:
-        shake = np.asarray if each.exact else shaken
+        shake = np.asarray if each.exact else partial(shaken, noise=noise, rng=rng)
         operands = {name: np.asarray(shake(values[name])) for name in dict.fromkeys(each.operands)}
         values[each.name] = np.asarray(shake(np.asarray(eval(each.expression, WIDE_NAMES | operands))))
     return [values[name] for name in program.outputs]
@@ -57,13 +58,19 @@ def wrong_elements(got, wanted, noisy):
 
 def check(program, target="a100"):
     """Returns how many candidates it checked."""
-    arrays, noise = [each.array() for each in program.inputs], noise_of(program)
-    wanted = run_in_numpy(program, arrays)
-    runs = [run_in_numpy(program, arrays, noise * (-1) ** run, run // 2) for run in range(NOISY_RUNS)]
-    results = list(finalists(program.function(), *arrays, target=target))
+    arrays = [each.array() for each in program.inputs]
+    reference = partial(run_in_numpy, program, arrays)
+    return check_finalists(program.function(), arrays, program.outputs, reference, noise_of(program), target)
+
+
+def check_finalists(function, arrays, names, reference, noise, target):
+    """`reference(noise, seed)` gives the outputs, which have these names."""
+    wanted = reference(0, 0)
+    runs = [reference(noise * (-1) ** run, run // 2) for run in range(NOISY_RUNS)]
+    results = list(finalists(function, *arrays, target=target))
     for number, result in enumerate(results):
         outputs = result.simulate(*arrays)[0]
-        for name, got, want, *noisy in zip(program.outputs, outputs, wanted, *runs, strict=True):
+        for name, got, want, *noisy in zip(names, outputs, wanted, *runs, strict=True):
             where = f"candidate {number}, output {name}"
             assert (got.shape, widened(got).dtype) == (want.shape, want.dtype), (
                 f"{where} is {got.dtype}{got.shape}"

@@ -11,6 +11,7 @@ import sys
 import traceback
 
 import pysuper
+from tests.random.gradients import check_gradients
 from tests.random.oracle import check
 from tests.random.programs import MOST_STATEMENTS, program_from
 
@@ -18,7 +19,7 @@ TARGETS = ["a100", "h100", "a100", "l4"]
 MOST_SECONDS = 90  # of processor time
 
 
-def failure_of(program, target):
+def failure_of(program, target, check):
     try:
         check(program, target)
     except AssertionError as error:
@@ -28,25 +29,25 @@ def failure_of(program, target):
     return None
 
 
-def report(seed, program):
+def report(seed, program, check):
     """Prints the shortest part of the program that fails, if it does, and then exits with 1."""
     signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
     target = TARGETS[seed % len(TARGETS)]
-    if not (failure := failure_of(program, target)):
+    if not (failure := failure_of(program, target, check)):
         return
     for part in sorted(
         (program.returning(each.name) for each in program.statements), key=lambda p: len(p.statements)
     ):
-        if part != program and (earlier := failure_of(part, target)):
+        if part != program and (earlier := failure_of(part, target, check)):
             program, failure = part, earlier
             break
     print(f"# seed {seed}, {target}: {failure}\n{program!r}\n", flush=True)
     sys.exit(1)
 
 
-def passes(seed, program):
+def passes(seed, program, check):
     """In a process of its own, so that a crash or a hang is a failure like any other."""
-    process = multiprocessing.get_context("fork").Process(target=report, args=(seed, program))
+    process = multiprocessing.get_context("fork").Process(target=report, args=(seed, program, check))
     process.start()
     process.join()
     if process.exitcode not in (0, 1):
@@ -60,11 +61,13 @@ def main():
     parser.add_argument("count", type=int)
     parser.add_argument("--first", type=int, default=0, metavar="SEED")
     parser.add_argument("--statements", type=int, default=MOST_STATEMENTS, help="the most in a program")
+    parser.add_argument("--gradients", action="store_true", help="check each program's gradients instead")
     options = parser.parse_args()
+    checking = check_gradients if options.gradients else check
     pysuper.superoptimize(abs, pysuper.spec(1, "float16"), cache=False)  # loads the compiler, once for all
     passed = 0
     for done, seed in enumerate(range(options.first, options.first + options.count), 1):
-        passed += passes(seed, program_from(random.Random(seed), options.statements))
+        passed += passes(seed, program_from(random.Random(seed), options.statements), checking)
         if done % 50 == 0 or done == options.count:
             print(f"{passed} of {done} programs pass", flush=True)
     return int(passed < options.count)
