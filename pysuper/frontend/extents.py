@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from pysuper.frontend.dynamic.numbers import Symbolic, SymBool, SymInt, maximum, minimum, size_of
-from pysuper.frontend.recording import current_graph
+from pysuper.frontend.recording import current_recording
 from pysuper.ir import bounds
 from pysuper.ir._core import Index
 from pysuper.ir.dims import Size
@@ -193,7 +193,7 @@ class SizedIndex:
 
 def axis(dim: int) -> Any:
     """`Index.axis`, for an expression that an extent may enter."""
-    is_symbolic = isinstance(current_graph(), SymbolicGraph)
+    is_symbolic = isinstance(current_recording().kn, SymbolicGraph)
     return SizedIndex(Size.of(axis_name(dim))) if is_symbolic else Index.axis(dim)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import functools
 import linecache
 import sys
 import traceback
@@ -11,6 +12,7 @@ from types import FrameType
 LIBRARIES = {"pysuper", "numpy", "scipy", "ml_dtypes", "copy", "functools"}
 
 
+@functools.cache
 def is_library(module: object) -> bool:
     return str(module).partition(".")[0] in LIBRARIES
 
@@ -26,7 +28,7 @@ def _package(frame: FrameType) -> str:
 def user_frame() -> FrameType:
     """The innermost frame of the user's that is running."""
     frame = sys._getframe(1)
-    while not is_users(frame) and frame.f_back:
+    while is_library(frame.f_globals.get("__name__")) and frame.f_back:
         frame = frame.f_back
     return frame
 

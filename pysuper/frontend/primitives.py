@@ -122,7 +122,8 @@ def rounded(x: Traced) -> Traced:
 
 
 def outgrows_its_dtype(x: Traced) -> bool:
-    return x.type == "float16" and current_recording().facts.outgrows_float16(x.id)
+    recording = current_recording()
+    return x.type == "float16" and recording.has_promotions and recording.facts.outgrows_float16(x.id)
 
 
 def reduce(op: str, x: Traced, dims: Sequence[int]) -> Traced:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from pysuper.errors import Error
+from pysuper.frontend.assemblies import Assemblies
 from pysuper.frontend.effects import PlainWrites
 from pysuper.frontend.facts import Facts
 from pysuper.frontend.frames import user_frame
@@ -33,16 +35,30 @@ class Recording:
 
     def __init__(self, kn: KernelGraph | None = None) -> None:
         self.kn = KernelGraph() if kn is None else kn
-        self.facts = Facts(self.kn)
+        self._facts = Facts(self.kn)
+        self.questions = 0  # about the graph's nodes; a rule that asks one is not replayed
         self.plain_writes = PlainWrites()
         self.label = ""  # names new nodes, in place of the user's function
         self.is_part = False  # whether it is only one of a program's cases
         self.writes = 0  # to arrays, in place
         # The last join along a dimension that starts with a node: the nodes of its parts, and its array.
         self.joins: dict[tuple[int, int], tuple[tuple[int, ...], Any]] = {}
+        self.assemblies = Assemblies()
+        self.tapes: dict[Hashable, Any] = {}  # by call; these three are `replay`'s
+        self.call_counts = Counter[int]()
+        self.tape: list[tuple[Node, int]] | None = None
         self._calls: list[_Call] = []
         self._running: _Call | None = None
         self._calls_of_view: dict[int, set[_Call]] = {}
+
+    @property
+    def facts(self) -> Facts:
+        self.questions += 1
+        return self._facts
+
+    @property
+    def has_promotions(self) -> bool:
+        return bool(self._facts.promotions)
 
     def __enter__(self) -> Self:
         self._token = _current.set(self)
@@ -53,14 +69,26 @@ class Recording:
 
     def add(self, node: Node) -> tuple[int, Node]:
         """The node's id, and the node with its shape and dtype."""
-        name = node.name or (self._running.name if self._running else self.label)
-        id = self.kn.add(replace(node, name=name or user_frame().f_code.co_name))
-        if not node.args:
-            return id, node
-        added = self.kn.node(id)
-        if added.kind == node.kind and id != node.args[0]:
+        id = self.append(node)
+        return id, self.kn.node(id) if node.args else node
+
+    def append(self, node: Node) -> int:
+        id = self.kn.add(node if node.name else node.but(name=self.name_of_new_nodes()))
+        if self.tape is not None:
+            self.tape.append((node, id))
+        is_labelled = node.args and (self._running or node.args[0] in self._calls_of_view)
+        if is_labelled and id != node.args[0] and self.kn.node(id).kind == node.kind:
             self._attribute(id, node)
-        return id, added
+        return id
+
+    def name_of_new_nodes(self) -> str:
+        return (self._running.name if self._running else self.label) or user_frame().f_code.co_name
+
+    def note_copies(self, ids: Mapping[int, int]) -> None:
+        """Each of these nodes has been built again, on equal operands."""
+        for call in self._calls:
+            call.computed.update([ids[id] for id in call.computed if id in ids])
+            call.views.update([ids[id] for id in call.views if id in ids])
 
     @contextmanager
     def operation(self, name: str) -> Iterator[dict[str, Any]]:
@@ -107,4 +135,7 @@ def current_recording() -> Recording:
 
 
 def current_graph() -> KernelGraph:
-    return current_recording().kn
+    """To look at its nodes."""
+    recording = current_recording()
+    recording.questions += 1
+    return recording.kn

@@ -20,10 +20,12 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from pysuper.errors import Error
 from pysuper.frontend.alternatives import way_round
 from pysuper.frontend.frames import library_call, user_instruction
-from pysuper.frontend.recording import current_graph, current_recording
+from pysuper.frontend.recording import current_recording
+from pysuper.frontend.replay import replayed
 from pysuper.ir._core import KernelGraph
 from pysuper.ir.records import Node
 from pysuper.ir.specs import dtype_name, is_float, numpy_dtype
+from pysuper.ir.symbolic import SymbolicGraph
 
 Slab = tuple[range, ...]  # the elements of an array in these leading positions
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -54,6 +56,10 @@ class NoValueError(Error):
 
 def add_node(node: Node, type: str | None = None) -> Traced:
     recording = current_recording()
+    if (
+        type and node.kind == "view" and not isinstance(recording.kn, SymbolicGraph)
+    ):  # no need to read it back
+        return Traced(recording.kn, recording.append(node), node.shape, type)
     id, node = recording.add(node)
     return Traced(recording.kn, id, node.shape, type or node.dtype)
 
@@ -87,6 +93,14 @@ def call_rule(function: Callable[..., Any], name: str, /, *args: Any, **kwargs: 
         raise Error(f"{name}: {error}") from error
 
 
+def call_repeatable(function: Callable[..., Any], name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """As `call_rule`, for a rule that gives a new array. A call like earlier ones is replayed."""
+    recording = current_recording()
+    if isinstance(recording.kn, SymbolicGraph):
+        return call_rule(function, name, *args, **kwargs)
+    return replayed(recording, Traced, call_rule, (function, name, *args), kwargs)
+
+
 def call_function(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """One of NumPy's, by its rule."""
     name = f"{function.__module__.replace('numpy', 'np')}.{function.__name__}"
@@ -94,7 +108,7 @@ def call_function(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any])
         raise Error(f"{name} cannot be traced{way_round(function.__name__)}")
     kwargs = {key: value for key, value in kwargs.items() if key not in ("device", "subok")}
     out = kwargs.pop("out", None)
-    result = call_rule(RULES[function], name, *args, **kwargs)
+    result = call_repeatable(RULES[function], name, *args, **kwargs)
     if out is not None:
         np.copyto(out, result)
         return out
@@ -155,9 +169,10 @@ class Traced(NDArrayOperatorsMixin):
 
     @property
     def id(self) -> int:
-        if self._kn is not current_graph():
+        if self._kn is not current_recording().kn:
             raise Error("a traced array was kept from another call of trace; pass it as an argument")
-        self._catch_up()
+        if self.tie:
+            self._catch_up()
         if self._id == UNKNOWN:
             raise Error(
                 "this array may share memory with one that was changed in place; "
@@ -168,6 +183,10 @@ class Traced(NDArrayOperatorsMixin):
     def handle(self, type: str | None = None) -> Traced:
         """Another array with the same value, which later changes to this one do not reach."""
         return Traced(self._kn, self.id, self.shape, type or self.type)
+
+    def take_equal(self, id: int) -> None:
+        """Stands for another node, which has the same values."""
+        self._id = id
 
     def overwrite(self, value: Traced | None, slab: Slab = ()) -> None:
         """Takes a value of the same shape and type that differs only in `slab`, or an unknown one."""

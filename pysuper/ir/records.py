@@ -94,6 +94,12 @@ class Node:
     sizes: tuple[Size, ...] = ()
     is_dense: bool = False
 
+    def but(self, **changes: Any) -> Node:
+        """As `dataclasses.replace`, which takes ten times as long."""
+        other = object.__new__(Node)
+        other.__dict__.update(self.__dict__, **changes)
+        return other
+
     @property
     def size(self) -> Size:
         """What a `size` node holds."""

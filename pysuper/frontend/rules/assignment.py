@@ -30,7 +30,7 @@ from pysuper.frontend.primitives import (
     scatter,
     view,
 )
-from pysuper.frontend.recording import current_graph
+from pysuper.frontend.recording import current_graph, current_recording
 from pysuper.frontend.rules.elementwise import where
 from pysuper.frontend.rules.indexing import (
     Entry,
@@ -96,8 +96,17 @@ def updated(x: Traced, key: Any, value: Traced) -> Traced:
     value = broadcast(value.reshape(_without_leading_ones(value.shape, len(shape))), shape)
     if not most(value.size):
         return x
-    if in_place.is_written_at_once(x, entries, value):
-        return in_place.written(x, entries, parted, value)
+    recording, table = current_recording(), x.id
+    at_once, start = in_place.is_written_at_once(x, entries, value), len(recording.kn)
+    result = in_place.written(x, entries, parted, value) if at_once else _selected(x, entries, parted, value)
+    is_box = all(type(each) in (int, range) for each in entries)
+    if is_box and not isinstance(recording.kn, SymbolicGraph) and value.size < x.size:
+        made = range(start, len(recording.kn))
+        recording.assemblies.note_assignment(result.id, table, entries, value.id, made, at_once)
+    return result
+
+
+def _selected(x: Traced, entries: list[Entry], parted: bool, value: Traced) -> Traced:
     if any(map(is_index_array, entries)):
         value = _scattered(sliced(x, entries), *index_arrays(entries, parted), value)
         extents = iter(x.shape)

@@ -38,7 +38,7 @@ from pysuper.frontend.primitives import (
     scalar_value,
     stored,
 )
-from pysuper.frontend.recording import current_recording
+from pysuper.frontend.recording import current_graph, current_recording
 from pysuper.frontend.traced import Traced, numpy, rule
 from pysuper.ir._core import operators
 from pysuper.ir.specs import INTEGERS, ROUNDINGS, TO_BITS, is_float, numpy_dtype
@@ -108,7 +108,7 @@ def compare(op: str, left: Any, right: Any) -> Traced:
 def _is_number(x: Traced) -> bool:
     """Whether it is one number everywhere, which was written in the program or is passed by value."""
     recording = current_recording()
-    id, node = x.id, recording.kn.node(x.id)
+    id, node = x.id, current_graph().node(x.id)
     while id not in recording.facts.numbers and (
         node.kind == "view" or (node.kind == "map" and node.op in ("cast", "neg"))
     ):

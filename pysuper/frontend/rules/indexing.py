@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from pysuper.errors import Error
 from pysuper.frontend.constants import ramp_of
 from pysuper.frontend.dynamic.numbers import SymInt
 from pysuper.frontend.extents import (
+    as_index,
     axis,
     broadcast_shapes,
     from_start,
@@ -26,17 +29,22 @@ from pysuper.frontend.extents import (
 )
 from pysuper.frontend.operands import as_traced, has_traced
 from pysuper.frontend.primitives import positions, replaced, scalar, view
+from pysuper.frontend.recording import current_graph, current_recording
 from pysuper.frontend.sinking import gather
-from pysuper.frontend.traced import Slab, Tie, Traced, numpy, rule
+from pysuper.frontend.traced import Slab, Tie, Traced, add_node, numpy, rule
 from pysuper.ir._core import Index
+from pysuper.ir.records import Node
 from pysuper.ir.specs import INTEGERS, is_array, to_host
+from pysuper.ir.symbolic import SymbolicGraph
 
 # An entry of a key is None, a range, an int, a constant array or a traced array.
 Entry = Any
 
+_PLAIN_ENDS = {int, type(None)}
+
 
 def _converted(entry: Any) -> Entry:
-    if entry is None or entry is ... or isinstance(entry, slice):
+    if entry is None or entry is ... or type(entry) in (slice, int):
         return entry
     index: Any
     if type(entry) is SymInt:
@@ -106,17 +114,44 @@ def is_index_array(entry: Entry) -> bool:
 
 def sliced(x: Traced, entries: list[Entry]) -> Traced:
     """Applies the entries that are not arrays, and leaves the dimensions of those that are."""
+    shape, index = _layout(x.shape, entries)
+    piece = _view_of_piece(x, shape, index, entries)
+    return view(x, shape, index) if piece is None else piece
+
+
+def _layout(extents: Sequence[int], entries: list[Entry]) -> tuple[list[int], list[Index | int]]:
     shape: list[int] = []
     index: list[Index | int] = []
     for entry in entries:
-        kept = span(x.shape[len(index)]) if is_index_array(entry) else entry
+        kept = span(extents[len(index)]) if is_index_array(entry) else entry
         if isinstance(kept, range):
             index.append(along_range(kept, len(shape)))
         elif kept is not None:
             index.append(kept)
         if not isinstance(kept, int):
             shape.append(1 if kept is None else length(kept))
-    return view(x, shape, index)
+    return shape, index
+
+
+def _view_of_piece(
+    x: Traced, shape: Sequence[int], index: Sequence[Any], entries: list[Entry]
+) -> Traced | None:
+    """The view, of what was assigned there, or of what the array was before."""
+    recording, box = current_recording(), [each for each in entries if each is not None]
+    assembly = recording.assemblies.latest(x.id)
+    if not assembly or assembly.base is None or assembly.in_place or any(map(is_index_array, box)):
+        return None
+    if (cell := assembly.cell_around(box)) is None:
+        return None
+    if cell not in assembly.cells:
+        return view(Traced(current_graph(), assembly.base, x.shape, x.type), shape, index)
+    kept = [
+        (each, at, ruling)
+        for each, at, ruling in zip(index, cell, assembly.grid, strict=True)
+        if ruling.is_kept
+    ]
+    piece = Traced(current_graph(), assembly.cells[cell], tuple(ruling.width for *_, ruling in kept), x.type)
+    return view(piece, shape, [each - ruling.origin - at * ruling.width for each, at, ruling in kept])
 
 
 def along_range(positions: range, dim: int) -> Any:
@@ -126,6 +161,8 @@ def along_range(positions: range, dim: int) -> Any:
 
 @rule(operator.getitem)
 def getitem(x: Traced, key: Any) -> Traced:
+    if (found := _like_earlier(x, as_tuple(key))) is not None:
+        return found
     entries, parted = entries_of(x.shape, key)
     table = sliced(x, entries)
     if any(map(is_index_array, entries)):
@@ -133,6 +170,39 @@ def getitem(x: Traced, key: Any) -> Traced:
     if table.ndim or ... in as_tuple(key):  # an element is a copy
         table.tie = Tie(x, as_tuple(key), slab_of(entries))
     return table
+
+
+def _like_earlier(x: Traced, key: tuple[Any, ...]) -> Traced | None:
+    """`x[key]` for a key of plain integers and slices. A loop's keys differ only in the integers."""
+    recording, pattern = current_recording(), list[Any]()
+    for each in key:
+        if type(each) is slice and {type(each.start), type(each.stop), type(each.step)} <= _PLAIN_ENDS:
+            pattern.append((each.start, each.stop, each.step))
+        elif type(each) is int or each is None or each is ...:
+            pattern.append(int if type(each) is int else each)
+        else:
+            return None
+    if isinstance(recording.kn, SymbolicGraph) or (id := x.id) in recording.assemblies or not x.size:
+        return None
+    node, slab, dims = _at_zeros(x.shape, tuple(pattern))
+    index, places = list(node.index), list(slab)
+    for dim, each in zip(dims, [each for each in key if type(each) is int], strict=True):
+        at = from_start(each, x.shape[dim])
+        index[dim], places[dim] = Index(at), range(at, at + 1)
+    result = add_node(node.but(args=(id,), index=tuple(index)), x.type)
+    if node.shape or ... in key:
+        result.tie = Tie(x, key, tuple(places))
+    return result
+
+
+@functools.lru_cache(256)
+def _at_zeros(shape: tuple[int, ...], pattern: tuple[Any, ...]) -> tuple[Node, Slab, list[int]]:
+    """The view with 0 for each integer, what it covers, and the dimensions of the integers."""
+    key = tuple(0 if each is int else slice(*each) if type(each) is tuple else each for each in pattern)
+    entries = entries_of(shape, key)[0]
+    extents, index = _layout(shape, entries)
+    dims = [dim for dim, each in enumerate(x for x in entries if x is not None) if type(each) is int]
+    return Node("view", shape=tuple(extents), index=tuple(map(as_index, index))), slab_of(entries), dims
 
 
 def as_tuple(key: Any) -> tuple[Any, ...]:

@@ -15,7 +15,7 @@ from pysuper.frontend.primitives import broadcast, cast
 from pysuper.frontend.recording import current_recording
 from pysuper.frontend.rules.elementwise import UFUNCS
 from pysuper.frontend.rules.scattering import COMBINERS, combine_at, reduce_at
-from pysuper.frontend.traced import RULES, Traced, call_rule, numpy, rule
+from pysuper.frontend.traced import RULES, Traced, call_repeatable, call_rule, numpy, rule
 from pysuper.ir.specs import is_float
 
 REDUCTIONS: dict[tuple[str, str], Any] = {
@@ -63,7 +63,7 @@ def _call(ufunc: np.ufunc, inputs: tuple[Any, ...], out: Any, options: dict[str,
     if ufunc is np.matmul and options.get("axes") == [(-2, -1)] * 3:  # as `@=` passes it
         del options["axes"]
     operands = inputs if dtype is None else promoted(*inputs, dtype=dtype)
-    result = call_rule(RULES.get(ufunc) or UFUNCS[name], name, *operands, **options)
+    result = call_repeatable(RULES.get(ufunc) or UFUNCS[name], name, *operands, **options)
     if where is True:
         return result
     if not out:
