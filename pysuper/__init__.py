@@ -17,6 +17,7 @@ from pysuper.errors import Error
 from pysuper.frontend import trace
 from pysuper.frontend.autodiff import grad, value_and_grad, vjp
 from pysuper.frontend.marks import detach
+from pysuper.frontend.scanning import scan
 from pysuper.frontend.storing import stored
 from pysuper.graph import Graph
 from pysuper.ir.dims import Dim
@@ -53,6 +54,7 @@ __all__ = [
     "ops",
     "random",
     "scalar",
+    "scan",
     "sim",
     "spec",
     "stored",

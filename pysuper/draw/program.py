@@ -156,6 +156,12 @@ class _Painter:
                 return formula.reduced(node.op, operands[0], Term(f"dim {' '.join(map(str, node.dims))}")), []
             case "sort" | "argsort":
                 return formula.call(node.kind, [operands[0], Term(f"dim {node.dims[0]}")]), []
+            case "scan" | "last":
+                updates = zip(operands[2::2], operands[3::2], strict=True)
+                details = [f"{state.text} becomes {value.text}" for state, value in updates]
+                call = formula.call(node.kind, operands[1:2])
+                sources = formula.call("", operands[1:]).sources
+                return Term(call.text, sources), [*details, *["in reverse"] * node.reversed]
             case "scatter":
                 return formula.call(f"scatter_{node.op}", operands), []
             case "contract":

@@ -10,7 +10,7 @@ from pysuper.errors import Error
 from pysuper.formats.index_text import parse_index
 from pysuper.ir._core import BlockProgram, Index
 from pysuper.ir.dims import Size
-from pysuper.ir.records import Axis, Buffer, Copy, Edge, Limit, Loop, Store, TileSchedule, Value
+from pysuper.ir.records import Axis, Buffer, Carry, Copy, Edge, Limit, Loop, Store, TileSchedule, Value
 from pysuper.support.codec import BOOLEAN, INTEGER, INTEGERS, NUMBER, TEXT, Codec, Key, list_of, record
 
 SCALAR: Codec[float] = Codec(
@@ -43,6 +43,7 @@ _LIMIT = record(
     Key("last", BOOLEAN, True),
     Key("bitmap", BOOLEAN, False, "is_bitmap"),
 )
+_CARRY = record(Carry, Key("state", INTEGER), Key("next", INTEGER))
 _COPY = record(
     Copy,
     Key("method", TEXT, ""),
@@ -92,6 +93,8 @@ def _program(axes: int) -> Codec[BlockProgram]:
         Key("part", INTEGER, -1, "split_axis"),
         Key("kept", indices, []),
         Key("limits", list_of(_LIMIT), []),
+        Key("carries", list_of(_CARRY), []),
+        Key("steps", INTEGER, 1),
         sparse=True,
     )
     value = record(

@@ -36,6 +36,7 @@ from pysuper.support import json_text
 
 FORMAT, FORMAT_WITH_DIMS = 1, 2
 MOST_CASES = 256
+MOST_SLOTS = 2**16
 ALIGNMENT = 16  # of an input that gives none
 MAPS, REDUCTIONS = sorted(operators()), ["add", "mul", "max", "min"]
 COMBINERS = ["add", "max", "min"]
@@ -56,9 +57,19 @@ REQUIRED = {
     "sort": ("args", "dims"),
     "argsort": ("args", "dims"),
     "scatter": ("op", "args"),
+    "state": ("args",),
+    "slice": ("args",),
+    "scan": ("args",),
+    "last": ("args",),
     "size": ("size",),
 }
-OPTIONAL = {"input": ("strides", "alignment"), "update": ("combine",)}
+OPTIONAL = {
+    "input": ("strides", "alignment"),
+    "update": ("combine",),
+    "state": ("slot",),
+    "scan": ("reversed",),
+    "last": ("reversed",),
+}
 _BODY_KEYS = ["operations", "composites", "output_strides", "scalars"]
 
 
@@ -126,6 +137,8 @@ def _node_object(id: int, node: Node, dims: Sequence[Dim]) -> dict[str, Any]:
         "alignment": node.alignment != ALIGNMENT,
         "name": node.name,
         "combine": node.combine,
+        "slot": node.slot,
+        "reversed": node.reversed,
     }
     keys = [*REQUIRED[node.kind], "dtype", "shape", *(key for key, is_set in optional.items() if is_set)]
     values = {
@@ -136,6 +149,8 @@ def _node_object(id: int, node: Node, dims: Sequence[Dim]) -> dict[str, Any]:
         "alignment": node.alignment,
         "op": node.op,
         "combine": node.combine,
+        "slot": node.slot,
+        "reversed": node.reversed,
         "args": node.args,
         "dims": node.dims,
         "labels": node.labels,
@@ -193,8 +208,7 @@ def loads(text: str | bytes) -> tuple[str, bool, tuple[Body, ...]]:
         )
     with _at("returns_tuple"):
         count = len(bodies[0].kn.outputs)
-        returns_tuple = document.get("returns_tuple", count > 1)
-        _expect(isinstance(returns_tuple, bool), "true or false", returns_tuple)
+        returns_tuple = _boolean(document.get("returns_tuple", count > 1))
         _expect(returns_tuple or count == 1, "true, as there are several outputs", returns_tuple)
     with _at("name"):
         return _name(document.get("name", "program")), returns_tuple, bodies
@@ -438,6 +452,8 @@ def _fields(kn: KernelGraph, entry: dict[str, Any], ids: dict[int | str, int]) -
         "data": lambda value: _data(value, fields["dtype"], fields["shape"]),
         "strides": lambda value: _list(value, _integer),
         "alignment": _small,
+        "slot": lambda value: _integer(value, 0, MOST_SLOTS),
+        "reversed": _boolean,
         "size": lambda value: parse_size(value, dims),
     }
     if "size" in _read(entry, readers, fields):
@@ -498,6 +514,11 @@ def _integer(value: Any, low: int = -LARGEST, high: int = LARGEST) -> int:
     _expect(type(value) is int or (type(value) is float and value.is_integer()), "an integer", value)
     _expect(low <= value <= high, f"an integer from {low} to {high}", value)
     return int(value)
+
+
+def _boolean(value: Any) -> bool:
+    _expect(isinstance(value, bool), "true or false", value)
+    return bool(value)
 
 
 def _small(value: Any) -> int:

@@ -12,7 +12,7 @@ import numpy as np
 from pysuper.graph import MARKS
 from pysuper.ir import bounds
 from pysuper.ir._core import KernelGraph
-from pysuper.ir.records import Node
+from pysuper.ir.records import SCANS, STEP_INPUTS, Node
 from pysuper.ir.specs import E8M0, FLOAT4, ROUNDINGS, is_float, numpy_dtype
 
 Fact = TypeVar("Fact")
@@ -52,10 +52,12 @@ def _memoized(rule: Rule[Fact]) -> Callable[[Facts, int], Fact]:
 
 def passed_on(node: Node) -> tuple[int, ...]:
     """The operands of a node each of whose elements is one of theirs, up to its sign. Else none."""
-    if node.kind in ("view", "gather", "sort") or node.op in ("stored", *MARKS):
+    if node.kind in ("view", "gather", "sort", "slice") or node.op in ("stored", *MARKS):
         return node.args[:1]
     if node.kind == "map" and node.op == "select":
         return node.args[1:]
+    if node.kind == "scan":
+        return node.args[1:2]
     return node.args if node.kind in ("map", "reduce") and node.op in _PICKING else ()
 
 
@@ -82,6 +84,11 @@ class Facts:
         self.promotions: set[int] = set()  # casts that only give an operand the dtype of the float beside it
         self.numbers: set[int] = set()  # the nodes that stand for Python's numbers, and are not constants
         self.known: dict[Any, dict[int, Any]] = {}
+
+    @_memoized
+    def is_in_step(self, id: int, node: Node, of: Callable[[int], bool]) -> bool:
+        """Whether it has a value only inside a scan."""
+        return node.kind in STEP_INPUTS or (node.kind not in SCANS and any(map(of, node.args)))
 
     @_memoized
     def is_whole(self, id: int, node: Node, of: Callable[[int], bool]) -> bool:

@@ -147,6 +147,30 @@ def scatter(op: str, table: Traced, values: Traced, ids: Traced) -> Traced:
     return add_node(Node("scatter", op=op, args=(_computable(table), values.id, ids.id)), table.type)
 
 
+def state(first: Traced, slot: int) -> Traced:
+    """What the step of a scan starts from. Each state of one scan takes another `slot`."""
+    return add_node(Node("state", args=(first.id,), slot=slot), first.type)
+
+
+def step_slice(xs: Traced) -> Traced:
+    """`xs[t]`, at step t of a scan."""
+    return add_node(Node("slice", args=(xs.id,)), xs.type)
+
+
+def _picked_in_step(table: Traced, indices: Sequence[Traced]) -> Traced:
+    """A value of a step is in no memory, so each index is compared with every position."""
+    indices = broadcast_together(indices)
+    rank, shape = indices[0].ndim, (*indices[0].shape, *table.shape)
+    picked = broadcast(table, shape)
+    for dim, (index, extent) in enumerate(zip(indices, table.shape, strict=True), rank):
+        place = cast(view(index, shape, axes(rank)), "int64")
+        is_named = (place == positions(shape, dim)) | (place + extent == positions(shape, dim))
+        picked = apply("select", is_named, picked, scalar(0, table.type))
+    return reduce("add", picked, range(rank, len(shape)))
+
+
 def gather(table: Traced, indices: Sequence[Traced]) -> Traced:
+    if current_recording().facts.is_in_step(table.id):
+        return _picked_in_step(table, indices)
     args = (table.id, *(each.id for each in broadcast_together(indices)))
     return add_node(Node("gather", args=args), table.type)

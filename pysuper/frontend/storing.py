@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TypeVar
 
 from pysuper.errors import Error
-from pysuper.frontend.recording import current_graph
+from pysuper.frontend.recording import current_graph, current_recording
 from pysuper.frontend.traced import Traced, add_node
 from pysuper.ir.records import Node
 from pysuper.ir.specs import is_array
@@ -26,6 +26,8 @@ def stored(x: Array) -> Array:
     node = current_graph().node(x.id)
     if node.kind in ("input", "array", "update") or node.op == "stored":
         return x
+    if current_recording().facts.is_in_step(x.id):
+        raise Error("a value of a scan's step cannot be stored; store the scan's input or its result")
     result = add_node(Node("map", op="stored", args=(x.id,)), x.type)
     result.is_array = not x.is_scalar
     return result  # type: ignore[return-value]

@@ -108,6 +108,8 @@ cdef extern from "ir/kernel_graph.h" namespace "pysuper" nogil:
         shared_ptr[string] data
         string name
         optional[Op] combine
+        int slot
+        cbool reversed
         RunTime run_time
 
     CBuffer buffer_of(CNode)
@@ -233,7 +235,12 @@ cdef extern from "ir/threadblock_graph.h" namespace "pysuper" nogil:
         int64_t offset, divisor
         cbool last, is_bitmap
 
+    cppclass CCarry "pysuper::Carry":
+        int state, next
+
     cppclass CLoop "pysuper::Loop":
+        vector[CCarry] carries
+        int steps
         vector[CLimit] limits
         vector[int] axes
         vector[CIndex] first, last, kept

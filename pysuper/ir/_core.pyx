@@ -248,6 +248,7 @@ cdef class KernelGraph:
         node.dims, node.labels = record.dims, record.labels
         node.strides, node.alignment, node.name = record.strides, record.alignment, record.name
         node.combine, node.run_time = combiner_named(record.combine), run_time_struct(record)
+        node.slot, node.reversed = record.slot, record.reversed
         if record.data is not None:
             node.data = make_shared[string](<string>record.data)
         return self.graph.add(node)
@@ -269,7 +270,7 @@ cdef class KernelGraph:
             op_info(node.op).name, scalar_number(node.scalar, node.dtype), tuple(node.dims),
             wrap_indices(node.index), tuple(map(tuple, node.labels)), tuple(node.strides), node.alignment,
             <bytes>node.data.get().data()[:node.data.get().size()] if node.data else None, node.name,
-            combiner_name(node.combine), **fields,
+            combiner_name(node.combine), node.slot, node.reversed, **fields,
         )
 
     def __len__(self):
@@ -302,6 +303,11 @@ cdef CAxis axis_struct(object record) except *:
 cdef CLoop loop_struct(object record) except *:
     cdef CLoop loop
     cdef CLimit limit
+    cdef CCarry carry
+    for each in record.carries:
+        carry.state, carry.next = each.state, each.next
+        loop.carries.push_back(carry)
+    loop.steps = record.steps
     for each in record.limits:
         limit.value, limit.offset, limit.divisor, limit.last = each.value, each.offset, each.divisor, each.last
         limit.is_bitmap = each.is_bitmap
@@ -314,6 +320,10 @@ cdef CLoop loop_struct(object record) except *:
 
 cdef tuple limit_records(vector[CLimit] limits):
     return tuple([records.Limit(each.value, each.offset, each.divisor, each.last, each.is_bitmap) for each in limits])
+
+
+cdef tuple carry_records(vector[CCarry] carries):
+    return tuple([records.Carry(each.state, each.next) for each in carries])
 
 
 cdef object UNDECIDED = records.Copy()
@@ -426,7 +436,7 @@ cdef class BlockProgram:
         return tuple([
             records.Loop(
                 tuple(each.axes), wrap_indices(each.first), wrap_indices(each.last), each.split_axis, wrap_indices(each.kept),
-                limit_records(each.limits),
+                limit_records(each.limits), carry_records(each.carries), each.steps,
             )
             for each in self.graph.loops
         ])

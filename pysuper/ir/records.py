@@ -33,6 +33,10 @@ NodeKind = Literal[
     "sort",
     "argsort",
     "scatter",
+    "state",
+    "slice",
+    "scan",
+    "last",
     "size",
 ]
 ValueKind = Literal[
@@ -48,6 +52,8 @@ ValueKind = Literal[
     "sort",
     "argsort",
     "window",
+    "state",
+    "last",
 ]
 Unit = Literal["scalar", "float16", "bfloat16", "tf32", "3xtf32", "int8", "float8_e4m3fn", "float8_e5m2"]
 Combiner = Literal["", "add", "max", "min"]
@@ -57,6 +63,8 @@ Mma = Literal["", "fma", "tiled_fma", "mma.sync", "wgmma"]  # likewise
 
 PREDICATES = ("eq", "ne", "lt", "le")
 SORTS = ("sort", "argsort")  # kinds of node, and of value
+SCANS = ("scan", "last")  # the results of a recurrence
+STEP_INPUTS = ("state", "slice")
 EXPONENTIALS = ("exp", "exp2")
 
 
@@ -88,6 +96,8 @@ class Node:
     data: bytes | None = None
     name: str = ""
     combine: Combiner = ""
+    slot: int = 0
+    reversed: bool = False
     # As in a Buffer.
     by_value: bool = False
     dim: Dim | None = None
@@ -230,6 +240,12 @@ class Limit:
 
 
 @dataclass(frozen=True)
+class Carry:
+    state: int
+    next: int
+
+
+@dataclass(frozen=True)
 class Loop:
     axes: tuple[int, ...]
     first: tuple[Index, ...] = ()
@@ -237,6 +253,8 @@ class Loop:
     split_axis: int = -1
     kept: tuple[Index, ...] = ()
     limits: tuple[Limit, ...] = ()
+    carries: tuple[Carry, ...] = ()
+    steps: int = 1
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,8 @@ from numpy.lib.stride_tricks import as_strided
 
 from pysuper.ir._core import Index, KernelGraph, identity
 from pysuper.ir.philox import philox
-from pysuper.ir.records import Node
+from pysuper.ir.records import SCANS, Node
+from pysuper.ir.recurrence import Recurrence, recurrences, step_nodes
 from pysuper.ir.specs import E8M0, ROUNDINGS, is_float, numpy_dtype
 
 Window = tuple[range, ...]
@@ -30,7 +31,11 @@ WHOLE_ELEMENTS = 1 << 22  # a node up to this size, or that of an output, is com
 WINDOW_ELEMENTS = 1 << 19
 # Windows are recomputed for each user, so a node whose window takes more effort than this is kept whole.
 MOST_EFFORT = 100
-EFFORT = {"contract": 30, "reduce": 30, **dict.fromkeys(["sort", "argsort", "scatter"], MOST_EFFORT + 1)}
+EFFORT = {
+    "contract": 30,
+    "reduce": 30,
+    **dict.fromkeys(["sort", "argsort", "scatter", *SCANS], MOST_EFFORT + 1),
+}
 
 
 def special(name: str, x: np.ndarray) -> np.ndarray:
@@ -98,18 +103,44 @@ class _Evaluation:
         self.users = Counter(arg for node in self.nodes.values() for arg in node.args)
         self.whole = {id: np.asarray(array) for id, array in zip(kn.inputs, arrays, strict=True)}
         self.effort: dict[int, int] = {}  # of each node that is read by windows
+        self.in_step, self.loops = step_nodes(self.nodes), recurrences(self.nodes)
+        self.step = 0  # of the scan that is running
+        self.scanned: dict[int, np.ndarray] = {}  # the results of a loop that has run, until their turn
 
     def outputs(self) -> list[np.ndarray]:
         limit = max([WHOLE_ELEMENTS, *(math.prod(self.nodes[id].shape) for id in self.results)])
         waiting = self.users + Counter(self.results)
         for id, node in self.nodes.items():
             effort = EFFORT.get(node.kind, 1) + max((self.effort.get(arg, 0) for arg in node.args), default=0)
-            if math.prod(node.shape) > limit and effort <= MOST_EFFORT:
+            if id in self.in_step or (math.prod(node.shape) > limit and effort <= MOST_EFFORT):
                 self.effort[id] = effort
             else:
-                self.whole[id] = self.read(id, _all_of(node.shape), {})
+                self.whole[id] = (
+                    self.scan(id) if node.kind in SCANS else self.read(id, _all_of(node.shape), {})
+                )
                 self.release(node.args, waiting)
         return [np.array(self.whole[id], _wide(self.nodes[id].dtype), order="C") for id in self.results]
+
+    def scan(self, id: int) -> np.ndarray:
+        if id not in self.scanned:
+            self.run(Recurrence.of(self.nodes[id]))
+        return self.scanned.pop(id)
+
+    def run(self, loop: Recurrence) -> None:
+        def value(id: int, memo: Memo) -> np.ndarray:
+            return _widened(self.read(id, _all_of(self.nodes[id].shape), memo))
+
+        results = {id: self.nodes[id] for id in self.loops[loop]}
+        stacked = {id: np.empty(x.shape, _wide(x.dtype)) for id, x in results.items() if x.kind == "scan"}
+        self.whole |= {state: value(self.nodes[state].args[0], {}) for state, _ in loop.carries}
+        for step in range(self.nodes[loop.steps].shape[0])[:: -1 if loop.reversed else 1]:
+            self.step = step
+            memo: Memo = {}
+            for id, rows in stacked.items():
+                rows[step] = value(results[id].args[1], memo)
+            self.whole |= {state: value(after, memo) for state, after in loop.carries}
+        lasts = {state: self.whole.pop(state) for state, _ in loop.carries}
+        self.scanned |= {id: stacked[id] if id in stacked else lasts[x.args[1]] for id, x in results.items()}
 
     def release(self, ids: Sequence[int], waiting: Counter[int]) -> None:
         for id in ids:
@@ -144,6 +175,8 @@ class _Evaluation:
             case "map":
                 operands = [_widened(unbroadcast(self.read(arg, window, memo))) for arg in node.args]
                 return np.asarray(self.maps(node.op)(*operands)).astype(_wide(node.dtype), copy=False)
+            case "slice":
+                return self.read(node.args[0], (range(self.step, self.step + 1), *window), memo)[0, ...]
             case "view":
                 return self.view(node, window, memo)
             case "update":

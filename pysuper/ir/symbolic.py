@@ -24,7 +24,8 @@ from pysuper.errors import Error
 from pysuper.ir import bounds, sized_index
 from pysuper.ir._core import Index, KernelGraph
 from pysuper.ir.dims import ON_SIZES, Dim, Size
-from pysuper.ir.records import Buffer, Node
+from pysuper.ir.records import SCANS, Buffer, Node
+from pysuper.ir.recurrence import Recurrence
 from pysuper.ir.specs import INTEGERS, is_float, row_major
 
 MOST_COMPOSED_TERMS = 16
@@ -57,6 +58,8 @@ class SymbolicGraph(_Interface):
             if size.terms:
                 return self._intern(Node("size", "int64", scalar=size, name=record.name), ())  # type: ignore[arg-type]
             record = Node("scalar", "int64", scalar=size.constant, name=record.name)
+        if record.kind in SCANS:
+            return self._add_scan(record)
         return self._add_computed(record) if record.args else self._add_leaf(record)
 
     def node(self, id: int) -> Node:
@@ -162,6 +165,17 @@ class SymbolicGraph(_Interface):
 
     def _simplified(self, index: Sequence[Any], shape: Sequence[int]) -> tuple[Any, ...]:
         return tuple(sized_index.simplified(each, shape, self.dims) for each in index)
+
+    def _add_scan(self, record: Node) -> int:
+        """The rest of its step is checked when the graph is padded."""
+        if len(record.args) < 2 or len(record.args) % 2 or len(self.extents[record.args[0]]) != 1:
+            raise Error(f"a {record.kind} takes its steps, a value, and each state with its next value")
+        steps, value = record.args[:2]
+        if any(self.extents[a] != self.extents[b] for a, b in Recurrence.of(record).carries):
+            raise Error(f"{record.kind}: a state and its next value differ in shape")
+        extents = (*(self.extents[steps] if record.kind == "scan" else ()), *self.extents[value])
+        shape = tuple(bounds.span(each, self.dims)[1] for each in extents)
+        return self._intern(replace(record, dtype=self._nodes[value].dtype, shape=shape), extents)
 
     def _add_computed(self, record: Node) -> int:
         """Its extents are its operands'. So `KernelGraph` infers them, given a number for each size."""

@@ -9,14 +9,16 @@ namespace {
 // A node whose expression is larger gets a buffer. This bounds both recomputation and recursion.
 constexpr Extent kLargestInlined = 96;
 constexpr int kMostDivisions = 3;  // inlined in a row; each can double the terms of an index
+constexpr size_t kManyAxes = 40;   // of a scan, from which the values of its step share them
 
 DType in_block(DType dtype) { return is_float(dtype) ? DType::f32 : dtype; }
 
 // Writes the program that stores one node, by pushing its indices backward until they reach buffers.
 class ProgramBuilder {
  public:
-  ProgramBuilder(const KNGraph& graph, const std::vector<int>& buffer_of, Unit float32_unit)
-      : graph_(graph), buffer_of_(buffer_of), float32_unit_(float32_unit) {}
+  ProgramBuilder(const KNGraph& graph, const std::vector<bool>& stored, const std::vector<int>& buffer_of,
+                 Unit float32_unit)
+      : graph_(graph), stored_(stored), buffer_of_(buffer_of), float32_unit_(float32_unit) {}
 
   TBGraph build(int id, int buffer) && {
     const std::vector<Index> index = add_grid(graph_.node(id).shape);
@@ -38,7 +40,84 @@ class ProgramBuilder {
     return std::move(program_);
   }
 
+  // All the results of one loop. Each state and each reduction of its step is a whole tile on axes of its
+  // own, which others read through windows.
+  TBGraph build_scan(const Recurrence& loop, const std::vector<int>& results) && {
+    step_ = add_axis(graph_.node(loop.steps).shape[0]);
+    program_.axes[0].tile = 1;
+    program_.axes[0].reversed = loop.reversed;
+    program_.loops.push_back({.axes = {0}});
+    for (int id : results) {
+      const Node& result = graph_.node(id);
+      auto [value, index] = held(result.args[1]);
+      if (result.kind == NodeKind::scan) {
+        index.insert(index.begin(), *step_);
+      } else {
+        value = add({.kind = ValueKind::last, .dtype = result.dtype, .args = {value}, .over = step_->axes()});
+      }
+      program_.stores.push_back({buffer_of_[id], index, value});
+    }
+    for (size_t at = 0; at < states_.size(); ++at) {  // a next value may read further states
+      const auto [state, index] = held(states_[at]);
+      const int next = read(loop.next.at(states_[at]), index);
+      program_.loops[0].carries.push_back({state, next});
+    }
+    return std::move(program_);
+  }
+
  private:
+  struct Held {
+    int value;
+    std::vector<Index> index;  // its axes
+  };
+
+  // One that is none of those taken.
+  Index add_step_axis(Extent extent, AxisSet taken) {
+    for (size_t axis = 1; axis < program_.axes.size() && program_.axes.size() >= kManyAxes; ++axis) {
+      if (program_.axes[axis].extent == extent && !(taken & bit(axis))) return Index::axis(axis);
+    }
+    require(program_.axes.size() < kMaxAxes, "the step of a scan has too many shapes");
+    return add_axis(extent);
+  }
+
+  Held held(int id) {
+    if (const auto found = held_.find(id); found != held_.end()) return found->second;
+    const Node& node = graph_.node(id);
+    std::vector<Index> index;
+    for (Extent extent : node.shape) index.push_back(add_step_axis(extent, axes_of(index)));
+    if (node.kind != NodeKind::state)
+      return held_[id] = {graph_.is_in_step(id) ? compute(id, index) : read(id, index), index};
+    Value state{
+        .kind = ValueKind::state, .dtype = node.dtype, .args = {read(node.args[0], index)}, .index = index};
+    state.index.push_back(*step_);
+    states_.push_back(id);
+    return held_[id] = {add(state), index};
+  }
+
+  // Zero outside the node, as a load is.
+  int read_held(int id, const std::vector<Index>& index) {
+    const Node& node = graph_.node(id);
+    if (element_count(node.shape) == 0) return constant({}, node.dtype);
+    const Held source = held(id);
+    if (index == source.index) return source.value;
+    Value window{.kind = ValueKind::window,
+                 .dtype = node.dtype,
+                 .args = {source.value},
+                 .over = axes_of(source.index)};
+    for (int axis : members(window.over))
+      window.index.push_back(
+          index[std::ranges::find(source.index, Index::axis(axis)) - source.index.begin()]);
+    int value = add(window);
+    for (size_t dim = 0; dim < index.size(); ++dim) {
+      if (index[dim].within(node.shape[dim], program_.extents())) continue;
+      for (const Index& margin : {index[dim], Index(node.shape[dim] - 1) - index[dim]}) {
+        const int inside = add({.kind = ValueKind::test, .dtype = DType::boolean, .index = {margin}});
+        value = map(Op::select, node.dtype, {inside, value, constant({}, node.dtype)});
+      }
+    }
+    return value;
+  }
+
   std::vector<Index> add_grid(const Shape& shape) {
     std::vector<Index> index;
     for (Extent extent : shape) {
@@ -53,7 +132,12 @@ class ProgramBuilder {
     return Index::axis(program_.axes.size() - 1);
   }
 
-  Index add_reduced_axis(Extent extent, Value& reduction) {
+  Index add_reduced_axis(Extent extent, Value& reduction, const std::vector<Index>& kept) {
+    if (step_) {
+      const Index axis = add_step_axis(extent, axes_of(kept) | reduction.over);
+      reduction.over |= axis.axes();
+      return axis;
+    }
     if (program_.loops.empty()) program_.loops.emplace_back();
     program_.loops[0].axes.push_back(program_.axes.size());
     reduction.over |= bit(program_.axes.size());
@@ -78,6 +162,7 @@ class ProgramBuilder {
 
   int read(int id, const std::vector<Index>& index) {
     if (const auto found = done_.find({id, index}); found != done_.end()) return found->second;
+    if (graph_.is_in_step(id) && stored_[id]) return done_[{id, index}] = read_held(id, index);
     return done_[{id, index}] = buffer_of_[id] >= 0 ? add(load(id, index)) : compute(id, index);
   }
 
@@ -93,6 +178,12 @@ class ProgramBuilder {
       case NodeKind::sort:
       case NodeKind::argsort: return sort(node, index);
       case NodeKind::scatter: return scatter(node, index);
+      case NodeKind::slice: {
+        std::vector<Index> outer = index;
+        outer.insert(outer.begin(), *step_);
+        return read(node.args[0], outer);
+      }
+      case NodeKind::last: return read(graph_.node(node.args[1]).args[0], index);  // of no steps
       case NodeKind::update: fail("the interpreter cannot read the result of an update");
       default: break;
     }
@@ -117,7 +208,8 @@ class ProgramBuilder {
     std::vector<Index> inner;
     auto kept = index.begin();
     for (int dim = 0; dim < int(shape.size()); ++dim) {
-      inner.push_back(std::ranges::count(node.dims, dim) ? add_reduced_axis(shape[dim], reduction) : *kept++);
+      inner.push_back(std::ranges::count(node.dims, dim) ? add_reduced_axis(shape[dim], reduction, index)
+                                                         : *kept++);
     }
     reduction.args = {read(node.args[0], inner)};
     return add(reduction);
@@ -146,7 +238,7 @@ class ProgramBuilder {
     if (ids.shape[0] == 0) return before;
     Value reduction{.kind = ValueKind::reduce, .dtype = node.dtype, .op = node.op};
     std::vector<Index> inner = index;
-    inner[0] = add_reduced_axis(ids.shape[0], reduction);
+    inner[0] = add_reduced_axis(ids.shape[0], reduction, index);
     const int row = add({.kind = ValueKind::position, .dtype = ids.dtype, .index = {index[0]}});
     const int is_named = map(Op::eq, DType::boolean, {read(node.args[2], {inner[0]}), row});
     const int neutral = constant(identity_of(node.op, node.dtype), node.dtype);
@@ -170,7 +262,7 @@ class ProgramBuilder {
       std::vector<Index> inner;
       for (int label : node.labels[side]) {
         const Extent extent = graph_.node(node.args[side]).shape[inner.size()];
-        if (!axes.contains(label)) axes[label] = add_reduced_axis(extent, product);
+        if (!axes.contains(label)) axes[label] = add_reduced_axis(extent, product, index);
         inner.push_back(axes[label]);
       }
       product.args.push_back(read(node.args[side], inner));
@@ -198,13 +290,18 @@ class ProgramBuilder {
   }
 
   const KNGraph& graph_;
+  const std::vector<bool>& stored_;
   const std::vector<int>& buffer_of_;
   Unit float32_unit_;
   TBGraph program_;
   std::map<std::pair<int, std::vector<Index>>, int> done_;
+  std::optional<Index> step_;  // of a scan
+  std::map<int, Held> held_;
+  std::vector<int> states_;
 };
 
-// Which nodes get a buffer. The source of a padded view has one, since a load reads zero outside it.
+// Which nodes get a buffer, or in a step a tile. The source of a padded view has one, since a load reads zero
+// outside it.
 std::vector<bool> choose_stored(const KNGraph& graph) {
   const auto& nodes = graph.nodes();
   std::vector<bool> stored(nodes.size());
@@ -228,10 +325,26 @@ std::vector<bool> choose_stored(const KNGraph& graph) {
     divisions.push_back(divided);
     stored[sizes.size()] = (size > kLargestInlined && node.kind != NodeKind::update) ||
                            node.kind == NodeKind::array || node.kind == NodeKind::reduce ||
-                           node.kind == NodeKind::contract || node.kind == NodeKind::scatter || is_sort(node);
+                           node.kind == NodeKind::contract || node.kind == NodeKind::scatter ||
+                           is_sort(node) || is_scan(node) || node.kind == NodeKind::state;
     sizes.push_back(size);
   }
   return stored;
+}
+
+// If a node is the result of a scan that has work to do: it, and the later ones that the same run can give.
+std::vector<int> results_with(const KNGraph& graph, int first) {
+  const auto has_work = [&](const Node& node) {
+    return is_scan(node) && element_count(node.shape) > 0 && graph.node(node.args[0]).shape[0] > 0;
+  };
+  if (!has_work(graph.node(first))) return {};
+  const Recurrence loop(graph.node(first));
+  std::vector<int> results;
+  for (int id = first; id < int(graph.nodes().size()); ++id) {
+    const Node& node = graph.node(id);
+    if (has_work(node) && node.args[1] < first && Recurrence(node) == loop) results.push_back(id);
+  }
+  return results;
 }
 
 }  // namespace
@@ -239,6 +352,7 @@ std::vector<bool> choose_stored(const KNGraph& graph) {
 Pipeline lower(const KNGraph& graph, Unit float32_unit) {
   Pipeline pipeline{.tiled = false};
   std::vector<int> buffer_of(graph.nodes().size(), -1);
+  const std::vector<bool> stored = choose_stored(graph);
   const auto add_buffer = [&](int id, DType dtype) {
     const Node& node = graph.node(id);
     pipeline.buffers.push_back({node.name, dtype, node.shape, row_major(node.shape)});
@@ -246,18 +360,21 @@ Pipeline lower(const KNGraph& graph, Unit float32_unit) {
   };
   const auto add_program = [&](int id, int buffer) {
     if (element_count(graph.node(id).shape) == 0) return;
-    pipeline.programs.push_back(ProgramBuilder(graph, buffer_of, float32_unit).build(id, buffer));
+    pipeline.programs.push_back(ProgramBuilder(graph, stored, buffer_of, float32_unit).build(id, buffer));
   };
 
   for (int id : graph.inputs())
     pipeline.inputs.push_back(buffer_of[id] = add_buffer(id, graph.node(id).dtype));
-  const std::vector<bool> stored = choose_stored(graph);
   for (size_t id = 0; id < stored.size(); ++id) {
-    if (!stored[id] || buffer_of[id] >= 0) continue;
+    if (!stored[id] || buffer_of[id] >= 0 || graph.is_in_step(id)) continue;
     const Node& node = graph.node(id);
     if (node.kind == NodeKind::array) {
       buffer_of[id] = add_buffer(id, node.dtype);
       pipeline.constants[buffer_of[id]] = node.data;
+    } else if (const std::vector<int> results = results_with(graph, id); !results.empty()) {
+      for (int each : results) buffer_of[each] = add_buffer(each, in_block(graph.node(each).dtype));
+      pipeline.programs.push_back(
+          ProgramBuilder(graph, stored, buffer_of, float32_unit).build_scan(Recurrence(node), results));
     } else {
       buffer_of[id] = add_buffer(id, in_block(node.dtype));
       add_program(id, buffer_of[id]);
@@ -268,7 +385,7 @@ Pipeline lower(const KNGraph& graph, Unit float32_unit) {
       pipeline.outputs.push_back(buffer_of[graph.memory_of(id)]);
       if (element_count(graph.node(node.args[1]).shape) == 0) continue;
       pipeline.programs.push_back(
-          ProgramBuilder(graph, buffer_of, float32_unit).build_update(node, pipeline.outputs.back()));
+          ProgramBuilder(graph, stored, buffer_of, float32_unit).build_update(node, pipeline.outputs.back()));
       continue;
     }
     pipeline.outputs.push_back(add_buffer(id, graph.node(id).dtype));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <map>
+#include <set>
 
 #include "ir/error.h"
 #include "ir/limits.h"
@@ -10,9 +11,9 @@
 namespace pysuper {
 namespace {
 
-constexpr const char* kNodeKindNames[] = {"input",  "array",  "empty",    "scalar", "iota",
-                                          "map",    "reduce", "contract", "view",   "gather",
-                                          "update", "sort",   "argsort",  "scatter"};
+constexpr const char* kNodeKindNames[] = {"input",   "array",    "empty", "scalar", "iota",   "map",
+                                          "reduce",  "contract", "view",  "gather", "update", "sort",
+                                          "argsort", "scatter",  "state", "slice",  "scan",   "last"};
 constexpr int kMostComposedTerms = 64;
 constexpr Extent kMaxOrdered = 1 << 30;  // so that sums of two positions fit an int32
 
@@ -76,7 +77,7 @@ std::size_t hash_of(const Node& node) {
   for (const std::vector<int>& labels : node.labels) {
     for (int label : labels) hash_into(seed, label);
   }
-  hash_into(seed, node.alignment);
+  hash_into(seed, node.alignment + 32 * (2 * node.slot + node.reversed));
   hash_into(seed, node.run_time.hash() + (node.combine ? 1 + int(*node.combine) : 0));
   if (node.data) hash_into(seed, std::hash<std::string>{}(*node.data));
   return seed;
@@ -85,7 +86,7 @@ std::size_t hash_of(const Node& node) {
 bool same_node(const Node& a, const Node& b) {
   const auto fields = [](const Node& n) {
     return std::tie(n.kind, n.dtype, n.shape, n.args, n.op, n.scalar, n.dims, n.index, n.labels, n.strides,
-                    n.alignment, n.combine, n.run_time);
+                    n.alignment, n.combine, n.slot, n.reversed, n.run_time);
   };
   return fields(a) == fields(b) && (a.data == b.data || (a.data && b.data && *a.data == *b.data));
 }
@@ -265,6 +266,59 @@ void KNGraph::infer_scatter(Node& scatter) const {
   scatter.shape = table.shape;
 }
 
+void KNGraph::infer_step_input(Node& input) const {
+  require_operands(input, 1);
+  const Node& source = node(input.args[0]);
+  require(!is_in_step(input.args[0]), "scans do not nest: the operand of a ", node_kind_name(input.kind),
+          " cannot be a value of a step");
+  input.dtype = source.dtype;
+  input.shape = source.shape;
+  if (input.kind == NodeKind::state) return;
+  require(!source.shape.empty(), "an array of shape () has no slice for each step");
+  input.shape.erase(input.shape.begin());
+}
+
+void KNGraph::infer_scan(Node& scan) const {
+  const std::string what = node_kind_name(scan.kind);
+  require(scan.args.size() >= 2 && scan.args.size() % 2 == 0, "a ", what,
+          " takes its steps, a value, and each state with its next value");
+  const Recurrence loop(scan);
+  const Node &steps = node(loop.steps), &value = node(scan.args[1]);
+  require(steps.shape.size() == 1 && !is_in_step(loop.steps), what, ": the steps must be a vector");
+  require(2 * loop.next.size() + 2 == scan.args.size(), what, ": a state has two next values");
+  require(scan.kind == NodeKind::scan || loop.next.contains(scan.args[1]), "last: node ", scan.args[1],
+          " is none of its states");
+  std::set<int> waiting{scan.args[1]};
+  for (const auto& [state, next] : loop.next) {
+    const Node &before = node(state), &after = node(next);
+    require(before.kind == NodeKind::state, what, ": node ", state, " is not a state");
+    require(before.shape == after.shape && before.dtype == after.dtype, what, ": a state is ",
+            dtype_name(before.dtype), before.shape, " but its next value is ", dtype_name(after.dtype),
+            after.shape);
+    waiting.insert(next);
+  }
+  while (!waiting.empty()) {
+    const int id = waiting.extract(std::prev(waiting.end())).value();
+    const Node& own = node(id);
+    if (own.kind == NodeKind::state) {
+      require(loop.next.contains(id), what, ": its step reads state ", id, ", which it does not carry");
+    } else if (own.kind == NodeKind::slice) {
+      const Extent length = node(own.args[0]).shape[0];
+      require(length == steps.shape[0], what, ": it has ", steps.shape[0], " steps, but slices an array of ",
+              length);
+    } else if (is_in_step(id)) {
+      waiting.insert(own.args.begin(), own.args.end());
+    }
+  }
+  scan.dtype = value.dtype;
+  scan.shape = value.shape;
+  if (scan.kind == NodeKind::scan) scan.shape.insert(scan.shape.begin(), steps.shape[0]);
+}
+
+Recurrence::Recurrence(const Node& result) : steps(result.args[0]), reversed(result.reversed) {
+  for (size_t at = 2; at < result.args.size(); at += 2) next[result.args[at]] = result.args[at + 1];
+}
+
 int KNGraph::memory_of(int id) const {
   while (node(id).kind == NodeKind::update) id = node(id).args[0];
   return id;
@@ -282,7 +336,15 @@ int KNGraph::add(Node added) {
     case NodeKind::sort:
     case NodeKind::argsort: infer_sort(added); break;
     case NodeKind::scatter: infer_scatter(added); break;
+    case NodeKind::state:
+    case NodeKind::slice: infer_step_input(added); break;
+    case NodeKind::scan:
+    case NodeKind::last: infer_scan(added); break;
     default: check_leaf(added);
+  }
+  if (added.kind == NodeKind::update || added.kind == NodeKind::scatter) {
+    require(std::ranges::none_of(added.args, [&](int arg) { return is_in_step(arg); }),
+            "the step of a scan cannot write at places that are data, or into an argument; use np.where");
   }
   check_shape(added.shape);
   if (added.args.size() == 1) {
@@ -309,12 +371,16 @@ int KNGraph::add(Node added) {
 
 int KNGraph::append(Node node) {
   if (node.kind == NodeKind::input) inputs_.push_back(nodes_.size());
+  const bool follows_step = std::ranges::any_of(node.args, [&](int arg) { return is_in_step(arg); });
+  in_step_.push_back(node.kind == NodeKind::state || node.kind == NodeKind::slice ||
+                     (follows_step && !is_scan(node)));
   nodes_.push_back(std::move(node));
   return nodes_.size() - 1;
 }
 
 void KNGraph::mark_output(int id, Shape strides, RunTime run_time) {
   const Node& output = node(id);
+  require(!is_in_step(id), "a value of a scan's step is used outside it; return it from the step");
   if (strides.empty()) strides = row_major(output.shape);
   require(strides.size() == output.shape.size(), "an output of shape ", output.shape, " cannot have strides ",
           strides);

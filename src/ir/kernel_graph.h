@@ -3,6 +3,7 @@
 // A float node's dtype is the one NumPy would give it. Its value is a real number: nothing here rounds.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -28,7 +29,11 @@ enum class NodeKind : std::uint8_t {
   update,
   sort,
   argsort,
-  scatter
+  scatter,
+  state,
+  slice,
+  scan,
+  last
 };
 
 std::string node_kind_name(NodeKind kind);
@@ -51,6 +56,8 @@ struct Node {
   int alignment = 16;                 // input, in bytes
   std::shared_ptr<std::string> data;  // array: its row-major bytes
   std::string name;                   // of an input or array; else of the composite that it came from
+  int slot = 0;                       // state: tells apart those of one scan that start alike
+  bool reversed = false;              // scan, last: the steps run from the last to the first
   RunTime run_time;  // a node that is not an input has only sizes, and only where they are known
 };
 
@@ -70,6 +77,21 @@ struct Node {
 // names
 //   a row of the table for each. It is the table with each row of the values combined into that one by `op`.
 //   A number outside the table, on either side, touches nothing.
+//
+// A recurrence is written once, for any one step. `h = first; for x in xs: h = tanh(h + x); ys.append(h)` is
+//
+//     h     state  first                what the step starts from
+//     x     slice  xs                   xs[t], at step t
+//     next  map    tanh(h + x)
+//     ys    scan   steps, next, h, next
+//     end   last   steps, h, h, next
+//
+// scan, last: args are a vector with an element for each step, a value, and then each state and its next
+// value.
+//   A scan stacks the value of every step along a new first dimension. A `last` is the state that it names,
+//   after the last step. Those that differ only in that value are the results of one loop.
+// A state, a slice and what is computed from them are in the step: they have no value outside a scan. Scans
+// do not nest, so the operand of a state or of a slice is not in a step.
 class KNGraph {
  public:
   // Checks the node and returns its id, or that of an equal one. Infers the shape of a map, reduce,
@@ -90,6 +112,8 @@ class KNGraph {
   // Whether some element of a view lies outside its source.
   bool pads(const Node& view) const;
 
+  bool is_in_step(int id) const { return in_step_.at(id); }
+
   // The input or empty in whose memory an update lies. Any other node is its own.
   int memory_of(int id) const;
 
@@ -102,8 +126,11 @@ class KNGraph {
   void infer_update(Node& node) const;
   void infer_sort(Node& node) const;
   void infer_scatter(Node& node) const;
+  void infer_step_input(Node& node) const;
+  void infer_scan(Node& node) const;
 
   std::vector<Node> nodes_;
+  std::vector<char> in_step_;
   std::vector<int> inputs_, outputs_;
   std::vector<Buffer> output_buffers_;
   std::unordered_multimap<std::size_t, int> interned_;
@@ -116,6 +143,18 @@ bool same_node(const Node& a, const Node& b);
 inline bool is_sort(const Node& node) {
   return node.kind == NodeKind::sort || node.kind == NodeKind::argsort;
 }
+
+inline bool is_scan(const Node& node) { return node.kind == NodeKind::scan || node.kind == NodeKind::last; }
+
+// The loop of a scan or a last.
+struct Recurrence {
+  int steps = -1;
+  bool reversed = false;
+  std::map<int, int> next;  // of each state
+
+  explicit Recurrence(const Node& result);
+  auto operator<=>(const Recurrence&) const = default;
+};
 
 inline bool is_in_memory(const Node& node) {
   return node.kind == NodeKind::input || node.kind == NodeKind::array || node.kind == NodeKind::empty;

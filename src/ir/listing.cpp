@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "ir/error.h"
 #include "ir/nest.h"
 
@@ -31,6 +33,8 @@ class Lister {
     }
     if (graph_.schedule.kind == TileSchedule::Kind::clustered)
       out_ += text("a cluster of ", graph_.cluster, " blocks divides each loop\n");
+    if (graph_.exchanged_axes() && graph_.cluster > 1)
+      out_ += text("a cluster of ", graph_.cluster, " blocks shares the state\n");
     if (!whole.empty()) out_ += "whole " + tiling(whole) + "\n";
     list(nest_of(graph_).body, "");
     return out_;
@@ -74,7 +78,13 @@ class Lister {
                 ") atomically");
   }
 
-  std::string definition(const Value& value) const {
+  int next_of(int state) const {
+    const Loop& loop = graph_.loops[graph_.loop_of(axes_of(graph_.values[state].index))];
+    return std::ranges::find(loop.carries, state, &Carry::state)->next;
+  }
+
+  std::string definition(int id) const {
+    const Value& value = graph_.values[id];
     const std::string args = joined(value.args, [&](int arg) { return name(arg); });
     const std::string over = joined(members(value.over), [&](int axis) { return names_[axis]; });
     const std::string rescale = value.rescale < 0 ? "" : ", rescaled by " + name(value.rescale);
@@ -93,6 +103,8 @@ class Lister {
       case ValueKind::argsort:
       case ValueKind::window:
         return text(value_kind_name(value.kind), '(', args, ") over ", over, " at ", indices(value.index));
+      case ValueKind::state:
+        return text("state(", args, ") over ", indices(value.index), ", then ", name(next_of(id)));
       case ValueKind::product:
         return text("dot(", args, ") over ", over,
                     value.unit == Unit::scalar ? "" : " on " + unit_name(value.unit) + " tensor cores",
@@ -118,7 +130,8 @@ class Lister {
     return text("for ", tiling(loop.axes), loop.first.empty() ? "" : " from " + indices(loop.first),
                 loop.last.empty() ? "" : " to " + indices(loop.last),
                 loop.kept.empty() ? "" : " and through " + indices(loop.kept), limits(loop),
-                loop.split_axis < 0 ? "" : " in part " + names_[loop.split_axis], ":");
+                loop.split_axis < 0 ? "" : " in part " + names_[loop.split_axis],
+                loop.steps > 1 ? text(", ", loop.steps, " steps to a tile") : "", ":");
   }
 
   void list(const std::vector<Statement>& body, const std::string& indent) {
@@ -129,7 +142,7 @@ class Lister {
       } else if (statement.kind == Statement::Kind::store) {
         out_ += indent + assignment(graph_.stores[statement.id]) + "\n";
       } else if (graph_.values[statement.id].kind != ValueKind::constant) {
-        out_ += text(indent, name(statement.id), " = ", definition(graph_.values[statement.id]), '\n');
+        out_ += text(indent, name(statement.id), " = ", definition(statement.id), '\n');
       }
     }
   }

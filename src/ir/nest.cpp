@@ -135,9 +135,17 @@ class Nester {
       }
       stores.push_back(store);
     }
+    const std::vector<Carry>& carries = graph_.loops[loop].carries;
+    for (const Carry& carry : carries) {
+      require(graph_.loop_of(graph_.values[carry.next].over) != loop,
+              "a loop carries one of its own results");
+      place_before(carry.next);
+    }
     Statement statement{Statement::Kind::loop, loop};
+    for (const Carry& carry : carries) place_value(carry.state, loop, statement.body);
     for (int id : results) place_value(id, loop, statement.body);
     for (int store : stores) place_store(store, loop, statement.body);
+    for (const Carry& carry : carries) place_value(carry.next, loop, statement.body);
     outer.push_back(std::move(statement));
     loop_state_[loop] = State::closed;
   }

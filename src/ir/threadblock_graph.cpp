@@ -10,8 +10,9 @@
 namespace pysuper {
 namespace {
 
-constexpr const char* kValueKindNames[] = {"load",    "constant", "position", "test", "map",     "reduce",
-                                           "product", "running",  "previous", "sort", "argsort", "window"};
+constexpr const char* kValueKindNames[] = {"load",    "constant", "position", "test",     "map",
+                                           "reduce",  "product",  "running",  "previous", "sort",
+                                           "argsort", "window",   "state",    "last"};
 constexpr const char* kScheduleNames[] = {"plain", "persistent", "clustered"};
 
 size_t arity(const Value& value) {
@@ -23,6 +24,8 @@ size_t arity(const Value& value) {
     case ValueKind::sort:
     case ValueKind::argsort:
     case ValueKind::window:
+    case ValueKind::state:
+    case ValueKind::last:
     case ValueKind::running:
     case ValueKind::previous: return 1;
     default: return 0;
@@ -109,15 +112,63 @@ void check_roles(const TBGraph& graph) {
 void check_window(const TBGraph& graph, int id) {
   const Value& value = graph.values[id];
   const std::vector<int> over = members(value.over);
-  require(!over.empty() && value.index.size() == over.size() && !(axes_of(value.index) & value.over),
+  const ValueKind source = graph.values[value.args[0]].kind;
+  const bool is_of_state = source == ValueKind::state || source == ValueKind::last;
+  require(!over.empty() && value.index.size() == over.size() &&
+              (is_of_state || !(axes_of(value.index) & value.over)),
           "value ", id, " needs a position on each axis of its window");
-  require(!(value.over & set_of(graph.grid)) && graph.loop_of(value.over) < 0, "value ", id,
+  require((is_of_state || !(value.over & set_of(graph.grid))) && graph.loop_of(value.over) < 0, "value ", id,
           " must be a window of whole axes");
   require(value.dtype == graph.values[value.args[0]].dtype, "value ", id, " must have its operand's dtype");
+  if (is_of_state) return;
   for (size_t i = 0; i < over.size(); ++i) {
     require(value.index[i].within(graph.axes[over[i]].extent, graph.extents()), "the window of value ", id,
             " leaves axis ", graph.axes[over[i]].name);
   }
+}
+
+void check_state(const TBGraph& graph, int id) {
+  const Value& value = graph.values[id];
+  const int loop = graph.loop_of(axes_of(value.index));
+  require(loop >= 0 && std::ranges::count(graph.loops[loop].carries, id, &Carry::state) == 1, "value ", id,
+          " is a state, so its loop must carry it once");
+  require(graph.loop_of(axes_of(value.index) & ~set_of(graph.loops[loop].axes)) < 0 &&
+              std::ranges::all_of(value.index, [](const Index& each) { return each.plain_axis() >= 0; }),
+          "value ", id, " must list the axis of its steps, and axes that are whole or on the grid");
+}
+
+void check_scan(const TBGraph& graph, const Loop& loop, const std::vector<AxisSet>& value_axes) {
+  require(loop.steps == 1 || (loop.steps > 1 && loop.is_scan()), "a loop cannot take ", loop.steps,
+          " steps to a tile");
+  if (!loop.is_scan()) return;
+  require(loop.axes.size() == 1 && graph.axes[loop.axes[0]].tile == 1 && loop.first.empty() &&
+              loop.last.empty() && loop.kept.empty() && loop.limits.empty() && loop.split_axis < 0,
+          "a scan takes every step of one axis, one at a time");
+  require(graph.schedule.parts == 1 && graph.schedule.kind != TileSchedule::Kind::clustered,
+          "blocks cannot share the steps of a scan");
+  for (const auto [state, next] : loop.carries) {
+    require(size_t(state) < graph.values.size() && size_t(next) < graph.values.size() &&
+                graph.values[state].kind == ValueKind::state && value_axes[state] & bit(loop.axes[0]),
+            "a scan must carry its own states");
+    const Value& own = graph.values[state];
+    const AxisSet axes = axes_of(own.index);
+    require(!(value_axes[next] & ~axes) && !(value_axes[own.args[0]] & ~(axes & ~bit(loop.axes[0]))) &&
+                graph.values[next].dtype == own.dtype && graph.values[own.args[0]].dtype == own.dtype,
+            "the first and next values of state ", state, " must have its dtype, and no other axes");
+  }
+}
+
+// The blocks that read one another's states are neighbours, and a cluster.
+void check_exchange(const TBGraph& graph) {
+  AxisSet rest = graph.exchanged_axes();
+  if (!rest) return;
+  Extent blocks = 1;
+  for (auto axis = graph.grid.rbegin(); rest & bit(*axis); ++axis) {
+    blocks *= graph.axes[*axis].tiles();
+    if (!(rest &= ~bit(*axis))) break;
+  }
+  require(!rest && blocks == graph.cluster && graph.schedule == TileSchedule{},
+          "the blocks that share a state must be the last of the grid, and form one cluster");
 }
 
 void check_value(const TBGraph& graph, int id) {
@@ -149,6 +200,13 @@ void check_value(const TBGraph& graph, int id) {
     require(value.dtype == dtype, "value ", id, " must be ", dtype_name(dtype));
   } else if (value.kind == ValueKind::window) {
     check_window(graph, id);
+  } else if (value.kind == ValueKind::state) {
+    check_state(graph, id);
+  } else if (value.kind == ValueKind::last) {
+    const Value& state = graph.values[value.args[0]];
+    require(state.kind == ValueKind::state && value.dtype == state.dtype &&
+                value.over == set_of(graph.loops[graph.loop_of(axes_of(state.index))].axes),
+            "value ", id, " must be the last of a state, over its steps");
   } else if (value.reduces()) {
     require(is_reduction(value.op), op_info(value.op).name, " is not a reduction");
     const int loop = graph.loop_of(value.over);
@@ -276,14 +334,20 @@ int TBGraph::loop_of(AxisSet wanted) const {
   return -1;
 }
 
+AxisSet TBGraph::exchanged_axes() const {
+  AxisSet all = 0;
+  for (const Value& value : values) all |= value.kind == ValueKind::window ? value.over : 0;
+  return all & set_of(grid);
+}
+
 std::vector<AxisSet> TBGraph::value_axes() const {
   std::vector<AxisSet> all;
   for (const Value& value : values) {
-    AxisSet own = axes_of(value.index);
+    AxisSet own = 0;
     for (int operand : value.operands()) own |= all[operand];
     const int loop = loop_of(value.over);
     if (loop >= 0 && loops[loop].split_axis >= 0) own |= bit(loops[loop].split_axis);
-    all.push_back(own & ~value.over);
+    all.push_back((own & ~value.over) | axes_of(value.index));
   }
   return all;
 }
@@ -300,6 +364,8 @@ void TBGraph::validate() const {
     require(!missing, "value ", id, " reduces an axis that its operands lack");
   }
   for (const Store& store : stores) check_store(*this, store, all);
+  for (const Loop& loop : loops) check_scan(*this, loop, all);
+  check_exchange(*this);
 }
 
 }  // namespace pysuper

@@ -34,7 +34,7 @@ struct Axis {
   Extent extent = 1;
   Extent tile = 1;        // a power of two, times 1, 3, 5 or 7
   int warps = 1;          // among how many warps the tensor-core products that have this axis divide its tile
-  bool reversed = false;  // on the grid: the last tile's blocks come first
+  bool reversed = false;  // on the grid: the last tile's blocks come first; of a scan: its steps run backward
 
   Extent tiles() const { return ceil_div(extent, tile); }
 };
@@ -52,6 +52,8 @@ enum class ValueKind : std::uint8_t {
   sort,      // of args[0] along the one whole axis `over`, the element of rank index[0]; NaN is last
   argsort,   // its position; equal elements keep their order. A rank outside the axis gives any value.
   window,    // args[0] at index[i] along the ith of the whole axes `over`; it passes through shared memory
+  state,  // what a scan's step starts from: args[0], and then its next value (Loop). `index` lists its axes.
+  last,   // the state args[0] after the loop that walks `over`
 };
 
 std::string value_kind_name(ValueKind kind);
@@ -122,7 +124,26 @@ struct Limit {
   bool is_bitmap = false;
 };
 
+struct Carry {
+  int state = -1;
+  int next = -1;  // it may come later in the program
+
+  bool operator==(const Carry&) const = default;
+};
+
 // Walks the tiles of its axes, the last fastest.
+//
+// A loop that carries state is a scan. It has one axis, with a tile of 1, and no bounds. After each step, all
+// its states take their next values at once:
+//
+//     for t:
+//       v1 = state(0) over t, m, then v3
+//       v2 = x[t, m]
+//       v3 = add(v1, v2)
+//       y[t, m] = v3
+//
+// A step reads other elements of a state through a window. Such a window may be over axes of the grid, whose
+// blocks then form a cluster. It may also leave the state, and gives any value there.
 struct Loop {
   std::vector<int> axes;
   // A loop of one axis skips the tiles that lie wholly before any of `first` or after any of `last`. These
@@ -137,7 +158,10 @@ struct Loop {
   std::vector<Index> kept;
   // These narrow what is left, along the first of any number of axes. A split shares what they leave.
   std::vector<Limit> limits;
+  std::vector<Carry> carries;
+  int steps = 1;  // of a scan, a method: a tile in shared memory holds what so many steps load or store
 
+  bool is_scan() const { return !carries.empty(); }
   AxisSet bounding_axes() const;
 };
 
@@ -223,6 +247,7 @@ struct TBGraph {
   bool loads(int buffer) const;
   bool is_decided() const;                  // every load, store and product has its method
   int loop_of(AxisSet axes) const;          // a loop that walks one of them, or -1
+  AxisSet exchanged_axes() const;           // of the grid: those along which windows read other blocks' tiles
   std::vector<AxisSet> value_axes() const;  // the axes of each value
   void validate() const;
 };

@@ -28,7 +28,17 @@ def assert_is_the_stored_graph(graph):
 def test_a_file_of_format_1_still_loads():
     graph = pysuper.load(STORED)
     assert_is_the_stored_graph(graph)
-    assert set(kinds_in(graph)) == set(REQUIRED) - {"update", "size", "sort", "argsort", "scatter"}
+    assert set(kinds_in(graph)) == set(REQUIRED) - {
+        "update",
+        "size",
+        "sort",
+        "argsort",
+        "scatter",
+        "state",
+        "slice",
+        "scan",
+        "last",
+    }
     assert graph.name == "masked_lookup"
     assert graph.inputs["x"] == Spec((2, 4), "float16", (1, 2), 16)
     assert graph.inputs["rows"].alignment == 4

@@ -171,6 +171,13 @@ class _Padding(Recording):
                 args = [self._masked(node.args[0], self.source.may_pad(id), 0, is_zero_outside=True)]
             case "gather":
                 return self._gather(node, args)
+            case "scan" | "last" if _varying(
+                self.extents[node.args[0]]
+            ):  # a step past the end changes nothing
+                is_real = primitives.step_slice(self._inside(node.args[0], [0]))
+                args[3::2] = [
+                    apply("select", is_real, *pair) for pair in zip(args[3::2], args[2::2], strict=True)
+                ]
             case "update":
                 node, args = self._update(id, args)
         return self._like(node, args)

@@ -32,12 +32,12 @@ class ScoreCache {
   std::size_t key_of(const std::vector<TileConfig>& configs) const {
     std::size_t key = 1;
     for (size_t program = 0; program < configs.size(); ++program) {
-      const auto& [tile, warps, block_warps, stages, splits, mma, tma, cluster_axis, resident, row_blocks] =
-          configs[program];
+      const auto& [tile, warps, block_warps, stages, splits, mma, tma, cluster_axis, resident, row_blocks,
+                   steps] = configs[program];
       for (size_t axis = 0; axis < programs_[program]->unsized.graph.axes.size(); ++axis)
         hash_into(key, std::size_t(tile[axis]) << 8 | warps[axis]);
       for (int field :
-           {block_warps, stages, splits, int(mma), int(tma), cluster_axis, int(resident), row_blocks})
+           {block_warps, stages, splits, int(mma), int(tma), cluster_axis, int(resident), row_blocks, steps})
         hash_into(key, field);
     }
     return key;

@@ -20,6 +20,7 @@ struct TileConfig {
   int cluster_axis = -1;    // the grid axis along which two blocks form a cluster, if any
   bool resident = false;    // what several loops read stays in shared memory
   int row_blocks = 1;       // of a cluster, which divide each loop among them
+  int steps = 1;            // of a scan, that a tile in shared memory holds
 
   bool operator==(const TileConfig&) const = default;
 };
