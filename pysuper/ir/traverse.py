@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 from pysuper.ir._core import KernelGraph
 from pysuper.ir.records import Node
@@ -28,3 +29,19 @@ def between(nodes: Sequence[Node], inputs: Iterable[int], outputs: Iterable[int]
     """The nodes that make `outputs` from `inputs`, without the latter."""
     given = set(inputs)
     return [id for id in reachable(nodes, outputs, given.__contains__) if id not in given]
+
+
+def excerpt(
+    nodes: Sequence[Node], outputs: Sequence[int], cuts: Callable[[int], bool] = lambda _: False
+) -> tuple[KernelGraph, list[int]]:
+    """A graph of only these nodes, and the inputs and `cuts` that have become its inputs."""
+    graph, ids, leaves = KernelGraph(), dict[int, int](), list[int]()
+    for id in reachable(nodes, outputs, cuts):
+        node = nodes[id]
+        if cuts(id) or node.kind == "input":
+            leaves.append(id)
+            node = Node("input", node.dtype, node.shape, name=node.name)
+        ids[id] = graph.add(replace(node, args=tuple(ids[arg] for arg in node.args)))
+    for id in outputs:
+        graph.mark_output(ids[id])
+    return graph, leaves

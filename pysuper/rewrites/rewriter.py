@@ -127,7 +127,11 @@ def worth_trying(graph: Graph, rules: Sequence[type[Rewriter]]) -> list[type[Rew
 
 def rewritten(graph: Graph, rule: type[Rewriter]) -> Rewritten | None:
     """By a rule that is worth trying. None if it changes nothing."""
-    rewriter, ids = rule(graph.kn), dict[int, int]()
+    return applied(graph, rule(graph.kn))
+
+
+def applied(graph: Graph, rewriter: Rewriter) -> Rewritten | None:
+    ids = dict[int, int]()
 
     def add(kn: KernelGraph, old: int, node: Node) -> int:
         ids[old] = id = kn.add(node)
@@ -141,7 +145,7 @@ def rewritten(graph: Graph, rule: type[Rewriter]) -> Rewritten | None:
         after = graph.copied_into(rewriter.kn, add=add)
     if not rewriter.has_changed:
         return None
-    return Rewritten(rule, graph.kn, after, ids, rewriter.opened)
+    return Rewritten(type(rewriter), graph.kn, after, ids, rewriter.opened)
 
 
 def _reads_overwritten(nodes: Sequence[Node]) -> bool:

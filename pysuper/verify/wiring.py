@@ -54,6 +54,9 @@ def check_plan(graph: KernelGraph, plan: Plan) -> None:
 
     given = zip(slots["input"] + slots["constant"], (*graph.inputs, *constants), strict=True)
     held: dict[int, int | None] = {number: wanted[id] for number, id in given}
+    for number, slot in enumerate(plan.slots):
+        if slot.node in wanted and graph.node(memory := graph.memory_of(slot.node)).kind == "empty":
+            held[number] = wanted[memory] if slot.same_as < 0 else None
     for step in plan.steps:
         _run(step, plan, meanings, held)
     declared = {plan.slots[number].same_as for number in slots["output"]}

@@ -28,6 +28,8 @@ class Access:
     margins: tuple[Index, ...]  # an element is accessed where none of these is negative
     gathered: tuple[tuple[int, Index], ...] = ()  # each such dimension, and what is added to its data
     data_axes: Collection[int] = ()  # those along which a gathered index varies
+    # The axes that count on from a start that is data, each with its gathered dimension.
+    slices: Mapping[int, int] = field(default_factory=dict, kw_only=True)
     folded: Collection[int] = ()  # those that only say where a patch starts
     extents: tuple[Index, ...] = ()  # of the buffer, if they depend on run-time sizes
     may_be_empty: bool = False  # at some run-time size
@@ -55,9 +57,17 @@ class Access:
             number, [Index() if dim in gathered else each for dim, each in enumerate(index)]
         )
         picks = tuple((dim, index[dim]) for dim in gathered)
+        slices = {
+            axis: dim
+            for dim, each in picks
+            for axis in each.axes
+            if each == Index.axis(axis) and axis not in data_axes and sum(axis in x.axes for x in index) == 1
+        }
         data_axes = {*data_axes, *(axis for _, each in picks for axis in each.axes)}
         own = {axis: axes[axis] for axis in used}
-        return Access(number, buffer, own, tuple(index), offset, tuple(margins), picks, data_axes)
+        return Access(
+            number, buffer, own, tuple(index), offset, tuple(margins), picks, data_axes, slices=slices
+        )
 
     def extent(self, dim: int) -> Index:
         return self.extents[dim] if self.extents else Index(self.buffer.shape[dim])

@@ -237,8 +237,11 @@ class _Rewriter:
                 seen.update(value.args)
                 continue
             dimensions = [index.axes for index in value.index if axis in index.axes]
-            if value.kind != "load" or not (
-                dimensions if value.copy.method == "tma" else (axis,) in dimensions
+            is_sliced = any(axis in value.index[dim].axes for dim in value.gathered)
+            if (
+                value.kind != "load"
+                or (is_sliced and value.copy.method == "tma")
+                or not (dimensions if value.copy.method == "tma" else (axis,) in dimensions)
             ):
                 return False
         return True

@@ -4,7 +4,8 @@ Each tiled axis is a dimension of the map, as long as the axis, so the copy engi
 dimension carries the rest of the offset. `k[h, n, d]` with n and d tiled has the dimensions d, n and h.
 
 A gathered dimension of the buffer is one of the map's too, whose coordinate is data. Where that data varies
-within the tile, as a table of small pages does, each of its elements has a box of its own.
+within the tile, as a table of small pages does, each of its elements has a box of its own. A slice, as in
+`x[start + m]`, is one box, whose dimension is as long as the buffer's.
 """
 
 from __future__ import annotations
@@ -44,7 +45,8 @@ class TmaBox:
         panels, offset = panels_of(access, last, limits.longest_side), access.offset
         strides = {axis: offset.coefficient(axis) for axis in panels.tiles if axis not in access.data_axes}
         rest = offset - sum((Index.axis(axis) * stride for axis, stride in strides.items()), Index())
-        order = list(strides)
+        strides |= {x: access.buffer.strides[dim] for x, dim in access.slices.items() if x in panels.tiles}
+        order = [axis for axis in panels.tiles if axis in strides]
         if rest != Index():
             strides[_REST] = gcd(rest.constant, *(term[0] for term in rest.terms))
             order.insert(1 + sum(strides[axis] < strides[_REST] for axis in order[1:]), _REST)
@@ -60,7 +62,13 @@ class TmaBox:
         axes = self.access.axes
         return self.rest.range([axes[axis].extent if axis in axes else 1 for axis in range(max(axes) + 1)])
 
+    @property
+    def _sliced(self) -> dict[int, int]:
+        return {axis: dim for axis, dim in self.access.slices.items() if axis in self.strides}
+
     def _extent(self, axis: int) -> int:
+        if axis in self._sliced:
+            return self.access.buffer.shape[self._sliced[axis]]
         return (
             self._rest_range[1] // self.strides[axis] + 1 if axis == _REST else self.access.axes[axis].extent
         )
@@ -68,12 +76,13 @@ class TmaBox:
     def tensor_map(self, argument: int, sizes: Mapping[int, int]) -> TensorMap:
         """The map that moves so many elements along each tiled axis."""
         buffer, order = self.access.buffer, list(reversed(list(self.strides)))
-        gathered = [dim for dim, _ in reversed(self.access.gathered)]
+        gathered = [dim for dim, _ in reversed(self.access.gathered) if dim not in self._sliced.values()]
         shape = (*(buffer.shape[dim] for dim in gathered), *map(self._extent, order))
         strides = (*(buffer.strides[dim] for dim in gathered), *(self.strides[axis] for axis in order))
         varying = {
             len(gathered) + order.index(axis): buffer.sizes[dim]
-            for axis, dim in _spanning(self.access).items()
+            for axis, dim in (_spanning(self.access) | self._sliced).items()
+            if buffer.sizes and buffer.sizes[dim].terms
         }
         return TensorMap(
             argument,
@@ -85,10 +94,16 @@ class TmaBox:
             tuple(varying.get(at, Size(extent)) for at, extent in enumerate(shape) if varying),
         )
 
-    def corner(self, positions: Mapping[int, Expr]) -> str:
-        """The coordinates that a copy takes before the gathered ones, from the position on each axis."""
-        rest = at_positions(self.rest, positions) // self.strides.get(_REST, 1)
-        return ", ".join(str(rest if axis == _REST else positions[axis]) for axis in self.strides)
+    def corner(self, positions: Mapping[int, Expr], gathered: Mapping[int, str] | None = None) -> str:
+        """The coordinates of a copy, from the position on each axis and along each gathered dimension."""
+        rest, left = at_positions(self.rest, positions) // self.strides.get(_REST, 1), dict(gathered or {})
+        own = [
+            left.pop(self._sliced[axis])
+            if axis in self._sliced
+            else str(rest if axis == _REST else positions[axis])
+            for axis in self.strides
+        ]
+        return ", ".join([*own, *left.values()])
 
 
 def _spanning(access: Access) -> dict[int, int]:

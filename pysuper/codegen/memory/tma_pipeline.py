@@ -117,16 +117,17 @@ class TmaPipelines:
             sizes[slowest] //= pipeline.cluster
             corner[slowest] = variable("blockIdx.x", 2**31) % pipeline.cluster * sizes[slowest]
         positions = context.positions_of(corner)
+        gathered = {}
+        for (dim, index), tile in zip(access.gathered, indices, strict=True):
+            shift = at_positions(index, positions)
+            added = "" if shift == Expr() else f" + {shift.grouped}"
+            gathered[dim] = f"ps::coordinate((long long){tile.element(corner)}{added})"
         arguments = [
             f"{allocation.name} + {panels.place(corner) * access.itemsize + pipeline.slot * panels.bytes}",
             f"{pipeline.name}.full()",
             self.map_of(box, sizes),
-            box.corner(positions),
+            box.corner(positions, gathered),
         ]
-        for (_, index), tile in zip(access.gathered, indices, strict=True):
-            shift = at_positions(index, positions)
-            added = "" if shift == Expr() else f" + {shift.grouped}"
-            arguments.append(f"ps::coordinate((long long){tile.element(corner)}{added})")
         body.add(Call(f"ps::{call}", arguments, is_producer=True))
         return SharedTile.in_panels(context, allocation, access.buffer.dtype, panels, pipeline.slot)
 

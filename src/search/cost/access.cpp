@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <climits>
 #include <optional>
+#include <ranges>
 
 #include "search/cost/constants.h"
 
@@ -60,6 +61,21 @@ class PatternFinder {
  private:
   int rank() const { return index_.size(); }
   bool is_data(int dim) const { return std::ranges::count(data_dims_, dim); }
+
+  bool has_scaled_stride(int dim) const {
+    return buffer_.run_time.is_dense &&
+           std::ranges::any_of(std::views::iota(dim + 1, rank()), [&](int later) { return varies(later); });
+  }
+
+  // The data only says where a slice starts, so along its axis the address takes even steps.
+  bool is_slice(int dim) const {
+    const int axis = index_[dim].plain_axis();
+    const auto has_it = [&](const Index& index) { return index.axes() & bit(axis); };
+    return is_data(dim) && axis >= 0 && !(data_axes_ & bit(axis)) &&
+           std::ranges::count_if(index_, has_it) == 1 && !has_scaled_stride(dim) &&
+           buffer_.strides[dim] * bytes_ % kVectorBytes == 0;
+  }
+
   bool varies(int dim) const {
     return !buffer_.run_time.sizes.empty() && !buffer_.run_time.sizes[dim].empty();
   }
@@ -76,7 +92,7 @@ class PatternFinder {
     bool is_scaled = false;
     for (int dim = rank() - 1; dim >= 0; --dim) {
       const Extent stride = is_scaled ? fixed_stride : buffer_.strides[dim];
-      const bool is_apart = is_data(dim) || (is_scaled && index_[dim] != 0);
+      const bool is_apart = (is_data(dim) && !is_slice(dim)) || (is_scaled && index_[dim] != 0);
       if (is_apart) {
         data_axes_ |= index_[dim].axes();
         alignment_ = common_divisor(alignment_, stride * bytes_);
@@ -193,8 +209,8 @@ class PatternFinder {
     for (int dim = 0; dim < rank(); ++dim) {
       if (!varies(dim)) continue;
       const int axis = index_[dim].plain_axis();
-      if (axis < 0 || is_data(dim) || data_axes_ & bit(axis)) return;
-      if (extents_[axis] != buffer_.shape[dim] || facts(dim).may_be_zero) return;
+      if (axis < 0 || (is_data(dim) && !is_slice(dim)) || data_axes_ & bit(axis)) return;
+      if ((!is_data(dim) && extents_[axis] != buffer_.shape[dim]) || facts(dim).may_be_zero) return;
       pattern_.run_time_axes |= bit(axis);
       if (axis == fastest) row = facts(dim).multiple;
     }

@@ -30,7 +30,8 @@ class Counter {
     usage_.footprint = features_.footprint + features_.split_footprint * config_.splits;
     if (is_alone) usage_.schedule = choose_sharing(tiling_, device);
     if (!usage_.schedule.whole) parts_ = usage_.schedule.parts;
-    usage_.blocks = tiling_.blocks() * parts_ * config_.row_blocks;
+    usage_.blocks =
+        std::max(std::round(tiling_.blocks() * features_.working_share), 1.0) * parts_ * config_.row_blocks;
     std::fill_n(scopes_.begin(), graph_.loops.size() + 1,
                 Scope{.iterations = 1, .most_iterations = 1, .runs = 1, .most_runs = 1});
     for (int loop : features_.outer_first) count_iterations(loop);

@@ -138,6 +138,7 @@ struct Features {
   double footprint = 0;        // without the stores of split-K,
   double split_footprint = 0;  // which take this much for each split
   double read_footprint = 0;
+  double working_share = 1;  // of the grid's blocks; see cost/idle_blocks.h
 
   bool is_in_innermost_loop(const Site& site) const { return site.scope >= 0 && innermost[site.scope]; }
 };

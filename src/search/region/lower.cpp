@@ -258,6 +258,20 @@ class Lowering {
                        {negative, region_.map(Op::add, {index, region_.integer(extent, dtype)}), index});
   }
 
+  // `start + position`, where that can neither wrap nor be negative: the unsigned start, and the position.
+  std::optional<std::pair<int, Index>> as_slice(int coordinate) const {
+    const Value& sum = region_[coordinate];
+    if (!region_.is_map(coordinate, Op::add) || sum.dtype != DType::i64) return {};
+    for (int side : {0, 1}) {
+      const Value& position = region_[sum.args[side]];
+      if (position.kind != ValueKind::position || !region_.is_map(sum.args[1 - side], Op::cast)) continue;
+      const int start = region_[sum.args[1 - side]].args[0];
+      if (region_[start].dtype == DType::u32 && position.index[0].plain_axis() >= 0)
+        return std::pair(start, position.index[0]);
+    }
+    return {};
+  }
+
   int gather(const Node& node, const Indices& index) {
     int table = node.args[0];
     while (graph_.node(table).kind == NodeKind::map && graph_.node(table).op == Op::cast &&
@@ -270,10 +284,12 @@ class Lowering {
                .dtype = is_float(node.dtype) ? DType::f32 : node.dtype,
                .buffer = buffer_of_.at(table)};
     for (size_t dim = 0; dim < shape.size(); ++dim) {
-      const int coordinate = from_the_end_if_negative(term(node.args[dim + 1], index), shape[dim]);
+      const int given = term(node.args[dim + 1], index);
+      const auto slice = as_slice(given);
+      const int coordinate = slice ? slice->first : from_the_end_if_negative(given, shape[dim]);
       const Value& value = region_[coordinate];
       const bool known = value.kind == ValueKind::position && size_of(value.dtype) >= 4;
-      load.index.push_back(known ? value.index[0] : Index());
+      load.index.push_back(known ? value.index[0] : slice ? slice->second : Index());
       if (known) continue;
       load.args.push_back(coordinate);
       load.gathered.push_back(dim);
