@@ -9,6 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from pysuper.errors import Error
 from pysuper.frontend.aten.interpreter import is_assertion
+from pysuper.frontend.aten.rules import rule_for
 from pysuper.pytorch.captured import Captured
 
 
@@ -33,7 +34,7 @@ class Effects(TorchDispatchMode):
 
 def _has_effect(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
     if torch.Tag.nondeterministic_seeded not in op.tags:
-        return op.namespace not in ("aten", "prim", "prims")
+        return op.namespace not in ("aten", "prim", "prims") and not rule_for(op)
     given = {each.name: each.default_value for each in op._schema.arguments}
     given |= dict(zip(given, args, strict=False)) | dict(kwargs)
     return all(given.get(name) not in (0, False) for name in ("dropout_p", "dropout", "train", "training"))

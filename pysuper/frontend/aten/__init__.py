@@ -10,7 +10,8 @@ from typing import Any, BinaryIO
 import torch
 
 from pysuper.errors import Error
-from pysuper.frontend.aten import scaled_products as scaled_products  # which registers its rules
+from pysuper.frontend.aten import grouped_products as grouped_products  # these register their rules
+from pysuper.frontend.aten import scaled_products as scaled_products
 from pysuper.frontend.aten.decompositions import first_line, simplified
 from pysuper.frontend.aten.dynamic import module_cases, saved_cases
 from pysuper.frontend.aten.grad_modes import detach_under_no_grad, following_grad_modes

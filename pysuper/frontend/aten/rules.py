@@ -32,14 +32,18 @@ from pysuper.ops.windows import Window
 Rule = Callable[..., Any]
 Ints = Sequence[int]
 
-RULES: dict[str, Rule] = {}  # by name, or by name and overload
+RULES: dict[str, Rule] = {}  # by name, or by name and overload; outside ATen, by namespace, name and overload
 
 
 def rule_for(target: Any) -> Rule | None:
     if target is operator.getitem:
         return target
     namespace, _, name = str(target).partition(".")
-    return RULES.get(name) or RULES.get(name.partition(".")[0]) if namespace == "aten" else None
+    return (
+        RULES.get(name) or RULES.get(name.partition(".")[0])
+        if namespace == "aten"
+        else RULES.get(str(target))
+    )
 
 
 def rule(*names: str) -> Callable[[Rule], Rule]:
