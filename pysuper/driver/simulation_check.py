@@ -20,8 +20,8 @@ from pysuper.errors import Error
 from pysuper.ir import reference
 from pysuper.ir._core import BlockProgram, KernelGraph
 from pysuper.ir.plan import Launch, Stage, Step
-from pysuper.ir.specs import FLOAT8S
-from pysuper.ir.traverse import nodes_of, reachable
+from pysuper.ir.specs import FLOAT8S, is_float
+from pysuper.ir.traverse import excerpt, nodes_of, reachable
 from pysuper.runtime import memory, simulator, sparse
 from pysuper.runtime.executable import Binary
 from pysuper.verify.blocks import Elements, writes_of
@@ -131,7 +131,7 @@ class Checker:
     def _check_sample(self, candidate: Candidate, step: Step) -> int:
         """Earlier launches do not run in full, so random values stand in for their results."""
         stage, given, checked = step.stage, self._given(candidate), 0
-        placing = _inputs_of_places(stage.graph)
+        tables = self._tables(candidate, step)
         inputs, first_scratch = len(stage.graph.inputs), stage.first_scratch
 
         def array_for(number: int, written: bool) -> np.ndarray:
@@ -139,24 +139,38 @@ class Checker:
                 return sparse.poisoned(stage.buffers[number])
             if step.bindings[number] in given:
                 return given[step.bindings[number]]
-            node = candidate.plan.slots[step.bindings[number]].node
-            if number in placing and node >= 0:  # random places would collide
-                return memory.placed(stage.buffers[number], self._value_of(node))
+            if number in tables:
+                return memory.placed(stage.buffers[number], tables[number])
             return samples.draw(stage.buffers[number], number, positive=number >= first_scratch)
 
         for launch, binary in zip(stage.launches, candidate.stages[stage].binaries, strict=True):
-            written, blocks = _written(launch), _sample(launch)
+            written = _written(launch)
             arrays = [array_for(number, number in written) for number in range(len(stage.buffers))]
+            blocks = _sample(launch, arrays if tables else None)
             self._check_blocks(stage, launch, binary, arrays, blocks)
             checked += len(blocks)
         return checked
 
-    def _value_of(self, id: int) -> np.ndarray:
-        graph = KernelGraph()
-        for node in nodes_of(self._searched):
-            graph.add(node)
-        graph.mark_output(id)
-        return reference.evaluate(graph, self._inputs)[0]
+    def _tables(self, candidate: Candidate, step: Step) -> dict[int, np.ndarray]:
+        """The integers that earlier stages compute for one that scatters, since random places would collide.
+
+        The products from which they follow are random.
+        """
+        graph, slots = step.stage.graph, candidate.plan.slots
+        nodes, placing = nodes_of(self._searched), _inputs_of_places(graph)
+        wanted = {
+            number: slot.node
+            for number, slot in enumerate(map(slots.__getitem__, step.bindings[: len(graph.inputs)]))
+            if slot.node >= 0 and nodes[slot.node].args
+            if number in placing or (placing and not is_float(slot.buffer.dtype))
+        }
+        if not wanted:
+            return {}
+        part, leaves = excerpt(nodes, list(wanted.values()), lambda id: nodes[id].kind == "contract")
+        given = dict(zip(self._searched.inputs, self._inputs, strict=True))
+        buffers = zip(leaves, part.input_buffers, strict=True)
+        arrays = [given[id] if id in given else samples.draw(buffer, id) for id, buffer in buffers]
+        return dict(zip(wanted, reference.evaluate(part, arrays), strict=True))
 
     def _footprint(
         self, stage: Stage, program: BlockProgram, block: int, arrays: Sequence[np.ndarray]
@@ -245,16 +259,25 @@ def _written(launch: Launch) -> list[int]:
     return sorted({store.buffer for program in launch.programs for store in program.stores})
 
 
-def _sample(launch: Launch) -> list[int]:
-    """Each program's last block, which has the ragged edges, and if they are short, its first and others."""
+def _sample(launch: Launch, arrays: Sequence[np.ndarray] | None = None) -> list[int]:
+    """Each program's last block, which has the ragged edges, and if they are short, its first and others.
+
+    With the `arrays` of a launch that scatters, blocks that write nothing do not count as those.
+    """
     rng, start, blocks = np.random.default_rng(0), 0, set()
     each = launch.counts.get("warp_instructions", 0) / sum(program.blocks for program in launch.programs)
     affordable = max(1, int(simulator.MOST_INSTRUCTIONS / max(each, 1)))
     for program in launch.programs:
         between = rng.choice(program.blocks, min(program.blocks, SAMPLED_BLOCKS - 2), replace=False)
-        blocks |= {start + int(block) for block in (program.blocks - 1, 0, *between)[:affordable]}
+        chosen = [program.blocks - 1, 0, *map(int, between)]
+        idle = [x for x in chosen if arrays is not None and not _writes(program, x, arrays)]
+        blocks |= {start + block for block in [*idle, *[x for x in chosen if x not in idle][:affordable]]}
         start += program.blocks
     return sorted(blocks)
+
+
+def _writes(program: BlockProgram, block: int, arrays: Sequence[np.ndarray]) -> bool:
+    return any(np.size(index) for index in verify.written_by(program, block, arrays).values())
 
 
 def _owner(launch: Launch, block: int) -> tuple[BlockProgram, int]:
