@@ -168,7 +168,7 @@ class _Evaluation:
             case "array":
                 stored = np.frombuffer(node.data or b"", numpy_dtype(node.dtype))
                 return stored.reshape(node.shape)[_slices(window)]
-            case "scalar":
+            case "scalar" | "empty":
                 return np.array(node.scalar, _wide(node.dtype))
             case "iota":
                 return np.arange(window[0].start, window[0].stop).astype(node.dtype)

@@ -12,6 +12,7 @@
 #include "search/cost/constants.h"
 #include "search/cost/footprint.h"
 #include "search/cost/gathers.h"
+#include "search/cost/idle_blocks.h"
 #include "search/cost/passes.h"
 #include "search/cost/pipes.h"
 #include "search/schedule/stream_k.h"
@@ -42,6 +43,7 @@ class FeatureFinder {
     find_lookups();
     describe_loops();
     find_expected_shares();
+    features_.working_share = working_share(graph_);
     mark_values();
     features_.staged_tiles = staged_tiles(graph_, axes_, nest_);
     find_consumers();
@@ -276,6 +278,13 @@ class FeatureFinder {
     });
   }
 
+  // Its indices were loaded before its loop, so the loop waits only for the load itself.
+  bool is_operand_at_fixed_places(int load) const {
+    const auto is_outside = [&](int arg) { return nest_.scope[arg] != nest_.scope[load]; };
+    return std::ranges::all_of(graph_.values[load].args, is_outside) &&
+           std::ranges::any_of(marks_[load].consumers, [&](int each) { return is_product_[each]; });
+  }
+
   bool has_plain_address(int load) const {
     if (graph_.values[load].args.empty()) return true;
     return std::ranges::all_of(sources_of(graph_.values[load].args), [&](int id) {
@@ -487,7 +496,7 @@ class FeatureFinder {
     access.held = marks.needed_after_reduction;
     access.is_known_early = is_known_early(id);
     access.is_prefetched_address = marks.consumers.empty() && !marks.is_late_address;
-    access.depth = marks.load_depth;
+    access.depth = is_operand_at_fixed_places(id) ? 1 : marks.load_depth;
     access.random_axes = random_axes_[id];
     if (!load.args.empty()) access.unmasked = expected_share(access.axes & features_.whole);
     access.has_plain_address = has_plain_address(id);
@@ -539,7 +548,7 @@ class FeatureFinder {
     const bool is_partial = access.stores && split_axis >= 0 && access.axes & bit(split_axis);
     double bytes = access.by_value ? 0 : access.bytes;
     for (int axis : members(access.axes)) bytes *= is_partial && axis == split_axis ? 1 : extents_[axis];
-    if (!access.stores) bytes *= expected_share(access.axes);
+    bytes *= access.stores ? features_.working_share : expected_share(access.axes);
     (is_partial ? features_.split_footprint : touched_[{buffer, access.stores}]) += bytes;
     access.all_bytes = bytes;
     access.buffer_bytes = element_count(graph_.buffers[buffer].shape) * size_of(graph_.buffers[buffer].dtype);
