@@ -194,7 +194,6 @@ class Run:
             steps=[*form.rewrites, *describe.steps(plan)],
             verification=[
                 self._selector.checks[plan],
-                *form.groupings,
                 *self._about_data,
                 *describe.verification(candidate, graph.name),
                 *self._shown,
