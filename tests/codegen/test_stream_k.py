@@ -127,6 +127,12 @@ def test_few_results_of_a_long_sum_take_one_launch(target):
     assert_close(best.simulate(x)[0], log_partition(x.astype(np.float64)))
 
 
+def test_a_tile_that_is_too_long_to_check_whole_is_split_instead():
+    graph = pysuper.trace(lambda x: np.sum(x * x), pysuper.spec((1 << 30,), "float32"))
+    (step,) = Search(graph.kn, DEVICES["h100"]).best().steps
+    assert [launch.programs[0].schedule.parts for launch in step.stage.launches] == [1, 1]
+
+
 def test_a_last_wave_that_is_mostly_empty_is_shared():
     device = DEVICES["h100"]
     x, w = pysuper.spec((4352, 16384), "bfloat16"), pysuper.spec((2048, 16384), "bfloat16")

@@ -16,6 +16,9 @@ constexpr size_t kMostPrograms = 16;
 constexpr size_t kMostPursued = 3;  // choices of loops for which every role is tried
 constexpr size_t kFewChoices = 5;
 constexpr int kFirstParts = 8;
+// Of a tile of stream-K. The executor checks such a tile whole, and beyond this a second launch costs under
+// 3%.
+constexpr double kMostSharedBytes = 1 << 28;
 constexpr double kSharingMargin = 1.25;  // times the cutoff, under which a split is also tried as stream-K
 constexpr double kLeastWork = 200;       // of a schedule; see Effort
 constexpr double kHopeless = 2.5;        // times the cutoff, for a choice of loops with its plainest roles
@@ -201,6 +204,8 @@ class Enumerator {
     // With tiles enough for every SM, the unshared schedule leads to the same (`with_last_wave_shared`).
     const Tiling tiling(*rough.program_features[0], rough.sized.configs[0]);
     if (parts > 1 && tiling.blocks() >= limits_.device.sms) return score;
+    if (parts > 1 && rough.program_features[0]->read_footprint > kMostSharedBytes * tiling.blocks())
+      return score;
     choice.score = std::min(choice.score, score);
     // A split's score holds only a guess at its second launch.
     if (constraints_.prune && !rough.split) cutoff_ = std::min(cutoff_, score);
