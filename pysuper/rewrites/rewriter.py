@@ -29,6 +29,7 @@ class Rewritten:
     after: Graph  # it still has the nodes that were replaced
     ids: Mapping[int, int]  # the node of `after` that equals each of `before`
     opened: Collection[int]  # the sums of `after` whose operands the rewrite also rests on
+    assumed: Sequence[str]  # about the data, for the modelled times
 
 
 class Rewriter(Recording):
@@ -42,6 +43,7 @@ class Rewriter(Recording):
         super().__init__()
         self.original = -1  # the node of `source` that is being copied
         self.opened: set[int] = set()
+        self.assumed: list[str] = []
         self.has_changed = False
         self._nodes: dict[int, Node] = {}
         self._positions: dict[int, Index | None] = {}
@@ -145,7 +147,7 @@ def applied(graph: Graph, rewriter: Rewriter) -> Rewritten | None:
         after = graph.copied_into(rewriter.kn, add=add)
     if not rewriter.has_changed:
         return None
-    return Rewritten(type(rewriter), graph.kn, after, ids, rewriter.opened)
+    return Rewritten(type(rewriter), graph.kn, after, ids, rewriter.opened, rewriter.assumed)
 
 
 def _reads_overwritten(nodes: Sequence[Node]) -> bool:

@@ -33,7 +33,7 @@ def find_fault(change: Rewritten) -> str | None:
     cuts = [
         id
         for id, node in old.items()
-        if (node.kind in OPAQUE and ids[id] in new)
+        if (node.kind in OPAQUE and ids[id] in new and new[ids[id]].kind == node.kind)
         or (_is_sum(node) and ids[id] in new and ids[id] not in opened)
     ]
     both = KernelGraph()
@@ -79,8 +79,10 @@ def _compared(
     """Copies the graph. Returns the outputs, and for each cut its value or its operands."""
     ids, computed = dict(zip(graph.inputs, inputs, strict=True)), dict[int, list[int]]()
     for id, node in live_nodes(graph).items():
-        if id not in ids:
-            args = [ids[arg] for arg in node.args]
+        if node.kind == "empty":  # of an update, whose operands alone are compared
+            ids[id] = copy.add(Node("scalar", node.dtype, node.shape))
+        elif id not in ids:
+            args, is_kept = [ids[arg] for arg in node.args], node.kind in OPAQUE and id in stand_ins
             is_opaque = node.kind in OPAQUE and id in stand_ins
             computed[id] = args if is_opaque else [copy.add(replace(_plain(node), args=tuple(args)))]
             ids[id] = stand_ins.get(id, computed[id][0])
