@@ -75,6 +75,7 @@ class Frame:
         self.code = Block()
         self.head = self.code.add(Block())  # before everything else
         self.early = self.head  # before everything since the last loop
+        self.ending = Block()  # after everything else
         self.interior: Interior | None = None
         self.delay: Delay | None = None
         self.is_ahead = False  # it computes addresses for a later iteration, and may not use shared memory

@@ -8,6 +8,7 @@ import numpy as np
 
 from pysuper.codegen.analysis.precision import Precision
 from pysuper.ir._core import operators
+from pysuper.ir.records import BLOCK_SCALED
 from pysuper.support.identifiers import distinct_identifiers
 
 _TYPES = {
@@ -46,7 +47,7 @@ def size_of(dtype: str) -> int:
 
 def operand_type(unit: str) -> str:
     """In which a unit of the tensor cores takes its operands. 3xTF32 splits them by itself."""
-    return "float32" if unit == "3xtf32" else unit
+    return "float32" if unit == "3xtf32" else "uint8" if unit in BLOCK_SCALED else unit
 
 
 def is_float(dtype: str) -> bool:

@@ -55,16 +55,29 @@ ValueKind = Literal[
     "state",
     "last",
 ]
-Unit = Literal["scalar", "float16", "bfloat16", "tf32", "3xtf32", "int8", "float8_e4m3fn", "float8_e5m2"]
+Unit = Literal[
+    "scalar",
+    "float16",
+    "bfloat16",
+    "tf32",
+    "3xtf32",
+    "int8",
+    "float8_e4m3fn",
+    "float8_e5m2",
+    "mxfp8",
+    "mxfp4",
+    "nvfp4",
+]
 Combiner = Literal["", "add", "max", "min"]
 # Empty until it is decided.
 CopyMethod = Literal["", "parameter", "registers", "shuffle", "staged", "cp.async", "tma"]
-Mma = Literal["", "fma", "tiled_fma", "mma.sync", "wgmma"]  # likewise
+Mma = Literal["", "fma", "tiled_fma", "mma.sync", "wgmma", "tcgen05"]  # likewise
 
 PREDICATES = ("eq", "ne", "lt", "le")
 SORTS = ("sort", "argsort")  # kinds of node, and of value
 SCANS = ("scan", "last")  # the results of a recurrence
 STEP_INPUTS = ("state", "slice")
+BLOCK_SCALED = ("mxfp8", "mxfp4", "nvfp4")  # units
 EXPONENTIALS = ("exp", "exp2")
 
 

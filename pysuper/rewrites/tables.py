@@ -6,7 +6,7 @@ So a 4-bit float costs one lookup, however its sign, exponent and fraction are t
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -28,22 +28,63 @@ class Formula(NamedTuple):
     steps: frozenset[int]
 
 
-class SmallTables(Rewriter):
-    name = "tabulate a function of a few bits"
+class FormulaRewriter(Rewriter):
+    """Follows the values that are functions of one small integer."""
+
     needs_numbers = True
+    most_entries: ClassVar[int] = MOST_ENTRIES
 
     def __init__(self, source: KernelGraph) -> None:
         super().__init__(source)
-        self._formulas: dict[int, Formula] = {}
+        self.formulas: dict[int, Formula] = {}
 
     @staticmethod
     def may_apply(nodes: Sequence[Node]) -> bool:
         return any(node.op in ("and", "shr", "mod") and node.dtype in INTEGERS for node in nodes)
 
-    def replacement(self, id: int, node: Node) -> Traced | None:
-        if not (formula := self._continued(id, node) or self._started(id, node)):
+    def formula(self, id: int, node: Node) -> Formula | None:
+        if found := self._continued(id, node) or self._started(id, node):
+            self.formulas[id] = found
+        return found
+
+    def _started(self, id: int, node: Node) -> Formula | None:
+        varies = bool(node.args) or node.kind == "input"
+        if (
+            node.dtype not in INTEGERS
+            or not varies
+            or (largest := self.facts.largest(id)) >= self.most_entries
+        ):
             return None
-        self._formulas[id] = formula
+        limits = np.iinfo(node.dtype)
+        values = [*range(min(int(largest), limits.max) + 1), *range(max(-int(largest), limits.min), 0)]
+        return (
+            Formula(id, np.array(values, node.dtype), frozenset())
+            if len(values) <= self.most_entries
+            else None
+        )
+
+    def _continued(self, id: int, node: Node) -> Formula | None:
+        varying = [self.formulas.get(arg) for arg in node.args if self.node(arg).kind != "scalar"]
+        known = [each for each in varying if each]
+        if node.kind != "map" or node.op == "stored" or len(known) < len(varying):
+            return None
+        if len({each.key for each in known}) != 1:
+            return None
+        with np.errstate(all="ignore"):
+            values = np.asarray(function_of(node.op)(*map(self._values, node.args))).astype(_wide(node.dtype))
+        return Formula(known[0].key, values, frozenset([id]).union(*(each.steps for each in known)))
+
+    def _values(self, id: int) -> np.ndarray:
+        node = self.node(id)
+        return np.array(node.scalar, _wide(node.dtype)) if node.kind == "scalar" else self.formulas[id].values
+
+
+class SmallTables(FormulaRewriter):
+    name = "tabulate a function of a few bits"
+
+    def replacement(self, id: int, node: Node) -> Traced | None:
+        if not (formula := self.formula(id, node)):
+            return None
         with np.errstate(over="ignore"):
             entries = formula.values.astype(np.float32)
         is_exact = is_float(node.dtype) and np.array_equal(entries, formula.values)
@@ -56,31 +97,8 @@ class SmallTables(Rewriter):
             if node.dtype == "float32"
             else add_node(Node("map", node.dtype, args=(picked.id,), op="cast"))
         )
-        self._formulas[result.id], self.has_changed = formula, True
+        self.formulas[result.id], self.has_changed = formula, True
         return result
-
-    def _started(self, id: int, node: Node) -> Formula | None:
-        if node.dtype not in INTEGERS or not node.args or (largest := self.facts.largest(id)) >= MOST_ENTRIES:
-            return None
-        values = [*range(int(largest) + 1), *(range(-int(largest), 0) if np.iinfo(node.dtype).min else ())]
-        return Formula(id, np.array(values, node.dtype), frozenset()) if len(values) <= MOST_ENTRIES else None
-
-    def _continued(self, id: int, node: Node) -> Formula | None:
-        varying = [self._formulas.get(arg) for arg in node.args if self.node(arg).kind != "scalar"]
-        known = [each for each in varying if each]
-        if node.kind != "map" or node.op == "stored" or len(known) < len(varying):
-            return None
-        if len({each.key for each in known}) != 1:
-            return None
-        with np.errstate(all="ignore"):
-            values = np.asarray(function_of(node.op)(*map(self._values, node.args))).astype(_wide(node.dtype))
-        return Formula(known[0].key, values, frozenset([id]).union(*(each.steps for each in known)))
-
-    def _values(self, id: int) -> np.ndarray:
-        node = self.node(id)
-        return (
-            np.array(node.scalar, _wide(node.dtype)) if node.kind == "scalar" else self._formulas[id].values
-        )
 
 
 def _wide(dtype: str) -> str:

@@ -1,4 +1,4 @@
-// Hopper's bulk copies of a box of a tensor, and the rings of barriers that hand them from warp to warp.
+// Bulk copies of a box of a tensor, and the rings of barriers that hand them from warp to warp.
 #pragma once
 
 #include "cluster.cuh"
@@ -40,6 +40,30 @@ PS_DEVICE void wait_for_phase(unsigned barrier, int parity) {
       : "memory");
 }
 
+PS_DEVICE void arrive(unsigned barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
+// At that barrier of the cluster's block with this rank.
+PS_DEVICE void arrive_in(unsigned rank, unsigned barrier) {
+  asm volatile(
+      "{ .reg .b32 far; mapa.shared::cluster.u32 far, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [far]; "
+      "}" ::"r"(barrier),
+      "r"(rank)
+      : "memory");
+}
+
+// Two runs of barriers, each with the arrivals that complete a phase.
+template <int Slots>
+PS_DEVICE void start_barriers(unsigned barriers, int first, int second) {
+  PS_UNROLL(i, 2 * Slots) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barriers + 8 * i),
+                 "r"(i < Slots ? first : second)
+                 : "memory");
+  }
+  asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;" ::: "memory");
+}
+
 // One thread's place in a ring of slots, which the blocks of a cluster may fill for each other. Each slot has
 // two mbarriers: one completes when its bytes have landed, and one when every warp has released it.
 //
@@ -54,14 +78,7 @@ struct Ring {
   PS_DEVICE unsigned full() const { return shared_address(barriers) + 8 * slot; }
   PS_DEVICE unsigned empty(int which) const { return shared_address(barriers) + 8 * (Slots + which); }
 
-  PS_DEVICE void start(int warps) const {
-    PS_UNROLL(i, 2 * Slots) {
-      asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(full() + 8 * i),
-                   "r"(i < Slots ? 1 : warps * Cluster)
-                   : "memory");
-    }
-    asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;" ::: "memory");
-  }
+  PS_DEVICE void start(int warps) const { start_barriers<Slots>(full(), 1, warps * Cluster); }
 
   // A new barrier counts as having completed the phase before its first, so every slot starts out free.
   PS_DEVICE void claim(int bytes) const {
@@ -77,15 +94,7 @@ struct Ring {
     if constexpr (IsReadByThreads) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
     __syncwarp();
     if (lane >= Cluster) return;
-    if constexpr (Cluster == 1) {
-      asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(empty(which)) : "memory");
-    } else {
-      asm volatile(
-          "{ .reg .b32 far; mapa.shared::cluster.u32 far, %0, %1; mbarrier.arrive.shared::cluster.b64 _, "
-          "[far]; }" ::"r"(empty(which)),
-          "r"(lane)
-          : "memory");
-    }
+    Cluster == 1 ? arrive(empty(which)) : arrive_in(lane, empty(which));
   }
   PS_DEVICE void release() const { release(slot); }
 
@@ -128,8 +137,13 @@ PS_DEVICE int coordinate(long long index) { return index == int(index) ? index :
 // row which ends inside a 16-byte chunk is written to the chunk's end.
 template <class... Coordinate>
 PS_DEVICE void load_box(int to, unsigned barrier, const TensorMap& map, Coordinate... corner) {
+#if __CUDA_ARCH__ >= 1200  // as in CUTLASS
+  PS_BOX("", ".shared::cta.global.mbarrier::complete_tx::bytes [%6], ", ", [%7];", "r"(shared_address(to)),
+         "r"(barrier));
+#else
   PS_BOX("", ".shared::cluster.global.mbarrier::complete_tx::bytes [%6], ", ", [%7];",
          "r"(shared_address(to)), "r"(barrier));
+#endif
 }
 
 // To the same place in each block of the cluster.

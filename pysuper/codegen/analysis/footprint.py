@@ -13,7 +13,7 @@ A patch holds every element of its tile, and zeros where it leaves the buffer.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from math import gcd, prod
 
@@ -42,7 +42,7 @@ def patch_of(access: Access, first_axis: int, may_widen: bool = True) -> Patch:
         patch = _with_window(patch, dim, first_axis + len(patch.windows))
     if patch.windows and (patch.access.bytes < access.bytes or patch.access.width > access.width):
         return patch
-    joined = _as_run(access, first_axis)
+    joined = as_run(access, first_axis, access.tiles)
     return joined if joined.access.width > access.width else Patch(access)
 
 
@@ -85,12 +85,13 @@ def _aligned(access: Access, dim: int, low: int, size: int) -> tuple[int, int]:
     return low - before, -(-(size + before) // width) * width
 
 
-def _as_run(access: Access, new: int) -> Patch:
+def as_run(access: Access, new: int, axes: Collection[int]) -> Patch:
+    """Joins as many of these axes as it can."""
     steps, size, margins = {}, 1, list(access.margins)
     for axis, tile in access.tiles.items():
         edge = access.axes[axis].extent - 1 - Index.axis(axis)
         is_bounded = any(axis in each.axes and each != edge for each in margins)
-        if access.offset.coefficient(axis) != size or is_bounded:
+        if access.offset.coefficient(axis) != size or is_bounded or axis not in axes:
             break
         if axis in (*access.offset.divided_axes, *access.data_axes):
             break

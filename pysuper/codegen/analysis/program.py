@@ -6,7 +6,7 @@ from math import prod
 from typing import NamedTuple
 
 from pysuper.codegen.analysis.access import Access
-from pysuper.codegen.analysis.footprint import Patch, patch_of
+from pysuper.codegen.analysis.footprint import Patch, as_run, patch_of
 from pysuper.codegen.analysis.rewrite import prepare
 from pysuper.codegen.analysis.sizes import SizeParameters
 from pysuper.codegen.analysis.tma import TmaBox, panels_of
@@ -15,7 +15,7 @@ from pysuper.ir._core import BlockProgram, Index
 from pysuper.ir.architecture import Architecture
 from pysuper.ir.dims import Dim
 from pysuper.ir.plan import Stage
-from pysuper.ir.records import Statement, Store, Value
+from pysuper.ir.records import BLOCK_SCALED, Statement, Store, Value
 
 TOP = -1  # the scope outside every loop
 
@@ -25,6 +25,15 @@ class StoreUse(NamedTuple):
 
 
 User = int | StoreUse  # of a value: another value, or a store
+
+
+class BlockScales(NamedTuple):
+    """Of a load of block-scaled elements."""
+
+    load: int
+    byte_axis: int  # within a block
+    block_axis: int
+    unit: str
 
 
 class AnalyzedProgram:
@@ -76,13 +85,19 @@ class AnalyzedProgram:
         self.output_patches = [patch_of(each, len(self.axes), may_widen=False) for each in self.outputs]
         in_place = self._read_in_place()
         self.patches |= {id: Patch(self.loads[id]) for id in in_place}
+        self.block_scales = self._find_block_scales()
+        for id, scales in self.block_scales.items():
+            if id in in_place or self.values[id].copy.method == "tma":
+                self.patches[id] = as_run(
+                    self.loads[id], len(self.axes), (scales.byte_axis, scales.block_axis)
+                )
         self.boxes = {
-            id: self.box(each, in_place.get(id, ()))
-            for id, each in self.loads.items()
+            id: self._load_box(id, in_place.get(id, ()))
+            for id in self.loads
             if self.values[id].copy.method == "tma" and self.values[id].copy.within < 0
         }
         # Of the loads whose tiles are laid out for TMA or for wgmma, or lie within such a tile.
-        self.panels = {id: panels_of(self.loads[id], last) for id, last in in_place.items()}
+        self.panels = {id: panels_of(self.patches[id].access, last) for id, last in in_place.items()}
         self.panels |= {id: box.panels for id, box in self.boxes.items()}
         self.hosts = {
             id: next(x for x in self.boxes if self.labels[x] == self.values[id].copy.within)
@@ -96,12 +111,37 @@ class AnalyzedProgram:
         """The loads that wgmma reads where they land, each with the axes that must be its slowest."""
         found: dict[int, Collection[int]] = {}
         for value in map(self.values.__getitem__, self.scope):
-            for load in (self.loads_under([value.args[each]])[0] for each in value.from_shared):
+            for load in (self.operand_load(value.args[each]) for each in value.from_shared):
                 found[load] = value.over if self.loads[load].fastest in value.over else ()
         return found
 
-    def box(self, access: Access, last: Collection[int] = ()) -> TmaBox:
-        return TmaBox.of(access, self.architecture.copies["tma"].box, last)
+    def _find_block_scales(self) -> dict[int, BlockScales]:
+        found = {}
+        for value in map(self.values.__getitem__, self.scope):
+            if value.unit in BLOCK_SCALED and (value.instruction, value.unit) in self.architecture.mmas:
+                for arg in value.args:
+                    elements = self.operand_load(arg)
+                    (scales,) = set(self.loads_under([arg])) - {elements}
+                    byte_axis, block_axis = (
+                        axis for axis in self.loads[elements].tiles if axis in value.over
+                    )
+                    found[elements] = BlockScales(scales, byte_axis, block_axis, value.unit)
+        return found
+
+    def operand_load(self, id: int) -> int:
+        """The load that an operand is. If it is block-scaled, that of its elements."""
+        return max(self.loads_under([id]), key=lambda each: len(self.value_axes[each]))
+
+    def box(self, access: Access) -> TmaBox:
+        return TmaBox.of(Patch(access), self.architecture.copies["tma"].box)
+
+    def _load_box(self, id: int, last: Collection[int]) -> TmaBox:
+        """The blocks of a pair halve a product's second operand along the slowest axis of its columns."""
+        patch, halved = self.patches[id] if id in self.block_scales else Patch(self.loads[id]), None
+        for value in map(self.values.__getitem__, self.scope if self.values[id].copy.multicast else ()):
+            if value.instruction == "tcgen05" and id in self.loads_under(value.args):
+                halved = [axis for axis in self.loads[id].tiles if axis not in value.over][-1]
+        return TmaBox.of(patch, self.architecture.copies["tma"].box, last, halved)
 
     @property
     def suffix(self) -> str:

@@ -11,10 +11,11 @@ within the tile, as a table of small pages does, each of its elements has a box 
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from math import gcd
 
 from pysuper.codegen.analysis.access import Access
+from pysuper.codegen.analysis.footprint import Patch
 from pysuper.codegen.layout.expr import Expr, at_positions
 from pysuper.codegen.layout.panels import Panels
 from pysuper.ir._core import Index
@@ -38,11 +39,16 @@ class TmaBox:
     panels: Panels
     rest: Index  # of the offset, in elements
     strides: Mapping[int, int]  # of each dimension but the gathered ones, in elements, in the map's order
+    halved: int | None = None  # the axis along which each block of a pair loads half of the tile
+    row_start: Index = field(default_factory=Index)  # of a tile, if its rows are a run of several axes
 
     @staticmethod
-    def of(access: Access, limits: BoxLimits, last: Collection[int] = ()) -> TmaBox:
+    def of(patch: Patch, limits: BoxLimits, last: Collection[int] = (), halved: int | None = None) -> TmaBox:
         """Of an access for which the search's rules allow TMA."""
-        panels, offset = panels_of(access, last, limits.longest_side), access.offset
+        access, row_start = patch.access, sum(patch.run.values(), Index())
+        panels, offset = panels_of(access, last, limits.longest_side), access.offset - row_start
+        if halved is not None:
+            panels = replace(panels, tiles={**panels.tiles, halved: panels.tiles[halved] // 2})
         strides = {axis: offset.coefficient(axis) for axis in panels.tiles if axis not in access.data_axes}
         rest = offset - sum((Index.axis(axis) * stride for axis, stride in strides.items()), Index())
         strides |= {x: access.buffer.strides[dim] for x, dim in access.slices.items() if x in panels.tiles}
@@ -50,17 +56,16 @@ class TmaBox:
         if rest != Index():
             strides[_REST] = gcd(rest.constant, *(term[0] for term in rest.terms))
             order.insert(1 + sum(strides[axis] < strides[_REST] for axis in order[1:]), _REST)
-        return TmaBox(access, panels, rest, {axis: strides[axis] for axis in order})
+        return TmaBox(access, panels, rest, {axis: strides[axis] for axis in order}, halved, row_start)
 
     @property
     def gathering(self) -> list[int]:
         """The tiled axes along which each element has a box."""
         return [axis for axis in self.panels.tiles if axis not in self.strides]
 
-    @property
-    def _rest_range(self) -> tuple[int, int]:
+    def _last(self, index: Index) -> int:
         axes = self.access.axes
-        return self.rest.range([axes[axis].extent if axis in axes else 1 for axis in range(max(axes) + 1)])
+        return index.range([axes[axis].extent if axis in axes else 1 for axis in range(max(axes) + 1)])[1]
 
     @property
     def _sliced(self) -> dict[int, int]:
@@ -69,8 +74,12 @@ class TmaBox:
     def _extent(self, axis: int) -> int:
         if axis in self._sliced:
             return self.access.buffer.shape[self._sliced[axis]]
+        if axis == self.panels.fastest and self.row_start.axes:
+            return self._last(self.row_start) + 1
         return (
-            self._rest_range[1] // self.strides[axis] + 1 if axis == _REST else self.access.axes[axis].extent
+            self._last(self.rest) // self.strides[axis] + 1
+            if axis == _REST
+            else self.access.axes[axis].extent
         )
 
     def tensor_map(self, argument: int, sizes: Mapping[int, int]) -> TensorMap:
@@ -97,6 +106,8 @@ class TmaBox:
     def corner(self, positions: Mapping[int, Expr], gathered: Mapping[int, str] | None = None) -> str:
         """The coordinates of a copy, from the position on each axis and along each gathered dimension."""
         rest, left = at_positions(self.rest, positions) // self.strides.get(_REST, 1), dict(gathered or {})
+        row = self.panels.fastest
+        positions = {**positions, row: positions[row] + at_positions(self.row_start, positions)}
         own = [
             left.pop(self._sliced[axis])
             if axis in self._sliced

@@ -29,6 +29,9 @@ _HEADERS = (
     "mma",
     "bulk",
     "wgmma",
+    "scaled_mma",
+    "tensor_memory",
+    "tcgen05",
 )
 _INCLUDE = re.compile(r'^#include "(\w+)\.cuh"\n+', re.MULTILINE)
 _FUNCTION = re.compile(r"^PS_DEVICE [^(]*?(\w+)\(", re.MULTILINE)

@@ -53,6 +53,7 @@ class Statement:
     fills: Sequence[Allocation] = ()  # it starts an asynchronous copy into these
     completes: Sequence[Allocation] = ()  # it waits for this thread's copies into these
     is_producer: bool = False  # under warp specialization, only the producer warp runs it
+    issuer: int = 0  # if not 0, only the warp so many after the producer does, which issues tcgen05
 
     @property
     def uses(self) -> frozenset[str]:

@@ -13,6 +13,8 @@ class Roles:
 
     prologue: Block  # every thread runs it before the warps part
     epilogue: Block  # the consumers run it last
+    producer_epilogue: Block = field(default_factory=Block)
+    issuers: int = 0  # warps beside the producer. With any, the block holds tensor memory until its epilogue.
 
 
 @dataclass

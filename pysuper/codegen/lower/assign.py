@@ -17,9 +17,10 @@ from pysuper.codegen.analysis.program import AnalyzedProgram
 from pysuper.codegen.errors import Unsupported
 from pysuper.codegen.layout.layouts import LANES, Digit, Layout, LayoutBuilder, coalesced
 from pysuper.codegen.layout.rows import in_rows
-from pysuper.codegen.mma import mma_sync, wgmma
+from pysuper.codegen.mma import mma_sync, tcgen05, wgmma
 from pysuper.codegen.spelling import operand_type, size_of
 from pysuper.ir.architecture import MmaInstruction
+from pysuper.ir.records import BLOCK_SCALED
 
 MOST_SUMS = 64  # of one thread in a register-tiled product
 
@@ -140,9 +141,14 @@ class Arrangement:
 
     def _on_tensor_cores(self, id: int, instruction: MmaInstruction) -> mma_sync.Mma:
         program, value = self.program, self.program.values[id]
-        sides = self._sides(id)
-        if instruction.kind == "wgmma":
-            return wgmma.arrange(program, id, sides, instruction, self._paired_axes(id, sides))
+        sides, is_scaled = self._sides(id), value.unit in BLOCK_SCALED
+        if is_scaled:  # a byte is laid out whole
+            scales = program.block_scales[program.operand_load(value.args[0])]
+            sides = sides._replace(depth=[scales.byte_axis, scales.block_axis])
+        paired = () if is_scaled else self._paired_axes(id, sides)
+        if instruction.warps > 1:
+            arranged = wgmma.arrange(program, id, sides, instruction, paired)
+            return tcgen05.arrange(program, arranged) if instruction.kind == "tcgen05" else arranged
         # A window is transposed so that a register's elements are neighbours, which its taps cannot be.
         loads = [each for each in program.loads_under(value.args) if program.values[each].copy.transposed]
         taps = {a for each in loads for index in program.patches[each].windows.values() for a in index.axes}
@@ -160,8 +166,8 @@ class Arrangement:
                 chosen,
                 operands,
                 operand_type(value.unit),
-                self._paired_axes(id, sides),
-                packed_along(program, args[0]),
+                paired,
+                None if is_scaled else packed_along(program, args[0]),
             ):
                 self._row_sides.append(set(chosen.rows))
                 return found

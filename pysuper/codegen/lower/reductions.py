@@ -14,15 +14,19 @@ from math import prod
 from pysuper.codegen.context import PARTIAL, Frame
 from pysuper.codegen.layout.layouts import Digit, Layout, Spread
 from pysuper.codegen.loop_ir.nodes import Assign, Block, Scope
+from pysuper.codegen.lower import tcgen05_issue
 from pysuper.codegen.lower.delayed import delay_step, delay_wgmma
 from pysuper.codegen.lower.values import Values
 from pysuper.codegen.lower.wgmma_issue import Product, issue
 from pysuper.codegen.memory.shared import SharedTile
+from pysuper.codegen.mma.block_scaled import multiply_scaled
 from pysuper.codegen.mma.mma_sync import Operand
+from pysuper.codegen.mma.tcgen05 import Tcgen05
 from pysuper.codegen.mma.wgmma import Wgmma
 from pysuper.codegen.registers import Packing, Span, Tile
 from pysuper.codegen.spelling import c_type, is_float, literal, operation
 from pysuper.ir._core import identity
+from pysuper.ir.records import BLOCK_SCALED
 
 HELD_WORDS = 64  # the largest operand that stays in registers through a loop
 _IDEMPOTENT = ("max", "min")  # every thread may start an iteration from the result so far
@@ -43,6 +47,9 @@ class Reductions:
         tile = Tile(name, value.dtype, self.context.region(self.work[id].result)).declare(declare_in or code)
         if isinstance(self.work[id].mma, Wgmma) and id not in self.program.walks:
             return tile  # its first instruction adds nothing
+        if tcgen05_issue.stays(self.values, id):
+            tcgen05_issue.open_accumulator(self.values, id)
+            return tile
         return tile.assign(code, lambda *_: literal(identity(value.op, value.dtype), value.dtype))
 
     def accumulate(self, ids: Sequence[int]) -> None:
@@ -68,6 +75,8 @@ class Reductions:
 
     def finish(self, id: int) -> None:
         sums = self.sums[id]
+        if tcgen05_issue.stays(self.values, id):
+            tcgen05_issue.read_accumulator(self.values, self.context.code, id, sums)
         if not self.program.is_followed(id):
             self._across_lanes(id, sums)
         if self.values.arrangement.ends_in_shared(id):
@@ -86,7 +95,7 @@ class Reductions:
 
     def _rescale(self, id: int) -> None:
         sums, rescale = self.sums[id], self.program.values[id].rescale
-        if rescale >= 0:
+        if rescale >= 0 and not tcgen05_issue.stays(self.values, id):
             factor = self.values.tile(rescale, sums.layout)
             body, point = sums.region.visit(self.context.code)
             body.add(Assign(sums.cell(point), factor.element(point), "*"))
@@ -114,6 +123,12 @@ class Reductions:
 
     def _start_wgmmas(self, targets: dict[int, Tile]) -> Block:
         """Returns the wait for them, so that the other reductions can run meanwhile."""
+        if issued := [
+            tcgen05_issue.Product(id, mma, sums, self._whole_operand(mma) if mma.first_load is None else None)
+            for id, sums in targets.items()
+            if isinstance(mma := self.work[id].mma, Tcgen05)
+        ]:
+            return tcgen05_issue.issue(self.values, issued)
         products = [
             Product(id, mma, sums, self._operand(mma.a, mma.packing) if mma.first_load is None else None)
             for id, sums in targets.items()
@@ -121,8 +136,16 @@ class Reductions:
         ]
         return issue(self.values, products) if products else Block()
 
+    def _whole_operand(self, mma: Tcgen05) -> Tile:
+        """The first, in its own scope: tensor memory keeps it through any loops inside that."""
+        with self.context.inside(self.context.frame_of(mma.a.id)):
+            return self._operand(mma.a, mma.packing)
+
     def _add_terms(self, id: int, sums: Tile) -> None:
         context, value, work = self.context, self.program.values[id], self.work[id]
+        if work.mma and value.unit in BLOCK_SCALED:
+            multiply_scaled(context, self.values.words, work.mma, sums)
+            return
         if work.mma:
             a, b = (self._operand(each, work.mma.packing, value.rereads) for each in (work.mma.a, work.mma.b))
             if value.delayed:

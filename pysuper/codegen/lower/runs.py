@@ -1,6 +1,7 @@
-"""A `wgmma` product that is only added to a sum, as each run of an FP8 product's depth is.
+"""A product by warpgroups that is only added to a sum, as each run of an FP8 product's depth is.
 
 It is computed and added one band of rows at a time. A thread then holds the sum, and one band of the run.
+Under `tcgen05` it is added as it is read from tensor memory.
 """
 
 from __future__ import annotations
@@ -9,11 +10,13 @@ from typing import NamedTuple
 
 from pysuper.codegen.context import Frame
 from pysuper.codegen.layout.expr import Expr
+from pysuper.codegen.lower import tcgen05_issue
 from pysuper.codegen.lower.assign import Arrangement
 from pysuper.codegen.lower.values import Values
 from pysuper.codegen.lower.wgmma_issue import BAND_REGISTERS, Product, issue
+from pysuper.codegen.mma.tcgen05 import Tcgen05
 from pysuper.codegen.mma.wgmma import Wgmma
-from pysuper.codegen.registers import Span, Tile
+from pysuper.codegen.registers import Point, Span, Tile
 
 
 class Run(NamedTuple):
@@ -48,6 +51,23 @@ def find_runs(arrangement: Arrangement) -> dict[int, Run]:
 def add_run(values: Values, run: Run, sums: Tile) -> None:
     context, row, name = values.context, run.wgmma.row, values.context.name(run.id)
     scale = None if run.scale is None else values.tile(run.scale, sums.layout)
+
+    def with_term(term: str, point: Point) -> str:
+        return (
+            f"fmaf({term}, {scale.element(point)}, {sums.cell(point)})"
+            if scale
+            else f"{sums.cell(point)} + {term}"
+        )
+
+    if isinstance(run.wgmma, Tcgen05):
+        product = tcgen05_issue.Product(
+            run.id,
+            run.wgmma,
+            sums,
+            take=lambda point: f"ps::pin({sums.cell(point)} = {with_term('sum', point)});",
+        )
+        context.code.add(tcgen05_issue.issue(values, [product]))
+        return
     for first in range(0, sums.layout[row].registers, BAND_REGISTERS):
         with context.inside(Frame(context.frame.scope, {row: Span(Expr(first), BAND_REGISTERS)})) as frame:
             band = Tile(name, sums.dtype, context.region(sums.layout))
@@ -56,9 +76,7 @@ def add_run(values: Values, run: Run, sums: Tile) -> None:
             wait = issue(values, [Product(run.id, run.wgmma, band, None)])
             frame.code.add(wait)
             body, point = band.region.visit(frame.code)
-            total, term = sums.cell(point), band.cell(point)
-            body.assign(
-                total, f"fmaf({term}, {scale.element(point)}, {total})" if scale else f"{total} + {term}"
-            )
+            total = sums.cell(point)
+            body.assign(total, with_term(band.cell(point), point))
             body.call("ps::pin", total)  # or the compiler may put this off, and hold two bands
         context.code.add(frame.code)

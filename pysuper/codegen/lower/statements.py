@@ -30,9 +30,14 @@ def lower(context: Context, tma: TmaPipelines, first_block: int) -> LoopProgram:
     number = tile_number(context, context.frame.head, turn)
     context.origins.update(name_tiles(context, context.frame.head, program.grid, number, "block"))
     leave_if_idle(context)
-    _Lowering(context, tma, shared).run()
+    lowering = _Lowering(context, tma, shared)
+    lowering.run()
     tma.close(context.frame)
-    roles = Roles(tma.prologue(context.code), tma.epilogue()) if tma.opened else None
+    roles, tensor_memory = None, lowering.values.tensor_memory
+    if tma.opened or tensor_memory.handovers:
+        roles = Roles(tma.prologue(context.code), tma.epilogue(), tma.producer_epilogue())
+    if roles and tensor_memory.handovers:
+        tensor_memory.add_to(roles)
     if roles and any(program.values[id].in_turns for id in program.scope):
         open_turns(program, roles)
     return LoopProgram(

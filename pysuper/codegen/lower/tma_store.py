@@ -10,7 +10,7 @@ from pysuper.codegen.layout.layouts import LANE, LANES, thread_number
 from pysuper.codegen.layout.panels import SWIZZLE_ROWS, WIDEST_SWIZZLE
 from pysuper.codegen.loop_ir.nodes import Call
 from pysuper.codegen.lower.values import Values
-from pysuper.codegen.mma.wgmma import Wgmma
+from pysuper.codegen.mma.wgmma import BAND_ROWS, Wgmma
 from pysuper.codegen.registers import Packing
 
 BUFFERS = 2  # of each warp
@@ -24,7 +24,7 @@ def wgmma_for(values: Values, access: Access) -> Wgmma:
 
 def store(values: Values, id: int, box: TmaBox, wgmma: Wgmma, guards: list[str]) -> None:
     context, tma, warps = values.context, values.tma, values.program.threads // LANES
-    layout, buffer_bytes = wgmma.result, wgmma.warp_rows * WIDEST_SWIZZLE
+    layout, buffer_bytes = wgmma.result, BAND_ROWS * WIDEST_SWIZZLE
     panels = box.panels
     (column, row), warp = panels.tiles, thread_number(values.program.threads) // LANES
     tile = values.packed(id, layout, Packing(box.access.buffer.dtype, column, 2))
@@ -47,8 +47,7 @@ def store(values: Values, id: int, box: TmaBox, wgmma: Wgmma, guards: list[str])
     address = f"ps::step<{pattern}>({buffer} + ps::swizzle<{pattern}>({own}), {step * 32})"
     inner.add(Call("ps::write_matrices", [address, ", ".join(words)], lines="hanging"))
 
-    positions = context.positions_of(
-        {row: (band * warps + warp) * wgmma.warp_rows, column: panel * panels.width}
-    )
-    described = tma.map_of(box, {column: panels.width, row: wgmma.warp_rows})
+    first_row = layout[row].coordinate(band * 2, values.program.threads).replace(LANE, 0)
+    positions = context.positions_of({row: first_row, column: panel * panels.width})
+    described = tma.map_of(box, {column: panels.width, row: BAND_ROWS})
     body.call("ps::store_box", buffer, described, box.corner(positions))

@@ -20,6 +20,7 @@ from pysuper.codegen.lower.windows import Windows
 from pysuper.codegen.memory.loads import Loads
 from pysuper.codegen.memory.lookups import Lookups
 from pysuper.codegen.memory.shared import SharedTile
+from pysuper.codegen.memory.tensor_memory import TensorMemory
 from pysuper.codegen.memory.tma_pipeline import TmaPipelines
 from pysuper.codegen.registers import Formula, Packing, Point, Tile
 from pysuper.codegen.spelling import c_type, literal, operation
@@ -33,7 +34,7 @@ _NEVER_STORED = ("constant", "position", "test")
 class Values:
     def __init__(self, context: Context, arrangement: Arrangement, tma: TmaPipelines) -> None:
         self.context, self.program, self.arrangement = context, context.program, arrangement
-        self.tma = tma
+        self.tma, self.tensor_memory = tma, TensorMemory(tma)
         self.loads = Loads(context, tma, self.tile)
         self.lookups = Lookups(context)
         self.sorts = Sorts(context, arrangement, self.tile)

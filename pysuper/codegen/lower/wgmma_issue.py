@@ -17,9 +17,9 @@ from pysuper.codegen.loop_ir.program import Roles
 from pysuper.codegen.loop_ir.warp_specialize import WARPGROUP
 from pysuper.codegen.lower.values import Values
 from pysuper.codegen.lower.wgmma_operands import shared_operands
-from pysuper.codegen.mma.wgmma import Wgmma
+from pysuper.codegen.mma.wgmma import BAND_ROWS, Wgmma
 from pysuper.codegen.mma.wgmma_instruction import Instruction
-from pysuper.codegen.registers import Tile, shifted
+from pysuper.codegen.registers import Tile
 from pysuper.codegen.spelling import size_of
 
 BAND_REGISTERS = 2  # a thread's rows in one instruction
@@ -111,30 +111,18 @@ def multiply(values: Values, block: Block, product: Product) -> list[Allocation]
     band += window.first // BAND_REGISTERS if window else 0
     group = thread_number(program.threads) // (wgmma.instruction.warps * LANES)
     corner = {
-        row: (band * warps + group * wgmma.instruction.warps) * wgmma.warp_rows,
+        row: (band * warps + group * wgmma.instruction.warps) * BAND_ROWS,
         **dict.fromkeys(wgmma.column_side.groups, Expr()),
         **wgmma.depth_side.start(step, wgmma.depth_side.inside),
     }
 
     shared = shared_operands(values, wgmma)
     operands = [each.descriptor(corner) for each in shared]
-    rows, (below,), (beside,) = (
-        wgmma.row_side.start(band, wgmma.rows.covered),
-        wgmma.rows.bits,
-        wgmma.columns.bits,
-    )
     if first:
-        start = rows | wgmma.depth_side.start(step, wgmma.depth.covered)
-        words = (
-            shifted(shifted(start, down), half) for half in ({}, wgmma.depth.bits[-1]) for down in ({}, below)
-        )
-        operands.insert(0, ", ".join(map(first.word, words)))
+        operands.insert(0, wgmma.words(first, band, step))
     instruction = Instruction(wgmma.packing.dtype, wgmma.column_side.size, first is not None)
     transposed = ", ".join(str(int(each.is_transposed)) for each in shared)
-    at = variable("at", instruction.columns // 2)
-    point = rows | wgmma.column_side.start(at // 4, wgmma.columns.covered)
-    for steps, bit in ((below, at // 2 % 2), (beside, at % 2)):
-        point = shifted(point, {axis: bit * each for axis, each in steps.items()})
+    point = wgmma.sum_at(band, variable("at", instruction.columns // 2))
     accumulates = "true" if id in program.walks else f"{step} > 0"
     arguments = [f"[&](int at) -> auto& {{ return {sums.cell(point)}; }}", *operands, accumulates]
     body.add(Call(f"ps::{instruction.name}<{transposed}>", arguments, changes=[sums.name], lines="each"))

@@ -1,4 +1,4 @@
-"""The operands that `wgmma` reads from shared memory.
+"""The operands that `wgmma` and `tcgen05` read from shared memory.
 
 A load is read where its copy left it, if its layout allows. Any other second operand is computed by all the
 threads, as a conversion, a window or a transposition needs, and written with its depth contiguous.
@@ -38,15 +38,21 @@ class SharedOperand:
 
 def shared_operands(values: Values, wgmma: Wgmma) -> list[SharedOperand]:
     """The first, unless it comes from registers, and the second."""
-    found = []
-    for load in (each for each in (wgmma.first_load, wgmma.second_load) if each is not None):
-        panels = values.program.panels[load]
-        is_transposed = panels.fastest not in wgmma.depth_side.groups
-        found.append(SharedOperand(values.loads.staged(load, Layout()), panels, is_transposed))
-    return found if wgmma.second_load is not None else [*found, _written(values, wgmma)]
+    found = [
+        in_place(values, each, wgmma) for each in (wgmma.first_load, wgmma.second_load) if each is not None
+    ]
+    return found if wgmma.second_load is not None else [*found, written(values, wgmma, Expr())]
 
 
-def _written(values: Values, wgmma: Wgmma) -> SharedOperand:
+def in_place(values: Values, load: int, wgmma: Wgmma) -> SharedOperand:
+    program = values.program
+    tile = values.loads.staged(load, Layout()).through(program.patches[load].run)
+    return SharedOperand(
+        tile, program.panels[load], program.loads[load].fastest not in wgmma.depth_side.groups
+    )
+
+
+def written(values: Values, wgmma: Wgmma, slot: Expr) -> SharedOperand:
     context, id, dtype = values.context, wgmma.b.id, wgmma.packing.dtype
     panels = Panels({_DEPTH: wgmma.depth_side.size, _COLUMN: wgmma.column_side.size}, size_of(dtype))
 
@@ -58,7 +64,7 @@ def _written(values: Values, wgmma: Wgmma) -> SharedOperand:
 
     with context.inside(context.frame_of(id)):
         allocation = values.tma.reserve_operand(context.name(id, "operand"), panels)
-        tile = replace(SharedTile.in_panels(context, allocation, dtype, panels, Expr()), place=place)
+        tile = replace(SharedTile.in_panels(context, allocation, dtype, panels, slot), place=place)
         source = values.arrangement.natural(id) or _writers(values, wgmma)
         tile.write(context.code, values.packed(id, source, tile.vectors(context.region(source))))
     return SharedOperand(tile, panels, is_transposed=False)

@@ -12,13 +12,17 @@ the consumers have released it, and the consumers wait until its bytes have land
 A pipeline that only one batch of products reads is released as soon as they end, and the scope's later loads
 get another. So in a chain of products, the first one's next tile loads while the second still runs.
 
-The statements of both are written into one program, which `specialize_warps` takes apart.
+Where `tcgen05` reads a slot, the warps that issue it wait and release too. The consumers then take part only
+if they read it themselves.
+
+The statements of all are written into one program, which `specialize_warps` takes apart.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from math import prod
 
 from pysuper.codegen.analysis.program import User
 from pysuper.codegen.analysis.tma import TmaBox
@@ -26,7 +30,7 @@ from pysuper.codegen.context import Context, Frame
 from pysuper.codegen.layout.expr import Expr, at_positions, variable
 from pysuper.codegen.layout.layouts import LANES, Digit, Layout, Spread
 from pysuper.codegen.layout.panels import Panels
-from pysuper.codegen.loop_ir.nodes import Allocation, Barrier, Block, Call, Define
+from pysuper.codegen.loop_ir.nodes import Allocation, Barrier, Block, Call, Define, If
 from pysuper.codegen.memory.shared import SharedTile
 from pysuper.codegen.registers import Tile
 from pysuper.codegen.spelling import literal
@@ -49,17 +53,31 @@ class TmaPipeline:
     cluster: int = 1  # the blocks that fill it together
     batches: int = 0  # of wgmmas that each iteration leaves in flight, still reading its slot
     settling: Block = field(default_factory=Block)  # what follows the wait for the last of those
+    issuers: set[int] = field(default_factory=set)  # whose products read it
+    waiting: Block = field(default_factory=Block)  # these three hold each role's statement
+    releasing: Block = field(default_factory=Block)
+    advancing: Block = field(default_factory=Block)
 
     @property
     def slot(self) -> Expr:
         return variable(f"{self.name}.slot", self.slots)
 
     def release(self, block: Block) -> None:
-        block.call(f"{self.name}.release")
+        block.add(self.releasing).call(f"{self.name}.release")
         self.is_released = True
 
     def advance(self, block: Block) -> None:
-        block.add(Call(f"{self.name}.advance", changes=[self.name]))
+        block.add(self.advancing).add(Call(f"{self.name}.advance", changes=[self.name]))
+
+    def add_issuers(self, blocks: int, is_read: bool) -> None:
+        """`is_read` says that the consumers read it too."""
+        for block, function in [(self.waiting, "wait_for_boxes"), (self.releasing, "release_boxes")]:
+            block.items = block.items if is_read else []
+            block.items += [
+                Call(f"ps::{function}<{blocks}>", [self.name], issuer=x) for x in sorted(self.issuers)
+            ]
+        for statement in self.advancing.statements():
+            statement.is_producer = not is_read
 
 
 class TmaPipelines:
@@ -100,7 +118,7 @@ class TmaPipelines:
         )
         context.named[allocation.name] = program.labels[id]
         pipeline.tiles.append(allocation)
-        pipeline.bytes += access.bytes
+        pipeline.bytes += prod(panels.tiles.values()) * access.itemsize
         for each in (id, *(guest for guest, host in program.hosts.items() if host == id)):
             pipeline.readers |= program.users[each]
         pipeline.claim.arguments = [str(pipeline.bytes)]
@@ -111,12 +129,15 @@ class TmaPipelines:
             body, corner[axis] = body.unrolled(context.counters[axis], sizes.pop(axis))
         body, panel = body.unrolled("panel", panels.count)
         corner[panels.fastest] = panel * panels.width
-        if program.values[id].copy.multicast:
+        rank, half = variable("blockIdx.x", 2**31) % program.cluster, {}
+        if box.halved is not None:
+            half = {box.halved: corner[box.halved] + rank * panels.tiles[box.halved]}
+        elif program.values[id].copy.multicast:
             pipeline.cluster = program.cluster
             slowest, call = list(sizes)[-1], f"load_box_for<{pipeline.cluster}>"
             sizes[slowest] //= pipeline.cluster
-            corner[slowest] = variable("blockIdx.x", 2**31) % pipeline.cluster * sizes[slowest]
-        positions = context.positions_of(corner)
+            corner[slowest] = rank * sizes[slowest]
+        positions = context.positions_of(corner | half)
         gathered = {}
         for (dim, index), tile in zip(access.gathered, indices, strict=True):
             shift = at_positions(index, positions)
@@ -148,18 +169,22 @@ class TmaPipelines:
             None,
         )
 
+    def holding(self, tile: Allocation) -> TmaPipeline | None:
+        return next((pipeline for pipeline in self.opened if tile in pipeline.tiles), None)
+
     def _open(self, load: int, frame: Frame) -> TmaPipeline:
         name = self.context.names.fresh("ring")
         slots = self.program.stages if self.program.values[load].copy.prefetched else 1
         barriers = self.reserve(f"{name}_barriers", 2 * slots * BARRIER_BYTES, BARRIER_BYTES)
         claim = frame.head.add(Call(f"{name}.claim", is_producer=True))
         self.opened.append(pipeline := TmaPipeline(name, slots, barriers, claim, frame))
-        frame.code.call(f"{name}.wait")
+        frame.code.add(pipeline.waiting).call(f"{name}.wait")
         return pipeline
 
     def close(self, frame: Frame) -> Block:
         """Ends a scope. Returns what must follow it."""
         after, held = Block(), self.held_in(frame)
+        frame.code.add(frame.ending)
         if held and held.batches:
             frame.code.call(f"ps::wait_for_wgmmas<{held.batches}>")
             frame.code.call(f"{held.name}.release_late")
@@ -174,15 +199,25 @@ class TmaPipelines:
     def prologue(self, code: Block) -> Block:
         """What every thread runs before the warps part to run `code`."""
         block, read = Block(), {each for statement in code.statements() for each in statement.reads}
+        starts, warps = If(["threadIdx.x == 0"]), self.program.threads // LANES
         for pipeline in self.opened:
-            is_read = literal(not read.isdisjoint(pipeline.tiles), "bool")
-            type = f"ps::Ring<{pipeline.slots}, {pipeline.cluster}, {is_read}>"
+            is_read = not read.isdisjoint(pipeline.tiles)
+            type = f"ps::Ring<{pipeline.slots}, {pipeline.cluster}, {literal(is_read, 'bool')}>"
             block.add(Define(type, {pipeline.name: pipeline.barriers.name}, is_constructed=True))
-        starts = block.when(["threadIdx.x == 0"])
-        for pipeline in self.opened:
-            starts.call(f"{pipeline.name}.start", self.program.threads // LANES)
+            if pipeline.issuers:
+                pipeline.add_issuers(self.program.cluster, is_read)
+                starts.call(
+                    f"ps::start_boxes<{self.program.cluster}>", pipeline.name, warps, len(pipeline.issuers)
+                )
+            else:
+                starts.call(f"{pipeline.name}.start", warps)
+        block.add(starts)
         block.add(Call("ps::sync_cluster") if self.program.cluster > 1 else Barrier())
         return block
+
+    def producer_epilogue(self) -> Block:
+        """An issuer's release must land before the block ends."""
+        return Block(items=[Call("ps::drain_boxes", [each.name]) for each in self.opened if each.issuers])
 
     def epilogue(self) -> Block:
         """Shared memory must outlast the stores that read it, and the other block's releases."""

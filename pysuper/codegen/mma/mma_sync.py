@@ -7,7 +7,7 @@ and then to warps. The accumulator's layout equals that of a first operand, so o
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from typing import NamedTuple
@@ -29,6 +29,13 @@ _DEPTH_LANES = (1, 2)
 class Operand(NamedTuple):
     id: int
     layout: Layout
+
+
+class Scaled(NamedTuple):
+    """What a block-scaled instruction has beside its operands."""
+
+    function: str
+    scales_at: Callable[[Point, Point], list[str]]  # from the first registers of both operands
 
 
 class _Assigned(NamedTuple):
@@ -58,7 +65,9 @@ class Mma:
         both = {axis: 2 * step for axis, step in self.second.items()}
         return {**dict.fromkeys(self.depth.layout.axes, 1), **self.depth.covered, **both}
 
-    def multiply(self, block: Block, sums: Tile, a: Tile, b: Tile, depth: Point) -> None:
+    def multiply(
+        self, block: Block, sums: Tile, a: Tile, b: Tile, depth: Point, scaled: Scaled | None = None
+    ) -> None:
         """Adds to `sums` the product of one step of each operand, which starts at the registers `depth`."""
         block, half = block.unrolled("half", 2 if self.second else 1)
         depth = shifted(depth, {axis: half * step for axis, step in self.second.items()})
@@ -79,6 +88,9 @@ class Mma:
             [word(a, shifted(shifted(in_a, row), half)) for half in ({}, deeper) for row in ({}, below)],
             [word(b, shifted(in_b, half)) for half in ({}, deeper)],
         ]
+        if scaled:
+            function = scaled.function
+            arguments.append(scaled.scales_at(in_a, in_b))
         body.add(Call(function, [", ".join(group) for group in arguments], changes=[sums.name], lines="each"))
 
     def _split(self, block: Block, name: str, operand: Tile, depth: Point) -> Tile:

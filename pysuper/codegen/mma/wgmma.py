@@ -15,10 +15,12 @@ from pysuper.codegen.analysis.program import AnalyzedProgram
 from pysuper.codegen.layout.expr import Expr, total
 from pysuper.codegen.layout.layouts import LANES, Digit, Layout, Spread
 from pysuper.codegen.mma import mma_sync
-from pysuper.codegen.spelling import size_of
+from pysuper.codegen.registers import Point, Tile, shifted
+from pysuper.codegen.spelling import operand_type, size_of
 from pysuper.ir.architecture import MmaInstruction
 
 COLUMN_GROUP = 8  # of which a thread holds two
+BAND_ROWS = 16  # that a warp has of one instruction
 
 
 @dataclass(frozen=True)
@@ -84,13 +86,30 @@ class Wgmma(mma_sync.Mma):
         return next(iter(self.column_side.groups))
 
     @property
-    def warp_rows(self) -> int:
-        return self.instruction.rows // self.instruction.warps
-
-    @property
     def steps(self) -> dict[int, int]:
         """A whole iteration is issued at once."""
         return {axis: spread.registers for axis, spread in self.depth.layout.spreads}
+
+    def with_bands(self, digits: Sequence[Digit]) -> Wgmma:
+        """With these digits numbering the bands of its one axis of rows."""
+        rows = Layout.of({self.row: Spread.of([Digit(8, 4), Digit(2), *digits])})
+        return replace(self, a=self.a._replace(layout=self.a.layout | rows), result=self.result | rows)
+
+    def sum_at(self, band: Expr, at: Expr) -> Point:
+        """The register of a band's result, by its number in the instruction's order."""
+        point = self.row_side.start(band, self.rows.covered) | self.column_side.start(
+            at // 4, self.columns.covered
+        )
+        for (steps,), bit in ((self.rows.bits, at // 2 % 2), (self.columns.bits, at % 2)):
+            point = shifted(point, {axis: bit * each for axis, each in steps.items()})
+        return point
+
+    def words(self, first: Tile, band: Expr, step: Expr) -> str:
+        """Of the first operand, that one instruction takes from a thread."""
+        start = self.row_side.start(band, self.rows.covered) | self.depth_side.start(step, self.depth.covered)
+        here: dict[int, int] = {}
+        halves, downs = (here, self.depth.bits[-1]), (here, self.rows.bits[0])
+        return ", ".join(first.word(shifted(shifted(start, down), half)) for half in halves for down in downs)
 
 
 def arrange(
@@ -107,14 +126,15 @@ def arrange(
         sides = sides._replace(rows=sides.columns, columns=sides.rows)
         order.reverse()
     first, second = (
-        program.loads_under([value.args[at]])[0] if at in value.from_shared else None for at in order
+        program.operand_load(value.args[at]) if at in value.from_shared else None for at in order
     )
-    per_word = 4 // size_of(value.unit)
+    dtype = operand_type(value.unit)
+    per_word = 4 // size_of(dtype)
     depth = sorted(sides.depth, key=lambda axis: program.axes[axis].tile % (8 * per_word) != 0)
     depth.sort(key=lambda axis: program.axes[axis].tile % per_word != 0)
     sides = sides._replace(depth=depth)
     if second is not None:
-        own = program.panels[second].tiles
+        own = (program.loads if second in program.block_scales else program.panels)[second].tiles
         sides = sides._replace(
             columns=[axis for axis in own if axis in sides.columns],
             depth=[axis for axis in own if axis in depth],
@@ -122,24 +142,18 @@ def arrange(
     is_paired = per_word == 1 and sides.depth[0] in paired and program.axes[sides.depth[0]].tile % 8 == 0
     is_paired &= first is None and second is None
     operands = {value.args[at]: program.value_axes[value.args[at]] for at in order}
-    found = mma_sync.arrange(program.axes, sides, operands, value.unit, sides.depth[:1] if is_paired else ())
+    found = mma_sync.arrange(program.axes, sides, operands, dtype, sides.depth[:1] if is_paired else ())
     assert found, "whatever fits wgmma fits mma.sync"
-    rows = Side.of(program, sides.rows, instruction.rows // instruction.warps)
-    if len(sides.rows) == 1:  # each band of a warpgroup is then 64 rows in a run
-        spread = Spread.of([Digit(8, 4), Digit(2), Digit(warps, LANES), Digit(rows.count)])
-        by_warpgroup = Layout.of({sides.rows[0]: spread})
-        found = replace(
-            found,
-            a=found.a._replace(layout=found.a.layout | by_warpgroup),
-            result=found.result | by_warpgroup,
-        )
-    return Wgmma(
+    rows = Side.of(program, sides.rows, BAND_ROWS)
+    arranged = Wgmma(
         **vars(found),
         instruction=instruction,
         row_side=rows,
         column_side=Side.of(program, sides.columns, COLUMN_GROUP),
-        depth_side=Side.of(program, sides.depth, instruction.depth),
+        depth_side=Side.of(program, sides.depth, 8 * per_word),
         first_load=first,
         second_load=second,
         is_paired=is_paired,
     )
+    # With one axis of rows, each band of a warpgroup is 64 rows in a run.
+    return arranged.with_bands([Digit(warps, LANES), Digit(rows.count)]) if len(sides.rows) == 1 else arranged
