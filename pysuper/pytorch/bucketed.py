@@ -8,6 +8,7 @@ import torch
 from torch._subclasses import FakeTensorMode
 
 from pysuper.driver import Options
+from pysuper.errors import Error
 from pysuper.frontend.aten.decompositions import simplified
 from pysuper.frontend.aten.layouts import fake_like
 from pysuper.frontend.aten.programs import export, user_inputs
@@ -24,7 +25,10 @@ def exported(
     with torch.inference_mode(False), torch.no_grad():
         with FakeTensorMode():
             fakes = list(map(fake_like, tensors))
-        return simplified(export(computation, fakes, varying))
+        program = export(computation, fakes, varying)
+        if cause := computation.modes.hidden:
+            raise Error(f"this call needs gradients, and the function has {cause}")
+        return simplified(program)
 
 
 class Bucketed:
@@ -38,11 +42,15 @@ class Bucketed:
         fall_back: Callable[[str], None],
     ) -> None:
         computation, self._outputs, self._aliasing = split(captured, tensors)
+        if computation.recorded and any(captured.varying.dims):
+            raise Error("it needs gradients")
         program = exported(computation, tensors, captured.varying.dims)
         self._assumptions = Assumptions(user_inputs(program))
         symbols = self._assumptions.bound([each.shape for each in tensors])
         self._dims = bucket_dims(self._assumptions, symbols)
-        self.program = Partitioned(program, options, fall_back, self._dims, symbols, captured.scalar_tensors)
+        self.program = Partitioned(
+            program, options, fall_back, self._dims, symbols, captured.scalar_tensors, computation.recorded
+        )
 
     def at(self, tensors: Sequence[torch.Tensor]) -> tuple[Callable[..., Any], Outputs] | None:
         """None if it does not serve such tensors."""

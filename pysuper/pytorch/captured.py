@@ -64,9 +64,10 @@ class Captured(torch.fx.Interpreter):
         self.scalar_tensors = [self._inputs.index(given[at][0]) for at in self.varying.scalars]
         self._held = list(held_tensors(module).values())
         self.running: Node | None = None
+        self._enters_inference_mode = True
         self._stand_ins: dict[int, torch.Tensor] = {}
         for node in module.graph.nodes:
-            if (name := _name(node)) in SETTERS:
+            if (name := function_name(node)) in SETTERS:
                 raise Error(f"the function calls {name}, which changes PyTorch's settings")
             if node.op == "call_method" and node.target in PLACES:
                 raise Error(f"the function reads a tensor's {node.target}, which may differ in each call")
@@ -74,21 +75,24 @@ class Captured(torch.fx.Interpreter):
                 raise Error(f"Dynamo did not trace into the module {node.target}, which has weights")
 
     def values(self, tensors: Sequence[torch.Tensor], inference_mode: bool = True) -> dict[Node, Any]:
-        """Of every node, at the end of a call. The calls that enter inference mode may be left out."""
+        """Of every node, at the end of a call. Without `inference_mode`, that counts as `no_grad`."""
+        self._enters_inference_mode = inference_mode
         count = len(self._inputs)
         self._stand_ins = dict(zip(map(id, self._held), tensors[count:], strict=False))
         known = self._numbers | dict(zip(self._inputs, tensors[:count], strict=True))
         self.varying.relate(tensors)
         known |= {node: place.of(tensors) for node, place in self._sizes.items()}
-        if not inference_mode:
-            known |= dict.fromkeys(node for node in self.graph.nodes if _name(node) in INFERENCE_MODE)
         self.run(initial_env=known, enable_io_processing=False)
         return known  # which the interpreter has filled
 
     def run_node(self, node: Node) -> Any:
         self.running = node
-        if _name(node) == "_get_data_attr":  # x.data, which an export cannot follow
+        if function_name(node) == "_get_data_attr":  # x.data, which an export cannot follow
             return self.env[node.args[0]].detach()
+        if function_name(node) in INFERENCE_MODE and not self._enters_inference_mode:
+            (given,), before = torch.fx.map_arg(node.args, self.env.__getitem__), torch.is_grad_enabled()
+            torch.set_grad_enabled(not given if function_name(node) == INFERENCE_MODE[0] else given)
+            return before
         return super().run_node(node)
 
     def get_attr(self, target: Any, args: Any, kwargs: Any) -> Any:
@@ -96,5 +100,5 @@ class Captured(torch.fx.Interpreter):
         return self._stand_ins.get(id(value), value)
 
 
-def _name(node: Node) -> str:
+def function_name(node: Node) -> str:
     return getattr(node.target, "__name__", "") if node.op == "call_function" else ""

@@ -5,7 +5,7 @@ import functools
 import pickle
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.autograd import forward_ad
@@ -18,15 +18,17 @@ from pysuper.pytorch.bucketed import Bucketed, exported
 from pysuper.pytorch.captured import Captured, held_tensors, wrapped_floats
 from pysuper.pytorch.errors import as_our_error, cause_of
 from pysuper.pytorch.kernels import addresses_of, offsets_of, twin
-from pysuper.pytorch.outputs import NEEDS_GRADIENTS, Outputs, split
+from pysuper.pytorch.outputs import Outputs, split
 from pysuper.pytorch.overlap import Overlaps
 from pysuper.pytorch.program import Partitioned
 from pysuper.pytorch.region import log
+from pysuper.pytorch.segments import has_segments, segmented
 from pysuper.pytorch.variation import Variation, Varying
 
 SEARCH_OPTIONS = ("target", "measure", "cache", "budget", "allow_tf32", "max_workspace")
 SAVED_FORMAT = 1
 MOST_FLOATS = 8  # values of a graph's float arguments that get kernels of their own, where it may fall back
+FORWARD_MODE = "pysuper differentiates in reverse mode, and this call needs gradients in forward mode"
 OVERLAP = "the function writes into a tensor that overlaps another of its arguments"
 
 
@@ -56,13 +58,23 @@ class Compiled:
     The files of PyTorch's `save_compiled_function` name this class, so it must stay here.
     """
 
-    def __init__(self, module: torch.fx.GraphModule, has_sizes: bool, options: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        module: torch.fx.GraphModule,
+        has_sizes: bool,
+        options: dict[str, Any],
+        *,
+        is_guarded: bool = True,
+    ) -> None:
+        """A segment of a graph is not guarded, so each call's layouts are looked at here."""
+        self._is_guarded = is_guarded
         self._module, self._has_sizes, self._given_options = module, has_sizes, options
         self._held = tuple(held_tensors(module).values())
         self._floats: list[int] | None = None  # known from the first call on
         self._floats_seen: set[tuple[str, ...]] = set()
+        self._segmented: Callable[..., Any] | None = None
         self._obstacle: str | None = None  # to compiling any call
-        self._programs: dict[tuple[Any, ...], _Specialized | None] = {}
+        self._programs: dict[_Key, _Specialized | None] = {}
         self._variation = Variation(module)
         self._scalars: tuple[int, ...] = ()  # float arguments that some of those programs take by value
         self._buckets: dict[tuple[Any, ...], list[Bucketed]] = {}
@@ -114,12 +126,14 @@ class Compiled:
             numbers = tuple(each for each in args if not isinstance(each, torch.Tensor))
         tensors += self._held
         if self._floats is None:
-            self._obstacle = _obstacle(tensors)
+            self._obstacle = _obstacle(tensors) or self._cut_into_segments()
             self._floats = wrapped_floats(self._module, args)
         if self._obstacle or forward_ad._current_level >= 0:
-            return self._in_pytorch(self._obstacle or NEEDS_GRADIENTS, args)
+            return self._in_pytorch(self._obstacle or FORWARD_MODE, args)
+        if self._segmented:
+            return self._segmented(*args)
         addresses = addresses_of(tensors)
-        common = (offsets_of(addresses), _unguarded(tensors, self._held))
+        common = (offsets_of(addresses), _unguarded(tensors, self._held if self._is_guarded else tensors))
         program = self._programs.get(key := self._key(args, numbers, common, self._scalars))
         if key not in self._programs:
             program = self._bucketed(args, tensors, numbers, common) or self._exact(
@@ -131,9 +145,21 @@ class Compiled:
             return self._in_pytorch(OVERLAP, args)
         return outputs
 
-    def _key(self, args: Sequence[Any], numbers: Any, common: Any, scalars: Sequence[int]) -> tuple[Any, ...]:
+    def _cut_into_segments(self) -> str | None:
+        """If it needs that. Returns what prevents it."""
+        if has_segments(self._module):
+            compile = functools.partial(
+                Compiled, has_sizes=True, options=self._given_options, is_guarded=False
+            )
+            try:
+                self._segmented = segmented(self._module, compile)
+            except Error as error:
+                return str(error)
+        return None
+
+    def _key(self, args: Sequence[Any], numbers: Any, common: Any, scalars: Sequence[int] = ()) -> "_Key":
         floats = tuple([args[at].item().hex() for at in self._floats or () if at not in scalars])
-        return numbers, floats, scalars, common
+        return _Key(numbers, floats, scalars, common)
 
     def _bucketed(
         self, args: Sequence[Any], tensors: Sequence[torch.Tensor], numbers: Any, common: Any
@@ -183,20 +209,19 @@ class Compiled:
     def _exact(
         self, args: Sequence[Any], tensors: Sequence[torch.Tensor], numbers: Any, common: Any
     ) -> "_Specialized | None":
-        """The program for just these sizes and floats."""
-        self._scalars = ()
-        floats = self._float_values(args, self._floats) if self._floats else ()
-        if (key := (numbers, floats, (), common)) not in self._programs:
-            compiled_in = self._floats if self._floats and floats else []
-            self._programs[key] = self._specialized(args, tensors, (numbers, floats), compiled_in)
-        return self._programs[key]
+        """The program for just these sizes and floats.
 
-    def _float_values(self, args: Sequence[Any], places: Sequence[int]) -> tuple[str, ...]:
-        """Empty for new values after too many others. The operators that take them then run in PyTorch."""
-        values = tuple(args[at].item().hex() for at in places)
+        After too many values of the floats, the operators that take them run in PyTorch.
+        """
+        self._scalars, key = (), self._key(args, numbers, common)
         if len(self._floats_seen) < MOST_FLOATS or not self._may_fall_back:
-            self._floats_seen.add(values)
-        return values if values in self._floats_seen else ()
+            self._floats_seen.add(key.floats)
+        if key.floats not in self._floats_seen:
+            key = key._replace(floats=())
+        if key not in self._programs:
+            compiled_in = self._floats if self._floats and key.floats else []
+            self._programs[key] = self._specialized(args, tensors, (numbers, key.floats), compiled_in)
+        return self._programs[key]
 
     def _specialized(
         self,
@@ -212,7 +237,9 @@ class Compiled:
             return _Specialized(*found, found[0].written, tensors)
         try:
             computation, outputs, _ = split(Captured(self._module, args, floats), tensors)
-            program = Partitioned(exported(computation, tensors), options, self._fall_back)
+            program = Partitioned(
+                exported(computation, tensors), options, self._fall_back, recorded=computation.recorded
+            )
         except Exception as error:
             self._fall_back(cause_of(error))
             return None
@@ -244,6 +271,15 @@ with contextlib.suppress(ImportError):  # an older PyTorch cannot save a compile
     aot_compile_types.SerializableCallable.register(Compiled)
 
 
+class _Key(NamedTuple):
+    """What one program is compiled for."""
+
+    numbers: Any  # the integer arguments
+    floats: tuple[str, ...]  # the values of the float arguments that are compiled in
+    scalars: Sequence[int]  # which of the others it takes by value
+    common: Any  # alignments, and what Dynamo may not check
+
+
 class _Specialized:
     """A graph, for certain sizes and alignments of its tensors."""
 
@@ -262,6 +298,8 @@ class _Specialized:
         """None, with nothing done, if the tensors overlap. One that is only interleaved is copied."""
         interleaved = self._overlaps.interleaved(addresses) if self._overlaps else []
         if interleaved is None:
+            return None
+        if interleaved and self._outputs.has_gradients:
             return None
         tensors += self._carriers
         if not interleaved:

@@ -34,9 +34,19 @@ def twin(tensor: torch.Tensor) -> torch.Tensor:
     return memory.as_strided(tensor.shape, tensor.stride(), offset).copy_(tensor.detach())
 
 
+def as_in_pytorch(
+    outputs: list[torch.Tensor], orders: Sequence[tuple[int, tuple[int, ...]]], packed: Sequence[int]
+) -> list[torch.Tensor]:
+    """`orders` has a permutation for those that need one. The bytes of the `packed` are pairs of FP4."""
+    for at, order in orders:
+        outputs[at] = outputs[at].permute(order)
+    for at in packed:
+        outputs[at] = outputs[at].view(torch.float4_e2m1fn_x2)
+    return outputs
+
+
 class Kernels:
-    """A result whose outputs have PyTorch's strides. `orders` has a permutation for those that need one.
-    `packed` lists those whose bytes are pairs of FP4.
+    """A result whose outputs have PyTorch's strides.
 
     Only the first call's layouts are checked. Dynamo's guards and `offsets_of` keep the later ones the same.
     """
@@ -54,11 +64,7 @@ class Kernels:
         return self._run(signature.rebind(self._fit, tensors, list(map(_ADDRESS, tensors))), tensors)
 
     def _run(self, bound: Arguments, given: Sequence[Any]) -> list[torch.Tensor]:
-        outputs = list(self.result.run(bound))
-        for at, order in self.orders:
-            outputs[at] = outputs[at].permute(order)
-        for at in self.packed:
-            outputs[at] = outputs[at].view(torch.float4_e2m1fn_x2)
+        outputs = as_in_pytorch(list(self.result.run(bound)), self.orders, self.packed)
         if self.written:
             torch.autograd.graph.increment_version([given[at] for at in self.written])
         return outputs

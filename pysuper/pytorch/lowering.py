@@ -10,6 +10,7 @@ import torch
 from torch.fx import Node
 
 from pysuper.frontend import in_place
+from pysuper.frontend.aten.draws import KEY, Draws
 from pysuper.frontend.aten.interpreter import Interpreter
 from pysuper.frontend.aten.layouts import memory_order
 from pysuper.frontend.aten.symbols import Symbols, value_of
@@ -33,6 +34,7 @@ class Subgraph:
     sizes: Mapping[Node, Any]  # PyTorch's formula for each size that a node takes
     outputs: Sequence[Node]
     changes: Mapping[Node, Node]  # for some outputs, the input whose memory should take each
+    marks: bool = False  # whether it is to be differentiated
 
 
 def lowered(
@@ -41,7 +43,7 @@ def lowered(
     orders: Mapping[Node, list[int]],
     symbols: Mapping[Any, Dim | int],
 ) -> Graph:
-    """An input that has an order comes with its dimensions in that. One that is only a name is not read."""
+    """An input that has an order comes with its dimensions in that. One that is only a name is no node's."""
     if not (dims := [each for each in symbols.values() if isinstance(each, Dim)]):
         return _recorded(subgraph, inputs, orders, symbols, Recording)
 
@@ -60,12 +62,12 @@ def _recorded(
     new_recording: Callable[[], Recording],
 ) -> Graph:
     """As for a traced function, assignments are written at once unless an old value is needed after them."""
-    for written, at_once in ((subgraph.changes, True), (subgraph.changes, False), ({}, False)):
+    for written, at_once in ((subgraph.changes, not subgraph.marks), (subgraph.changes, False), ({}, False)):
         assignments = {
             each: table for last, table in written.items() if at_once for each in _assignments(last, table)
         }
         with new_recording() as recording:
-            interpreter = Interpreter(symbols)
+            interpreter = Interpreter(symbols, marks=subgraph.marks)
             interpreter.values |= subgraph.constants
             interpreter.values |= {node: value_of(each, symbols) for node, each in subgraph.sizes.items()}
             for node, each in inputs.items():
@@ -73,6 +75,8 @@ def _recorded(
                 if node in orders and orders[node] != sorted(orders[node]):
                     array = array.transpose(np.argsort(orders[node]).tolist())
                 interpreter.values[node] = array
+            if KEY in inputs:
+                interpreter.draws = Draws(interpreter.values[KEY])
             memory = {table: interpreter.values[table].id for table in written.values()}
             for node in subgraph.nodes:
                 if table := assignments.get(node):
@@ -82,7 +86,7 @@ def _recorded(
             _mark_outputs(interpreter, subgraph.outputs, written, memory)
         if not (written and in_place.lost_table(recording.kn)):
             break
-    return recording.graph("region", returns_tuple=True).without_marks()
+    return recording.graph("region", returns_tuple=True)
 
 
 def _mark_outputs(

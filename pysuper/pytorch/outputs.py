@@ -11,7 +11,7 @@ the kernels compute `y` alone.
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,18 +19,20 @@ from typing import Any
 import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.source import LocalSource
+from torch._dynamo.utils import _disable_saved_tensors_hooks_during_tracing
 from torch._subclasses import FakeTensorMode
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StatelessSymbolicContext
 
 from pysuper.errors import Error
+from pysuper.frontend.aten.grad_modes import GradModes
 from pysuper.frontend.aten.layouts import fake_like, is_dense, memory_order, repeats
 from pysuper.frontend.aten.symbols import Assumptions, Symbols, depends_on_data, value_of
 from pysuper.ir.specs import dtype_name
 from pysuper.pytorch.captured import Captured
 from pysuper.pytorch.effects import Effects
 
-NEEDS_GRADIENTS = "pysuper is for inference, and this call needs gradients; use torch.no_grad()"
+MAKES_A_LEAF = "this call needs gradients by a tensor that is not among the function's arguments"
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class View:
     offset: int  # in bytes, from the other's first element
     is_detached: bool
     is_inference: bool | None = None  # where the graph's own mode decides, and the caller's does not
+    has_gradient: bool = False
 
     def at(self, symbols: Symbols) -> "View":
         """With numbers for PyTorch's symbols."""
@@ -57,6 +60,9 @@ class View:
                 return base.new_empty(0, dtype=dtype).set_(
                     base.untyped_storage(), start, self.shape, self.strides
                 )
+        if self.has_gradient:
+            with torch.enable_grad():
+                return base.as_strided(self.shape, self.strides, start)
         base = base.detach() if self.is_detached else base
         if dtype != base.dtype:  # PyTorch needs a row that is aligned and whole in both dtypes
             nbytes = base.untyped_storage().nbytes()
@@ -74,6 +80,7 @@ class Outputs:
     views: tuple[tuple[int, View], ...]
     returned: tuple[int, ...]
     grad_mode: bool | None  # that the graph leaves, if it is not the caller's
+    has_gradients: bool = False
 
     def at(self, symbols: Symbols) -> "Outputs":
         return replace(self, views=tuple((base, view.at(symbols)) for base, view in self.views))
@@ -86,30 +93,53 @@ class Outputs:
         return [values[at] for at in self.returned]
 
 
+@dataclass(frozen=True)
+class Recorded:
+    """What autograd records of a call that needs gradients. Each number is that of one of its tensors."""
+
+    variables: tuple[int, ...]
+    writes: tuple[int, ...]  # the tensors whose new values have a gradient
+    results: frozenset[Node]  # and the nodes whose values have one
+    is_enabled: bool  # as the call begins
+
+
 class Computation(torch.nn.Module):
     """What is left to compute: for each node, its value, with a tensor's dimensions in the given order."""
 
-    def __init__(self, captured: Captured, orders: Mapping[Node, list[int] | None]) -> None:
+    def __init__(
+        self, captured: Captured, orders: Mapping[Node, list[int] | None], recorded: Recorded | None
+    ) -> None:
         super().__init__()
         self._captured, self._orders = captured, orders
+        self.recorded, self.modes = recorded, GradModes()
 
     def forward(self, *tensors: torch.Tensor) -> tuple[Any, ...]:
         with torch.no_grad():
-            values = self._captured.values(tensors, inference_mode=False)
+            values = self._values(tensors)
             return tuple(
                 values[node] if order is None else values[node].permute(order).contiguous()
                 for node, order in self._orders.items()
             )
 
+    def _values(self, tensors: Sequence[torch.Tensor]) -> dict[Node, Any]:
+        if not (recorded := self.recorded):
+            return self._captured.values(tensors, inference_mode=False)
+        with self.modes.following([tensors[at] for at in recorded.variables], recorded.is_enabled):
+            values = self._captured.values(tensors, inference_mode=False)
+        constant = [
+            x for x in self._orders if x not in recorded.results and isinstance(values[x], torch.Tensor)
+        ]
+        return values | {node: values[node].detach() for node in constant}
+
 
 def split(captured: Captured, tensors: Sequence[torch.Tensor]) -> tuple[Computation, Outputs, Assumptions]:
     """Raises if the graph does more than compute values, write into its inputs and take views."""
     effects = Effects(captured)
-    fakes, values, grad_mode = _run_on_fakes(captured, tensors, effects)
+    fakes, values, grad_mode, writes = _run_on_fakes(captured, tensors, effects)
     nodes = captured.graph.output_node().args[0]
     distinct = list({id(values[node]): node for node in nodes}.values())
-    if any(getattr(values[node], "grad_fn", None) for node in distinct):
-        raise Error(NEEDS_GRADIENTS)
+    if any(isinstance(values[node], tuple | list) for node in distinct):
+        raise Error("a sequence passes into a checkpoint or an autograd.Function, or past one")
     inputs = {_memory(each): at for at, each in enumerate(fakes)}
     sharers = Counter(_memory(values[node]) for node in distinct)
     orders: dict[Node, list[int] | None] = {}
@@ -133,31 +163,59 @@ def split(captured: Captured, tensors: Sequence[torch.Tensor]) -> tuple[Computat
             orders.setdefault(node, None)
     numbers |= {key: at for at, key in enumerate(views, len(fakes) + len(orders))}
     returned = tuple(numbers[id(values[node])] for node in nodes)
-    outputs = Outputs(tuple(views.values()), returned, grad_mode)
-    return Computation(captured, orders), outputs, Assumptions(fakes)
+    results = frozenset(node for node in orders if getattr(values[node], "grad_fn", None))
+    variables = tuple(at for at, each in enumerate(tensors) if each.requires_grad)
+    recorded = Recorded(variables, writes, results, torch.is_grad_enabled()) if results or writes else None
+    if any(getattr(values[node], "requires_grad", False) for node in orders.keys() - results) or (
+        recorded and any(_is_new_leaf(each, inputs) for each in values.values())
+    ):
+        raise Error(MAKES_A_LEAF)
+    outputs = Outputs(tuple(views.values()), returned, grad_mode, bool(recorded))
+    return Computation(captured, orders, recorded), outputs, Assumptions(fakes)
+
+
+def _is_new_leaf(value: Any, inputs: Container[int]) -> bool:
+    is_leaf = isinstance(value, torch.Tensor) and value.requires_grad and value.is_leaf
+    return is_leaf and value._base is None and _memory(value) not in inputs
 
 
 def _run_on_fakes(
     captured: Captured, tensors: Sequence[torch.Tensor], watcher: Effects
-) -> tuple[list[torch.Tensor], dict[Node, Any], bool | None]:
-    """Each input has memory of its own here, so what is found holds however later calls' inputs lie."""
+) -> tuple[list[torch.Tensor], dict[Node, Any], bool | None, tuple[int, ...]]:
+    """Gives the inputs, all values, the mode if it changes, and the writes that autograd records.
+
+    Each input has memory of its own here, so what is found holds however later calls' inputs lie.
+    """
     grad_mode = torch.is_grad_enabled()
     symbols, varying = ShapeEnv(duck_shape=False), captured.varying.dims or [()] * len(tensors)
     with FakeTensorMode(shape_env=symbols, allow_non_fake_inputs=True), torch.set_grad_enabled(grad_mode):
         with torch.inference_mode(False):
             fakes = [
-                _fake(each, dims, symbols, f"t{at}").requires_grad_(each.requires_grad)
+                _with_history(_fake(each, dims, symbols, f"t{at}"), each)
                 for at, (each, dims) in enumerate(zip(tensors, varying, strict=True))
             ]
-        layouts = list(map(_layout, fakes))
-        with enable_python_dispatcher() if any(varying) else nullcontext(), watcher:  # C++ needs plain sizes
+        layouts, histories = list(map(_layout, fakes)), [each.grad_fn for each in fakes]
+        with (
+            enable_python_dispatcher() if any(varying) else nullcontext(),  # C++ needs plain sizes
+            _disable_saved_tensors_hooks_during_tracing(),
+            watcher,
+        ):
             values = captured.values(fakes)
         last_mode = torch.is_grad_enabled()
-    if any(fake.requires_grad != each.requires_grad for fake, each in zip(fakes, tensors, strict=True)):
-        raise Error(NEEDS_GRADIENTS)
+    writes = tuple(at for at, each in enumerate(fakes) if each.grad_fn is not histories[at])
+    pairs = enumerate(zip(fakes, tensors, strict=True))
+    if any(fake.requires_grad != each.requires_grad and at not in writes for at, (fake, each) in pairs):
+        raise Error("this call needs gradients, and the function changes an argument's requires_grad")
     if layouts != list(map(_layout, fakes)):
         raise Error("the function changes the shape, strides or storage of an input in place")
-    return fakes, values, None if last_mode == grad_mode else last_mode
+    return fakes, values, None if last_mode == grad_mode else last_mode, writes
+
+
+def _with_history(fake: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
+    """Autograd refuses a write into a leaf."""
+    if tensor.is_leaf or repeats(tensor):
+        return fake.requires_grad_(tensor.requires_grad)
+    return fake.copy_(torch.empty_like(fake, requires_grad=True))
 
 
 def _fake(tensor: torch.Tensor, varying: Sequence[int], symbols: ShapeEnv, name: str) -> torch.Tensor:
@@ -173,8 +231,6 @@ def _fake(tensor: torch.Tensor, varying: Sequence[int], symbols: ShapeEnv, name:
 def _computed_as(node: Node, values: Mapping[Node, Any], is_shared: bool) -> tuple[Node, View | None]:
     """The node to compute for an output that is in no input's memory, and how to view the result."""
     value = values[node]
-    if isinstance(value, torch.Tensor) and value.requires_grad:
-        raise Error(NEEDS_GRADIENTS)
     if not _is_plain(value):
         if is_shared:
             raise Error("two outputs share memory, and a shape or layout of theirs depends on the data")
@@ -212,7 +268,8 @@ def _owner(value: torch.Tensor, values: Mapping[Node, Any]) -> Node:
 def _view(value: torch.Tensor, strides: Sequence[int], offset: int, mode: bool | None = None) -> View:
     if not _is_plain(value):
         raise Error("an output is a view that is negated or conjugated, or whose shape depends on the data")
-    return View(dtype_name(value.dtype), (*value.shape,), (*strides,), offset, not value.requires_grad, mode)
+    layout = dtype_name(value.dtype), (*value.shape,), (*strides,), offset
+    return View(*layout, not value.requires_grad, mode, has_gradient=value.grad_fn is not None)
 
 
 def _is_plain(value: Any) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
+from pysuper.frontend.aten.draws import KEY, Draws, is_random
 from pysuper.frontend.aten.interpreter import Interpreter, UnsupportedError, is_assertion, tensors_of
 from pysuper.frontend.aten.rules import rule_for
 from pysuper.frontend.aten.symbols import Symbols, depends_on_data, shape_of, value_of
@@ -16,7 +17,7 @@ from pysuper.frontend.recording import Recording
 from pysuper.frontend.traced import add_node
 from pysuper.frontend.tracing import add_input
 from pysuper.ir.records import Node as Record
-from pysuper.ir.specs import STORED_DTYPES, dtype_name, scalar
+from pysuper.ir.specs import STORED_DTYPES, dtype_name, scalar, spec
 from pysuper.pytorch.numbers import Numbers
 
 
@@ -43,6 +44,9 @@ def partition(
     """
     sizes = {node: value_of(each, symbols) for node, each in numbers.sizes.items()}
     folded, refusals = _try_every_node(graph, constants | sizes, numbers, symbols)
+    if any(map(draws, refusals)):
+        kept = "it keeps its place among random operators that run in PyTorch"
+        refusals = {node: UnsupportedError(node, kept) for node in graph.nodes if draws(node)} | refusals
     sized = _following_from(graph, list(sizes), folded)
     constants = {node: value for node, value in folded.items() if node not in sized}
     tables = _beyond_rules([node for node in sized if node not in numbers])
@@ -68,6 +72,10 @@ def partition(
     ]
     first = [Run(tables, is_ours=False)] if tables else []
     return Partition([*first, *ordered], constants, list(refusals.values()))
+
+
+def draws(node: Node) -> bool:
+    return is_random(node.target, node.args, node.kwargs)
 
 
 def _following_from(graph: torch.fx.Graph, sizes: list[Node], folded: Collection[Node]) -> dict[Node, None]:
@@ -102,6 +110,7 @@ def _try_every_node(
     devices = [each.device for each in tensors_of(*graph.find_nodes(op="placeholder"))]
     home = next((each for each in devices if each.type != "cpu"), torch.device("cpu"))
     with Recording():
+        interpreter.draws = Draws(add_input(KEY, spec((), "int64")))
         for node in graph.nodes:
             if node in constants:
                 interpreter.values[node] = constants[node]
@@ -125,7 +134,7 @@ def _try_every_node(
 
 def _check_operands(interpreter: Interpreter, node: Node, home: torch.device, numbers: Numbers) -> None:
     varying = [each for each in node.all_input_nodes if not interpreter.is_constant(each)]
-    if not varying or is_assertion(node.target):
+    if not (varying or draws(node)) or is_assertion(node.target):
         return
     varying = [each for each in varying if each not in numbers]
     if any(each.device != home for each in tensors_of(node, *varying)):

@@ -14,6 +14,7 @@ from pysuper.frontend.aten.symbols import Symbols
 from pysuper.ir.dims import Dim
 from pysuper.pytorch.kernels import Kernels
 from pysuper.pytorch.numbers import Numbers
+from pysuper.pytorch.outputs import Recorded
 from pysuper.pytorch.partition import partition
 from pysuper.pytorch.region import FxRegion, Values, run_in_pytorch
 from pysuper.pytorch.whole import Whole, Wiring
@@ -35,8 +36,12 @@ class Partitioned:
         dims: Mapping[Any, Dim] = NONE,
         symbols: Symbols = NONE,
         floats: Collection[int] = (),
+        recorded: Recorded | None = None,
     ) -> None:
-        """Each of the export's symbols has a Dim and a present value. `floats` are numbers of inputs."""
+        """Each of the export's symbols has a Dim and a present value. `floats` are numbers of inputs.
+
+        If it is `recorded`, autograd sees each region and each of PyTorch's operators.
+        """
         graph, signature = exported.graph, exported.graph_signature
         if signature.input_tokens:
             raise Error("the function calls an operator that has side effects")
@@ -50,6 +55,11 @@ class Partitioned:
         self.numbers = Numbers(graph, dims, [self._inputs[at] for at in floats])
         parts = partition(graph, constants, self.numbers, symbols)
         self.refusals, self._constants = parts.refusals, parts.constants
+        if recorded and (
+            primitive := next((x for x in self.refusals if x.operator.startswith("prims.")), None)
+        ):
+            raise Error(f"this call needs gradients, and PyTorch has none for {primitive}")
+        self._recorded = recorded
         self._steps: list[Callable[[Values], None]] = [
             FxRegion(run.nodes, parts.constants, self.numbers, options, fall_back)
             if run.is_ours
@@ -63,8 +73,12 @@ class Partitioned:
             (by_name[each.target], node) for node, each in results if each.kind != OutputKind.USER_OUTPUT
         ]
         self.written = [self._inputs.index(target) for target, _ in self._changes]
-        if region := self._only_region():
+        self._with_history = {self._inputs[at] for at in recorded.writes} if recorded else set()
+        region = None if self._with_history else self._only_region()
+        if region:
             region.changes = {node: target for target, node in self._changes}
+        # A backward pass may need their old values.
+        self._cloned = [target for target, _ in self._changes] if recorded and not region else []
 
     def __call__(self, *tensors: torch.Tensor) -> Sequence[Any]:
         return self.run({}, *tensors)
@@ -73,16 +87,25 @@ class Partitioned:
         """`sizes` are from `numbers.sizes_at`."""
         values = self._constants | sizes | dict(zip(self._inputs, tensors, strict=True))
         self.numbers.add_scalars(values)
-        with torch.no_grad():
+        tables = [values[target] for target, _ in self._changes]
+        with (
+            torch.inference_mode(False) if self._recorded else torch.no_grad()
+        ):  # the first enables gradients
+            values |= {target: values[target].clone() for target in self._cloned}
             for step in self._steps:
                 step(values)
             given = (*tensors, *self._constants.values())
             taken = {each.untyped_storage() for each in given if _is_strided(each)}
             outputs = torch.fx.map_arg(self._outputs, lambda node: _own(values[node], taken))
-            pending = [(values[target], values[node]) for target, node in self._changes]
-            for table, new in [(table, _own(new, taken)) for table, new in pending if new is not table]:
-                table.copy_(new)
-        return [each.contiguous() if _is_strided(each) else each for each in outputs]
+            pending = [
+                (target, table, _own(values[node], taken))
+                for table, (target, node) in zip(tables, self._changes, strict=True)
+                if values[node] is not table
+            ]
+            for target, table, new in pending:
+                with torch.set_grad_enabled(target in self._with_history):
+                    table.copy_(new)
+            return [each.contiguous() if _is_strided(each) else each for each in outputs]
 
     def _only_region(self) -> FxRegion | None:
         """The region whose kernels give all that it returns and writes, if there is one."""
@@ -96,7 +119,7 @@ class Partitioned:
 
     def as_whole(self, tensors: Sequence[torch.Tensor]) -> Whole | None:
         """Compiled, if it is one region. Its sizes must be fixed."""
-        if not (region := self._only_region()):
+        if self._recorded or not (region := self._only_region()):
             return None
         numbers = {node: at for at, node in enumerate(region.outputs)}
         wiring = Wiring(
@@ -104,8 +127,9 @@ class Partitioned:
             tuple((self._inputs.index(target), numbers[node]) for target, node in self._changes),
             tuple(numbers[each] for each in self._outputs),
         )
-        kernels = region.compiled([tensors[at] for at in wiring.inputs])
-        return Whole(kernels, wiring) if isinstance(kernels, Kernels) else None
+        with torch.no_grad():
+            kernels = region.compiled([tensors[at] for at in wiring.inputs])
+        return Whole(kernels, wiring) if type(kernels) is Kernels else None
 
 
 def _is_strided(value: Any) -> bool:

@@ -12,13 +12,19 @@ from pysuper.driver import Options, optimize
 from pysuper.frontend.aten.interpreter import tensors_of
 from pysuper.frontend.aten.layouts import memory_order, repeats
 from pysuper.frontend.aten.symbols import Symbols, symbols_in, value_of
+from pysuper.frontend.autodiff.joint import dependencies
+from pysuper.graph import Graph
 from pysuper.ir.dims import Dim
-from pysuper.ir.specs import TORCH_FLOAT4_PAIR, scalar
+from pysuper.ir.specs import TORCH_FLOAT4_PAIR
+from pysuper.pytorch.autograd import Differentiable, Eager
+from pysuper.pytorch.effects import ancestors
 from pysuper.pytorch.errors import cause_of
-from pysuper.pytorch.kernels import Kernels, SizedKernels, addresses_of, offsets_of, twin
+from pysuper.pytorch.kernels import Kernels, SizedKernels, addresses_of, as_in_pytorch, offsets_of, twin
 from pysuper.pytorch.lowering import Subgraph, lowered
 from pysuper.pytorch.numbers import Numbers
 from pysuper.pytorch.parameters import Parameters
+from pysuper.pytorch.partition import draws
+from pysuper.result import Result
 
 Values = dict[Any, Any]  # by node, and by symbol
 Program = Callable[..., Sequence[torch.Tensor]]
@@ -32,7 +38,14 @@ def run_in_pytorch(nodes: Sequence[Node], values: Values) -> None:
     with torch._C._DisableAutocast():
         for node in nodes:
             args, kwargs = torch.fx.map_arg((node.args, node.kwargs), values.__getitem__)
-            values[node] = node.target(*args, **kwargs)
+            values[node] = (_copy if node.target is torch.ops.aten.copy.default else node.target)(
+                *args, **kwargs
+            )
+
+
+def _copy(x: torch.Tensor, source: torch.Tensor, non_blocking: bool = False) -> torch.Tensor:
+    """Unlike `aten.copy`, it has a derivative."""
+    return torch.empty_like(x).copy_(source)
 
 
 class FxRegion:
@@ -62,6 +75,7 @@ class FxRegion:
         self.inputs: list[Any] = [*self._tensors, *self._scalars, *self._symbols]
         self.outputs = [node for node in nodes if any(self._is_read_by(user, inside) for user in node.users)]
         self.changes: Mapping[Node, Node] = {}  # for some outputs, an input that may be overwritten with it
+        self._is_random = any(map(draws, nodes))
         self._is_bucketed = bool(self._symbols)
         self._programs: dict[Any, Program] = {}
 
@@ -78,6 +92,8 @@ class FxRegion:
                 log.info("a region is searched again for each size: %s", cause_of(error))
                 self._is_bucketed = False
         key = offsets if self._is_bucketed else (offsets, *self._symbol_values(given).values())
+        if torch.is_grad_enabled():
+            key = (key, *self._variables(given))
         if key not in self._programs:
             try:
                 self._programs[key] = self._faster(given, {})
@@ -92,11 +108,20 @@ class FxRegion:
     def _symbol_values(self, given: Sequence[Any]) -> Symbols:
         return dict(zip(self._symbols, given[len(given) - len(self._symbols) :], strict=True))
 
+    def _variables(self, given: Sequence[Any]) -> list[int]:
+        return [at for at in range(len(self._tensors)) if torch.is_grad_enabled() and given[at].requires_grad]
+
     def _faster(self, given: Sequence[Any], dims: Mapping[Any, Dim]) -> Program:
+        variables = self._variables(given)
         given = [each.detach() if isinstance(each, torch.Tensor) else each for each in given]
-        kernels = self._kernels(given, {each: dims[each] for each in self._symbols if each in dims})
-        log.info("%s", kernels.result.report)
-        if kernels.result.report.timing == "measured":
+        kernels = self._kernels(
+            given, {each: dims[each] for each in self._symbols if each in dims}, variables
+        )
+        if (
+            isinstance(kernels, Kernels)
+            and kernels.result.report.timing == "measured"
+            and not self._is_random
+        ):
             spare = [twin(each) if at in kernels.written else each for at, each in enumerate(given)]
             ours, theirs = (microseconds(each, spare) for each in (kernels, self._in_pytorch))
             if theirs < ours:
@@ -104,8 +129,8 @@ class FxRegion:
                 return self._in_pytorch
         return kernels
 
-    def _kernels(self, given: Sequence[Any], dims: Mapping[Any, Dim]) -> Kernels:
-        """Without `dims`, they are for the present sizes."""
+    def _kernels(self, given: Sequence[Any], dims: Mapping[Any, Dim], variables: Sequence[int]) -> Program:
+        """Without `dims`, they are for the present sizes. `variables` are the inputs that need gradients."""
         tensors = dict(zip(self._tensors, given, strict=False))
         orders = {node: memory_order(tensors[node]) for node in self._varying}
         writable = {
@@ -116,22 +141,49 @@ class FxRegion:
             and not repeats(tensors[table])
             and (table not in orders or tensors[table].is_contiguous())
         }
-        parameters = Parameters(self._tensors, self._scalars, self._symbols, orders, dims, self._device())
-        examples = [scalar() if isinstance(x, float) else x for x in parameters.arranged(given)]
-        region = Subgraph(self._nodes, self._constants, self._sizes(), self.outputs, writable)
+        parameters = Parameters(
+            self._tensors, self._scalars, self._symbols, orders, dims, self._device(), self._is_random
+        )
+        examples = parameters.examples(given)
+        region = Subgraph(
+            self._nodes, self._constants, self._sizes(), self.outputs, writable, bool(variables)
+        )
         graph = lowered(region, parameters.specs(examples), orders, dims or self._symbol_values(given))
-        result = optimize(graph, examples, self._options)
-        new = [slot in result.executable.new_outputs for slot in result.executable.outputs]
-        found = [(at, memory_order(node.meta["val"])) for at, node in enumerate(self.outputs) if new[at]]
+        new = [at for at, id in enumerate(graph.kn.outputs) if graph.kn.node(id).kind != "update"]
+        found = [(at, memory_order(self.outputs[at].meta["val"])) for at in new]
         undone = [(at, tuple(np.argsort(each).tolist())) for at, each in found if each != sorted(each)]
         packed = [
             at
             for at, node in enumerate(self.outputs)
             if str(node.meta["val"].dtype).endswith(TORCH_FLOAT4_PAIR)
         ]
-        if self.inputs == self._tensors and not orders:
+        reached = dependencies(graph, variables) if variables else []
+        if results := {at: each for at, each in enumerate(reached) if each and at in new}:
+            eager = Eager(self._some_in_pytorch, self._reads, self._is_random, self._fall_back)
+            both = Differentiable(graph, examples, results, self._options, self._search, eager)
+            return lambda *given: as_in_pytorch(both(*parameters.arranged(given)), undone, packed)
+        result = self._search(graph, examples)
+        if self.inputs == self._tensors and not orders and not self._is_random:
             return Kernels(result, undone, packed)
         return SizedKernels(result, undone, packed, parameters.arranged)
+
+    def _search(self, graph: Graph, examples: Sequence[Any]) -> Result:
+        result = optimize(graph, examples, self._options)
+        log.info("%s", result.report)
+        return result
+
+    def _reads(self, results: Sequence[int]) -> list[int]:
+        needed = ancestors(self._nodes, [self.outputs[at] for at in results])
+        return [at for at, each in enumerate(self.inputs) if each in needed]
+
+    def _some_in_pytorch(self, given: Sequence[Any], results: Sequence[int]) -> list[torch.Tensor]:
+        """With their dimensions in the order that the kernels give them."""
+        values = self._constants | dict(zip(self.inputs, given, strict=True))
+        run_in_pytorch(self._nodes, values)
+        return [
+            values[node].permute(memory_order(node.meta["val"]))
+            for node in map(self.outputs.__getitem__, results)
+        ]
 
     def _sizes(self) -> Values:
         operands = (each for node in self._nodes for each in node.all_input_nodes)

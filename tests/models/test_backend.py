@@ -53,7 +53,7 @@ def test_what_pysuper_lacks_runs_in_pytorch_and_is_listed(results):
         compiled(function, fallback=False)(x, w)
 
 
-def test_other_dtypes_and_random_numbers_run_in_pytorch():
+def test_other_dtypes_run_in_pytorch_and_random_numbers_are_not_frozen():
     def function(x):
         return (x.double() / 3).float() + 1, torch.rand(4) + x
 
@@ -64,12 +64,12 @@ def test_other_dtypes_and_random_numbers_run_in_pytorch():
     assert not torch.equal(first[1], fast(x)[1])
 
 
-def test_a_call_that_needs_gradients_falls_back(results):
+def test_a_call_that_needs_gradients_has_a_forward_and_a_backward_pass(results):
     model = nn.Linear(4, 2)
-    with torch.enable_grad(), pytest.warns(FallbackWarning, match="needs gradients"):
+    with torch.enable_grad():
         compiled(model)(torch.ones(3, 4)).sum().backward()
     assert model.weight.grad.tolist() == [[3] * 4] * 2
-    assert not results
+    assert [each.report.name for each in results] == ["region_forward", "region_backward"]
 
 
 def test_changes_to_inputs_are_written_back():

@@ -29,11 +29,8 @@ def test_gradients_that_the_function_turns_on_are_recorded(mode):
 
     x, w = torch.randn(4), torch.randn(4, requires_grad=True)
     assert not compiled(function, fallback=False)(x, w.detach()).requires_grad
-    with pytest.warns(FallbackWarning, match="needs gradients"):
-        compiled(function)(x, w).backward()
+    compiled(function, fallback=False)(x, w).backward()
     assert torch.equal(w.grad, x)
-    with pytest.raises(pysuper.Error, match="needs gradients"):
-        compiled(function, fallback=False)(x, w)
 
 
 def test_a_gradient_that_reaches_only_an_input_is_recorded():
@@ -42,8 +39,7 @@ def test_a_gradient_that_reaches_only_an_input_is_recorded():
             total += w * 3
 
     total, w = torch.zeros(2), torch.ones(2, requires_grad=True)
-    with pytest.warns(FallbackWarning, match="needs gradients"):
-        compiled(function)(total, w)
+    compiled(function, fallback=False)(total, w)
     total.backward(torch.ones(2))
     assert w.grad.tolist() == [3, 3]
 

@@ -70,10 +70,26 @@ def _table() -> dict[Any, Any]:
     table |= {
         aten.full_like.default: _full_like,
         aten.as_strided.default: _as_strided,
+        aten.var_mean.correction: _variance_and_mean,
         torch.ops.prims.fma.default: lambda a, b, c: a * b + c,
     }
-    del table[aten.bernoulli.default]  # it would draw other numbers than eager PyTorch
+    for each in (aten._native_batch_norm_legit_functional, aten._batch_norm_with_update_functional):
+        table[each.default] = functools.partial(
+            _with_constant_statistics, torch._decomp.decomposition_table[each.default]
+        )
     return {op: each for op, each in table.items() if not rule_for(op)}
+
+
+def _with_constant_statistics(batch_norm: Callable[..., Any], *args: Any) -> tuple[Tensor, ...]:
+    """As in eager PyTorch, only the first result has a gradient."""
+    result, *statistics = batch_norm(*args)
+    return result, *(each.detach() for each in statistics)
+
+
+def _variance_and_mean(
+    x: Tensor, dim: Sequence[int] | None = None, *, correction: float | None = None, keepdim: bool = False
+) -> tuple[Tensor, Tensor]:
+    return aten.var.correction(x, dim, correction=correction, keepdim=keepdim), x.mean(dim, keepdim)
 
 
 def _full_like(x: Tensor, value: Any, *, dtype: Any = None, device: Any = None, **options: Any) -> Tensor:

@@ -16,6 +16,7 @@ from pysuper.ir.specs import dtype_name
 from pysuper.ops import random
 from pysuper.ops.operation import Array
 
+KEY = "random_key"  # the name of the input
 OFF_SWITCHES = ("dropout_p", "dropout", "train", "training")
 Shape = Sequence[int]
 
