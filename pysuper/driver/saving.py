@@ -11,6 +11,7 @@ tell. So there is a cut for each guess, and the search models those that differ.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from importlib import import_module
 
 from pysuper.devices import Device
@@ -22,6 +23,9 @@ from pysuper.frontend.rounding import HALVES
 from pysuper.ir.records import Node
 from pysuper.ir.specs import is_float, numpy_dtype
 from pysuper.ir.traverse import nodes_of, reachable
+from pysuper.rewrites import rewritten
+from pysuper.rewrites.known_sums import KnownSums
+from pysuper.verify.rewrites import find_fault
 
 HOLDING_TRIPS = 4  # to memory, that a saved byte is charged for being held, besides its write and its read
 PRODUCT_TRIPS = (math.inf, 2, 0)  # the guesses at a recomputed product's own traffic
@@ -30,6 +34,7 @@ TICKS = 1e9  # in a microsecond, since a flow is exact only in integers
 
 
 def cheapest_passes(joint: Joint, options: Options) -> Passes:
+    joint = _with_known_sums(joint)
     costs = _Costs(joint, options.device)
     cuts = {tuple(each): None for each in (costs.minimum_cut(trips) for trips in PRODUCT_TRIPS)}
     choices = {saved: cut(joint, {id: costs.dtype(id) for id in saved}) for saved in cuts}
@@ -44,6 +49,12 @@ def cheapest_passes(joint: Joint, options: Options) -> Passes:
             return math.inf
 
     return choices[min(choices, key=microseconds) if len(choices) > 1 else next(iter(choices))]
+
+
+def _with_known_sums(joint: Joint) -> Joint:
+    """That rewrite needs both passes in one graph."""
+    change = rewritten(joint.graph, KnownSums) if KnownSums.may_apply(nodes_of(joint.graph.kn)) else None
+    return replace(joint, graph=change.after.pruned()) if change and not find_fault(change) else joint
 
 
 class _Costs:
