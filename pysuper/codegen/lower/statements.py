@@ -12,6 +12,7 @@ from pysuper.codegen.loop_ir.nodes import Block
 from pysuper.codegen.loop_ir.program import LoopProgram, Roles
 from pysuper.codegen.lower.assign import Arrangement
 from pysuper.codegen.lower.clusters import merge_across_cluster
+from pysuper.codegen.lower.idle_blocks import leave_if_past_count
 from pysuper.codegen.lower.loops import LoopWriter, name_tiles
 from pysuper.codegen.lower.rasterization import SharedWork, shared_work, tile_number
 from pysuper.codegen.lower.reductions import Reductions
@@ -62,6 +63,7 @@ class _Lowering:
         self._loops: dict[int, LoopWriter] = {}
 
     def run(self) -> None:
+        leave_if_past_count(self.values)
         body, frame = self.program.body, self.context.frame
         if not self._shared or self.program.schedule.kind == "clustered":
             self.statements(body)
