@@ -78,6 +78,7 @@ class Frame:
         self.ending = Block()  # after everything else
         self.interior: Interior | None = None
         self.delay: Delay | None = None
+        self.limits: dict[int, str] = {}  # the variables of its loop's, where all the block has one value
         self.is_ahead = False  # it computes addresses for a later iteration, and may not use shared memory
         self.hoisted_words = 0  # of the loads that were moved above a loop
         self.tiles: dict[tuple[int, Layout, Packing | None], Tile] = {}

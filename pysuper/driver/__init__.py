@@ -6,7 +6,7 @@ from typing import Any
 from pysuper.driver import cache as disk
 from pysuper.driver import samples
 from pysuper.driver.autotune.tuner import Tuner
-from pysuper.driver.buckets import BucketedRun, buckets_of, start_run
+from pysuper.driver.buckets import BucketedRun, buckets_of, examples_for, start_run
 from pysuper.driver.options import Options
 from pysuper.driver.progress import Progress
 from pysuper.driver.run import Run, modelled_microseconds, worth_searching
@@ -39,15 +39,17 @@ def superoptimize(
 
     Args:
         examples: An array or a `spec` for each argument. The kernels assume their dtypes, shapes, strides and
-            alignment. Their values are used only to test accuracy. A spec's extent may be a `Dim`, an
-            argument to overwrite is marked `in_place`, and a `scalar` is passed by value.
+            alignment. Their values test accuracy, and give the cost of work that follows the data. A spec's
+            extent may be a `Dim`, an argument to overwrite is marked `in_place`, and a `scalar` is passed by
+            value.
         target: A GPU's name, such as "h100", or a device description. Left out, it is the GPU present,
             or else "a100".
         measure: Whether the best few are timed on the GPU. Left out, they are if the target is present.
         cache: Whether results are kept on disk and found there again.
         budget: Seconds for the whole call, which then answers with the best so far. It is exceeded only by
             what verifying and compiling one result takes.
-        ref_input: An array for each argument, to check and time the kernels on. Left out, they are random.
+        ref_input: An array for each argument, to cost, check and time the kernels on. Left out, the
+            examples give the cost, and timing uses random arrays.
         allow_tf32: Lets float32 products round their operands to TF32, which is faster.
         max_workspace: The most bytes that the kernels may keep between launches.
         runner_up: Takes the candidate that has this number in the report, instead of the winner.
@@ -101,8 +103,9 @@ def estimate(
     options = Options.from_user(target, measure=False, allow_tf32=allow_tf32, max_workspace=max_workspace)
     graph = as_graph(function_or_graph, examples)
     if isinstance(graph, DynamicGraph):
-        (graph,) = buckets_of(graph, last_only=True)
-    return modelled_microseconds(graph, options)
+        (bucket,) = buckets_of(graph, last_only=True)
+        return modelled_microseconds(bucket, options, examples_for(bucket, examples))
+    return modelled_microseconds(graph, options, examples)
 
 
 def finalists(

@@ -61,6 +61,10 @@ def options_for(bucket: Bucket, options: Options) -> Options:
     return replace(options, ref_input=[*arrays, *(dim.high for dim in bucket.dims)])
 
 
+def examples_for(bucket: Bucket, examples: Sequence[Any]) -> list[Any]:
+    return [*_resized(bucket, examples), *(scalar("int32") for _ in bucket.dims)] if examples else []
+
+
 def _resized(bucket: Bucket, arrays: Sequence[Any]) -> list[Any]:
     """Each is cut, or repeated, to the bucket's shape. One that has no values becomes a spec."""
     resized = []
@@ -104,33 +108,30 @@ class BucketedRun:
     def _start(self, bucket: Bucket) -> Callable[[], Result]:
         """Does what needs no GPU. Returns what does the rest."""
         options = self._options_for(bucket)
-        if found := cache.recalled(bucket, options, self._examples_for(bucket)):
+        examples = examples_for(bucket, self._examples)
+        key = cache.key_of(bucket, options, examples)
+        if found := cache.recalled(key, bucket, examples):
             return lambda: found
         run = self._run(bucket)
         if options.measure:
             run.prepare()
-            return lambda: cache.remember(bucket, options, run.best())
-        result = cache.remember(bucket, options, run.best())
+            return lambda: cache.remember(key, run.best())
+        result = cache.remember(key, run.best())
         return lambda: result
 
     def _run(self, bucket: Bucket) -> Run:
         progress = self._progress.for_part(bounds.described(bucket.dims))
         with progress.phase("verify", "verifying the padding"):
             shown = _check_padding(bucket)
-        return Run(bucket, self._examples_for(bucket), self._options_for(bucket), progress, shown=[shown])
+        return Run(
+            bucket, examples_for(bucket, self._examples), self._options_for(bucket), progress, shown=[shown]
+        )
 
     def _options_for(self, bucket: Bucket) -> Options:
         """A report lists the kernels and runners-up of the largest sizes, so only those can be named."""
         options = options_for(bucket, self._options)
         is_last = bucket is self._buckets[-1]
         return options if is_last else replace(options, steering=options.steering.limits_only())
-
-    def _examples_for(self, bucket: Bucket) -> list[Any]:
-        return (
-            [*_resized(bucket, self._examples), *(scalar("int32") for _ in bucket.dims)]
-            if self._examples
-            else []
-        )
 
     def _side_by_side(self, work: Callable[[Bucket], Outcome]) -> list[Outcome]:
         """The search, the verifier, NVRTC and the executor all release the GIL. The largest starts first."""

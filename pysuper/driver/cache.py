@@ -16,8 +16,9 @@ from typing import Any
 
 from pysuper.devices import Device
 from pysuper.driver.options import Options
+from pysuper.driver.preparation import assumptions
 from pysuper.driver.retesting import holds_on
-from pysuper.driver.samples import values_of
+from pysuper.driver.samples import typical, values_of
 from pysuper.errors import Error
 from pysuper.graph import Graph
 from pysuper.ir.specs import to_host
@@ -37,19 +38,28 @@ def remembered(
 
     A cache that is damaged or cannot be written costs time and nothing else.
     """
-    return recalled(graph, options, examples) or remember(graph, options, search())
+    key = key_of(graph, options, examples)
+    return recalled(key, graph, examples) or remember(key, search())
 
 
-def recalled(graph: Graph, options: Options, examples: Sequence[Any] = ()) -> Result | None:
+def key_of(graph: Graph, options: Options, examples: Sequence[Any]) -> str | None:
+    """None without a cache. A plan for short lengths, say, is not taken for one for long ones."""
+    if not options.cache:
+        return None
+    assumed = assumptions(graph, typical(graph, examples, options.ref_input), options.device)
+    return result_key("\n".join([graph.to_json(), *assumed]), options)
+
+
+def recalled(key: str | None, graph: Graph, examples: Sequence[Any]) -> Result | None:
     """An earlier result, if it is accurate on these examples too."""
-    if options.cache and (found := find(result_key(graph.to_json(), options))):
+    if key and (found := find(key)):
         return found[0] if holds_on(found[0].executable, values_of(examples, len(graph.inputs))) else None
     return None
 
 
-def remember(graph: Graph, options: Options, result: Result) -> Result:
-    if options.cache:
-        keep(result_key(graph.to_json(), options), result)
+def remember(key: str | None, result: Result) -> Result:
+    if key:
+        keep(key, result)
     return result
 
 

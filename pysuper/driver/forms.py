@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 
 from pysuper.driver.bounded_search import BoundedSearch
 from pysuper.driver.options import Options
+from pysuper.driver.preparation import Prepared, prepare
 from pysuper.driver.progress import Progress
-from pysuper.frontend.expansion import Thresholds, expanded
-from pysuper.frontend.mask_hulls import Examples, with_mask_hulls
+from pysuper.frontend.examples import Examples
 from pysuper.graph import Graph
 from pysuper.ir.plan import Plan
 from pysuper.report import Rejection
@@ -27,9 +27,8 @@ class Form:
     """The spelling that is planned."""
 
     graph: Graph
-    searched: Graph  # with its scatters and long sorts expanded, and hulls on its masks
+    prepared: Prepared
     search: BoundedSearch
-    assumed: list[str]  # about the data, for the modelled times
     rewrites: list[str] = field(default_factory=list)
     rejections: list[Rejection] = field(default_factory=list)
     other_seconds: float = 0  # of the searches of the other spellings
@@ -58,16 +57,8 @@ def cheapest_form(
 
     All of `options.budget` is for these searches.
     """
-
-    def prepared(spelling: Graph) -> tuple[Graph, list[str]]:
-        return with_mask_hulls(
-            expanded(spelling, Thresholds(sms=options.device.sms)),
-            examples or [None] * len(graph.inputs),
-            options.device,
-        )
-
-    searched, assumed = prepared(graph)
-    form = Form(graph, searched, start(searched, options), assumed)
+    prepared = prepare(graph, examples, options.device)
+    form = Form(graph, prepared, start(prepared.graph, options))
     for changes, candidate in _candidates(form):
         plan = _best(form.search, progress)
         allowed = WORTHWHILE * _microseconds(plan)
@@ -76,12 +67,11 @@ def cheapest_form(
         form.was_cut_short = progress.interrupted or (left is not None and left <= 0)
         if form.was_cut_short or form.schedules > MOST_SCHEDULES or len(stages) > MOST_STAGES:
             break
-        searched, assumed = prepared(candidate)
-        other = start(searched, replace(options, budget=left))
+        prepared = prepare(candidate, examples, options.device)
+        other = start(prepared.graph, replace(options, budget=left))
         gains = _microseconds(_best(other, progress)) < allowed
         if gains and not (verifies and any(_is_refuted(each, form, progress) for each in changes)):
-            form.graph, form.searched, form.search, other = candidate, searched, other, form.search
-            form.assumed = assumed
+            form.graph, form.prepared, form.search, other = candidate, prepared, other, form.search
             form.rewrites += [each.rule.name for each in changes]
         form.other_seconds += other.seconds
         form.other_schedules += other.schedules

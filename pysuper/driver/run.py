@@ -56,12 +56,13 @@ class Run:
         values = samples.values_of(examples, len(graph.inputs))
         least = min(options.budget or 0, LEAST_SEARCH_SECONDS)
         searching = with_budget(options, max(SEARCH_SHARE * self._progress.seconds_left, least))
-        self._form = form = cheapest_form(graph, searching, start_search, self._progress, examples=values)
-        self._search, searched = form.search, form.searched
-        self._about_data: list[str] = []
+        typical = samples.typical(graph, examples, options.ref_input)
+        self._form = form = cheapest_form(graph, searching, start_search, self._progress, examples=typical)
+        self._search, searched = form.search, form.prepared.graph
+        self._about_data = list(form.prepared.notes)
         if searched is not form.graph:
             with self._progress.phase("verify", "checking sorts and scatters"):
-                self._about_data = [*form.assumed, *check_expansions(form.graph, options.device.sms)]
+                self._about_data += check_expansions(form.graph, options.device.sms)
         checker = Checker(
             searched.kn,
             samples.ragged(graph, samples.filled(graph, values)),
@@ -69,7 +70,7 @@ class Run:
             written=graph.kn,
         )
         self._selector = Selector(searched, values, options.device, self._search, checker, self._progress)
-        self._selector.rejections += form.rejections
+        self._selector.rejections += [*form.rejections, *form.prepared.rejections]
         self._candidates: dict[str, Candidate] = {}  # of each result, by fingerprint
 
     def prepare(self) -> None:
@@ -226,8 +227,9 @@ def with_budget(options: Options, seconds: float) -> Options:
     return replace(options, budget=seconds if math.isfinite(seconds) else None)
 
 
-def modelled_microseconds(graph: Graph, options: Options) -> float:
-    search = cheapest_form(graph, options, start_search, Progress(lambda _: None), verifies=False).search
+def modelled_microseconds(graph: Graph, options: Options, examples: Sequence[Any] = ()) -> float:
+    typical, progress = samples.typical(graph, examples, None), Progress(lambda _: None)
+    search = cheapest_form(graph, options, start_search, progress, verifies=False, examples=typical).search
     plan, unfused = search.best(), search.unfused()
     if not plan and not search.fits(unfused):
         raise search.workspace_error()

@@ -24,6 +24,25 @@ def values_of(examples: Sequence[Any], count: int) -> list[np.ndarray | None]:
     return [each if each is not None and _varies(each) else None for each in arrays] or [None] * count
 
 
+def typical(
+    graph: Graph, examples: Sequence[Any], ref_input: Sequence[Any] | None
+) -> list[np.ndarray | None]:
+    """The values by which work that follows the data is costed. Zeros or ones alone only give a shape."""
+    if ref_input is not None:
+        return [each.on_host(array) for each, array in zip(graph.input_buffers, ref_input, strict=True)]
+    arrays = [None if isinstance(each, Spec) else to_host(each) for each in examples]
+    return [None if each is None or _is_placeholder(each) else each for each in arrays]
+
+
+def _is_placeholder(array: np.ndarray) -> bool:
+    return (
+        array.size > 1
+        and array.flat[0] in (0, 1)
+        and not _varies(array)
+        and bool((array == array.flat[0]).all())
+    )
+
+
 def _varies(array: np.ndarray) -> bool:
     """An array of zeros or ones, passed only for its shape, would hide wrong indices."""
     spread = array.flat[:: max(1, array.size // 1021)]

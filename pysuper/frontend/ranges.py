@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from pysuper.frontend.examples import Lengths
 from pysuper.frontend.extents import most
 from pysuper.frontend.primitives import apply, cast, iota, reduce, scalar, stored
 from pysuper.frontend.searching import count
@@ -20,10 +21,9 @@ Rows = Callable[[Traced], Traced]  # gathers rows; for a number past the last it
 SHORTEST_RUN = 64  # the search gives a shorter reduction no loop that could end early
 
 
-def first_terms(number: Traced, longest: int, expected: float) -> Traced:
-    """A mask of so many terms, which the search makes a loop's limit, and costs as if it left `expected`."""
-    usual = scalar(min(math.ceil(expected), longest), "int32")
-    return count(longest) < apply("expect", number, usual)[:, None]
+def first_terms(number: Traced, longest: int, usual: Lengths) -> Traced:
+    """A mask of so many terms, which the search makes a loop's limit, and costs as if it left the `usual`."""
+    return count(longest) < usual.attached_to(number)[:, None]
 
 
 def before_columns(x: Traced, rank: int) -> Traced:
@@ -45,7 +45,7 @@ def reduce_ranges(
     mean, run = bound / max(most(start.shape[0]), 1), max(SHORTEST_RUN, 1 << bound.bit_length() // 2)
 
     def over(table: Rows, first: Traced, stop: Traced, longest: int, expected: float) -> Traced:
-        is_term = first_terms(stop - first, longest, expected)
+        is_term = first_terms(stop - first, longest, Lengths(min(math.ceil(expected), longest)))
         return reduce_where(op, is_term, table(numpy.where(is_term, first[:, None] + count(longest), bound)))
 
     if bound <= 4 * run:

@@ -1,10 +1,9 @@
-"""Holds the expansion of each sort and scatter against NumPy. It is a test, on a model of the node.
+"""Checks the expansion of each sort and scatter, apart from all arithmetic.
 
 The stages are verified against the expanded graph, as functions of any integers. What that leaves is that its
-tables are the right permutation, which is tested here apart from all arithmetic: the rows of a scatter are
-random integers, so one that is lost or counted twice changes a sum.
-
-A large node is scaled down, and the thresholds with it, so that it has as many tiles and passes.
+tables are the right permutation. That is proved for every input of a miniature. It is also tested against
+NumPy on a model with as many tiles and passes as the node, for which the thresholds are scaled down too. In
+the trials the rows of a scatter are random integers, so one that is lost or counted twice changes a sum.
 """
 
 from __future__ import annotations
@@ -17,11 +16,13 @@ import numpy as np
 
 from pysuper.errors import Error
 from pysuper.frontend.expansion import Thresholds, boxes_used, expanded
+from pysuper.frontend.expansion.merging import FEW
 from pysuper.graph import Graph
 from pysuper.ir import reference
 from pysuper.ir._core import Index, KernelGraph
 from pysuper.ir.records import SORTS, Node
 from pysuper.ir.specs import is_float
+from pysuper.verify import miniatures
 
 MOST_ROWS = 2**13  # of a model, if its tiles can be made small enough
 SMALLEST_TILE = 16
@@ -29,20 +30,42 @@ SMALLEST_TILE = 16
 
 def check_expansions(graph: Graph, sms: int = Thresholds.sms) -> list[str]:
     """Says what was shown. An expansion has no rival, so a difference is an error."""
-    nodes = reference.live_nodes(graph.kn)
-    boxes, shown = boxes_used(nodes, set(graph.kn.outputs)), dict[str, None]()
+    nodes, real = reference.live_nodes(graph.kn), Thresholds(sms=sms)
+    boxes, shown = boxes_used(nodes, set(graph.kn.outputs)), list[str]()
     for id, node in nodes.items():
-        if node.kind == "scatter" and 0 not in (values := nodes[node.args[1]]).shape and node.shape[0]:
-            shown[_check_scatter(values.shape[0], node.shape[0], values.kind == "scalar", sms)] = None
+        if node.kind == "scatter" and all((values := nodes[node.args[1]]).shape) and node.shape[0]:
+            if not real.is_dense(values.shape, node.shape[0]):  # which is the definition, and has no tables
+                extents, only_counts = (values.shape[0], node.shape[0]), values.kind == "scalar"
+                shown += [
+                    _prove_scatter(*extents, only_counts, real),
+                    _check_scatter(*extents, only_counts, sms),
+                ]
         elif (
-            node.kind in SORTS
-            and all(boxes[id])
-            and (length := node.shape[node.dims[0]]) > Thresholds().longest_sort
+            node.kind in SORTS and all(boxes[id]) and (length := node.shape[node.dims[0]]) > real.longest_sort
         ):
-            dtype = nodes[node.args[0]].dtype
-            ranks = boxes[id][node.dims[0]]
-            shown[_check_sort(node.kind, "float32" if is_float(dtype) else dtype, length, ranks)] = None
-    return list(shown)
+            dtype, ranks = nodes[node.args[0]].dtype, boxes[id][node.dims[0]]
+            dtype = "float32" if is_float(dtype) else dtype
+            shown += [_prove_sort(node.kind, length, ranks), _check_sort(node.kind, dtype, length, ranks)]
+    return list(dict.fromkeys(shown))
+
+
+def _prove_scatter(rows: int, places: int, only_counts: bool, real: Thresholds) -> str:
+    ids = miniatures.scatter_counterexample(miniatures.scatter_like(rows, places, real), only_counts)
+    if ids is not None:
+        raise Error(f"a scatter's expansion loses or repeats a row for the indices {ids}; please report this")
+    return f"a scatter is proved to take each row once for all indices, in a miniature of {miniatures.ROWS}"
+
+
+def _prove_sort(kind: str, length: int, ranks: range) -> str:
+    few = range(miniatures.LENGTH)
+    if FEW * min(ranks.stop, length - ranks.start) <= length:
+        few = few[-1:] if length - ranks.start < ranks.stop else few[:1]
+    if (keys := miniatures.sort_counterexample(kind, few)) is not None:
+        raise Error(f"a sort's expansion misplaces one of the keys {keys}; please report this")
+    return (
+        f"a sort is proved stable, for every order of {len(miniatures.KEYS)} distinct keys, "
+        f"in a miniature of {miniatures.LENGTH} elements"
+    )
 
 
 def _scaled_down(extent: int) -> tuple[int, Thresholds]:

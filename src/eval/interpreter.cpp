@@ -5,6 +5,7 @@
 #include <map>
 #include <numeric>
 
+#include "eval/gaps.h"
 #include "eval/sorting.h"
 #include "eval/window.h"
 
@@ -35,8 +36,9 @@ class Interpreter {
   AxisSet axes(int id) const { return demand_.value_axes[id]; }
 
   // Runs `body` on each demanded tile of some axes whose number, counted last axis fastest, is in
-  // `iterations`.
-  void walk(const std::vector<int>& walked, Interval iterations, const std::vector<Statement>& body) {
+  // `iterations` and in none of the `gaps`.
+  void walk(const std::vector<int>& walked, Interval iterations, const std::vector<Statement>& body,
+            const Gaps& gaps = {}) {
     std::vector<size_t> counters(walked.size()), limits;
     for (int axis : walked) limits.push_back(visited_[axis].size());
     do {
@@ -46,6 +48,7 @@ class Interpreter {
       }
       if (iteration < iterations.low) continue;
       if (iteration > iterations.high) return;
+      if (gaps.hide(iteration)) continue;
       for (size_t i = 0; i < walked.size(); ++i) window_.move(walked[i], visited_[walked[i]][counters[i]]);
       for (const Statement& statement : body) execute(statement);
     } while (advance(counters, limits));
@@ -67,14 +70,16 @@ class Interpreter {
       if (program_.loop_of(program_.values[inner.id].over) == statement.id) start_reduction(inner.id);
     }
     Interval iterations = bounded_iterations(program_, loop, window_.origin());
-    for (const Limit& limit : loop.limits) narrow(iterations, loop, limit);
-    if (loop.split_axis >= 0) {
-      const Extent run = ceil_div(std::max<Extent>(iterations.high - iterations.low + 1, 0),
-                                  program_.axes[loop.split_axis].extent);
-      iterations.low += run * window_.origin()[loop.split_axis];
-      iterations.high = std::min(iterations.high, iterations.low + run - 1);
+    Gaps gaps;
+    for (const Limit& limit : loop.limits) {
+      limit.is_bitmap ? gaps.add(program_, loop, limit, tiles_[limit.value][kPlain])
+                      : narrow(iterations, loop, limit);
     }
-    walk(loop.axes, iterations, statement.body);
+    if (loop.split_axis >= 0) {
+      iterations =
+          gaps.part_of(iterations, window_.origin()[loop.split_axis], program_.axes[loop.split_axis].extent);
+    }
+    walk(loop.axes, iterations, statement.body, gaps);
   }
 
   void narrow(Interval& iterations, const Loop& loop, const Limit& limit) const {

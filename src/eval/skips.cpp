@@ -5,6 +5,7 @@
 
 #include "eval/bounds.h"
 #include "eval/coverage.h"
+#include "eval/gaps.h"
 #include "eval/plain.h"
 #include "eval/window.h"
 #include "ir/error.h"
@@ -41,9 +42,10 @@ class SkipProof {
     Shape origin(program_.axes.size());
     IntervalBox box = box_of(program_.extents());
     for (const Limit& limit : loop.limits) {
-      if (is_masked(box, settled_beyond(limit))) continue;
-      return text("the loop over ", program_.axes[loop.axes[0]].name, " skips what lies beyond v",
-                  limit.value, ", which is not shown to be masked");
+      if (limit.is_bitmap ? are_gaps_masked(limit) : is_masked(box, settled_beyond(limit))) continue;
+      return text("the loop over ", program_.axes[loop.axes[0]].name, " skips what lies ",
+                  limit.is_bitmap ? "in the gaps of v" : "beyond v", limit.value,
+                  ", which is not shown to be masked");
     }
     do {
       for (size_t i = 0; i < outer.size(); ++i) {
@@ -86,6 +88,43 @@ class SkipProof {
       if (gap >= (holds == (value.op == Op::lt))) settled[id] = holds;
     }
     return settled;
+  }
+
+  // Whatever the other bits are, each one's iterations must be masked where it is set.
+  bool are_gaps_masked(const Limit& bitmap) const {
+    static const Op has_bit = op_named("has_bit");
+    for (int place = 0; place < Limit::kBits; ++place) {
+      const auto box = box_around(iterations_of_bit(program_, program_.loops[loop_], bitmap, place));
+      if (!box) continue;
+      const std::vector<Bounds> values = bounds_of(program_, *box);
+      std::map<int, bool> settled;
+      for (size_t id = 0; id < program_.values.size(); ++id) {
+        const Value& value = program_.values[id];
+        if (value.kind != ValueKind::map || value.op != has_bit || value.args[0] != bitmap.value) continue;
+        if (values[value.args[1]].is(place)) settled[id] = true;
+      }
+      if (!is_masked(*box, settled)) return false;
+    }
+    return true;
+  }
+
+  // It holds every position of these iterations, if the loop has any of them.
+  std::optional<IntervalBox> box_around(Interval iterations) const {
+    const std::vector<int>& walked = program_.loops[loop_].axes;
+    Extent inner = 1;
+    for (int axis : walked) inner *= program_.axes[axis].tiles();
+    Extent low = std::max<Extent>(iterations.low, 0), high = std::min(iterations.high, inner - 1);
+    if (low > high) return {};
+    IntervalBox box = box_of(program_.extents());
+    for (int id : walked) {
+      const Axis& axis = program_.axes[id];
+      inner /= axis.tiles();
+      box[id] = {low / inner * axis.tile, std::min((high / inner + 1) * axis.tile, axis.extent) - 1};
+      if (low / inner != high / inner) break;
+      low %= inner;
+      high %= inner;
+    }
+    return box;
   }
 
   bool is_masked(const IntervalBox& box, const std::map<int, bool>& settled = {}) const {

@@ -8,7 +8,7 @@ import pytest
 import pysuper
 from pysuper import Dim, in_place, spec
 from pysuper.frontend.expansion import Thresholds, expanded, grouping, merging, segments
-from pysuper.verify import expansions
+from pysuper.verify import expansions, miniatures
 
 SMALL = Thresholds(
     longest_sort=32, merge_tile=16, radix_tile=16, cells=64, dense_terms=0, dense_extent=1, shortest_loop=8
@@ -223,12 +223,12 @@ def test_a_graph_with_dims_keeps_them():
     np.testing.assert_array_equal(got, combining(np.add)(*arrays))
 
 
-def losing_the_last_row(number, longest, expected, real=segments.first_terms):
-    return real(np.minimum(number, longest - 1), longest, expected)
+def losing_the_last_row(number, longest, usual, real=segments.first_terms):
+    return real(np.minimum(number, longest - 1), longest, usual)
 
 
-def counting_a_row_twice(number, longest, expected, real=segments.first_terms):
-    return real(number + 1, longest, expected)
+def counting_a_row_twice(number, longest, usual, real=segments.first_terms):
+    return real(number + 1, longest, usual)
 
 
 def keeping_strays(ids, groups, limits, real=grouping.grouped):
@@ -251,16 +251,35 @@ def repeating_a_row(ids, groups, limits, real=grouping.grouped):
         (merging, "comes_before", lambda a, b, real=merging.comes_before: ~real(b, a)),
     ],
 )
-def test_the_verifier_catches_a_damaged_expansion(monkeypatch, module, name, damage):
+@pytest.mark.parametrize("check", ["proof", "trials"])
+def test_the_verifier_catches_a_damaged_expansion(monkeypatch, module, name, damage, check):
     def function(x, ids):
         return np.argsort(x) if module is merging else np.bincount(ids, x, 5000)
 
     graph = pysuper.trace(function, spec(20000, "float32"), spec(20000, "int32"))
     monkeypatch.setattr(module, name, damage)
-    for check in ("_check_sort", "_check_scatter"):  # which remember what passed
-        monkeypatch.setattr(expansions, check, getattr(expansions, check).__wrapped__)
-    with pytest.raises(pysuper.Error, match="differs from NumPy"):
+    for kind in ("sort", "scatter"):  # both checks remember what passed
+        proof, trials = f"{kind}_counterexample", f"_check_{kind}"
+        monkeypatch.setattr(expansions, trials, getattr(expansions, trials).__wrapped__)
+        finds = getattr(miniatures, proof).__wrapped__ if check == "proof" else lambda *_: None
+        monkeypatch.setattr(miniatures, proof, finds)
+    with pytest.raises(pysuper.Error, match="loses or repeats|misplaces" if check == "proof" else "differs"):
         expansions.check_expansions(graph)
+
+
+@pytest.mark.parametrize(
+    ("rows", "places"),
+    [(5000, 32000), (5000, 20), (20000, 700), (20000, 5000), (2**18, 2**15), (2**22, 2**17)],
+)
+def test_a_miniature_takes_the_path_of_its_scatter(rows, places):
+    def path(rows, places, thresholds):
+        tile, passes = grouping.radix_plan(rows, places, thresholds)
+        short, chunk = segments.short_and_chunk(rows, places, thresholds)
+        return tile < rows, passes > 1, rows <= tile * thresholds.paired_tiles, short < chunk
+
+    tiny = miniatures.scatter_like(rows, places, Thresholds())
+    assert path(miniatures.ROWS, miniatures.PLACES, tiny) == path(rows, places, Thresholds())
+    assert miniatures.scatter_counterexample(tiny, False) is None
 
 
 def test_no_limit_changes_a_result():

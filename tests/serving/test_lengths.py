@@ -10,8 +10,11 @@ import pysuper
 from pysuper import ops, spec, verify
 from pysuper.devices import DEVICES
 from pysuper.driver._search import Search
+from pysuper.driver.cache import key_of
+from pysuper.driver.options import Options
 
-KEYS = 8192
+KEYS = 4096
+SHORT = np.array([1, 130, 257], np.int32)
 
 
 def attend(q, k, v, seen):
@@ -33,18 +36,35 @@ def pages(q, k, v, table, lengths):
 
 def examples_for(function):
     cache = spec((3 * KEYS // 16, 16, 32) if function is pages else (3, KEYS, 32), "float16")
-    return [spec((3, 4, 32), "float16"), cache, cache, spec((3, KEYS // 16), "int32"), spec(3, "int32")]
+    return [spec((3, 4, 32), "float16"), cache, cache, spec((3, KEYS // 16), "int32"), SHORT]
 
 
 @pytest.mark.parametrize("function", [prefix, window, pages])
 def test_tiles_past_a_length_are_not_read(function):
-    best, arrays = (
-        optimized(function, *examples_for(function)),
-        drawn(examples_for(function), integers=700)[:4],
-    )
-    short = assert_agrees(best, function, *arrays, np.array([1, 130, 257], np.int32))
-    assert short[0].footprint_bytes < 0.4 * sum(each.nbytes for each in arrays)
+    examples = examples_for(function)
+    best, arrays = optimized(function, *examples), drawn(examples[:4], integers=700)
+    short = assert_agrees(best, function, *arrays, SHORT)
+    assert short[0].footprint_bytes < 0.15 * sum(each.nbytes for each in arrays)
     assert_agrees(best, function, *arrays, np.array([KEYS, 0, 2**31 - 1], np.int32))
+
+
+def test_the_cost_follows_the_examples_or_ref_input():
+    *arrays, _ = examples_for(prefix)
+    unknown, full = spec(3, "int32"), np.full(3, KEYS, np.int32)
+    times = [pysuper.estimate(prefix, *arrays, lengths) for lengths in (SHORT, full, unknown)]
+    assert times[0] < times[1] == times[2]
+    for keywords, lengths, assumed in [
+        ({}, unknown, "leaves all, for want of examples"),
+        ({"ref_input": [*drawn(arrays), SHORT]}, full, "192 on average and 320 at most, as in the examples"),
+    ]:
+        report = pysuper.superoptimize(prefix, *arrays, lengths, target="a100", **keywords).report
+        assert any(assumed in each for each in report.verification)
+
+
+def test_only_similar_lengths_share_a_result_in_the_cache():
+    graph, options = pysuper.trace(prefix, *examples_for(prefix)), Options(DEVICES["a100"], cache=True)
+    keys = [key_of(graph, options, [*examples_for(prefix)[:4], x]) for x in (SHORT, SHORT + 9, SHORT * 9)]
+    assert keys[0] == keys[1] != keys[2]
 
 
 @pytest.mark.parametrize("function", [prefix, window, pages])

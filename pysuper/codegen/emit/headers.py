@@ -21,6 +21,7 @@ _HEADERS = (
     "global",
     "atomic",
     "stream_k",
+    "gaps",
     "shared",
     "sort",
     "cluster",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
@@ -25,6 +26,7 @@ from pysuper.codegen.loop_ir.nodes import (
 )
 from pysuper.codegen.lower.rasterization import SharedWork
 
+BITS = 64  # of a bitmap
 LEAST_ITERATIONS = 4  # of a loop whose interior gets a copy of the body
 
 
@@ -65,6 +67,7 @@ class LoopWriter:
             raise Unsupported("sizes", f"a loop of {self.count} iterations is too long")
         self.stem = "_".join(program.axes[axis].name for axis in self.loop.axes)
         self.iteration = context.names.fresh(f"{self.stem}_trip")
+        self._gaps = self._name_gaps(self.outer.early, limits)
         self.first, self.end = self._bounds(self.outer.early, limits, shared)
 
         self._around = around
@@ -98,8 +101,41 @@ class LoopWriter:
 
     def _previous(self, block: Block) -> Origins:
         name = self.context.names.fresh(f"{self.stem}_behind")
-        block.define("[[maybe_unused]] const int", name, f"{self.iteration} - 1")
+        behind = (
+            f"ps::previous_trip({self._gaps}, {self.iteration})" if self._gaps else f"{self.iteration} - 1"
+        )
+        block.define("[[maybe_unused]] const int", name, behind)
         return self._origins(block, self, variable(name, self.count), None)
+
+    def _later(self, iteration: str, steps: str) -> str:
+        if self._gaps:
+            return f"ps::later_trip({self._gaps}, {iteration}, {steps})"
+        return " + ".join(each for each in (iteration, steps) if each != "0") or "0"
+
+    def _name_gaps(self, block: Block, limits: Sequence[str]) -> str:
+        """Joins the loop's bitmaps, if it has any."""
+        bitmaps = [each for each in zip(self.loop.limits, limits, strict=True) if each[0].is_bitmap]
+        if not bitmaps:
+            return ""
+        run, words = bitmaps[0][0].divisor, defaultdict[int, list[str]](list)
+        elements = prod(self.context.program.axes[axis].tile for axis in self.loop.axes)
+        for limit, name in bitmaps:
+            number, rest = divmod(-limit.offset, BITS * run)
+            if (
+                limit.divisor != run
+                or run % elements
+                or rest
+                or not 0 <= number * BITS * run < self.count * elements
+            ):
+                raise Unsupported("sizes", "a loop's bitmaps must follow each other, in whole iterations")
+            words[number].append(name)
+        listed = ", ".join(" | ".join(words[number]) or "0" for number in range(max(words) + 1))
+        name, type = (
+            self.context.names.fresh(f"{self.stem}_gaps"),
+            f"const ps::Gaps<{len(words)}, {run // elements}>",
+        )
+        block.add(Define(type, {name: f"{{{listed}}}"}, is_constructed=True))
+        return name
 
     def _bounds(self, block: Block, limits: Sequence[str], shared: SharedWork | None) -> tuple[str, str]:
         context, loop = self.context, self.loop
@@ -121,6 +157,8 @@ class LoopWriter:
         tiles = context.program.axes[loop.axes[0]].tiles
         inner = f" * {self.count // tiles}" if self.count > tiles else ""
         for limit, name in zip(loop.limits, limits, strict=True):
+            if limit.is_bitmap:
+                continue
             iteration = f"ps::tile_at({name}, {limit.offset}, {limit.divisor * tile}, {tiles})"
             if limit.last:
                 high = f"ps::min<long long>({high}, ({iteration} + 1){inner})"
@@ -128,18 +166,25 @@ class LoopWriter:
                 low = f"ps::max<long long>({low}, {iteration}{inner})"
         first, end = (context.names.fresh(f"{self.stem}_{each}") for each in ("first", "end"))
         block.add(Define("int", {first: low, end: high}))
+        parts = [(shared.part, shared.parts)] if shared else []
         if loop.split_axis >= 0:
-            split, splits = context.origins[loop.split_axis], context.program.axes[loop.split_axis].extent
-            block.add(Call("ps::take_part", [first, end, str(split), str(splits)], changes=[first, end]))
-        if shared:
-            block.add(
-                Call("ps::take_part", [first, end, str(shared.part), shared.parts], changes=[first, end])
+            parts.insert(
+                0, (context.origins[loop.split_axis], str(context.program.axes[loop.split_axis].extent))
             )
+        function, *gaps = ["ps::take_live_part", self._gaps] if self._gaps else ["ps::take_part"]
+        for part, count in parts:
+            block.add(Call(function, [*gaps, first, end, str(part), count], changes=[first, end]))
+        if self._gaps:
+            block.assign(first, f"ps::first_trip({self._gaps}, {first})")
         return first, end
 
     def close(self) -> None:
         pipeline, commits = self.frame.pipeline, 0
-        steps = [Assign(self.iteration, "1", "+")]
+        steps = [
+            Assign(self.iteration, self._later(self.iteration, "1"))
+            if self._gaps
+            else Assign(self.iteration, "1", "+")
+        ]
         if pipeline and (pipeline.copies or pipeline.fetches):
             # The last iterations can already fetch for the next iteration of the loop around this one.
             leader = self._around if self._around and self._may_run_on and not pipeline.needs_data else self
@@ -251,8 +296,9 @@ class LoopWriter:
         if not in_loop and leader._is_fixed and later.span[1] < leader.count:
             return block, self._origins(block, leader, later, inner)
         name = self.context.names.fresh(f"{leader.stem}_ahead")
-        terms = [each for each in (leader.iteration if in_loop else leader.first, str(later)) if each != "0"]
-        block.define("const int", name, " + ".join(terms) or 0)
+        block.define(
+            "const int", name, leader._later(leader.iteration if in_loop else leader.first, str(later))
+        )
         body = block.when([f"{name} < {leader.end}"])
         return body, self._origins(body, leader, variable(name, leader.count), inner)
 

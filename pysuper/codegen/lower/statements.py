@@ -127,6 +127,9 @@ class _Lowering:
         around = self._loops.get(context.frame.scope)
         writer = LoopWriter(context, statement.id, around, limits, None if around else self._shared)
         self._loops[statement.id] = writer
+        for limit, name in zip(program.loops[statement.id].limits, limits, strict=True):
+            if program.elements(program.value_axes[limit.value]) == 1:
+                writer.frame.limits[limit.value] = name
         with context.inside(context.frame):
             for id in results:
                 self.reductions.start(id, context.frames[0].head if self._outlives_scope(id) else None)
@@ -150,9 +153,8 @@ class _Lowering:
         context.code.define("long long", name, tile.element(dict.fromkeys(spreads, Expr())))
         if spreads:
             body, point = tile.region.visit(context.code)
-            body.assign(
-                name, f"ps::{'max' if limit.last else 'min'}<long long>({name}, {tile.element(point)})"
-            )
+            both = f"ps::{'max' if limit.last else 'min'}<long long>({name}, {tile.element(point)})"
+            body.assign(name, f"{name} & {tile.element(point)}" if limit.is_bitmap else both)
         context.frame.early = context.code.add(Block())  # nothing that needs the bounds can come sooner
         return name
 

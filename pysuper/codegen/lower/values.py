@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from pysuper.codegen.context import PARTIAL, Context, Frame
 from pysuper.codegen.layout.expr import at_positions, not_negative
@@ -157,19 +158,25 @@ class Values:
 
     def _masked(self, id: int, layout: Layout, mask: masks.Mask) -> Tile:
         """Only the tiles that a mask can touch pay for it."""
-        kept, passes = self.formula(mask.kept, layout), self.formula(mask.condition, layout)
+        kept = self.formula(mask.kept, layout)
+        tests = {
+            term: self.formula(term, layout, is_rare=True) for part in mask.parts for term, _ in part.terms
+        }
         other = self.formula(mask.other, layout)
-        tile = self.new_tile(self.context.name(id), self.program.values[id].dtype, layout).assign(
-            self.context.code, kept
-        )
+        tile = self.new_tile(self.context.name(id), self.program.values[id].dtype, layout)
+        tile.assign(self.context.code, kept)
 
-        def choose(block: Block, point: Point) -> str:
-            branches = [tile.cell(point), other(block, point)]
-            return "{} ? {} : {}".format(
-                passes(block, point), *(branches if mask.keeps_if else branches[::-1])
-            )
+        def choose(part: masks.Part, block: Block, point: Point) -> str:
+            chosen = tile.cell(point)
+            for term, keeps_if in part.terms:
+                chosen = chosen if chosen == tile.cell(point) else f"({chosen})"
+                branches = [chosen, other(block, point)]
+                chosen = "{} ? {} : {}".format(tests[term](block, point), *branches[:: 1 if keeps_if else -1])
+            return chosen
 
-        return tile.assign(self.context.code.when(masks.touches(self.context, mask)), choose)
+        for part in mask.parts:
+            tile.assign(self.context.code.when(masks.touches(self.context, part)), partial(choose, part))
+        return tile
 
     def _pack(self, id: int, layout: Layout, packing: Packing) -> Tile:
         if tile := halves.in_pairs(self, id, layout, packing):
@@ -194,13 +201,21 @@ class Values:
             and not masks.skippable(self.context, id, layout)
         )
 
-    def formula(self, root: int, layout: Layout, is_root: bool = False) -> Formula:
-        """Makes the tiles that a value needs. The formula computes an element from them."""
+    def formula(self, root: int, layout: Layout, is_root: bool = False, is_rare: bool = False) -> Formula:
+        """Makes the tiles that a value needs. The formula computes an element from them.
+
+        If that `is_rare`, tests of a loop's limits are not made beforehand.
+        """
         values, fused, tiles, pending = self.program.values, set[int](), {}, {root}
         while pending:
             id = max(pending)
             pending.remove(id)
-            if (is_root and id == root) or self._fuses(id, layout, None if id == root else fused):
+            is_put_off = is_rare and masks.is_predictable(self.context, id)
+            if (
+                is_put_off
+                or (is_root and id == root)
+                or self._fuses(id, layout, None if id == root else fused)
+            ):
                 fused.add(id)
                 pending.update(values[id].args)
             else:

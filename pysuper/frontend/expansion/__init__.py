@@ -6,6 +6,10 @@ Both only gather, so each element of each buffer is still written once, and sums
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
+import numpy as np
+
 from pysuper.frontend.expansion import merging, segments
 from pysuper.frontend.expansion.thresholds import Thresholds
 from pysuper.frontend.recording import Recording
@@ -20,8 +24,13 @@ __all__ = ["Thresholds", "boxes_used", "expanded"]
 Box = tuple[range, ...]
 
 
-def expanded(graph: Graph, thresholds: Thresholds | None = None) -> Graph:
-    """The same program, with the same inputs and outputs. Its shapes are fixed."""
+def expanded(
+    graph: Graph, thresholds: Thresholds | None = None, sizes: Mapping[int, np.ndarray | None] | None = None
+) -> Graph:
+    """The same program, with the same inputs and outputs. Its shapes are fixed.
+
+    `sizes` are those of each scatter's segments in the examples. They change only the cost.
+    """
     nodes = live_nodes(graph.kn)
     if not any(node.kind in (*SORTS, "scatter") for node in nodes.values()):
         return graph
@@ -33,7 +42,9 @@ def expanded(graph: Graph, thresholds: Thresholds | None = None) -> Graph:
         operands = [Traced(kn, arg, (each := kn.node(arg)).shape, each.dtype) for arg in node.args]
         recording.label = node.name or graph.name
         if node.kind == "scatter":
-            new = segments.scattered(node.op, *operands, thresholds=thresholds, kept=copied_edges).id
+            new = segments.scattered(
+                node.op, *operands, thresholds=thresholds, kept=copied_edges, sizes=(sizes or {}).get(id)
+            ).id
         elif node.kind in SORTS:
             new = merging.ordered(
                 node.kind, operands[0], node.dims[0], boxes[id][node.dims[0]], thresholds

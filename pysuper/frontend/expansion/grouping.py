@@ -21,7 +21,6 @@ from pysuper.frontend.rules.ordering import in_runs, scanned
 from pysuper.frontend.searching import count, last_true, take
 from pysuper.frontend.traced import Traced, numpy
 
-MOST_PAIRED_TILES = 256  # up to so many, one sum places a cell
 ROWS_PER_CELL = 4  # at least, on average, once there are many
 KEY_BITS = 30  # of an int32, so that one digit past the last still fits
 
@@ -41,24 +40,35 @@ def grouped(ids: Traced, groups: int, thresholds: Thresholds, only_counts: bool 
     """
     keys = numpy.where((ids >= 0) & (ids < groups), ids, groups).astype("int32")
     rows, bits, every = len(keys), groups.bit_length(), count(groups + 1)
-    if rows <= thresholds.longest_sort:
-        only = _Tiles(keys, groups + 1, power_of_two_from(rows))
+    tile, passes = radix_plan(rows, groups, thresholds)
+    if tile >= rows:
+        only = _Tiles(keys, groups + 1, tile)
         first = scalar(0, "int32")
         return Groups(keys, lambda place: only.row(first, place), only.rank(first, every))
-    tile = thresholds.radix_tile * (2 if rows > thresholds.sms * thresholds.radix_tile else 1)
-    most_digits = min(max(thresholds.cells, rows // ROWS_PER_CELL) // -(-rows // tile), 2**KEY_BITS // tile)
-    passes = 1 if groups < most_digits else -(-bits // max(most_digits.bit_length() - 1, 1))
-    width = -(-bits // passes)
+    width, is_paired = -(-bits // passes), -(-rows // tile) <= thresholds.paired_tiles
     mask = (1 << width) - 1
-    last = _Pass(_Tiles(keys & mask, min(groups, mask) + 1, tile))
+    last = _Pass(_Tiles(keys & mask, min(groups, mask) + 1, tile), is_paired)
     offsets = last.first_place(every & mask)
     if only_counts and passes == 1:
         offsets = reduce("add", last.tiles.rank(count(last.count), every[:, None]), [1])
     for shift in range(width, bits, width):
         order = last.row_at(count(rows))
-        last = _Pass(_Tiles(take(keys, order) >> shift & mask, min(groups >> shift, mask) + 1, tile, order))
+        last = _Pass(
+            _Tiles(take(keys, order) >> shift & mask, min(groups >> shift, mask) + 1, tile, order), is_paired
+        )
         offsets = last.destination(every >> shift & mask, offsets)
     return Groups(keys, last.row_at, offsets)
+
+
+def radix_plan(rows: int, groups: int, thresholds: Thresholds) -> tuple[int, int]:
+    """The rows of a tile, and the number of passes."""
+    if rows <= thresholds.longest_sort:
+        return power_of_two_from(rows), 1
+    tile = thresholds.radix_tile * (2 if rows > thresholds.sms * thresholds.radix_tile else 1)
+    most_digits = min(max(thresholds.cells, rows // ROWS_PER_CELL) // -(-rows // tile), 2**KEY_BITS // tile)
+    return tile, 1 if groups < most_digits else -(
+        -groups.bit_length() // max(most_digits.bit_length() - 1, 1)
+    )
 
 
 class _Tiles:
@@ -93,11 +103,11 @@ class _Tiles:
 class _Pass:
     """`table[0]` has the first place of each cell. `table[1]` turns a rank in its tile into a place."""
 
-    def __init__(self, tiles: _Tiles) -> None:
+    def __init__(self, tiles: _Tiles, is_paired: bool) -> None:
         self.tiles, self.count = tiles, len(tiles.sorted)
         tile, digit = count(self.count), count(tiles.digits)[:, None]
         is_shift = count(2)[:, None, None] == 1
-        if self.count <= MOST_PAIRED_TILES:
+        if is_paired:
             first, end = tiles.rank(tile, digit + count(2)[:, None, None], is_shared=True)
             later = numpy.where(is_shift[..., None] & (tile == tile[:, None]), 0, first[:, None])
             self.table = reduce("add", numpy.where(tile < tile[:, None], end[:, None], later), [3])

@@ -14,6 +14,9 @@ import math
 from collections.abc import Collection
 from typing import TypeVar
 
+import numpy as np
+
+from pysuper.frontend.examples import Lengths
 from pysuper.frontend.expansion.grouping import Groups, grouped
 from pysuper.frontend.expansion.rows import OrderedRows
 from pysuper.frontend.expansion.thresholds import Thresholds, power_of_two_from
@@ -25,46 +28,64 @@ from pysuper.ir._core import identity
 
 Number = TypeVar("Number", int, Traced)
 
-SHORT = 4  # a segment is short up to so many times the mean
-
 
 def scattered(
-    op: str, table: Traced, values: Traced, ids: Traced, *, thresholds: Thresholds, kept: Collection[int]
+    op: str,
+    table: Traced,
+    values: Traced,
+    ids: Traced,
+    *,
+    thresholds: Thresholds,
+    kept: Collection[int],
+    sizes: np.ndarray | None,
 ) -> Traced:
     """The values are computed where they are read, but for the nodes in `kept`."""
     if not table.size or not values.size:
         return table
-    rows, places, each = len(values), len(table), scalar_value(values)
-    if min(rows, places) <= thresholds.dense_extent or places * values.size <= thresholds.dense_terms:
+    places, each = len(table), scalar_value(values)
+    if thresholds.is_dense(values.shape, places):
         totals = reduce_where(op, cast(count(places), ids.type)[:, None] == ids, values[None])
     elif op == "add" and each is not None and values.type != "bool" and math.isfinite(each):
         offsets = grouped(ids, places, thresholds, only_counts=True).offsets
-        sizes = cast(take(offsets, count(places) + 1) - take(offsets, count(places)), values.type)
-        totals = broadcast(before_columns(sizes if each == 1 else sizes * each, table.ndim), table.shape)
+        counts = cast(take(offsets, count(places) + 1) - take(offsets, count(places)), values.type)
+        totals = broadcast(before_columns(counts if each == 1 else counts * each, table.ndim), table.shape)
     else:
-        totals = _Segments(op, values, grouped(ids, places, thresholds), thresholds, kept).totals()
+        totals = _Segments(op, values, grouped(ids, places, thresholds), thresholds, kept, sizes).totals()
     return totals if scalar_value(table) == identity(op, table.type) else apply(op, table, totals)
+
+
+def short_and_chunk(rows: int, places: int, thresholds: Thresholds) -> tuple[int, int]:
+    """Their lengths. There are slots only if the first is less."""
+    short = power_of_two_from(thresholds.short_segment * max(rows / places, 1))
+    if rows > places:
+        short = max(thresholds.shortest_loop, short)
+    return short, max(thresholds.shortest_loop, power_of_two_from(math.sqrt(rows / 2)))
 
 
 class _Segments:
     def __init__(
-        self, op: str, values: Traced, groups: Groups, thresholds: Thresholds, kept: Collection[int]
+        self,
+        op: str,
+        values: Traced,
+        groups: Groups,
+        thresholds: Thresholds,
+        kept: Collection[int],
+        sizes: np.ndarray | None,
     ) -> None:
         self.op, self.groups, self.columns = op, groups, values.shape[1:]
         self.values = OrderedRows(values, groups.row_at(count(len(values))), kept)
         self.rows, self.places = len(values), len(groups.offsets) - 1
-        self.mean = self.rows / self.places
-        self.chunk = max(thresholds.shortest_loop, power_of_two_from(math.sqrt(self.rows / 2)))
-        self.short = SHORT
-        if self.mean > 1:
-            self.short = max(thresholds.shortest_loop, power_of_two_from(SHORT * self.mean))
+        self.short, self.chunk = short_and_chunk(self.rows, self.places, thresholds)
+        self.is_measured = sizes is not None
+        self.sizes = np.array([self.rows / self.places]) if sizes is None else sizes
 
     def totals(self) -> Traced:
         start, end = self._bounds(count(self.places))
         if self.short >= self.chunk:  # so nearly all are long
-            return self._in_chunks(start, end, shortest=0, expected=self.mean)
+            return self._in_chunks(start, end, shortest=0)
         slots, is_long = self._slots(), end - start > self.short
-        own = self._over_rows(start, numpy.where(is_long, 0, end - start), self.short, self.mean)
+        usual = self._usual(self.sizes[self.sizes <= self.short], self.places)
+        own = self._over_rows(start, numpy.where(is_long, 0, end - start), self.short, usual)
         slot = numpy.where(is_long, _ceiling(start, self.short), -1)
         return apply("select", before_columns(is_long, own.ndim), self._rows_of(slots, slot), own)
 
@@ -72,23 +93,31 @@ class _Segments:
         first = count(_ceiling(self.rows, self.short)) * self.short
         start, end = self._bounds_around(first)
         is_used = (end - start > self.short) & (first - start < self.short)
-        return self._in_chunks(numpy.where(is_used, start, 0), numpy.where(is_used, end, 0), self.short, 0)
+        return self._in_chunks(numpy.where(is_used, start, 0), numpy.where(is_used, end, 0), self.short)
 
-    def _in_chunks(self, start: Traced, end: Traced, shortest: int, expected: float) -> Traced:
+    def _in_chunks(self, start: Traced, end: Traced, shortest: int) -> Traced:
         """For segments that are longer than `shortest`, or empty."""
-        chunks = _ceiling(self.rows, self.chunk)
-        first = count(chunks) * self.chunk
+        chunks, long = _ceiling(self.rows, self.chunk), self.sizes[self.sizes > shortest]
+        first, reach = count(chunks) * self.chunk, np.minimum(long, self.chunk)
         low, high = self._bounds_around(first)
         share = numpy.where(high - low > shortest, high - first, 0)
-        partials = self._over_rows(first, share, self.chunk, expected)
+        partials = self._over_rows(first, share, self.chunk, self._usual(reach, chunks, long / self.chunk))
         later = _ceiling(start, self.chunk)
         head, turn = numpy.minimum(end, later * self.chunk) - start, count(self.chunk + chunks)
-        usual = min(expected, self.chunk / 2 + expected / self.chunk)
-        is_term = first_terms(head + _ceiling(end, self.chunk) - later, len(turn), usual)
+        terms = (reach if self.is_measured else np.minimum(long, self.chunk / 2)) + long // self.chunk
+        is_term = first_terms(
+            head + _ceiling(end, self.chunk) - later, len(turn), self._usual(terms, len(start))
+        )
         is_row = turn < head[:, None]
         rows = self.values.at(start[:, None] + turn, is_row)
         rest = self._rows_of(partials, numpy.where(is_term & ~is_row, (later - head)[:, None] + turn, -1))
         return reduce_where(self.op, is_term, apply("select", before_columns(is_row, rows.ndim), rows, rest))
+
+    def _usual(self, lengths: np.ndarray, loops: int, times: np.ndarray | int = 1) -> Lengths:
+        """Of so many loops, if some have these lengths, each so many `times`, and the others are empty."""
+        if not self.is_measured:
+            return Lengths(math.ceil(lengths.sum()))
+        return Lengths.rounded((lengths * times).sum() / loops, lengths.max(initial=0))
 
     def _bounds(self, group: Traced) -> tuple[Traced, Traced]:
         """The rows that are in no group end at zero."""
@@ -100,8 +129,8 @@ class _Segments:
         groups = take(self.groups.keys, self.groups.row_at(count(_ceiling(self.rows, step)) * step))
         return self._bounds(take(groups, place // step))
 
-    def _over_rows(self, first: Traced, number: Traced, most: int, expected: float) -> Traced:
-        is_term = first_terms(number, most, expected)
+    def _over_rows(self, first: Traced, number: Traced, most: int, usual: Lengths) -> Traced:
+        is_term = first_terms(number, most, usual)
         return reduce_where(self.op, is_term, self.values.at(first[:, None] + count(most), is_term))
 
     def _rows_of(self, table: Traced, row: Traced) -> Traced:

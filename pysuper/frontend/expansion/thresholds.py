@@ -18,6 +18,12 @@ class Thresholds:
     dense_terms: int = 2**26  # up to so many, a scatter compares every row with every place
     dense_extent: int = 16  # and so it does if it has this few rows, or places
     shortest_loop: int = SHORTEST_RUN  # over rows
+    short_segment: float = 4  # times the mean length
+    paired_tiles: int = 256  # up to so many, one sum places a cell
+
+    def is_dense(self, rows: tuple[int, ...], places: int) -> bool:
+        """For a scatter of values with this shape."""
+        return min(rows[0], places) <= self.dense_extent or places * math.prod(rows) <= self.dense_terms
 
 
 def power_of_two_from(number: float) -> int:

@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "search/methods/legality.h"
-#include "search/schedule/data_bounds.h"
 
 namespace pysuper {
 namespace {
@@ -129,12 +128,19 @@ class Counter {
 
   // A block walks as far as the widest of its limits, which vary as counts of random events do.
   void shorten(Scope& own, const DataBound& bound) const {
-    const int axis = graph_.loops[bound.loop].axes[0];
-    const double tile = config_.tile[axis], inner = own.most_iterations / tiling_.tiles(axis);
-    const double widest = bound.expected + std::sqrt(2 * bound.expected * std::log(elements(bound.axes)));
-    own.iterations = std::min(own.iterations, inner * (widest / tile + std::min(widest, 0.5)));
-    own.most_iterations = std::min(own.most_iterations,
-                                   inner * std::ceil(std::max(2 * bound.expected, kLeastLongestRun) / tile));
+    const std::vector<int>& walked = graph_.loops[bound.loop].axes;
+    const double tile = config_.tile[walked[0]];
+    const double inner =
+        product_over(set_of(walked) & ~bit(walked[0]), [&](int axis) { return tiling_.tiles(axis); });
+    const double most = bound.most >= 0 ? bound.most : std::max(2 * bound.expected, kLeastLongestRun);
+    double widest = bound.expected + std::sqrt(2 * bound.expected * std::log(elements(bound.axes)));
+    if (bound.most >= 0) widest = std::min(widest, most);
+    const double ragged = bound.limit.is_bitmap ? 0 : std::min(widest, 0.5);  // of the last tile
+    own.most_iterations =
+        std::min(own.most_iterations,
+                 std::ceil(inner * (bound.limit.is_bitmap ? most / tile : std::ceil(most / tile))));
+    own.iterations = std::min(own.iterations, inner * (widest / tile + ragged));
+    if (bound.most >= 0) own.iterations = std::min(own.iterations, own.most_iterations);
   }
 
   void count_iterations(int loop) {
@@ -149,9 +155,9 @@ class Counter {
     }
     double unsplit = 0;  // a split gains nothing on a loop that is usually short
     for (const DataBound& bound : features_.data_bounds) {
-      if (bound.loop != loop || bound.expected < 0 || elements(bound.axes) > kWidestLimit) continue;
+      if (bound.loop != loop || bound.expected < 0 || !bound.is_used(graph_, config_)) continue;
       shorten(own, bound);
-      if (2 * bound.expected <= kLeastLongestRun) unsplit = own.most_iterations;
+      if (std::max(2 * bound.expected, bound.most) <= kLeastLongestRun) unsplit = own.most_iterations;
     }
     const int split_axis = graph_.loops[loop].split_axis;
     if (split_axis >= 0 || (parts_ > 1 && loop == features_.shareable_loop)) {

@@ -70,16 +70,24 @@ class FeatureFinder {
     bool after_reduction = false;
     bool needed_after_reduction = false;
     bool followed = false;
-    bool is_free = false;    // part of its user's instruction
-    bool in_pairs = false;   // an operand of the tensor cores that is computed two halves at a time
-    bool is_lookup = false;  // a gather from a table that a warp holds
-    bool unpacks = false;    // a step from packed integers to such an operand
+    bool is_free = false;     // part of its user's instruction
+    bool in_pairs = false;    // an operand of the tensor cores that is computed two halves at a time
+    bool is_address = false;  // or a part of one, or of a loop's limit
+    bool is_lookup = false;   // a gather from a table that a warp holds
+    bool unpacks = false;     // a step from packed integers to such an operand
     int load_depth = 0;
     int fields = 1;  // that are unpacked from each element of a load
     int access = -1;
     int own_consumer = -1;         // of a reduction
     std::vector<int> consumers;    // that read it through maps
     bool is_late_address = false;  // of a load that is not known early, or of a loop's bounds
+  };
+
+  // A load that lacks one of the axes is read for all of a mask's rows, which may leave it whole between
+  // them.
+  struct Share {
+    AxisSet axes;
+    double share;
   };
 
   // What gives an address is left out, since a few lanes may compute that alone.
@@ -93,6 +101,7 @@ class FeatureFinder {
     }
     for (int id = graph_.values.size() - 1; id >= 0; --id) {
       const Value& value = graph_.values[id];
+      marks_[id].is_address = is_address[id];
       marks_[id].is_lookup = !is_address[id] && reads_small_table(value);
       const bool addresses = value.kind == ValueKind::map ? is_address[id] : value.kind == ValueKind::load;
       for (int arg : value.args) is_address[arg] |= addresses;
@@ -139,15 +148,25 @@ class FeatureFinder {
     if (loop.split_axis >= 0) features_.uneven_axes |= bit(loop.split_axis);
     for (const Limit& limit : loop.limits) {
       const auto is_plain = [&](int id) { return graph_.values[id].args.empty(); };
-      features_.data_bounds.push_back({.axes = axes_[limit.value],
-                                       .is_plain = std::ranges::all_of(sources_of({limit.value}), is_plain),
-                                       .loop = number,
-                                       .expected = expected_positions(limit)});
+      const auto positions = [&](int id) { return expected_value(id) / positions_in_first(loop, limit); };
+      const double expected = positions(limit.value);
+      features_.data_bounds.push_back(
+          {.axes = axes_[limit.value],
+           .is_plain = std::ranges::all_of(sources_of({limit.value}), is_plain),
+           .loop = number,
+           .limit = limit,
+           .expected = expected,
+           .most = expected < 0 ? -1 : positions(graph_.values[limit.value].args[0])});
       features_.uneven_axes |= axes_[limit.value];
     }
   }
 
-  // The usual value of `expect(n, usual)`, or -1.
+  // How many of those that a limit counts make one position of its loop's first axis.
+  double positions_in_first(const Loop& loop, const Limit& limit) const {
+    return limit.is_bitmap ? product_of_extents(set_of(loop.axes) & ~bit(loop.axes[0])) : limit.divisor;
+  }
+
+  // The number in `expect(n, number)`, or -1. In `expect(expect(n, most), mean)` there are two.
   double expected_value(int id) const {
     static const Op expect = op_named("expect");
     const Value& value = graph_.values[id];
@@ -156,24 +175,28 @@ class FeatureFinder {
     return usual.kind == ValueKind::constant ? usual.scalar.integer : -1;
   }
 
-  double expected_positions(const Limit& limit) const {
-    const double usual = expected_value(limit.value);
-    return usual < 0 || !limit.last ? -1 : std::max((usual + limit.offset + 1) / limit.divisor, 0.0);
-  }
-
+  // What a loop skips is not read, and nor is what a mask turns a gather's address away from.
   void find_expected_shares() {
-    for (const Value& value : graph_.values) {
-      if (value.kind != ValueKind::map || value.op != Op::lt || expected_value(value.args[1]) < 0) continue;
+    const auto add = [&](int axis, int bound, double positions) {
+      shares_[axis] = {axes_[bound] | bit(axis), std::min(positions / extents_[axis], 1.0)};
+    };
+    for (const DataBound& bound : features_.data_bounds) {
+      if (bound.expected >= 0) add(graph_.loops[bound.loop].axes[0], bound.limit.value, bound.expected);
+    }
+    for (size_t id = 0; id < graph_.values.size(); ++id) {
+      const Value& value = graph_.values[id];
+      if (!marks_[id].is_address || value.kind != ValueKind::map || value.op != Op::lt) continue;
       const Value& position = graph_.values[value.args[0]];
       const int axis = position.kind == ValueKind::position ? position.index[0].plain_axis() : -1;
-      if (axis >= 0) shares_[axis] = std::min(expected_value(value.args[1]) / extents_[axis], 1.0);
+      if (axis >= 0 && expected_value(value.args[1]) >= 0)
+        add(axis, value.args[1], expected_value(value.args[1]));
     }
   }
 
-  // Of the points of some axes, those that masks on data are expected to leave.
-  double expected_share(AxisSet axes) const {
+  // Of the points of a load's axes, those that masks on data are expected to leave, along some of them.
+  double expected_share(AxisSet axes, AxisSet along = ~AxisSet{0}) const {
     double share = 1;
-    for (const auto& [axis, own] : shares_) share *= axes & bit(axis) ? own : 1;
+    for (const auto& [axis, own] : shares_) share *= along & bit(axis) && !(own.axes & ~axes) ? own.share : 1;
     return share;
   }
 
@@ -498,7 +521,7 @@ class FeatureFinder {
     access.is_prefetched_address = marks.consumers.empty() && !marks.is_late_address;
     access.depth = is_operand_at_fixed_places(id) ? 1 : marks.load_depth;
     access.random_axes = random_axes_[id];
-    if (!load.args.empty()) access.unmasked = expected_share(access.axes & features_.whole);
+    if (!load.args.empty()) access.unmasked = expected_share(access.axes, features_.whole);
     access.has_plain_address = has_plain_address(id);
     marks_[id].access = features_.accesses.size();
     add_access(std::move(access), load.buffer);
@@ -703,7 +726,7 @@ class FeatureFinder {
   const Shape extents_;
   const std::vector<AxisSet> axes_, random_axes_;
   std::vector<Marks> marks_;
-  std::map<int, double> shares_;  // by axis
+  std::map<int, Share> shares_;   // by axis
   std::vector<char> is_product_;  // of each consumer
   Nest nest_;
   bool exact_ = false;

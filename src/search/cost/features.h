@@ -6,6 +6,7 @@
 
 #include "search/cost/access.h"
 #include "search/cost/staged_windows.h"
+#include "search/schedule/data_bounds.h"
 #include "search/schedule/roles.h"
 #include "search/tiling/tile_config.h"
 
@@ -107,7 +108,13 @@ struct DataBound {
   AxisSet axes = 0;
   bool is_plain = false;  // it is a map of loads that gather nothing
   int loop = -1;
-  double expected = -1;  // positions that it usually leaves, if the program says
+  Limit limit;
+  double expected = -1;  // positions of the loop's first axis that it leaves on average, if the program says,
+  double most = -1;      // and to the block that has the most
+
+  bool is_used(const TBGraph& graph, const TileConfig& config) const {
+    return is_usable(graph, graph.loops[loop], limit, axes, config);
+  }
 };
 
 struct Features {

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "search/cost/passes.h"
-#include "search/schedule/data_bounds.h"
 
 namespace pysuper {
 namespace {
@@ -69,7 +68,8 @@ bool fits_producer(const Tiling& tiling) {
   if (!tma_of(tiling) || warps % kWarpgroupWarps != 0 || warps > kMostConsumerWarpgroups * kWarpgroupWarps)
     return false;
   return std::ranges::all_of(tiling.features.data_bounds, [&](const DataBound& bound) {
-    const bool is_dropped = !tiling.features.unsized.has_tiles && tiling.elements(bound.axes) > kWidestLimit;
+    const UnsizedProgram& unsized = tiling.features.unsized;
+    const bool is_dropped = !unsized.has_tiles && !bound.is_used(unsized.graph, tiling.config);
     return is_dropped || (bound.is_plain && !tiling.tiled(bound.axes));
   });
 }

@@ -4,7 +4,6 @@
 
 #include "search/methods/legality.h"
 #include "search/methods/overlap.h"
-#include "search/schedule/data_bounds.h"
 
 namespace pysuper {
 namespace {
@@ -303,7 +302,9 @@ TileSchedule choose_schedule(const Tiling& tiling, const Methods& methods, doubl
   const Features& features = tiling.features;
   const bool is_alone =
       tiling.config.block_warps > kWarpgroupWarps || 2 * shared_bytes > device.shared_per_block();
-  const auto is_kept = [&](const DataBound& bound) { return tiling.elements(bound.axes) <= kWidestLimit; };
+  const auto is_kept = [&](const DataBound& bound) {
+    return bound.is_used(features.unsized.graph, tiling.config);
+  };
   const bool is_even =
       std::ranges::count(features.bounded, true) == 0 && std::ranges::none_of(features.data_bounds, is_kept);
   if (!is_alone || !is_even) return schedule;

@@ -2,15 +2,20 @@
 #pragma once
 
 #include "ir/threadblock_graph.h"
+#include "search/tiling/tile_config.h"
 
 namespace pysuper {
 
-constexpr Extent kWidestLimit = 16;  // elements
-
-// Gives a loop a limit for each comparison of its position with data that leaves its reductions nothing.
+// Gives a loop a limit for each comparison of its position with data that leaves its reductions nothing, and
+// for each such test of a bit.
 void find_limits(TBGraph& graph);
 
-// Once the tiles are known. Every thread must hold the whole tile of a limit.
+// Whether a limit whose value has these axes can be used with these tiles. Every thread must hold its whole
+// tile, and a bit must stand for whole iterations.
+bool is_usable(const TBGraph& graph, const Loop& loop, const Limit& limit, AxisSet axes,
+               const TileConfig& config);
+
+// Once the tiles are known, those that are not usable.
 void drop_wide_limits(TBGraph& graph);
 
 }  // namespace pysuper

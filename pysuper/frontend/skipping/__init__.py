@@ -1,0 +1,125 @@
+"""Tells the search which tiles a mask hides, where it could not see that by itself.
+
+    np.where(mask, scores, -np.inf)    becomes    np.where(near, np.where(mask, scores, -np.inf), -np.inf)
+
+`near` is a test of the key against a small table, with an entry for each group of rows. It holds wherever the
+mask does, for all data, and the search finds a loop's limits in it. The table is one of:
+
+- a *hull*, the first and the last key that the mask may leave, for `first <= key <= last`;
+- a *bitmap* of the tiles that it hides, for `~has_bit(word, key // span)`.
+
+Making it takes a launch, unless it is a constant, so this is done only where the examples show that it pays.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from pysuper.devices import Device
+from pysuper.frontend.examples import Copier, Data
+from pysuper.frontend.primitives import apply, broadcast, positions, scalar
+from pysuper.frontend.recording import Recording
+from pysuper.frontend.searching import places_along
+from pysuper.frontend.skipping.choosing import Choice, choose
+from pysuper.frontend.skipping.sites import Site, find_masks
+from pysuper.frontend.skipping.summaries import BITS, Summary, Tiling, bitmap_of, hull_of
+from pysuper.frontend.traced import Traced, add_node
+from pysuper.graph import Graph
+from pysuper.ir._core import KernelGraph
+from pysuper.ir.records import Node
+from pysuper.ir.traverse import nodes_of
+
+__all__ = ["Choices", "Claim", "choices_for", "claim_of", "with_skips"]
+
+Choices = Mapping[Choice, Sequence[Site]]
+
+
+class Claim(NamedTuple):
+    """For the verifier to prove: the node `near` holds wherever the tiling's mask does."""
+
+    nodes: Sequence[Node]
+    tiling: Tiling
+    near: int
+
+
+def choices_for(data: Data, device: Device) -> Choices:
+    masks = find_masks(data.nodes).items()
+    return {choice: sites for mask, sites in masks if (choice := choose(mask, sites, data, device))}
+
+
+def with_skips(graph: Graph, data: Data, choices: Choices) -> Graph:
+    """The same program, if the claim of each choice holds."""
+    limits = {id: (side, each.lengths) for each in choices for id, side in each.limits}
+    tables = {each: sites for each, sites in choices.items() if each.kind != "limits"}
+    if not limits and not tables:
+        return graph
+    narrowed = {site.node: (choice, site.fill) for choice, sites in tables.items() for site in sites}
+    products = {choice: min(site.product or site.node for site in sites) for choice, sites in tables.items()}
+    tests = dict[Choice, Traced]()
+
+    def add(kn: KernelGraph, id: int, node: Node) -> int:
+        for choice in (each for each, product in products.items() if product == id):
+            tests[choice] = _near(
+                choice, data, copy
+            )  # before its product, not to part the launch that it serves
+        if id not in copy.ids:
+            copy.ids[id] = kn.add(node)
+        if id in limits:
+            side, lengths = limits[id]
+            operands = [Traced(kn, arg, node.shape, kn.node(arg).dtype) for arg in node.args]
+            operands[side] = lengths.attached_to(operands[side])
+            return apply(node.op, *operands).id
+        if id in narrowed:
+            choice, fill = narrowed[id]
+            return apply("select", tests[choice], copy(id), scalar(fill, node.dtype)).id
+        return copy.ids[id]
+
+    with Recording() as recording:
+        recording.label = "mask"
+        copy = Copier(data.nodes, recording.kn)
+        for id in graph.kn.inputs:
+            copy(id)
+        return graph.copied_into(recording.kn, add=add).pruned()
+
+
+def claim_of(choice: Choice, data: Data) -> Claim:
+    """In a graph of its own, where a constant table is still a formula."""
+    with Recording() as recording:
+        recording.label = "mask"
+        copy, mask = Copier(data.nodes, recording.kn), choice.tiling.mask
+        tiling = replace(choice.tiling, mask=replace(mask, condition=copy(mask.condition).id))
+        near = _near(replace(choice, is_constant=False), data, copy)
+        return Claim(nodes_of(recording.kn), tiling, near.id)
+
+
+def _near(choice: Choice, data: Data, copy: Copier) -> Traced:
+    tiling, mask = choice.tiling, choice.tiling.mask
+
+    def tables_from(copy: Copier) -> list[Traced]:
+        terms, shown = tiling.read(data.nodes)
+        live = Summary(tiling, terms, copy).live(shown, choice.is_exact)
+        return hull_of(live, tiling) if choice.kind == "hull" else [bitmap_of(live, tiling)]
+
+    if choice.is_constant:
+        arrays = data.evaluate(tables_from)
+        tables = [
+            add_node(Node("array", x.dtype.name, x.shape, data=x.tobytes(), name="tiles")) for x in arrays
+        ]
+    elif tiling.row is not None and tiling.extents[tiling.row] > 1:
+        tables = [apply("stored", each) for each in tables_from(copy)]  # or every block would make its own
+    else:
+        tables = tables_from(copy)
+    if choice.kind == "hull":
+        (first, last), key = (tiling.spread(each, 0) for each in tables), places_along(mask.shape, mask.key)
+        return (first <= key) & (key <= choice.lengths.attached_to(last))
+    tile = broadcast(positions(mask.shape, mask.key), mask.shape) // tiling.span
+    words = [
+        choice.lengths.attached_to(tiling.spread(tables[0], n)) for n in range(tables[0].shape[mask.key])
+    ]
+    return ~functools.reduce(
+        operator.or_, (apply("has_bit", x, tile - BITS * n) for n, x in enumerate(words))
+    )

@@ -1,0 +1,108 @@
+"""Proves the permutation of a miniature scatter or sort, by trying every input.
+
+A miniature is expanded by the same code as the real node, and takes the same path through it, but its tiles
+hold two or four elements. Row i is 8 ** i, so the digits of a sum say how often each row was added. No place
+depends on what the rows are, so that holds for any.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pysuper.frontend.expansion import Thresholds, expanded
+from pysuper.frontend.expansion.grouping import radix_plan
+from pysuper.frontend.expansion.segments import short_and_chunk
+from pysuper.graph import Graph
+from pysuper.ir import reference
+from pysuper.ir._core import Index, KernelGraph
+from pysuper.ir.records import Node
+
+ROWS, PLACES = 7, 3
+KEYS = (-1.0, 0.0, np.nan)
+LENGTH = 8  # of a sort
+TINY = Thresholds(longest_sort=2, merge_tile=2, radix_tile=4, dense_terms=0, dense_extent=0, shortest_loop=1)
+
+
+def scatter_like(rows: int, places: int, real: Thresholds) -> Thresholds:
+    """Under these the miniature has several tiles, several passes and slots, if the real scatter has."""
+    (tile, passes), (short, chunk) = radix_plan(rows, places, real), short_and_chunk(rows, places, real)
+    return replace(
+        TINY,
+        longest_sort=ROWS if tile >= rows else TINY.longest_sort,
+        cells=real.cells if passes == 1 else 4,
+        paired_tiles=ROWS if rows <= tile * real.paired_tiles else 0,
+        short_segment=1 / 4 if short < chunk else ROWS,
+    )
+
+
+@functools.cache
+def scatter_counterexample(thresholds: Thresholds, only_counts: bool) -> np.ndarray | None:
+    """Indices for which a row is lost, repeated or misplaced. `PLACES` stands for any out of range."""
+    kn, values = (
+        KernelGraph(),
+        np.ones(ROWS, np.int32) if only_counts else 8 ** np.arange(ROWS, dtype=np.int32),
+    )
+    rows = (
+        Node("scalar", "int32", (ROWS,), scalar=1)
+        if only_counts
+        else Node("array", "int32", (ROWS,), data=values.tobytes())
+    )
+    args = Node("scalar", "int32", (PLACES,)), rows, Node("input", "int32", (ROWS,), name="ids")
+    kn.mark_output(kn.add(Node("scatter", args=tuple(map(kn.add, args)))))
+    ids = _every_vector(range(PLACES + 1), ROWS).astype(np.int32)
+    wanted = (ids[:, None] == np.arange(PLACES)[:, None]) @ values
+    return _first_wrong(kn, thresholds, ids, wanted)
+
+
+@functools.cache
+def sort_counterexample(kind: str, ranks: range) -> np.ndarray | None:
+    """Keys of which these ranks are not those of a stable sort."""
+    kn = KernelGraph()
+    ordered = kn.add(Node(kind, args=(kn.add(Node("input", shape=(LENGTH,), name="x")),), dims=(0,)))  # type: ignore[arg-type]
+    kn.mark_output(
+        kn.add(Node("view", shape=(len(ranks),), args=(ordered,), index=(Index.axis(0) + ranks.start,)))
+    )
+    keys = _every_vector(KEYS, LENGTH).astype(np.float32)
+    wanted = np.sort(keys) if kind == "sort" else np.argsort(keys, stable=True)
+    return _first_wrong(kn, TINY, keys, wanted[:, ranks])
+
+
+def _every_vector(elements: Sequence[float], length: int) -> np.ndarray:
+    return np.array(list(itertools.product(elements, repeat=length)))
+
+
+def _first_wrong(
+    kn: KernelGraph, thresholds: Thresholds, inputs: np.ndarray, wanted: np.ndarray
+) -> np.ndarray | None:
+    (got,) = reference.evaluate(_batched(expanded(Graph(kn), thresholds).kn, len(inputs)), [inputs.T])
+    is_right = ((wanted == got.T) | ((got.T != got.T) & (wanted != wanted))).all(1)
+    return None if is_right.all() else inputs[is_right.argmin()]
+
+
+def _batched(kn: KernelGraph, count: int) -> KernelGraph:
+    """The same graph for so many inputs at once. Every node gains a last dimension that counts them."""
+    batch, ids = KernelGraph(), dict[int, int]()
+
+    def along(id: int, shape: tuple[int, ...], index: Sequence[Index]) -> int:
+        return batch.add(Node("view", shape=(*shape, count), args=(id,), index=tuple(index)))
+
+    for id, node in reference.live_nodes(kn).items():
+        args, last = tuple(ids[arg] for arg in node.args), Index.axis(len(node.shape))
+        if node.kind == "input":
+            ids[id] = batch.add(Node("input", node.dtype, (*node.shape, count), name=node.name))
+        elif node.kind == "view":
+            ids[id] = along(args[0], node.shape, [*node.index, last])
+        elif node.kind == "gather":
+            own = along(batch.add(Node("iota", "int64", (count,))), node.shape, [last])
+            ids[id] = batch.add(replace(node, args=(*args, own)))
+        elif args:
+            ids[id] = batch.add(replace(node, args=args))
+        else:
+            ids[id] = along(batch.add(node), node.shape, list(map(Index.axis, range(len(node.shape)))))
+    batch.mark_output(ids[kn.outputs[0]])
+    return batch
