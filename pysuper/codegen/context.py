@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from pysuper.codegen.analysis.program import TOP, AnalyzedProgram
+from pysuper.codegen.layout.banks import BANK_BYTES
 from pysuper.codegen.layout.expr import Expr, at_positions, variable
 from pysuper.codegen.layout.layouts import Layout
 from pysuper.codegen.loop_ir.nodes import Allocation, Block
@@ -66,7 +67,7 @@ class Delay:
 
 
 class Frame:
-    """An open scope: the program's top, a loop's body, or one step through a product's registers."""
+    """An open scope: the top, a loop's body, a step of a scan, or one through a product's registers."""
 
     def __init__(
         self, scope: int, window: Mapping[int, Span] | None = None, pipeline: SoftwarePipeline | None = None
@@ -79,6 +80,9 @@ class Frame:
         self.interior: Interior | None = None
         self.delay: Delay | None = None
         self.limits: dict[int, str] = {}  # the variables of its loop's, where all the block has one value
+        self.step: Mapping[int, Expr] = {}  # where a step of a scan lies in its tile of steps
+        self.all_steps = self  # the frame of that tile
+        self.after_steps: list[Callable[[], None]] = []  # what is left to write in that frame
         self.is_ahead = False  # it computes addresses for a later iteration, and may not use shared memory
         self.hoisted_words = 0  # of the loads that were moved above a loop
         self.tiles: dict[tuple[int, Layout, Packing | None], Tile] = {}
@@ -96,6 +100,7 @@ class Context:
         self.origins |= {id: variable(axis.name, axis.extent) for id, axis in program.sizes.axes.items()}
         self.rank = Expr()  # among the blocks of a cluster that divide each loop
         self.frames = [Frame(TOP)]
+        self.reserved: list[Allocation] = []
         self.named: dict[str, int] = {}  # the value of the listing that each name was made for
         self._invariants: dict[str, str] = {}
 
@@ -106,6 +111,15 @@ class Context:
     @property
     def code(self) -> Block:
         return self.frame.code
+
+    @property
+    def step(self) -> Mapping[int, Expr]:
+        return next((frame.step for frame in self.frames if frame.step), {})
+
+    def reserve(self, allocation: Allocation) -> None:
+        """Gives a tile a place of its own. Whoever uses it puts the barriers between its accesses."""
+        allocation.reserved_alignment, allocation.has_own_barriers = BANK_BYTES, True
+        self.reserved.append(allocation)
 
     def frame_of(self, id: int) -> Frame:
         """The open scope to which a value belongs."""
@@ -168,7 +182,7 @@ class Context:
     def positions_of(
         self, coordinates: Mapping[int, Expr], origins: Origins | None = None
     ) -> dict[int, Expr]:
-        axes, origins = self.program.axes, origins or self.origins
+        axes, origins, coordinates = self.program.axes, origins or self.origins, {**self.step, **coordinates}
         starts = {
             axis: origin * axes[axis].tile + coordinates.get(axis, 0) for axis, origin in origins.items()
         }

@@ -39,15 +39,17 @@ class _Painter:
         self._names, self._buffers = [axis.name for axis in self._axes], buffers
         self._dtypes = [each.dtype for each in program.buffers]
         self._looped = {axis for loop in self._loops for axis in loop.axes}
+        self._nexts = {carry.state: carry.next for loop in self._loops for carry in loop.carries}
         loads = {id: value for id, value in enumerate(self._values) if value.kind == "load"}
         self._shared = loads.keys() if shared is None else shared
         self._load_counts = Counter(value.buffer for value in loads.values())
-        self._users: dict[int, set[int]] = defaultdict(set)  # a store or a rescaling is -1
+        self._users: dict[int, set[int]] = defaultdict(set)  # a store, a rescaling or a state is -1
         for id, value in enumerate(self._values):
             for arg in value.args:
                 self._users[arg].add(id)
         for id in [
             *(each.rescale for each in self._values),
+            *self._nexts.values(),
             *(id for each in self._stores for id in each.operands),
         ]:
             self._users[id].add(-1)
@@ -79,6 +81,10 @@ class _Painter:
             what = "but for gaps" if each.is_bitmap else "to a limit" if each.last else "from a limit"
             bounds.append(f"{what} set by v{each.value}")
         details = [f"{'up to ' * bool(bounds)}{iterations} iteration{'s' * (iterations != 1)}", *bounds]
+        if loop.carries:
+            details.append(f"a scan{' in reverse' * self._axes[loop.axes[0]].reversed}")
+        if loop.steps > 1:
+            details.append(f"{loop.steps} steps to a tile")
         if loop.split_axis >= 0:
             splits = self._axes[loop.split_axis].extent
             details.append(f"shared among the {splits} blocks along {self._names[loop.split_axis]}")
@@ -99,7 +105,9 @@ class _Painter:
             details.append(f"{value.unit} tensor cores")
         if (factor := self._terms.get(value.rescale, Term(""))).text:
             details.append(f"rescaled by {factor.text}")
-        accumulates = not self._looped.isdisjoint(value.over)
+        if id in self._nexts:
+            details.append(f"then v{self._nexts[id]}")
+        accumulates = value.kind != "last" and not self._looped.isdisjoint(value.over)
         sign = (
             "="
             if not accumulates
@@ -107,7 +115,7 @@ class _Painter:
             if value.kind == "product" or value.op == "add"
             else "\N{LEFTWARDS ARROW}"
         )
-        style = "accumulator" if accumulates else self._home(id)
+        style = "accumulator" if accumulates or id in self._nexts else self._home(id)
         self.panel.add(
             id, Box(style, f"v{id} {sign} {term.text}", details, group), term.sources, factor.sources
         )
@@ -136,7 +144,14 @@ class _Painter:
 
     def _fits_in_user(self, id: int, term: Term) -> bool:
         user, *others = self._users[id] or [-1]
-        if self._values[id].over or id in self._shared or not term.is_short or user < 0 or others:
+        if (
+            self._values[id].over
+            or id in self._nexts
+            or id in self._shared
+            or not term.is_short
+            or user < 0
+            or others
+        ):
             return False
         is_beside = self._groups.get(user) is self._groups[id] or not term.sources
         return is_beside and self._values[user].kind in ("map", "reduce")

@@ -10,10 +10,13 @@ import numpy as np
 from pysuper.driver.closeness import disagreement, rounding_noise, tolerance_of
 from pysuper.ir import reference
 from pysuper.ir._core import KernelGraph
+from pysuper.ir.recurrence import times_computed
+from pysuper.ir.traverse import nodes_of
 from pysuper.runtime import memory
 from pysuper.verify import sampling
 from pysuper.verify._eval import Pipeline, Probe
 
+ELEMENTS_PER_CALL = 4000  # as slow as evaluating a node once, however small
 FLOPS_PER_ELEMENT = 100  # that BLAS does in the time that NumPy takes to map one element
 NANOSECONDS_PER_ELEMENT = 5
 PATIENCE = 5e9  # nanoseconds
@@ -23,8 +26,14 @@ PATCH = (8, 32)
 
 def reference_work(graph: KernelGraph) -> float:
     """The cost of evaluating the graph in float64, in elements mapped."""
-    nodes = map(graph.node, range(len(graph)))
-    elements = sum(math.prod(node.shape) for node in nodes if node.kind not in ("view", "scalar"))
+    nodes = nodes_of(graph)
+    times = times_computed(nodes)
+    elements = sum(
+        math.prod(node.shape) * times.get(id, 1)
+        for id, node in enumerate(nodes)
+        if node.kind not in ("view", "scalar")
+    )
+    elements += ELEMENTS_PER_CALL * sum(times.values())
     return elements + product_flops(graph) / FLOPS_PER_ELEMENT
 
 
@@ -86,13 +95,14 @@ class Expectation:
 
 
 def product_flops(graph: KernelGraph) -> float:
-    flops = 0.0
-    for node in map(graph.node, range(len(graph))):
+    flops, nodes = 0.0, nodes_of(graph)
+    times = times_computed(nodes)
+    for id, node in enumerate(nodes):
         if node.kind == "contract":
             extents = {
                 label: extent
                 for labels, operand in zip(node.labels, node.args, strict=False)
                 for label, extent in zip(labels, graph.node(operand).shape, strict=True)
             }
-            flops += 2 * math.prod(extents.values())
+            flops += 2 * math.prod(extents.values()) * times.get(id, 1)
     return flops

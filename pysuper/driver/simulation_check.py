@@ -179,7 +179,9 @@ class Checker:
         found = verify.written_by(program, block, arrays)
         for number, index in found.items():
             shape = stage.buffers[number].at(self._sizes).shape
-            inside = np.all([each < extent for each, extent in zip(index, shape, strict=True)], axis=0)
+            inside = np.all(
+                [(each >= 0) & (each < extent) for each, extent in zip(index, shape, strict=True)], axis=0
+            )
             found[number] = tuple(each[inside] for each in index)
         return found
 

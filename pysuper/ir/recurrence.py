@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from pysuper.ir.records import SCANS, STEP_INPUTS, Node
@@ -53,3 +54,21 @@ def recurrences(nodes: Nodes) -> dict[Recurrence, list[int]]:
         if node.kind in SCANS:
             found.setdefault(Recurrence.of(node), []).append(id)
     return found
+
+
+def step_of(nodes: Nodes, results: Iterable[int], in_step: Collection[int]) -> list[int]:
+    """The nodes that each step computes for some results of one loop, in order. `in_step` is `step_nodes`."""
+    found, waiting = set[int](), list(results)
+    while waiting:
+        fresh = {arg for arg in nodes[waiting.pop()].args if arg in in_step} - found
+        found |= fresh
+        waiting += fresh
+    return sorted(found)
+
+
+def times_computed(nodes: Nodes) -> dict[int, int]:
+    """Of each node in a step, over all its loops."""
+    in_step, times = step_nodes(nodes), Counter[int]()
+    for loop, results in recurrences(nodes).items():
+        times.update(dict.fromkeys(step_of(nodes, results, in_step), nodes[loop.steps].shape[0]))
+    return times

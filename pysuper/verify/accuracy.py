@@ -16,7 +16,9 @@ import ml_dtypes
 import numpy as np
 
 from pysuper.ir._core import KernelGraph
+from pysuper.ir.recurrence import recurrences
 from pysuper.ir.specs import FLOATS, is_float, numpy_dtype
+from pysuper.ir.traverse import nodes_of
 from pysuper.verify import draws, sampling
 from pysuper.verify.roles import Role
 from pysuper.verify.sampling import Pair, Source
@@ -102,6 +104,9 @@ class AccuracyTest:
             for each in self.dtypes
         ]
         self.seeds = itertools.count()
+        # A scan's errors grow along its steps, so the ends of its outputs are looked at, the far one first.
+        loops = recurrences(nodes_of(graph))
+        self.ends = ([0.0, 1.0] if any(each.reversed for each in loops) else [1.0, 0.0]) if loops else []
 
     def choose_trials(self, examples: Sequence[np.ndarray | None], effort: float = 1) -> list[Trial]:
         """As many as the work allows. Sets how much of the outputs each looks at."""
@@ -145,6 +150,7 @@ class AccuracyTest:
     def _measure(self, trial: Trial) -> list[Errors]:
         seed, shapes = next(self.seeds), self.pair.shapes
         place = list(np.random.default_rng(seed).random(sampling.rank_of(shapes)))
+        place = [self.ends[seed]] * len(place) if seed < len(self.ends) else place
         original, candidate = self.pair.probes(sampling.window(shapes, place, *self.window), "plain")
         sources = trial.sources(self.roles)
         unrounded = original.run(sources, seed)

@@ -80,7 +80,7 @@ def tests_for_specials(nodes: Sequence[Node]) -> list[int]:
 
 
 def _only_moves(node: Node) -> bool:
-    return node.kind == "view" or (node.kind == "map" and node.op == "cast")
+    return node.kind in ("view", "slice") or (node.kind == "map" and node.op == "cast")
 
 
 def _depth(contract: Node, first: Node) -> int:

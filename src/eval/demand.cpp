@@ -11,6 +11,7 @@ namespace {
 
 constexpr double kLargestTile = 1 << 14;  // elements, where the interpreter chooses
 constexpr double kElementWork = 8, kProductWork = 1.5, kSortWork = 80, kTileWork = 600;
+constexpr int kMostSweeps = 6;  // through a scan, after which an axis that still grows is taken whole
 
 // What is known of something of this dtype that depends on an input.
 Knowledge of_data(DType dtype, Domain domain) {
@@ -18,22 +19,38 @@ Knowledge of_data(DType dtype, Domain domain) {
   return plain ? Knowledge::drawn : Knowledge::unknown;
 }
 
+// Returns whether a state turned out to depend on an input, through its next value.
+bool carry_knowledge(const TBGraph& program, std::vector<ValueDemand>& values) {
+  bool changed = false;
+  for (const Loop& loop : program.loops) {
+    for (const auto [state, next] : loop.carries) {
+      changed |= values[state].knowledge < values[next].knowledge;
+      values[state].knowledge = std::max(values[state].knowledge, values[next].knowledge);
+    }
+  }
+  return changed;
+}
+
 void find_knowledge(const Pipeline& pipeline, Domain domain, Demand& demand) {
   const auto depend = [&](ValueDemand& on_data, DType dtype) { on_data.knowledge = of_data(dtype, domain); };
   for (int input : pipeline.inputs) depend(demand.buffers[input], pipeline.buffers[input].dtype);
   for (const TBGraph& program : pipeline.programs) {
     auto& values = demand.programs.emplace_back().values;
-    for (const Value& value : program.values) {
-      bool fixed =
-          value.kind != ValueKind::load || demand.buffers[value.buffer].knowledge == Knowledge::fixed;
-      for (int operand : value.operands()) fixed &= values[operand].knowledge == Knowledge::fixed;
-      ValueDemand& own = values.emplace_back();
-      if (!fixed) depend(own, value.dtype);
-      const bool exact = !is_float(value.dtype) || value.kind == ValueKind::constant ||
-                         value.kind == ValueKind::position || value.sorts() ||
-                         (value.kind == ValueKind::map && is_exact_on_reals(operation_of(program, value)));
-      own.embedded = own.known() && exact;
-    }
+    values.resize(program.values.size());
+    do {
+      for (size_t id = 0; id < values.size(); ++id) {
+        const Value& value = program.values[id];
+        bool fixed =
+            value.kind != ValueKind::load || demand.buffers[value.buffer].knowledge == Knowledge::fixed;
+        for (int operand : value.operands()) fixed &= values[operand].knowledge == Knowledge::fixed;
+        ValueDemand& own = values[id];
+        if (!fixed) depend(own, value.dtype);
+        const bool exact = !is_float(value.dtype) || value.kind == ValueKind::constant ||
+                           value.kind == ValueKind::position || value.sorts() ||
+                           (value.kind == ValueKind::map && is_exact_on_reals(operation_of(program, value)));
+        own.embedded = own.known() && exact;
+      }
+    } while (carry_knowledge(program, values));
     for (const Store& store : program.stores) {
       if (values[store.value].knowledge == Knowledge::fixed) continue;
       depend(demand.buffers[store.buffer], pipeline.buffers[store.buffer].dtype);
@@ -109,10 +126,19 @@ void choose_stores(const std::vector<BufferDemand>& buffers, ProgramDemand& dema
     for (int axis : members(set_of(program.grid) & ~store.axes()))
       demand.axes[axis].include(Positions::all(splits & bit(axis) ? program.axes[axis].extent : 1));
   }
-  for (Positions& axis : demand.axes) {
-    if (axis.size() == 0) axis = Positions::all(1);
+}
+
+void want_some_position(AxisSet axes, ProgramDemand& demand) {
+  for (int axis : members(axes)) {
+    if (demand.axes[axis].size() == 0) demand.axes[axis] = Positions::all(1);
   }
 }
+
+AxisSet all_axes(const TBGraph& program) {
+  return program.axes.empty() ? 0 : ~AxisSet{0} >> (kMaxAxes - program.axes.size());
+}
+
+bool has_scan(const TBGraph& program) { return std::ranges::any_of(program.loops, &Loop::is_scan); }
 
 void keep_to_block(Extent block, ProgramDemand& demand) {
   block = demand.program.tile_of(block);
@@ -136,6 +162,17 @@ void want_window(const Value& window, ProgramDemand& demand) {
     demand.axes[over[i]].include(image(window.index[i], demand.axes, demand.program.axes[over[i]].extent));
 }
 
+// A step needs all the steps before it, and the next value in every plane of the state.
+void want_earlier_steps(int state, ProgramDemand& demand) {
+  const Loop& loop = demand.program.loops[demand.nest.scope[state]];
+  const Axis& axis = demand.program.axes[loop.axes[0]];
+  Positions& steps = demand.axes[loop.axes[0]];
+  steps = Positions({axis.reversed ? Interval{steps.runs().front().low, axis.extent - 1}
+                                   : Interval{0, steps.runs().back().high}});
+  demand.values[std::ranges::find(loop.carries, state, &Carry::state)->next].planes |=
+      computed_planes(demand.values[state]);
+}
+
 void find_planes(ProgramDemand& demand) {
   for (const Loop& loop : demand.program.loops) {
     for (const Limit& limit : loop.limits) demand.values[limit.value].planes.set(kPlain);
@@ -157,14 +194,40 @@ void find_planes(ProgramDemand& demand) {
       }
     }
     if (planes.none()) continue;
+    want_some_position(demand.value_axes[id], demand);
+    if (value.kind == ValueKind::state) want_earlier_steps(id, demand);
     if (value.kind == ValueKind::window) {
       want_window(value, demand);
       continue;
     }
     for (int axis : members(value.over)) {
-      demand.axes[axis].include(value.sorts() ? Positions::all(demand.program.axes[axis].extent)
-                                              : demand.terms[axis]);
+      demand.axes[axis].include(!value.reduces() ? Positions::all(demand.program.axes[axis].extent)
+                                                 : demand.terms[axis]);
     }
+  }
+}
+
+// What a state needs of its next value comes later in the program, so this sweeps until nothing is added.
+void find_planes_of_scan(ProgramDemand& demand) {
+  for (int sweep = 1;; ++sweep) {
+    const PositionSet axes = demand.axes;
+    const std::vector<ValueDemand> values = demand.values;
+    find_planes(demand);
+    bool grew = !std::ranges::equal(values, demand.values, {}, &ValueDemand::planes, &ValueDemand::planes);
+    for (size_t axis = 0; axis < axes.size(); ++axis) {
+      if (axes[axis].size() == demand.axes[axis].size()) continue;
+      if (sweep >= kMostSweeps) demand.axes[axis] = Positions::all(demand.program.axes[axis].extent);
+      grew = true;
+    }
+    if (!grew) return;
+  }
+}
+
+// The blocks of a cluster that share a state take their steps together, as one block would.
+void join_cluster(ProgramDemand& demand) {
+  for (int axis : members(demand.program.exchanged_axes())) {
+    demand.program.axes[axis].tile = demand.program.axes[axis].extent;
+    demand.terms[axis] = demand.axes[axis];
   }
 }
 
@@ -295,11 +358,14 @@ Demand demand_of(const Pipeline& pipeline, const std::vector<PositionSet>& outpu
     own.terms = reduced[number];
     choose_stores(demand.buffers, own);
     if (own.program.stores.empty()) continue;
+    if (!has_scan(own.program)) want_some_position(all_axes(own.program), own);
     if (pipeline.block) keep_to_block(*pipeline.block, own);
+    join_cluster(own);
     own.nest = nest_of(own.program);
     own.value_axes = own.program.value_axes();
-    find_planes(own);
-    if (!pipeline.tiled) choose_tiles(own);
+    has_scan(own.program) ? find_planes_of_scan(own) : find_planes(own);
+    want_some_position(all_axes(own.program), own);
+    if (!pipeline.tiled && !has_scan(own.program)) choose_tiles(own);
     want_loads(pipeline, number, demand);
     demand.work += work_of(own);
   }

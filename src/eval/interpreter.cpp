@@ -4,6 +4,7 @@
 #include <bit>
 #include <map>
 #include <numeric>
+#include <utility>
 
 #include "eval/gaps.h"
 #include "eval/sorting.h"
@@ -23,7 +24,8 @@ class Interpreter {
         numbers_(machine.numbers),
         window_(program_.axes, demand.axes),
         tiles_(program_.values.size()),
-        previous_(program_.values.size()) {
+        previous_(program_.values.size()),
+        versions_(program_.values.size()) {
     for (size_t axis = 0; axis < program_.axes.size(); ++axis) {
       const Axis& own = program_.axes[axis];
       visited_.push_back(demand.axes[axis].tiles(own.tile).list({0, own.tiles() - 1}));
@@ -33,6 +35,11 @@ class Interpreter {
   void run() { walk(program_.grid, {0, program_.blocks() - 1}, demand_.nest.body); }
 
  private:
+  struct Kept {
+    Extent version = -1;
+    Words words;
+  };
+
   AxisSet axes(int id) const { return demand_.value_axes[id]; }
 
   // Runs `body` on each demanded tile of some axes whose number, counted last axis fastest, is in
@@ -65,6 +72,7 @@ class Interpreter {
 
   void loop(const Statement& statement) {
     const Loop& loop = program_.loops[statement.id];
+    if (loop.is_scan()) return scan(loop, statement.body);
     for (const Statement& inner : statement.body) {
       if (inner.kind != Statement::Kind::value) continue;
       if (program_.loop_of(program_.values[inner.id].over) == statement.id) start_reduction(inner.id);
@@ -80,6 +88,49 @@ class Interpreter {
           gaps.part_of(iterations, window_.origin()[loop.split_axis], program_.axes[loop.split_axis].extent);
     }
     walk(loop.axes, iterations, statement.body, gaps);
+  }
+
+  void scan(const Loop& loop, const std::vector<Statement>& body) {
+    const int axis = loop.axes[0];
+    std::vector<Extent> steps = visited_[axis];
+    if (program_.axes[axis].reversed) std::ranges::reverse(steps);
+    for (const Carry& carry : loop.carries)
+      tiles_[carry.state] = copied(program_.values[carry.state].args[0], carry.state);
+    std::vector<Planes> next(loop.carries.size());
+    for (Extent step : steps) {
+      window_.move(axis, step);
+      for (const Statement& statement : body) execute(statement);
+      for (size_t at = 0; at < next.size(); ++at)
+        next[at] = copied(loop.carries[at].next, loop.carries[at].state);
+      for (size_t at = 0; at < next.size(); ++at) tiles_[loop.carries[at].state] = std::move(next[at]);
+    }
+    for (int id = 0; id < int(program_.values.size()); ++id) {
+      const Value& value = program_.values[id];
+      if (value.kind != ValueKind::last || value.over != bit(axis)) continue;
+      tiles_[id] = tiles_[value.args[0]];
+      embed(id, tiles_[id]);
+      ++versions_[id];
+    }
+  }
+
+  // A value as the tile of a state.
+  Planes copied(int id, int state) {
+    Planes tile;
+    const ValueDemand& demand = demand_.values[state];
+    for (int plane = 0; plane < kPlanes; ++plane) {
+      if (demand.planes[plane] && (plane == kPlain || !demand.embedded))
+        tile[plane] = operand(id, plane, {axes(state)}, spares_[0]);
+    }
+    embed(state, tile);
+    return tile;
+  }
+
+  // Fills the levels of a value whose levels are images of its plain plane.
+  void embed(int id, Planes& tile) const {
+    for (int level = 0; level < kLevels && demand_.values[id].embedded; ++level) {
+      if (demand_.values[id].planes[level])
+        numbers_[level].embed(program_.values[id].dtype, tile[level] = tile[kPlain]);
+    }
   }
 
   void narrow(Interval& iterations, const Loop& loop, const Limit& limit) const {
@@ -110,16 +161,15 @@ class Interpreter {
   void compute(int id) {
     const Value& value = program_.values[id];
     const ValueDemand& demand = demand_.values[id];
+    ++versions_[id];
+    if (value.kind == ValueKind::state || value.kind == ValueKind::last) return;  // their loop sets them
     if (value.reduces() && program_.loop_of(value.over) < 0) start_reduction(id);
     if (value.reduces()) previous_[id] = tiles_[id];
     for (int plane = kPlain; plane >= 0; --plane) {
-      if (!demand.planes[plane]) continue;
-      if (plane == kPlain || !demand.embedded) {
+      if (demand.planes[plane] && (plane == kPlain || !demand.embedded))
         tiles_[id][plane] = evaluate(id, plane);
-      } else {
-        numbers_[plane].embed(value.dtype, tiles_[id][plane] = tiles_[id][kPlain]);
-      }
     }
+    embed(id, tiles_[id]);
   }
 
   Words evaluate(int id, int plane) {
@@ -251,7 +301,8 @@ class Interpreter {
     size_t stride = 1;
     for (size_t i = over.size(); i-- > 0; stride *= window_.size(bit(over[i]))) {
       Words offsets = window_.evaluate(value.index[i]);
-      for (Word& position : offsets) position = demand_.axes[over[i]].rank(position) * stride;
+      for (Word& position : offsets)
+        position = std::max<Extent>(demand_.axes[over[i]].rank(position), 0) * stride;
       add_to(places, offsets, value.index[i].axes());
     }
     Words starts(window_.size(rows));
@@ -261,13 +312,20 @@ class Interpreter {
     return std::move(places.tile);
   }
 
-  const Word* factor(const Value& product, int side, int plane, std::initializer_list<AxisSet> groups) {
-    Words& spare = spares_[side];
-    const Words& tile =
-        sampled_terms(operand(product.args[side], plane, groups, spare), product, plane, spare);
-    if (plane != kPlain || product.unit == Unit::scalar) return tile.data();
+  // An operand from outside a scan, such as its weights, is laid out and rounded once for all the steps.
+  const Word* factor(int id, int side, int plane, std::initializer_list<AxisSet> groups) {
+    const Value& product = program_.values[id];
+    const int arg = product.args[side], scope = demand_.nest.scope[id];
+    const bool is_invariant = scope >= 0 && program_.loops[scope].is_scan() && demand_.nest.scope[arg] < 0 &&
+                              !(product.over & ~axes(arg));
+    Kept* const kept = is_invariant ? &kept_[{id, side, plane}] : nullptr;
+    if (kept && std::exchange(kept->version, versions_[arg]) == versions_[arg]) return kept->words.data();
+    Words& spare = kept ? kept->words : spares_[side];
+    const Words& tile = sampled_terms(operand(arg, plane, groups, spare), product, plane, spare);
+    const bool rounds = plane == kPlain && product.unit != Unit::scalar;
+    if (!rounds && !kept) return tile.data();
     spare = tile;
-    numbers_.plain().round_for_unit(product.unit, program_.values[product.args[side]].dtype, spare);
+    if (rounds) numbers_.plain().round_for_unit(product.unit, program_.values[arg].dtype, spare);
     return spare.data();
   }
 
@@ -278,8 +336,8 @@ class Interpreter {
     const Words before = carried(id, plane);
     Words totals;
     totals = window_.arrange(before, axes(id), {batch, m, n}, totals);
-    const Word* a = factor(value, 0, plane, {batch, m, value.over});
-    const Word* b = factor(value, 1, plane, {batch, n, value.over});
+    const Word* a = factor(id, 0, plane, {batch, m, value.over});
+    const Word* b = factor(id, 1, plane, {batch, n, value.over});
     const size_t rows = window_.size(m), columns = window_.size(n), depth = window_.size(value.over);
     for (size_t row = 0; row * columns < totals.size(); ++row) {
       const std::span sums(&totals[row * columns], columns);
@@ -403,7 +461,7 @@ class Interpreter {
       positions.push_back(std::move(sum.tile));
     }
     std::vector<char> taken(window_.size(store.axes()), true);  // another store may need more of an axis
-    for (int axis : members(free_axes(store))) {
+    for (int axis : members(free_axes(store) | (store.axes() & program_.exchanged_axes()))) {
       const Words along = at_each_point(Index::axis(axis)).tile;
       for (size_t at = 0; at < taken.size(); ++at) taken[at] &= demand_.terms[axis].rank(along[at]) >= 0;
     }
@@ -415,8 +473,10 @@ class Interpreter {
   Machine& machine_;
   const Numbers& numbers_;
   Window window_;
-  std::vector<std::vector<Extent>> visited_;  // the tiles of each axis that hold a demanded position
-  std::vector<Planes> tiles_, previous_;      // by value
+  std::vector<std::vector<Extent>> visited_;        // the tiles of each axis that hold a demanded position
+  std::vector<Planes> tiles_, previous_;            // by value
+  std::vector<Extent> versions_;                    // how often each has been computed
+  std::map<std::tuple<int, int, int>, Kept> kept_;  // by product, side and plane
   std::array<Words, 3> spares_, plain_spares_;
   std::map<std::tuple<int, int, Word>, Word> digests_;
   Extent statements_ = 0;

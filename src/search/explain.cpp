@@ -32,6 +32,10 @@ class RegionLister {
       listing += name + " = " + definition(id) + "\n";
       names_[id] = name;
     }
+    for (const auto& [number, carried] : region_.carries) {
+      listing += text(term(carried.state), " starts as ", term(carried.first), ", and becomes ",
+                      term(carried.next), carried.reversed ? ", in reverse\n" : "\n");
+    }
     for (const Store& store : region_.stores)
       listing +=
           element(store.buffer, store.index, store.scattered, store.args) + " = " + term(store.value) + "\n";
@@ -82,6 +86,13 @@ class RegionLister {
         return is_float(value.dtype) ? text(value.scalar.real) : text(value.scalar.integer);
       case ValueKind::position: return text('(', value.index[0].format(axes_), ')');
       case ValueKind::test: return text('(', value.index[0].format(axes_), " >= 0)");
+      case ValueKind::state:
+      case ValueKind::last: {
+        std::vector<std::string> dims;
+        for (const Index& each : value.index) dims.push_back(each.format(axes_));
+        if (value.kind == ValueKind::last) dims[0] = "last";
+        return text("state", value.scalar.integer, '[', with_commas(dims), ']');
+      }
       case ValueKind::sort:
       case ValueKind::argsort:
         return text(value_kind_name(value.kind), " over ", axis_list(value.over), " of ", args[0], " at ",

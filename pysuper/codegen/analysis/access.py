@@ -43,8 +43,10 @@ class Access:
         index: Sequence[Index],
         gathered: Sequence[int] = (),
         data_axes: Collection[int] = (),
+        axes: Sequence[Axis] = (),
     ) -> Access:
-        buffer, axes = graph.buffers[number], graph.axes
+        """`axes` stand in for the program's, with other tiles."""
+        buffer, axes = graph.buffers[number], axes or graph.axes
         used = sorted({*data_axes, *(axis for each in index for axis in each.axes)})
         margins = [axes[a].extent - 1 - Index.axis(a) for a in used if axes[a].extent % axes[a].tile]
         for dim, each in enumerate(index):

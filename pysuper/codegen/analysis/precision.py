@@ -46,19 +46,29 @@ def precisions(graph: BlockProgram, exact_stores: bool) -> list[Precision]:
         demand(store.value, Precision.FAST if wanted is Precision.EXACT and not exact_stores else wanted)
     rounded = {arg for value in values if value.unit not in _KEEP_OPERANDS for arg in value.args}
     jumps = _jumps(values)
-    for id in reversed(range(len(values))):
-        value = values[id]
-        if value.kind == "map" and id in rounded:
-            rounded.update(value.args)
-        if id in jumps:
-            needs.update(dict.fromkeys(value.args, Precision.EXACT))
-        elif id in needs and value.dtype != "bool":
-            demand(value.rescale, needs[id])
-            is_sum = value.kind in ("reduce", "product") and value.op == "add"
-            for arg in value.args:
-                # What the tensor cores round anyway need not be exact, even where it is also summed.
-                is_relaxed = is_sum and arg in rounded and needs[id] is Precision.EXACT
-                demand(arg, Precision.FAST if is_relaxed else _of_operands(value, needs[id], values))
+
+    def sweep() -> None:
+        for id in reversed(range(len(values))):
+            value = values[id]
+            if value.kind == "map" and id in rounded:
+                rounded.update(value.args)
+            if id in jumps:
+                needs.update(dict.fromkeys(value.args, Precision.EXACT))
+            elif id in needs and value.dtype != "bool":
+                demand(value.rescale, needs[id])
+                is_sum = value.kind in ("reduce", "product") and value.op == "add"
+                for arg in value.args:
+                    # What the tensor cores round anyway need not be exact, even where it is also summed.
+                    is_relaxed = is_sum and arg in rounded and needs[id] is Precision.EXACT
+                    demand(arg, Precision.FAST if is_relaxed else _of_operands(value, needs[id], values))
+
+    sweep()
+    carries, before = [carry for loop in graph.loops for carry in loop.carries], None
+    while carries and before != needs:
+        before = dict(needs)
+        for carry in carries:  # the errors of a scan's steps add up
+            demand(carry.next, Precision.FAST | needs.get(carry.state))
+        sweep()
     return [needs.get(id, Precision.FAST) for id in range(len(values))]
 
 

@@ -37,7 +37,11 @@ class BlockScales(NamedTuple):
 
 
 class AnalyzedProgram:
-    """Axes whose tile is 1 are left out of `value_axes`: no layout has to place them."""
+    """Axes whose tile is 1 are left out of `value_axes`: no layout has to place them.
+
+    Nor does any place the axis of a scan. Its tile in `axes` is the steps that a tile in shared memory
+    holds. Patches cover those, while `loads` and `outputs` are one step's.
+    """
 
     def __init__(
         self,
@@ -50,7 +54,13 @@ class AnalyzedProgram:
         """`sizes` has the kernel's parameter for each run-time size."""
         graph, self.labels, self.precisions = prepare(original, exact_stores)
         self.sizes = SizeParameters(graph, stage.buffers if stage else (), sizes or {})
-        self.axes, self.grid, self.loops = (*graph.axes, *self.sizes.axes.values()), graph.grid, graph.loops
+        self.grid, self.loops = graph.grid, graph.loops
+        self.steps = {
+            loop.axes[0]: loop.steps for loop in self.loops if loop.carries
+        }  # by the axis of a scan
+        self.nexts = {carry.state: carry.next for loop in self.loops for carry in loop.carries}
+        axes = (replace(axis, tile=self.steps.get(id, axis.tile)) for id, axis in enumerate(graph.axes))
+        self.axes = (*axes, *self.sizes.axes.values())
         self.values, self.stores, self.body = graph.values, graph.stores, graph.body
         self._original = original
         self.threads = LANES * graph.warps
@@ -68,6 +78,8 @@ class AnalyzedProgram:
         for id in self.scope:
             for operand in operands(self.values[id]):
                 self.users[operand].add(id)
+        for state, after in self.nexts.items():
+            self.users[after].add(state)
         for number, store in enumerate(self.stores):
             for operand in store.operands:
                 self.users[operand].add(StoreUse(number))
@@ -81,8 +93,13 @@ class AnalyzedProgram:
             for id, each in enumerate(self.values)
         )
         self.outputs = [self._output(graph, each) for each in self.stores]
-        self.patches = {id: patch_of(access, len(self.axes)) for id, access in self.loads.items()}
-        self.output_patches = [patch_of(each, len(self.axes), may_widen=False) for each in self.outputs]
+        self.patches = {
+            id: patch_of(self._of_all_steps(graph, x), len(self.axes)) for id, x in self.loads.items()
+        }
+        self.output_patches = [
+            patch_of(self._of_all_steps(graph, each), len(self.axes), may_widen=False)
+            for each in self.outputs
+        ]
         in_place = self._read_in_place()
         self.patches |= {id: Patch(self.loads[id]) for id in in_place}
         self.block_scales = self._find_block_scales()
@@ -161,7 +178,7 @@ class AnalyzedProgram:
             elif statement.kind == "value":
                 walks = scope != TOP and self.loops[scope].axes[0] in self.values[statement.id].over
                 self.scope[statement.id] = self.parent[scope] if walks else scope
-                if walks:
+                if walks and self.values[statement.id].kind != "last":
                     self.walks[statement.id] = scope
 
     def _load(self, graph: BlockProgram, id: int) -> Access:
@@ -174,6 +191,24 @@ class AnalyzedProgram:
         return self.sizes.applied(
             Access.of(graph, store.buffer, store.index, store.scattered, {*store.over, *index_axes})
         )
+
+    def _of_all_steps(self, graph: BlockProgram, access: Access) -> Access:
+        if not self.is_stepped(access):
+            return access
+        return self.sizes.applied(Access.of(graph, access.number, access.index, axes=self.axes))
+
+    def is_stepped(self, access: Access) -> bool:
+        """Whether it is in a scan whose tiles in shared memory hold several steps."""
+        return any(self.steps.get(axis, 1) > 1 for axis in access.axes)
+
+    def is_window_of_state(self, id: int) -> bool:
+        value = self.values[id]
+        return value.kind == "window" and self.values[value.args[0]].kind in ("state", "last")
+
+    @property
+    def shares_states(self) -> bool:
+        """Whether the blocks of a cluster read each other's."""
+        return self.cluster > 1 and any(map(self.is_window_of_state, self.scope))
 
     def edges(self, number: int) -> list[Index]:
         """A point of a store lies past a run-time size wherever one of these is negative."""
@@ -190,7 +225,7 @@ class AnalyzedProgram:
         return str(self._original.replace(buffers=buffers))
 
     def tiled(self, axes: Iterable[int]) -> tuple[int, ...]:
-        return tuple(sorted({axis for axis in axes if self.axes[axis].tile > 1}))
+        return tuple(sorted({axis for axis in axes if self.axes[axis].tile > 1 and axis not in self.steps}))
 
     def elements(self, axes: Iterable[int]) -> int:
         return prod(self.axes[axis].tile for axis in axes)

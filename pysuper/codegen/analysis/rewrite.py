@@ -22,7 +22,7 @@ from typing import NamedTuple
 from pysuper.codegen.analysis.magnitudes import Magnitude, magnitude_of
 from pysuper.codegen.analysis.precision import Precision, precisions
 from pysuper.ir._core import BlockProgram, Index, identity
-from pysuper.ir.records import EXPONENTIALS, Value
+from pysuper.ir.records import EXPONENTIALS, Carry, Value
 
 LARGEST_FACTOR = 2.0**20  # that is carried along: a larger one could move an overflow
 FAR, NEARER = 2.0**64, 2.0**32  # a divisor past the first, or its reciprocal, is scaled by the second
@@ -59,7 +59,11 @@ def prepare(graph: BlockProgram, exact_stores: bool) -> Prepared:
         args = tuple(renamed[arg].id for arg in store.args)
         stores.append(replace(store, value=rewriter.plain(renamed[store.value]), args=args))
     loops = [
-        replace(loop, limits=tuple(replace(each, value=renamed[each.value].id) for each in loop.limits))
+        replace(
+            loop,
+            limits=tuple(replace(each, value=renamed[each.value].id) for each in loop.limits),
+            carries=tuple(Carry(renamed[x.state].id, rewriter.plain(renamed[x.next])) for x in loop.carries),
+        )
         for loop in graph.loops
     ]
     return Prepared(
@@ -97,6 +101,8 @@ class _Rewriter:
     def rewrite(self, value: Value, args: Sequence[_Scaled]) -> _Scaled:
         if value.kind == "map" and value.op == "cast" and self.values[args[0].id].dtype == value.dtype:
             return args[0]
+        if value.kind == "state":  # two may look alike, so each gets its number
+            return _Scaled(self._add(replace(value, args=(self.plain(args[0]),), scalar=self.label)))
         if value.kind in ("running", "previous"):
             return _Scaled(self._add(replace(value, args=(args[0].id,))), args[0].factor)
         is_loose = value.kind == "map" and value.dtype == "float32" and self.precision is not Precision.EXACT

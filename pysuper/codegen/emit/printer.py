@@ -29,7 +29,7 @@ def _lines(item: nodes.Statement | nodes.Block) -> list[str]:
     if isinstance(item, nodes.If | nodes.Unrolled) and len(inner) == 1 and len(header + inner[0]) < ONE_LINER:
         return [f"{header} {inner[0]}"]
     lines = [f"{header} {{" if header else "{", *(INDENT + line for line in inner), "}"]
-    return ["#pragma unroll 1", *lines] if isinstance(item, nodes.For) else lines
+    return [f"#pragma unroll {item.unroll}", *lines] if isinstance(item, nodes.For) else lines
 
 
 def _header(block: nodes.Block) -> str:

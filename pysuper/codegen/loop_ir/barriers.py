@@ -23,9 +23,11 @@ class _Pending:
         return overwrites or any(a.overlaps(b) for a in statement.reads for b in self.writes)
 
     def after(self, statement: Statement) -> _Pending:
-        return _Pending(
-            self.reads.union(statement.reads), self.writes.union(statement.writes, statement.completes)
+        reads, writes = (
+            [each for each in accessed if not each.has_own_barriers]
+            for accessed in (statement.reads, (*statement.writes, *statement.completes))
         )
+        return _Pending(self.reads.union(reads), self.writes.union(writes))
 
     def __or__(self, other: _Pending) -> _Pending:
         return _Pending(self.reads | other.reads, self.writes | other.writes)

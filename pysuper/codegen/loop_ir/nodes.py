@@ -41,6 +41,7 @@ class Allocation:
     offset: int = 0
     reserved_alignment: int = 0  # if any, it has its own place all through the kernel
     needs_fence: bool = False  # threads write it, and wgmma reads it through the asynchronous proxy
+    has_own_barriers: bool = False  # no pass need put any between its accesses
 
     def overlaps(self, other: Allocation) -> bool:
         return self.offset < other.offset + other.size and other.offset < self.offset + self.size
@@ -287,6 +288,7 @@ class For(Loop):
     start: Define | None
     condition: str
     steps: Sequence[Assign] = ()
+    unroll: int = 1
 
     @property
     def uses(self) -> frozenset[str]:

@@ -51,8 +51,14 @@ class Arrangement:
             if instruction := program.architecture.mmas.get((value.instruction, value.unit)):
                 arranged = self._on_tensor_cores(id, instruction)
                 self.work[id] = Work(arranged.result, arranged.depth.layout, arranged.steps, arranged)
+        states = {id: self._accumulators_of(id) for id in program.nexts}
+        self._natural = dict(states)
         for id in reductions:
             self.work[id] = self.work.get(id) or self._on_scalar_units(id)
+        for id, after in program.nexts.items():
+            axes = program.value_axes[id]
+            states[id] = states[id] or self._natural_among([after], axes) or self.coalesced(axes)
+            self._natural = dict(states)
         for id in sorted(program.scope):
             self.natural(id)
 
@@ -63,10 +69,16 @@ class Arrangement:
             if value.kind in ("reduce", "product"):
                 self._natural[id] = None if self.ends_in_shared(id) else self.work[id].result
             elif value.kind == "window":
-                self._natural[id] = self.in_rows(axes)
+                self._natural[id] = None if self.program.is_window_of_state(id) else self.in_rows(axes)
             else:
                 self._natural[id] = self._natural_among(value.args if value.kind != "load" else (), axes)
         return self._natural[id]
+
+    def _accumulators_of(self, state: int) -> Layout | None:
+        """The layout of a product on the tensor cores of which a state's next value is a map."""
+        program = self.program
+        products = [id for id in program.sources([program.nexts[state]]) if id in self.work]
+        return self._natural_among(products, program.value_axes[state])
 
     def _natural_among(self, ids: Sequence[int], axes: tuple[int, ...]) -> Layout | None:
         found = (self.natural(id) for id in ids if self.program.value_axes[id] == axes)
@@ -88,7 +100,7 @@ class Arrangement:
         widths = {
             id(program.loads[each]): patch.access.width
             for each, patch in program.patches.items()
-            if patch.windows
+            if patch.windows and not program.is_stepped(patch.access)
         }
         run = max(
             (widths.get(id(each), each.width) for each in largest if each.fastest in order[:1]), default=1
@@ -177,7 +189,10 @@ class Arrangement:
 
     def _merit(self, id: int, sides: mma_sync.Sides, first: int) -> tuple[bool, ...]:
         """Accumulators feed the next product, and meet each other, without leaving their registers."""
-        later = [value for value in self.program.values[id + 1 :] if value.unit != "scalar"]
+        is_carried = id in self.program.sources(self.program.nexts.values())  # so every product comes later
+        later = [
+            value for value in self.program.values[0 if is_carried else id + 1 :] if value.unit != "scalar"
+        ]
         return (
             self._follows_product(first),
             any(set(sides.columns) & set(value.over) for value in later),
@@ -188,7 +203,15 @@ class Arrangement:
 
     def _follows_product(self, id: int) -> bool:
         axes = self.program.value_axes
-        return any(each in self.work and axes[each] == axes[id] for each in self.program.sources([id]))
+        sources = self.program.sources([id])
+        nexts = self.program.sources(
+            [self.program.nexts[each] for each in sources if each in self.program.nexts]
+        )
+        products = [
+            *(x for x in sources if x in self.work),
+            *(x for x in nexts if self.program.values[x].unit != "scalar"),
+        ]
+        return any(axes[each] == axes[id] for each in products)
 
     def _paired_axes(self, id: int, sides: mma_sync.Sides) -> Sequence[int]:
         """Those along which a thread's parts of an operand are best neighbours."""

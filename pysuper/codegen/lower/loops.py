@@ -38,7 +38,7 @@ def name_tiles(
     for id in reversed(axes):
         axis = context.program.axes[id]
         tile, number = number % axis.tiles, number // axis.tiles
-        if axis.reversed and id in context.program.grid:
+        if axis.reversed and id in (*context.program.grid, *context.program.steps):
             tile = tile * -1 + axis.tiles - 1
         if not str(tile).isidentifier() and tile.terms:
             name = context.names.fresh(f"{axis.name}_{role}")

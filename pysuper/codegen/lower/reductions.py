@@ -42,6 +42,25 @@ class Reductions:
     def start(self, id: int, declare_in: Block | None = None) -> None:
         self.sums[id] = self._cleared(id, self.context.name(id), declare_in)
 
+    def _continue_state(self, id: int) -> bool:
+        """A product that is only added into a state's next value starts from the other term, and so needs no
+        accumulators beside the state."""
+        program, work, (user, *others) = self.program, self.work[id], self.program.users[id]
+        if others or not isinstance(user, int) or user not in program.nexts.values() or not work.mma:
+            return False
+        total = program.values[user]
+        terms = [arg for arg in total.args if arg != id]
+        if (total.kind, total.op, len(terms)) != ("map", "add", 1) or program.value_axes[
+            user
+        ] != program.value_axes[id]:
+            return False
+        if work.over.warp_digits or not self.values.is_ready(terms):
+            return False
+        start = self.values.formula(terms[0], work.result)
+        sums = self.values.new_tile(self.context.name(user), total.dtype, work.result)
+        self.sums[id] = self.values.results[user] = sums.assign(self.context.code, start)
+        return True
+
     def _cleared(self, id: int, name: str, declare_in: Block | None = None) -> Tile:
         value, code = self.program.values[id], self.context.code
         tile = Tile(name, value.dtype, self.context.region(self.work[id].result)).declare(declare_in or code)
@@ -59,7 +78,7 @@ class Reductions:
             return
         targets = {}
         for id in ids:
-            if id not in self.program.walks:
+            if id not in self.program.walks and not self._continue_state(id):
                 self.start(id)
             if self.program.is_followed(id):
                 self.previous[id] = self._copy(id)

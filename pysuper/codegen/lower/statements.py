@@ -17,6 +17,7 @@ from pysuper.codegen.lower.loops import LoopWriter, name_tiles
 from pysuper.codegen.lower.rasterization import SharedWork, shared_work, tile_number
 from pysuper.codegen.lower.reductions import Reductions
 from pysuper.codegen.lower.runs import add_run, find_runs
+from pysuper.codegen.lower.scans import inside_step
 from pysuper.codegen.lower.stores import leave_if_idle, store
 from pysuper.codegen.lower.stream_k import Merge
 from pysuper.codegen.lower.values import Values
@@ -48,7 +49,7 @@ def lower(context: Context, tma: TmaPipelines, first_block: int) -> LoopProgram:
         first_block,
         is_persistent=program.schedule.kind == "persistent",
         roles=roles,
-        reserved=tma.reserved,
+        reserved=[*tma.reserved, *context.reserved],
     )
 
 
@@ -98,27 +99,21 @@ class _Lowering:
     def _companions(self, id: int, later: Sequence[Statement]) -> list[int]:
         """Later reductions that take the same steps over the same load, and whose operands are ready."""
         program, work = self.program, self.arrangement.work
-        loads = set(program.loads_under(program.values[id].args))
+
+        def reads(product: int) -> set[int]:
+            sources = program.sources(program.values[product].args)
+            return {each for each in sources if each in program.loads or program.is_window_of_state(each)}
 
         def joins(other: int) -> bool:
             if (work[other].steps, work[other].over) != (work[id].steps, work[id].over) or other in self.done:
                 return False
-            return bool(loads & set(program.loads_under(program.values[other].args))) and self._is_ready(
-                other
-            )
+            return bool(reads(id) & reads(other)) and self.values.is_ready(operands(program.values[other]))
 
         found = [each.id for each in later if each.kind == "value" and each.id in work and work[id].steps]
         alone = {
             x for x in (id, *found) if program.values[x].delayed and program.values[x].instruction == "wgmma"
         }
         return [other for other in found if alone.isdisjoint((id, other)) and joins(other)]
-
-    def _is_ready(self, id: int) -> bool:
-        for source in self.program.sources(operands(self.program.values[id])):
-            is_known = source in self.values.results or source in self.values.partials
-            if self.program.values[source].args and not is_known:
-                return False
-        return True
 
     def _loop(self, statement: Statement) -> None:
         context, program = self.context, self.program
@@ -133,7 +128,10 @@ class _Lowering:
         with context.inside(context.frame):
             for id in results:
                 self.reductions.start(id, context.frames[0].head if self._outlives_scope(id) else None)
-        with context.inside(writer.frame):
+        is_scan = program.loops[statement.id].carries
+        with (
+            inside_step(self.values, statement.id, writer.frame) if is_scan else context.inside(writer.frame)
+        ):
             self.statements(statement.body)
         settling = self.values.tma.close(writer.frame)
         writer.close()

@@ -38,6 +38,8 @@ def _prepare(values: Values, number: int) -> Callable[[], None]:
     axes, own = program.tiled(access.tiles), patch.access.own_layout(program.threads)
     natural = values.arrangement.natural(id)
     layout = natural if natural and natural.axes == axes else values.arrangement.coalesced(axes)
+    if copy.method == "staged" and program.is_stepped(access):
+        return lambda: _collect_steps(values, number, layout)
     if copy.method == "staged":
         transfer = Transfer(context, patch.access, own)
         tile = values.repack(_through_shared(values, number, layout, own), own, transfer.packing)
@@ -50,6 +52,28 @@ def _prepare(values: Values, number: int) -> Callable[[], None]:
     return lambda: transfer.store(
         context.code.when(_writers(context, access, transfer.layout)), tile, combine
     )
+
+
+def _collect_steps(values: Values, number: int, layout: Layout) -> None:
+    """Each step leaves its part in shared memory, and the tile of all of them is stored at once."""
+    context, program = values.context, values.program
+    id, patch = program.stores[number].value, program.output_patches[number]
+    shared = SharedTile.of_steps(
+        context, context.name(id, "tile"), patch.access.buffer.dtype, patch.access.tiles
+    )
+    context.reserve(shared.allocation)
+    part = shared.through(patch.run).at(context.step)
+    part.write(context.code, values.packed(id, layout, part.vectors(context.region(layout))))
+
+    def store_all() -> None:
+        own = patch.access.own_layout(program.threads)
+        transfer = Transfer(context, patch.access, own)
+        tile = values.repack(
+            shared.read(context.code, context.name(id, "out"), context.region(own)), own, transfer.packing
+        )
+        transfer.store(context.code.when(_writers(context, patch.access, own)), tile)
+
+    context.frame.after_steps.append(store_all)
 
 
 def _through_shared(values: Values, number: int, source: Layout, target: Layout) -> Tile:
@@ -89,7 +113,7 @@ def _writers(context: Context, access: Access, layout: Layout) -> list[str]:
 def leave_if_idle(context: Context) -> None:
     """A block returns at once if all its results lie past a run-time size."""
     program, reasons = context.program, []
-    if not program.sizes.axes:
+    if not program.sizes.axes or program.shares_states:
         return
     inside = {
         id: variable(f"@{id}", axis.tile if id in program.grid else axis.extent)

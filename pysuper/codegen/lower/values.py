@@ -16,6 +16,7 @@ from pysuper.codegen.layout.layouts import Digit, Layout, Spread
 from pysuper.codegen.loop_ir.nodes import Block
 from pysuper.codegen.lower import halves, masks
 from pysuper.codegen.lower.assign import Arrangement
+from pysuper.codegen.lower.exchanges import Exchanges
 from pysuper.codegen.lower.sorts import Sorts
 from pysuper.codegen.lower.windows import Windows
 from pysuper.codegen.memory.loads import Loads
@@ -29,6 +30,7 @@ from pysuper.ir.records import SORTS
 
 HELD_REGISTERS = 16  # the largest tile that is kept through a loop, when it could be read a step at a time
 EXACT_FLOATS = 2**23
+HALVES = ("float16", "bfloat16")
 _NEVER_STORED = ("constant", "position", "test")
 
 
@@ -40,7 +42,8 @@ class Values:
         self.lookups = Lookups(context)
         self.sorts = Sorts(context, arrangement, self.tile)
         self.windows = Windows(context, arrangement, self.tile)
-        self.results: dict[int, Tile] = {}  # of reductions, and of their running and previous values
+        self.results: dict[int, Tile] = {}  # of states and reductions, and their running and previous values
+        self.exchanges = Exchanges(context, lambda id: self.results[id])
         self.partials: dict[int, SharedTile] = {}  # of those that end in shared memory
         self._shared: dict[tuple[int, str], SharedTile] = {}
 
@@ -100,6 +103,17 @@ class Values:
         tile = self.new_tile(self.context.names.fresh(f"{source.name}_packed"), source.dtype, layout, packing)
         return tile.pack_from(self.context.code, source)
 
+    def is_ready(self, ids: Sequence[int]) -> bool:
+        """Whether the reductions that these are maps of have been computed."""
+        program = self.program
+        return all(
+            not program.values[id].args
+            or id in self.results
+            or id in self.partials
+            or program.is_window_of_state(id)
+            for id in program.sources(ids)
+        )
+
     def new_tile(self, name: str, dtype: str, layout: Layout, packing: Packing | None = None) -> Tile:
         context = self.context
         return Tile(name, dtype, context.region(layout), packing).declare(context.code)
@@ -144,6 +158,8 @@ class Values:
             return self.loads.tile(id, layout, pairs)
         if value.kind in SORTS:
             return self.sorts.tile(id, layout)
+        if self.program.is_window_of_state(id):
+            return self.exchanges.tile(id, layout, value.dtype, pairs)
         if value.kind == "window":
             return self.windows.tile(id, layout)
         if mask := masks.skippable(context, id, layout):
@@ -181,6 +197,11 @@ class Values:
     def _pack(self, id: int, layout: Layout, packing: Packing) -> Tile:
         if tile := halves.in_pairs(self, id, layout, packing):
             return tile
+        if self.program.is_window_of_state(id) and self.context.frame.window and packing.dtype in HALVES:
+            tile = self.exchanges.tile(
+                id, layout.only(self.program.value_axes[id]), packing.dtype, packing.axis
+            )
+            return tile if tile.holds_words_of(packing) else self.repack(tile, layout, packing)
         if not self._fuses(id, layout, None):
             return self.repack(self.tile(id, layout, packing.axis), layout, packing)
         formula = self.formula(id, layout)

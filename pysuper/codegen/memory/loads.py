@@ -38,7 +38,7 @@ class Loads:
             if frame.pipeline and self._waits_in_registers(id):
                 return self._one_ahead(id, frame, frame.pipeline, layout)
             return self._direct(id, self._transfer(id, self.program.loads[id], layout))
-        shared = self._source(id, layout, pairs)
+        shared = self._source(id, layout, pairs).at(context.step)
         return shared.read(context.code, context.name(id, "in"), context.region(layout), pairs)
 
     def is_staged(self, id: int) -> bool:
@@ -93,7 +93,7 @@ class Loads:
 
     def staged(self, id: int, reader: Layout, pairs: int | None = None) -> SharedTile:
         if id not in self._staged:
-            with self.context.inside(self.context.frame_of(id)) as frame:
+            with self.context.inside(self.context.frame_of(id).all_steps) as frame:
                 self._staged[id] = self._stage(id, frame, reader, pairs)
         return self._staged[id]
 
@@ -157,6 +157,8 @@ class Loads:
             shared = SharedTile.in_panels(
                 context, self._tma.reserve_operand(name, panels), dtype, panels, Expr()
             )
+        elif self.program.is_stepped(access):
+            shared = SharedTile.of_steps(context, name, dtype, access.tiles)
         elif patch.is_folded:
             shared = SharedTile.padded(context, name, dtype, access.tiles, pairs if copy.transposed else None)
         else:

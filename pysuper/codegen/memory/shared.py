@@ -69,6 +69,12 @@ class SharedTile:
         return SharedTile._strided(context, name, dtype, tiles, {*list(tiles)[1:2], across})
 
     @staticmethod
+    def of_steps(context: Context, name: str, dtype: str, tiles: Mapping[int, int]) -> SharedTile:
+        """For several steps of a scan. It has no swizzle, so each step's addresses only add a constant."""
+        has_rows = len(tiles) > 2 or next(iter(tiles)) in context.program.steps
+        return (SharedTile.padded if has_rows else SharedTile._strided)(context, name, dtype, tiles)
+
+    @staticmethod
     def in_panels(
         context: Context, allocation: Allocation, dtype: str, panels: Panels, slot: Expr
     ) -> SharedTile:
@@ -97,6 +103,12 @@ class SharedTile:
             return self.place({**coordinates, **own})
 
         return replace(self, place=place)
+
+    def at(self, fixed: Mapping[int, Expr]) -> SharedTile:
+        """The part that has these coordinates."""
+        return (
+            replace(self, place=lambda coordinates: self.place({**fixed, **coordinates})) if fixed else self
+        )
 
     def address(self, offset: Expr) -> str:
         """The byte address of the element at an offset."""
@@ -152,13 +164,17 @@ class SharedTile:
                     return Packing(self.dtype, axis, width)
         return Packing(self.dtype)
 
-    def write(self, block: Block, tile: Tile) -> None:
-        """`tile` is packed as `vectors` says."""
+    def write(self, block: Block, tile: Tile, cluster: int = 1) -> None:
+        """`tile` is packed as `vectors` says. It goes to so many blocks of the cluster."""
         assert tile.packing
         block = block.when(tile.layout.first_copy(self.context.program.threads))
         body, point = tile.region.visit(block, tile.packing.strides)
         address = self.address(self._offset(tile.region, point))
-        body.add(Call("ps::write", [address, tile.cell(point)], writes=[self.allocation]))
+        function, arguments = "ps::write", [address, tile.cell(point)]
+        if cluster > 1:
+            body, rank = body.unrolled(self.context.names.fresh("rank"), cluster)
+            function, arguments = "ps::write_to", [str(rank), *arguments]
+        body.add(Call(function, arguments, writes=[self.allocation]))
 
     def read(self, block: Block, name: str, region: RegisterSlice, pairs: int | None = None) -> Tile:
         """Given a choice, 16-bit elements are paired along the axis `pairs`."""

@@ -4,7 +4,7 @@ It is the baseline that a user already has, so a view costs nothing wherever str
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,8 @@ import numpy as np
 from pysuper.errors import Error
 from pysuper.ir import reference
 from pysuper.ir._core import Index, KernelGraph
-from pysuper.ir.records import Node
+from pysuper.ir.records import SCANS, Node
+from pysuper.ir.recurrence import Recurrence, recurrences, step_nodes, step_of
 from pysuper.ir.specs import numpy_dtype, row_major
 
 REDUCTIONS = {"add": "sum", "max": "max", "min": "min", "mul": "prod", "and": "all", "or": "any"}
@@ -22,7 +23,11 @@ class EagerBaseline:
     def __init__(self, graph: KernelGraph, library: Any) -> None:
         self._graph, self._library = graph, library
         self._nodes = reference.live_nodes(graph)
+        self._in_step, self._loops = step_nodes(self._nodes), recurrences(self._nodes)
         self._last_user = {arg: id for id, node in self._nodes.items() for arg in node.args}
+        self._last_user |= {
+            arg: -1 for id in self._in_step for arg in self._nodes[id].args
+        }  # a loop needs it
         self._tables: dict[int, Any] = {}  # the inputs, which unlike other values can be written
         self._uploaded: dict[int, Any] = {}  # by the first call, so that later ones can be captured
 
@@ -38,14 +43,37 @@ class EagerBaseline:
         values, outputs = dict(zip(self._graph.inputs, inputs, strict=True)), self._graph.outputs
         self._tables = dict(values)
         for id, node in self._nodes.items():
+            if id in self._in_step:
+                continue
             if id not in values:
-                value = self._library.asarray(self._compute(id, node, [values[arg] for arg in node.args]))
-                values[id] = self._library.broadcast_to(
-                    value.astype(numpy_dtype(node.dtype), copy=False), node.shape
-                )
+                values |= self._scan(id, values) if node.kind in SCANS else {id: self._value(id, values)}
             for arg in {each for each in node.args if self._last_user[each] == id and each not in outputs}:
-                del values[arg]
+                values.pop(arg, None)
         return [self._library.ascontiguousarray(values[id]).reshape(values[id].shape) for id in outputs]
+
+    def _value(self, id: int, values: Mapping[int, Any]) -> Any:
+        node = self._nodes[id]
+        value = self._library.asarray(self._compute(id, node, [values[arg] for arg in node.args]))
+        return self._library.broadcast_to(value.astype(numpy_dtype(node.dtype), copy=False), node.shape)
+
+    def _scan(self, first: int, given: Mapping[int, Any]) -> dict[int, Any]:
+        """As a Python loop. It gives this result, and the later ones whose values exist by now."""
+        nodes, loop, values = self._nodes, Recurrence.of(self._nodes[first]), dict(given)
+        results = [id for id in self._loops[loop] if id >= first > nodes[id].args[1]]
+        found = {id: self._library.empty(nodes[id].shape, numpy_dtype(nodes[id].dtype)) for id in results}
+        body = [id for id in step_of(nodes, results, self._in_step) if nodes[id].kind != "state"]
+        values |= {state: values[nodes[state].args[0]] for state, _ in loop.carries}
+        for t in range(nodes[loop.steps].shape[0])[:: -1 if loop.reversed else 1]:
+            for id in body:
+                values[id] = (
+                    values[nodes[id].args[0]][t, ...]
+                    if nodes[id].kind == "slice"
+                    else self._value(id, values)
+                )
+            for id in (each for each in results if nodes[each].kind == "scan"):
+                found[id][t] = values[nodes[id].args[1]]
+            values |= {state: values[after] for state, after in loop.carries}
+        return found | {id: values[nodes[id].args[1]] for id in results if nodes[id].kind == "last"}
 
     def _compute(self, id: int, node: Node, operands: list[Any]) -> Any:
         match node.kind:

@@ -174,6 +174,18 @@ constexpr double kTicketInstructions = 40;
 constexpr double kRescaledMergeInstructions = 30;  // for each part of a sum that is rescaled
 constexpr double kMergeInstructions = 2;  // for each of a thread's partial results, to store it and to add it
 
+// Scans: the clocks from an operand to its result, on the way from a state to its next value.
+
+constexpr double kDependentClocks = 4.5;        // of any instruction
+constexpr double kSpecialClocks = 18;           // more, on the special function unit
+constexpr double kShuffleClocks = 28;           // with its addition
+constexpr double kMmaClocks = 25;               // of an mma.sync that continues an accumulator
+constexpr double kLookupClocks = 40;            // of a gather that hits L1
+constexpr double kSharedExchangeClocks = 90;    // to write shared memory, pass a barrier and read it
+constexpr double kClusterExchangeClocks = 450;  // the same among the blocks of a cluster
+constexpr double kStepTileClocks = 120;         // for each tile of steps: its barrier, and its first reads
+constexpr double kUnrolledSteps = 4;            // that share the instructions of one iteration
+
 // Limits on a TileConfig.
 
 constexpr double kMostCode = 3000;      // instructions; more compiles slowly and misses the instruction cache

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <utility>
 
+#include "search/cost/scans.h"
 #include "search/methods/legality.h"
 
 namespace pysuper {
@@ -36,19 +37,26 @@ class Counter {
     for (int loop : features_.outer_first) count_iterations(loop);
     for (size_t at = 0; at < features_.accesses.size(); ++at) {
       const Access& access = features_.accesses[at];
-      access.stores ? add_store(access, methods_.footprints[at], methods_.copies[at]) : add_load(at);
+      if (is_stepped(tiling_, access) && methods_.copies[at].is_in_shared()) {
+        add_stepped_access(at);
+      } else {
+        access.stores ? add_store(access, methods_.footprints[at], methods_.copies[at]) : add_load(at);
+      }
     }
     for (const Arithmetic& arithmetic : features_.arithmetic) add_arithmetic(arithmetic);
     for (const Reduction& reduction : features_.reductions) add_reduction(reduction);
     for (const Sort& sort : features_.sorts) add_sort(sort);
     add_staged_tiles();
+    for (const State& state : features_.states) add_state(state);
+    if (features_.step_axes) usage_.serial_clocks = serial_clocks(tiling_, methods_);
     for (size_t at = 0; at < features_.products.size(); ++at)
       add_product(features_.products[at], methods_.products[at]);
     total();
     if (usage_.schedule.parts > 1) add_merge(device);
     if (is_alone) usage_.schedule = choose_schedule(tiling_, methods_, usage_.shared_bytes, device);
     const double wave = device.sms * resident_blocks({&usage_, 1}, device);
-    if (is_alone) usage_.schedule = grouped_for_l2(tiling_, usage_.schedule, wave, device);
+    if (is_alone && !features_.exchanged_axes)
+      usage_.schedule = grouped_for_l2(tiling_, usage_.schedule, wave, device);
     usage_.traffic = traffic_of(tiling_, usage_.schedule, wave, device);
     return usage_;
   }
@@ -143,6 +151,11 @@ class Counter {
     if (bound.most >= 0) own.iterations = std::min(own.iterations, own.most_iterations);
   }
 
+  // The iterations of a loop that one tile in shared memory serves.
+  double steps_of(int loop) const {
+    return loop >= 0 && features_.stepped_axes & bit(graph_.loops[loop].axes[0]) ? config_.steps : 1;
+  }
+
   void count_iterations(int loop) {
     Scope& own = scope(loop);
     for (int axis : graph_.loops[loop].axes) own.iterations *= tiling_.tiles(axis);
@@ -170,7 +183,7 @@ class Counter {
       own.iterations = own.most_iterations = std::ceil(own.iterations / config_.row_blocks);
     own.runs = own.iterations * around(loop).runs;
     own.most_runs = own.most_iterations * around(loop).most_runs;
-    own.work.instructions = kIterationInstructions * warps_;
+    own.work.instructions = kIterationInstructions * warps_ / std::min(steps_of(loop), kUnrolledSteps);
   }
 
   // The instructions that move a tile with every thread in its own place.
@@ -235,6 +248,57 @@ class Counter {
         add_single_reads(load, tile, consumer);
       }
     });
+  }
+
+  // The tile of several steps is copied at once, and each step reads or writes its own part.
+  void add_stepped_access(int at) {
+    const Access& access = features_.accesses[at];
+    const Copy& copy = methods_.copies[at];
+    const TileFootprint all = stepped_footprint(tiling_, access);
+    Scope& own = scope(access.scope);
+    const Work before = std::exchange(own.work, {});
+    scope(-1).work.instructions += kAddressInstructions * warps_;
+    if (access.stores) {
+      own.work = {.sectors = all.sectors,
+                  .wavefronts = all.bytes / std::min(all.vector * kLanes, kWavefrontBytes),
+                  .instructions = moving(all, kStagingInstructions) + kExchangeInstructions * warps_};
+      own.shared_bytes += all.shared_bytes;
+      own.fragment_registers = std::max(
+          own.fragment_registers, all.bytes / all.vector / threads_ * std::max(1, all.vector / kWordBytes));
+    } else {
+      own.load_depth = std::max(own.load_depth, 1);
+      add_staged_load(access, all, copy);
+    }
+    usage_.code += own.work.instructions / warps_;
+    const Work copying = std::exchange(own.work, {});
+    for_each_layout(access, [&](int consumer) {
+      if (consumer < 0 || !methods_.reads_steps(consumer))
+        add_shared_read(access, methods_.footprints[at], consumer);
+    });
+    own.work.wavefronts *= step_conflicts(tiling_, access);
+    if (access.stores) own.work.instructions *= kPartialWriteInstructions;
+    own.work.add(before, 1);
+    own.work.add(copying, 1.0 / config_.steps);
+  }
+
+  // Its windows read one of two copies in shared memory, to which each block of the cluster writes its part.
+  void add_state(const State& state) {
+    const double held = per_thread(state.consumer, state.axes);
+    scope(-1).registers += held;
+    if (state.windows.empty()) return;
+    Work& work = scope(state.scope).work;
+    scope(-1).shared_bytes += 2 * elements(state.axes) * methods_.cluster * state.window_bytes;
+    work.wavefronts += held * methods_.cluster * warps_;
+    work.instructions +=
+        (kPartialWriteInstructions * held * methods_.cluster + kExchangeInstructions) * warps_;
+    for (const Site& window : state.windows) {
+      for_each_layout(window, [&](int consumer) {
+        if (consumer >= 0 && methods_.reads_steps(consumer)) return;
+        const double words = per_thread(consumer, window.axes);
+        scope(window.scope).work.add({.wavefronts = words, .instructions = words}, warps_);
+        scope(window.scope).registers += words;
+      });
+    }
   }
 
   // The first pass's load copies the block's whole run, and waits for it once if it is asynchronous.
@@ -581,7 +645,7 @@ class Counter {
     // has no fragments to address.
     const bool is_banded = product.is_run && method.multiply.from_shared[method.rows];
     const double band = elements(product.side(1 - method.rows)) * kStagingRows / kLanes;
-    if (!is_banded) keeper(product).registers += accumulators;
+    if (!is_banded && !product.continues_state) keeper(product).registers += accumulators;
     double streamed = is_banded ? band - kMostEpilogueRegisters - kTensorRegisters : 0;
     if (splits) streamed += std::min(kSplitSums * accumulators, product.rescaled ? kMostSums / 2 : kMostSums);
     for (int which : {0, 1}) {
@@ -735,8 +799,9 @@ class Counter {
       longest += own.work.instructions * own.most_runs;
       usage_.code += own.work.instructions / warps_;
       if (!config_.resident && (own.prefetches || !own.has_barrier))
-        usage_.iterations = std::max(usage_.iterations, own.runs);
-      if (own.prefetches && !own.has_tma && own.work.tensor_flops) usage_.barriers += own.runs;
+        usage_.iterations = std::max(usage_.iterations, own.runs / steps_of(loop));
+      if (own.prefetches && !own.has_tma && own.work.tensor_flops)
+        usage_.barriers += own.runs / steps_of(loop);
       usage_.round_trips += round_trips_of(loop);
       double registers = scope(-1).registers + own.fragment_registers, live_bytes = scope(-1).shared_bytes;
       for (int outer = loop; outer >= 0; outer = features_.parent[outer]) {
@@ -810,8 +875,9 @@ class Counter {
   double round_trips_of(int loop) {
     const Scope& own = scope(loop);
     if (loop < 0) return own.load_depth > 0 && overlaps_a_loop() ? own.load_depth - 1 : own.load_depth;
-    if (!own.prefetches) return own.load_depth * own.most_iterations * around(loop).most_runs;
-    const double in_a_row = is_only_loop(loop) ? own.most_runs : own.most_iterations;
+    if (!own.prefetches)
+      return own.load_depth * own.most_iterations / steps_of(loop) * around(loop).most_runs;
+    const double in_a_row = (is_only_loop(loop) ? own.most_runs : own.most_iterations) / steps_of(loop);
     const double restarts = is_only_loop(loop) ? 1 : around(loop).most_runs;
     // Under cp.async, or wgmmas that overlap, the stage that is being read is refilled an iteration later.
     double waits = in_a_row / (own.has_tma ? config_.stages : config_.stages - 1);

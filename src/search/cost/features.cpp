@@ -15,6 +15,7 @@
 #include "search/cost/idle_blocks.h"
 #include "search/cost/passes.h"
 #include "search/cost/pipes.h"
+#include "search/cost/scans.h"
 #include "search/schedule/stream_k.h"
 
 namespace pysuper {
@@ -56,6 +57,7 @@ class FeatureFinder {
     for (Access& load : features_.accesses) find_host(load);
     for (size_t number = 0; number < graph_.stores.size(); ++number) add_store(number);
     for (Product& product : features_.products) product.preferred_rows = preferred_rows(product);
+    describe_scans(features_, nest_);
     find_passes(features_, nest_);
     for (const auto& [use, bytes] : touched_) {
       const Buffer& whole = graph_.buffers[use.first];
@@ -79,6 +81,7 @@ class FeatureFinder {
     int fields = 1;  // that are unpacked from each element of a load
     int access = -1;
     int own_consumer = -1;         // of a reduction
+    int next_consumer = -1;        // of a state
     std::vector<int> consumers;    // that read it through maps
     bool is_late_address = false;  // of a load that is not known early, or of a loop's bounds
   };
@@ -131,6 +134,7 @@ class FeatureFinder {
       if (nest_.parent[loop] >= 0) features_.innermost[nest_.parent[loop]] = false;
       features_.whole &= ~set_of(graph_.loops[loop].axes);
       features_.outer_first.push_back(loop);
+      if (graph_.loops[loop].is_scan()) features_.step_axes |= set_of(graph_.loops[loop].axes);
       describe_bounds(loop);
     }
     std::ranges::stable_sort(features_.outer_first, {}, [&](int loop) {
@@ -234,7 +238,7 @@ class FeatureFinder {
         for (int arg : value.args) mark_pairs(arg);
         for (int arg : value.args) mark_looked_up_fields(arg, axes_[arg]);
       }
-      if (value.kind != ValueKind::window) features_.reduced |= value.over;
+      if (value.reduces() || value.sorts()) features_.reduced |= value.over;
       for (int arg : value.args) marks_[arg].is_free |= absorbs(value, graph_.values[arg]);
     }
     for (int id = graph_.values.size() - 1; id >= 0; --id) {
@@ -260,6 +264,12 @@ class FeatureFinder {
       is_product_.push_back(value.kind == ValueKind::product);
       add_consumer({.axes = axes_[id] | value.over, .over = value.over, .followed = marks_[id].followed},
                    value.operands());
+    }
+    for (const Loop& loop : graph_.loops) {
+      for (const auto [state, next] : loop.carries) {
+        marks_[state].next_consumer = consumers.size();
+        add_consumer({.axes = axes_[state]}, {next, graph_.values[state].args[0]});
+      }
     }
     for (const Store& store : graph_.stores) add_consumer({.axes = store.axes()}, store.operands());
     is_product_.resize(consumers.size());
@@ -450,6 +460,7 @@ class FeatureFinder {
       case ValueKind::product: return add_product(id);
       case ValueKind::sort:
       case ValueKind::argsort: return add_sort(id);
+      case ValueKind::state: return add_state(id);
       default: return;
     }
   }
@@ -590,6 +601,38 @@ class FeatureFinder {
     features_.sorts.push_back({site_of(sort.args[0]), sort.over, std::max<double>(bytes, kWordBytes)});
   }
 
+  void add_state(int id) {
+    State state{site_of(id), marks_[id].next_consumer};
+    for (size_t user = id; user < graph_.values.size(); ++user) {
+      const Value& window = graph_.values[user];
+      if (window.kind != ValueKind::window || window.args[0] != id) continue;
+      state.windows.push_back(site_of(user));
+      state.window_bytes = std::max(state.window_bytes, window_bytes(user));
+    }
+    features_.states.push_back(std::move(state));
+  }
+
+  // A state that only the tensor cores read through a window is rounded before it is written there.
+  double window_bytes(int window) const {
+    const auto needs_words = [&](const Value& user) {
+      return user.unit != Unit::f16 && user.unit != Unit::bf16 && std::ranges::count(user.args, window);
+    };
+    return std::ranges::any_of(graph_.values, needs_words) ? kWordBytes : kWordBytes / 2;
+  }
+
+  // Whether a product's only user adds it to something else, and gives a state's next value.
+  bool continues_state(int id) const {
+    const auto reads_it = [&](const Value& user) { return std::ranges::count(user.args, id) > 0; };
+    if (nest_.scope[id] < 0 || std::ranges::count_if(graph_.values, reads_it) != 1 ||
+        marks_[id].consumers.empty())
+      return false;
+    return std::ranges::any_of(graph_.loops[nest_.scope[id]].carries, [&](const Carry& carry) {
+      const Value& next = graph_.values[carry.next];
+      return next.kind == ValueKind::map && next.op == Op::add && reads_it(next) &&
+             axes_[id] == axes_[carry.state];
+    });
+  }
+
   void add_reduction(int id) {
     const Reduction& reduction = features_.reductions.emplace_back(reduction_of(id));
     for (int source : sources_of(graph_.values[id].args)) {
@@ -623,6 +666,8 @@ class FeatureFinder {
     if (std::exchange(seen[id], true)) return;
     if (is_mapped(id)) {
       for (int arg : value.args) add_sources(operand, arg, axes, seen);
+    } else if (is_window_of_state(graph_, value)) {
+      operand.staged_bytes += window_bytes(id);
     } else if (value.kind == ValueKind::load && (axes_[id] == axes || marks_[id].fields > 1)) {
       operand.packed |= marks_[id].fields > 1;
       operand.staged_bytes += double(size_of(graph_.buffers[value.buffer].dtype)) / marks_[id].fields;
@@ -669,8 +714,10 @@ class FeatureFinder {
 
   void add_product(int id) {
     const Value& value = graph_.values[id];
-    const AxisSet tiled = features_.unsized.split_axis < 0 ? ~AxisSet{0} : ~bit(features_.unsized.split_axis);
+    const int split_axis = features_.unsized.split_axis;
+    const AxisSet tiled = ~features_.step_axes & (split_axis < 0 ? ~AxisSet{0} : ~bit(split_axis));
     Product product{reduction_of(id), {}, value.unit, value.rescale >= 0};
+    product.continues_state = value.unit != Unit::tf32x3 && continues_state(id);
     product.is_run = !product.accumulates && is_only_summed(id, product);
     for (int side : {0, 1}) {
       const int arg = value.args[side];
@@ -705,13 +752,15 @@ class FeatureFinder {
     for (int source : features_.consumers[product.consumer].sources) {
       const Consumer& earlier = features_.consumers[source];
       for (int side : {0, 1}) {
-        if (earlier.product >= 0 && (earlier.axes & ~earlier.over) == product.operands[side].axes)
+        if (earlier.product >= 0 &&
+            (earlier.axes & ~earlier.over & ~features_.step_axes) == product.operands[side].axes)
           return side;
       }
     }
     for (const Product& later : features_.products) {
-      if (later.id > product.id && later.over & product.side(1)) return 0;
-      if (later.id > product.id && later.over & product.side(0)) return 1;
+      if (later.id <= product.id && !product.continues_state) continue;
+      if (later.over & product.side(1)) return 0;
+      if (later.over & product.side(0)) return 1;
     }
     if (product.operands[0].packed != product.operands[1].packed) return product.operands[1].packed;
     const auto is_along_first = [&](const Access& access) {

@@ -71,6 +71,7 @@ struct Reduction : Site {
   bool accumulates = false;   // in a loop
   bool is_broadcast = false;  // its result is used along more axes than it has
   bool followed = false;      // needed on each iteration
+  int serial_in = -1;         // the scan whose next step waits for it
 };
 
 struct Product : Reduction {
@@ -89,8 +90,9 @@ struct Product : Reduction {
   std::array<Operand, 2> operands;
   Unit unit = Unit::scalar;
   bool rescaled = false;
-  bool is_run = false;     // it is only added, perhaps scaled, to a sum that its loop accumulates
-  int preferred_rows = 0;  // the operand that gives mma.sync its rows, if its tile allows
+  bool is_run = false;           // it is only added, perhaps scaled, to a sum that its loop accumulates
+  bool continues_state = false;  // it is only added to a state, which is its accumulator
+  int preferred_rows = 0;        // the operand that gives mma.sync its rows, if its tile allows
   std::array<const MmaInstruction*, kMmaKinds> instructions{};  // null where the GPU has none for its unit
 
   const MmaInstruction* instruction(Mma kind) const { return instructions[size_t(kind)]; }
@@ -101,6 +103,13 @@ struct Product : Reduction {
 struct Sort : Site {
   AxisSet over = 0;
   double key_bytes = 0;
+};
+
+// The state of a scan. Its own consumer computes its next value.
+struct State : Site {
+  int consumer = -1;
+  std::vector<Site> windows;  // if it has any, each step writes it to shared memory
+  double window_bytes = 0;    // of an element there
 };
 
 // A loop's bound that is data.
@@ -135,11 +144,17 @@ struct Features {
   std::vector<Product> products;
   std::vector<StagedTile> staged_tiles;
   std::vector<Sort> sorts;
+  std::vector<State> states;
+  std::vector<double>
+      chain_clocks;  // of each scan: the latency of the maps between a state and its next value
   std::vector<Consumer> consumers;  // each after its sources
   std::vector<AxisSet> twin_axes;   // each set walks the same row, in different loops
   AxisSet whole = 0;
   AxisSet reduced = 0;
   AxisSet tensor_axes = 0;
+  AxisSet step_axes = 0;       // of its scans
+  AxisSet stepped_axes = 0;    // those whose tiles in shared memory can hold several steps
+  AxisSet exchanged_axes = 0;  // of the grid, along which blocks read each other's states
   AxisSet field_axes = 0;      // that count the bit fields of a packed operand's integers
   AxisSet uneven_axes = 0;     // along which neighbouring blocks may make different iterations
   double footprint = 0;        // without the stores of split-K,

@@ -67,7 +67,7 @@ void find_passes(Features& features, const Nest& nest) {
 bool can_be_resident(const Features& features, const Access& load) {
   const TBGraph& graph = features.unsized.graph;
   return !load.stores && load.scope >= 0 && features.parent[load.scope] < 0 && features.products.empty() &&
-         graph.values[load.id].args.empty() && graph.loops[load.scope].split_axis < 0;
+         graph.values[load.id].args.empty() && graph.loops[load.scope].split_axis < 0 && !features.step_axes;
 }
 
 bool can_divide_loops(const Features& features) {

@@ -4,12 +4,18 @@
 #include <map>
 #include <set>
 
+#include "search/region/region.h"
+
 namespace pysuper {
 namespace {
 
 constexpr double kRowsBeside = 1.25;  // that a thread reads, over those that it holds
 
 }  // namespace
+
+bool is_window_of_state(const TBGraph& graph, const Value& value) {
+  return value.kind == ValueKind::window && reads_state(graph.values[value.args[0]]);
+}
 
 std::vector<StagedTile> staged_tiles(const TBGraph& graph, const std::vector<AxisSet>& value_axes,
                                      const Nest& nest) {
@@ -21,7 +27,7 @@ std::vector<StagedTile> staged_tiles(const TBGraph& graph, const std::vector<Axi
   std::set<std::pair<int, std::vector<Index>>> columns;
   for (int id = 0; id < int(graph.values.size()); ++id) {
     const Value& window = graph.values[id];
-    if (window.kind != ValueKind::window) continue;
+    if (window.kind != ValueKind::window || is_window_of_state(graph, window)) continue;
     const int source = window.args[0];
     const auto [at, is_new] = numbers.try_emplace(source, tiles.size());
     if (is_new) tiles.push_back({value_axes[source], nest.scope[source], size_of(window.dtype), id});

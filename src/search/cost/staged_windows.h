@@ -26,4 +26,7 @@ struct StagedTile {
 std::vector<StagedTile> staged_tiles(const TBGraph& graph, const std::vector<AxisSet>& value_axes,
                                      const Nest& nest);
 
+// Such a window is no halo, and has no StagedTile.
+bool is_window_of_state(const TBGraph& graph, const Value& value);
+
 }  // namespace pysuper

@@ -144,8 +144,12 @@ Cost cost_of(std::span<const Usage> programs, const Device& device) {
       per_sm * programs[0].exchanges * kExchangeClocks / std::min(resident, per_sm) / clock;
   const double merging = programs[0].merge_round_trips * device.round_trip_microseconds +
                          programs[0].merge_bytes / kLoneSmBytesPerClock / clock;
+  const double stepping = std::ceil(per_sm / resident) *
+                          std::ranges::max(programs, {}, &Usage::serial_clocks).serial_clocks / clock;
+  const double working = overlapped(pipes, steps, round_trips);
   const double microseconds = device.launch_microseconds + merging + exchanging +
-                              aside * (resident > 1 ? 1 : per_sm) + overlapped(pipes, steps, round_trips);
+                              aside * (resident > 1 ? 1 : per_sm) +
+                              (stepping > 0 ? std::hypot(working, stepping) : working);
   // The executor counts these as round trips, but they last only until shared memory has been read.
   round_trips += programs[0].store_waits;
   // It counts none for partial results to land.

@@ -50,6 +50,7 @@ struct Usage {
   double exchanges = 0;          // their iterations in which lanes meet for a running value
   bool drains = false;           // a warpgroup waits for its products on each iteration
   bool in_step = false;          // and barriers keep the block's others from multiplying meanwhile
+  double serial_clocks = 0;      // for which the steps of its scans wait for one another
   double registers = 0;
   double shared_bytes = 0;
   double code = 0;  // instructions in the text

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "search/cost/passes.h"
+#include "search/cost/scans.h"
 
 namespace pysuper {
 namespace {
@@ -64,6 +65,7 @@ bool fits_cp_async(const Tiling& tiling, const TileFootprint& footprint) {
 }
 
 bool fits_producer(const Tiling& tiling) {
+  if (tiling.features.step_axes) return false;
   const int warps = tiling.config.block_warps;
   if (!tma_of(tiling) || warps % kWarpgroupWarps != 0 || warps > kMostConsumerWarpgroups * kWarpgroupWarps)
     return false;
@@ -133,6 +135,12 @@ bool fits_divided_loops(const Tiling& tiling) {
          can_divide_loops(tiling.features);
 }
 
+bool fits_scans(const Tiling& tiling) {
+  const Features& features = tiling.features;
+  return !tiling.tiled(features.step_axes) && (tiling.config.steps == 1 || features.stepped_axes) &&
+         blocks_sharing_states(tiling) <= std::max(features.architecture.cluster_blocks, 1);
+}
+
 bool reads_shared_memory(const Architecture& architecture, Mma kind) {
   return std::ranges::any_of(
       architecture.mmas, [&](const MmaInstruction& each) { return each.kind == kind && !each.b.registers; });
@@ -182,7 +190,7 @@ bool fits_register_tiling(const Tiling& tiling, const Product& product) {
 
 bool is_legal(const Tiling& tiling) {
   const TileConfig& config = tiling.config;
-  if (config.row_blocks > 1 && !fits_divided_loops(tiling)) return false;
+  if ((config.row_blocks > 1 && !fits_divided_loops(tiling)) || !fits_scans(tiling)) return false;
   for (AxisSet twins : tiling.features.twin_axes) {
     const auto differs = [&](int axis) { return config.tile[axis] != config.tile[std::countr_zero(twins)]; };
     if (config.resident && std::ranges::any_of(members(twins), differs)) return false;

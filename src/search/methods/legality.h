@@ -55,4 +55,7 @@ bool fits_register_tiling(const Tiling& tiling, const Product& product);
 // Whether every tensor-core product fits the config's instruction, and its producer and cluster are possible.
 bool is_legal(const Tiling& tiling);
 
+// Whether its scans can take so many steps to a tile, and the blocks that share a state can be a cluster.
+bool fits_scans(const Tiling& tiling);
+
 }  // namespace pysuper

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "search/cost/scans.h"
 #include "search/methods/legality.h"
 #include "search/methods/overlap.h"
 
@@ -19,7 +20,7 @@ class MethodChooser {
     methods_.layouts.clear();
     methods_.copies.assign(features_.accesses.size(), {});
     methods_.has_producer = false;
-    methods_.cluster = config_.row_blocks;
+    methods_.cluster = config_.row_blocks * blocks_sharing_states(tiling_);
     for (const Product& product : features_.products) methods_.products.push_back(product_method(product));
     for (const Consumer& consumer : features_.consumers) methods_.consumers.push_back(layout_of(consumer));
     // Stores go first, since one may change the layout in which its loads are read.
@@ -60,15 +61,20 @@ class MethodChooser {
     const auto per_thread = [&](AxisSet axes) {
       return tiling_.elements(axes) / tiling_.warps_along(axes) / kLanes;
     };
-    double held = 0;
-    for (const Product::Operand& operand : product.operands) {
-      if (operand.scope != product.scope && operand.load >= 0)
-        held += per_thread(operand.axes) / elements_per_register(instruction);
-    }
-    if (product.unit == Unit::tf32x3) held *= 3;  // with its halves
+    const auto invariant_words = [&](const Product& own) {
+      double words = 0;
+      for (const Product::Operand& operand : own.operands) {
+        if (operand.scope != own.scope && operand.load >= 0)
+          words += per_thread(operand.axes) / elements_per_register(instruction);
+      }
+      return own.unit == Unit::tf32x3 ? 3 * words : words;  // with its halves
+    };
+    double held = invariant_words(product);
     if (held == 0 || held > kMostHeldOperandWords) return held > 0;
     for (const Product& other : features_.products) {
-      if (other.scope == product.scope) held += per_thread(other.axes);
+      if (other.scope != product.scope) continue;
+      held += per_thread(other.axes) +
+              (features_.step_axes && other.id < product.id ? invariant_words(other) : 0);
     }
     return held > kMostHeldRegisters;
   }
@@ -143,6 +149,13 @@ class MethodChooser {
     const Access& store = features_.accesses[at];
     const TileFootprint& footprint = methods_.footprints[at];
     ConsumerLayout& layout = methods_.consumers[store.consumers[0]];
+    if (is_stepped(tiling_, store)) {
+      const double direct =
+          sectors_in(store, footprint, layout_for(tiling_, methods_, store.consumers[0], store));
+      const bool pays =
+          direct * config_.steps >= kStoreWaste * stepped_footprint(tiling_, store).whole_sectors;
+      return {.method = pays ? CopyMethod::staged : CopyMethod::registers};
+    }
     if (layout.product >= 0) {
       const ProductMethod& product = methods_.products[layout.product];
       if (product.multiply.instruction == Mma::wgmma &&
@@ -188,6 +201,11 @@ class MethodChooser {
     const TileFootprint& footprint = methods_.footprints[at];
     if (load.by_value) return {.method = CopyMethod::parameter};
     if (load.is_table) return {.method = CopyMethod::shuffle};
+    if (is_stepped(tiling_, load)) {
+      return {.method = fits_cp_async(tiling_, stepped_footprint(tiling_, load)) ? CopyMethod::cp_async
+                                                                                 : CopyMethod::staged,
+              .prefetched = config_.stages > 1};
+    }
     if (load.is_prefetched_address) return {.method = CopyMethod::registers};
     if (config_.resident && load.first_pass >= 0 && footprint.tiled) {
       return {.method = fits_cp_async(tiling_, footprint) ? CopyMethod::cp_async : CopyMethod::staged,
@@ -196,9 +214,11 @@ class MethodChooser {
     const auto any_consumer = [&](auto holds) { return std::ranges::any_of(load.consumers, holds); };
     const bool is_operand = any_consumer([&](int each) { return methods_.reads_steps(each); });
     const bool prefetched = config_.stages > 1 && features_.is_in_innermost_loop(load) && load.is_known_early;
-    const bool may_wait_in_registers =
-        config_.tma && prefetched && !is_operand && load.depth == 1 && !load.consumers.empty();
+    const bool may_wait_in_registers = (config_.tma || features_.step_axes) && prefetched && !is_operand &&
+                                       load.depth == 1 && !load.consumers.empty();
     if (!footprint.tiled) return {.method = CopyMethod::registers, .prefetched = may_wait_in_registers};
+    if (features_.step_axes && prefetched && !is_operand && !fits_cp_async(tiling_, footprint))
+      return {.method = CopyMethod::staged, .prefetched = true};
     if (config_.tma && (is_operand || prefetched) && fits_tma(tiling_, load)) {
       if (fits_within_host(tiling_, load) && load_copy(load.host).method == CopyMethod::tma)
         return {
@@ -213,7 +233,7 @@ class MethodChooser {
       return is_wasteful(at, each, kLoadWaste, kLoadSpareSectors);
     };
     // The barrier that publishes a staged vector would keep the warpgroups from taking turns.
-    if (may_wait_in_registers && std::has_single_bit(footprint.tiled) &&
+    if (may_wait_in_registers && config_.tma && std::has_single_bit(footprint.tiled) &&
         footprint.elements <= kLanes * config_.block_warps)
       return {.method = CopyMethod::registers, .prefetched = true};
     if (!is_operand && !(prefetched && is_asynchronous) && !any_consumer(is_uncoalesced))

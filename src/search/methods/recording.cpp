@@ -6,6 +6,7 @@
 #include "ir/error.h"
 #include "search/cost/counts.h"
 #include "search/cost/passes.h"
+#include "search/cost/scans.h"
 #include "search/methods/legality.h"
 #include "search/methods/overlap.h"
 #include "search/schedule/stream_k.h"
@@ -26,6 +27,8 @@ TileConfig config_of(const TBGraph& program) {
     config.tile[axis] = program.axes[axis].tile;
     config.warps[axis] = program.axes[axis].warps;
   }
+  for (const Loop& loop : program.loops) config.steps = std::max(config.steps, loop.steps);
+  if (program.exchanged_axes()) return config;
   for (int axis : program.grid) {  // neighbouring blocks lie along the last axis that has several
     if (program.cluster == kClusterBlocks && program.axes[axis].tiles() > 1) config.cluster_axis = axis;
   }
@@ -66,7 +69,8 @@ class Checker {
     require(!config_.tma || features_.architecture.copy(CopyMethod::tma), "the GPU has no TMA");
     require(!config_.tma || fits_producer(tiling_), "a block of ", config_.block_warps,
             " warps with these loop bounds cannot have a producer warp");
-    require(is_clustered() ? fits_divided_loops(tiling_) : program_.cluster == 1 || fits_cluster(tiling_),
+    require(is_clustered() ? fits_divided_loops(tiling_)
+                           : program_.cluster == blocks_sharing_states(tiling_) || fits_cluster(tiling_),
             "its blocks cannot form clusters of ", program_.cluster);
     require(program_.schedule.blocks % program_.cluster == 0, "its persistent blocks are not whole clusters");
     require(program_.schedule.kind != TileSchedule::Kind::persistent || config_.tma,
@@ -74,6 +78,11 @@ class Checker {
     require(is_clustered() || (program_.schedule.group % program_.cluster == 0 &&
                                (!program_.schedule.group || program_.columns() % program_.cluster == 0)),
             "its groups of blocks are not whole clusters");
+    const auto has_its_steps = [&](const Loop& loop) {
+      return loop.steps == (features_.stepped_axes & bit(loop.axes[0]) ? config_.steps : 1);
+    };
+    require(fits_scans(tiling_) && std::ranges::all_of(program_.loops, has_its_steps),
+            "its scans cannot take ", config_.steps, " steps to a tile in clusters of ", program_.cluster);
     if (program_.schedule.parts > 1) check_sharing();
     for (const Product& product : features_.products) check_product(product);
     check_overlaps();
@@ -149,6 +158,11 @@ class Checker {
       const Access& host = features_.accesses[load.host];
       if (copy.within != host.id || copy_of(host).method != CopyMethod::tma) return false;
     }
+    if (is_stepped(tiling_, load)) {
+      return !copy.transposed && (copy.method == CopyMethod::staged ||
+                                  (copy.method == CopyMethod::cp_async &&
+                                   fits_cp_async(tiling_, stepped_footprint(tiling_, load))));
+    }
     switch (copy.method) {
       case CopyMethod::parameter: return load.by_value;
       case CopyMethod::shuffle: return load.is_table && !copy.prefetched;
@@ -173,7 +187,8 @@ class Checker {
     };
     switch (copy.method) {
       case CopyMethod::registers: return true;
-      case CopyMethod::staged: return !copy.own_layout && tiling_.tiled(store.axes);
+      case CopyMethod::staged:
+        return !copy.own_layout && (tiling_.tiled(store.axes) || is_stepped(tiling_, store));
       case CopyMethod::tma:
         return !copy.own_layout && std::ranges::any_of(features_.products, makes_its_rows);
       default: return false;

@@ -193,7 +193,14 @@ class RecomputableFinder {
 }  // namespace
 
 std::vector<Recomputable> find_recomputable(const ScopedGraph& scoped) {
-  return RecomputableFinder(scoped).run();
+  std::vector<Recomputable> found = RecomputableFinder(scoped).run();
+  std::erase_if(found,
+                [&](const Recomputable& each) {  // a scan's step is computed wherever it is needed anyway
+                  const auto is_in_step = [&](int id) { return scoped.graph.is_in_step(id); };
+                  return std::ranges::any_of(
+                      each.passes, [&](const auto& pass) { return std::ranges::any_of(pass, is_in_step); });
+                });
+  return found;
 }
 
 bool is_matrix_product(const KNGraph& graph, const Node& node) {

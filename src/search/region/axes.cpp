@@ -9,7 +9,7 @@ namespace {
 
 struct Use {
   Index index;
-  int buffer = -1;  // if the index is an offset into one
+  int buffer = -1;  // if the index is an offset into one; states are numbered after the buffers
 };
 
 // Every integer expression that a kernel would have to compute.
@@ -22,7 +22,19 @@ std::vector<Use> uses_of(const Region& region) {
       if (!index[dim].within(accessed.shape[dim], region.extents)) uses.push_back({index[dim]});
     }
   };
-  for (int id : region.live()) {
+  // These come first, since a step that reads its state on the state's own axes needs no window.
+  const auto add_state = [&](int id) {
+    const Shape& shape = region.carried(id).shape;
+    uses.push_back(
+        {offset_of({.shape = shape, .strides = row_major(shape)}, region[id].index, region.extents),
+         int(region.buffers.size() + region[id].scalar.integer)});
+  };
+  const std::vector<int> live = region.live();
+  for (const auto& [number, carried] : region.carries) add_state(carried.state);
+  for (int id : live) {
+    if (reads_state(region[id])) add_state(id);
+  }
+  for (int id : live) {
     const Value& value = region[id];
     if (value.kind == ValueKind::load) {
       add_access(value.buffer, value.index);
@@ -42,6 +54,9 @@ std::vector<AxisSet> companies(const Region& region) {
     if (region[id].sorts()) all.push_back(region.axes(id) | region[id].over);
   }
   for (const Store& store : region.stores) all.push_back(store.axes());
+  if (!region.carries.empty()) {
+    for (int axis : members(region.state_axes())) all.push_back(region.step_axes() | bit(axis));
+  }
   std::ranges::sort(all);
   all.erase(std::unique(all.begin(), all.end()), all.end());
   return all;
@@ -89,6 +104,7 @@ bool split_to_match(Region& region) {
     for (const auto& [other, part] : steps) {
       const Extent extent = region.extents[whole.axis], low = region.extents[part.axis];
       if (other != buffer || part.coefficient != whole.coefficient || low >= extent || extent % low) continue;
+      if (region.step_axes() & bit(whole.axis)) continue;
       if (region.extents.size() >= kMaxAxes) return false;
       split_axis(region, {whole.axis, low});
       return true;
@@ -147,6 +163,7 @@ bool fuse_one(Region& region) {
   AxisSet eligible = 0;
   for (AxisSet set : together) eligible |= set;
   for (const Use& use : uses) eligible &= ~use.index.divided_axes();
+  eligible &= ~region.state_axes();
   for (int high : members(eligible)) {
     for (int low : members(eligible & ~bit(high))) {
       const AxisSet both = bit(high) | bit(low);
@@ -179,7 +196,7 @@ bool overlaps_itself(const Index& index, const Region& region) {
 
 // A window is copied whole whichever way its taps run, but a mirrored filter has no vectors.
 Region with_filters_forward(const Region& region) {
-  AxisSet in_windows = 0, mirrored = 0, fixed = region.stored_axes();
+  AxisSet in_windows = 0, mirrored = 0, fixed = region.stored_axes() | region.state_axes();
   for (int id : region.live()) {
     if (region[id].kind != ValueKind::load) continue;
     for (const Index& index : region[id].index) {
@@ -200,7 +217,7 @@ Region with_filters_forward(const Region& region) {
 
 bool split_divided_axis(Region& region, const Index& index) {
   const auto split = find_split(index, region.extents);
-  if (!split || is_sorted_axis(region, split->axis)) return false;
+  if (!split || is_sorted_axis(region, split->axis) || region.step_axes() & bit(split->axis)) return false;
   split_axis(region, *split);
   return true;
 }

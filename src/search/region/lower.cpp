@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <map>
 #include <ranges>
+#include <utility>
 
 #include "ir/limits.h"
 #include "search/region/axes.h"
 #include "search/region/halos.h"
+#include "search/region/steps.h"
 #include "search/schedule/aliasing.h"
 
 namespace pysuper {
@@ -36,11 +38,21 @@ class Lowering {
         store_output(id, graph_.output_buffers()[output]);
       }
     }
+    for (size_t number = 0; number < states_.size(); ++number) close(number);  // which may add more
+    if (!states_.empty()) align_steps(region_, graph_.inputs().size());
     check_updates(graph_, region_);
     return std::move(region_);
   }
 
  private:
+  // Where the values of a step are being taken.
+  struct Step {
+    const Recurrence* loop = nullptr;
+    Index position;
+
+    auto operator<=>(const Step&) const = default;
+  };
+
   Index fresh(Extent extent) { return extent == 1 ? Index() : Index::axis(region_.add_axis(extent)); }
 
   Indices fresh(const Shape& shape) {
@@ -88,12 +100,13 @@ class Lowering {
   }
 
   int term(int id, const Indices& index) {
-    if (const auto found = terms_.find({id, index}); found != terms_.end()) return found->second;
+    const Step step = graph_.is_in_step(id) ? step_ : Step{};
+    if (const auto found = terms_.find({id, step, index}); found != terms_.end()) return found->second;
     if (terms_.size() > kMostVisits) throw Infeasible{};
     const auto compute = [&](const Indices& at) { return make(id, at); };
     const int made =
         halos_ && halos_->is_windowed(id) ? halos_->window(region_, id, index, compute) : compute(index);
-    return terms_[{id, index}] = made;
+    return terms_[{id, step, index}] = made;
   }
 
   int make(int id, const Indices& index) {
@@ -109,10 +122,73 @@ class Lowering {
       case NodeKind::gather: return gather(node, index);
       case NodeKind::sort:
       case NodeKind::argsort: return sort(id, index);
+      case NodeKind::slice: return term(node.args[0], after(step_.position, index));
+      case NodeKind::state: return state(id, index);
+      case NodeKind::scan:
+        return in_step({loop_of(node), index[0]}, node.args[1], {index.begin() + 1, index.end()});
+      case NodeKind::last: return last(node, index);
       case NodeKind::scatter: fail("a scatter must be expanded before the search");
       case NodeKind::update: throw Infeasible{};  // only a later launch can read it
       default: fail("a stage takes its constant arrays as inputs");
     }
+  }
+
+  static Indices after(const Index& first, Indices rest) {
+    rest.insert(rest.begin(), first);
+    return rest;
+  }
+
+  Extent length(const Recurrence& loop) const { return graph_.node(loop.steps).shape[0]; }
+
+  const Recurrence* loop_of(const Node& result) {
+    const auto [at, added] = loops_.try_emplace(Recurrence(result));
+    if (added && length(at->first) > 1) at->second = fresh(length(at->first));
+    return &at->first;
+  }
+
+  int in_step(Step step, int id, const Indices& index) {
+    std::swap(step, step_);
+    const int made = term(id, index);
+    step_ = step;
+    return made;
+  }
+
+  int read_state(ValueKind kind, const Recurrence* loop, int id, Indices index) {
+    const size_t number = std::ranges::find(states_, std::pair(loop, id)) - states_.begin();
+    if (number == states_.size()) states_.emplace_back(loop, id);
+    const DType dtype = graph_.node(id).dtype;
+    return region_.add({.kind = kind,
+                        .dtype = is_float(dtype) ? DType::f32 : dtype,
+                        .scalar = {.integer = Extent(number)},
+                        .index = std::move(index)});
+  }
+
+  int state(int id, const Indices& index) {
+    if (length(*step_.loop) == 1) return term(graph_.node(id).args[0], index);
+    return read_state(ValueKind::state, step_.loop, id, after(step_.position, index));
+  }
+
+  int last(const Node& node, const Indices& index) {
+    const Recurrence* loop = loop_of(node);
+    const int id = node.args[1];
+    if (length(*loop) == 0) return term(graph_.node(id).args[0], index);
+    if (length(*loop) == 1) return in_step({loop}, loop->next.at(id), index);
+    return read_state(ValueKind::last, loop, id, after(0, index));
+  }
+
+  // Writes the equations of a state, on axes of its own.
+  void close(int number) {
+    const auto [loop, id] = states_[number];
+    const Step step{loop, loops_.at(*loop)};
+    Shape shape = graph_.node(id).shape;
+    const Indices index = fresh(shape);
+    shape.insert(shape.begin(), length(*loop));
+    Carried carried{.shape = shape,
+                    .state = in_step(step, id, index),
+                    .first = term(graph_.node(id).args[0], index),
+                    .next = in_step(step, loop->next.at(id), index),
+                    .reversed = loop->reversed};
+    region_.carries[number] = std::move(carried);
   }
 
   int map(const Node& node, const Indices& index) {
@@ -303,7 +379,10 @@ class Lowering {
   Region region_;
   std::map<int, int> buffer_of_;
   std::map<std::pair<int, int>, Index> bound_;
-  std::map<std::pair<int, Indices>, int> terms_;
+  std::map<std::tuple<int, Step, Indices>, int> terms_;
+  Step step_;
+  std::map<Recurrence, Index> loops_;                      // with the axis that counts the steps of each
+  std::vector<std::pair<const Recurrence*, int>> states_;  // the nodes, by their numbers in the region
 };
 
 }  // namespace

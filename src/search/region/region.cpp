@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <set>
 
 namespace pysuper {
 namespace {
@@ -169,7 +170,8 @@ bool Region::is_matrix_product(int id) const {
   if (!is_reduce(id, Op::add) || values_[id].args.size() > 1 || !is_map(values_[id].args[0], Op::mul))
     return false;
   const std::vector<int>& operands = values_[values_[id].args[0]].args;
-  const AxisSet a = axes_[operands[0]], b = axes_[operands[1]];
+  const AxisSet tiled = ~step_axes() | values_[id].over;
+  const AxisSet a = axes_[operands[0]] & tiled, b = axes_[operands[1]] & tiled;
   return (a & ~b) && (b & ~a) && !(values_[id].over & (a ^ b)) && values_[id].dtype != DType::boolean;
 }
 
@@ -187,7 +189,33 @@ std::vector<int> Region::reachable(const std::vector<int>& roots) const {
   return found;
 }
 
-std::vector<int> Region::live() const { return reachable(operands_of(stores)); }
+std::vector<int> Region::needed_by(const std::vector<Store>& wanted) const {
+  std::vector<int> roots = operands_of(wanted), found = reachable(roots);
+  for (std::set<int> seen; !carries.empty(); found = reachable(roots)) {
+    const size_t known = seen.size();
+    for (int id : found) {
+      if (!reads_state(values_[id])) continue;
+      const Carried& own = carried(id);
+      if (seen.insert(own.state).second) roots.insert(roots.end(), {own.state, own.first, own.next});
+    }
+    if (seen.size() == known) break;
+  }
+  return found;
+}
+
+std::vector<int> Region::live() const { return needed_by(stores); }
+
+AxisSet Region::step_axes() const {
+  AxisSet all = 0;
+  for (const auto& [number, own] : carries) all |= step_of(own).axes();
+  return all;
+}
+
+AxisSet Region::state_axes() const {
+  AxisSet all = 0;
+  for (const auto& [number, own] : carries) all |= axes_[own.state];
+  return all;
+}
 
 std::vector<int> Region::loads_of(int buffer) const {
   std::vector<int> found = live();
@@ -236,6 +264,10 @@ void Rewriter::rewrite_stores() {
     store.value = (*this)(store.value);
     for (int& arg : store.args) arg = (*this)(arg);
   }
+  for (auto& [number, carried] : region_.carries) {
+    carried.first = (*this)(carried.first);
+    carried.next = (*this)(carried.next);
+  }
 }
 
 namespace {
@@ -261,6 +293,11 @@ Region copy_terms(const Region& region, const std::vector<int>& terms, std::vect
     for (int& arg : store.args) arg = moved[arg];
   }
   copy.stores = std::move(stores);
+  for (auto [number, carried] : region.carries) {
+    if (!std::ranges::binary_search(terms, carried.state)) continue;
+    for (int* term : {&carried.state, &carried.first, &carried.next}) *term = moved[*term];
+    copy.carries[number] = std::move(carried);
+  }
   return copy;
 }
 
@@ -273,7 +310,7 @@ Region remap(const Region& region, const Shape& extents, const std::vector<Index
 Region extract(const Region& region, const std::vector<Store>& stores) {
   AxisSet used = 0;
   for (const Store& store : stores) used |= store.axes();
-  const std::vector<int> terms = region.reachable(operands_of(stores));
+  const std::vector<int> terms = region.needed_by(stores);
   for (int id : terms) used |= region.axes(id);
   Shape extents;
   std::vector<Index> replacements(region.extents.size());
@@ -289,6 +326,7 @@ std::size_t hash_of(const Region& region) {
   for (Extent extent : region.extents) hash_into(seed, extent);
   for (int id : region.live()) hash_into(seed, hash_of(region[id]));
   for (const Store& store : region.stores) hash_into(seed, store.value * 1024 + store.buffer);
+  for (const auto& [number, carried] : region.carries) hash_into(seed, carried.next * 1024 + carried.first);
   return seed;
 }
 

@@ -5,11 +5,16 @@
 // so an axis may be both bound and free, as k is in `x[k] / sum over k of x[k]`. And a running value has the
 // axes that its reduction binds. A repaired sum may have a second argument, which is added once on each
 // iteration.
+//
+// A scan's state is like an array with the steps as its first dimension. A `state` term reads it at any
+// `index`, a `last` term reads what the final step leaves, and the integer in their `scalar` says which it
+// is.
 #pragma once
 
 #include <deque>
 #include <exception>
 #include <functional>
+#include <map>
 #include <optional>
 #include <unordered_map>
 #include <vector>
@@ -23,11 +28,24 @@ struct Infeasible : std::exception {
   const char* what() const noexcept override { return "the program is too large for one launch"; }
 };
 
+// The equations of one state: it is `first` before any step, and `next` after each.
+struct Carried {
+  Shape shape;     // with the steps first
+  int state = -1;  // the term for all of it. Its first index has the one axis that counts the steps.
+  int first = -1, next = -1;
+  bool reversed = false;
+};
+
+inline bool reads_state(const Value& term) {
+  return term.kind == ValueKind::state || term.kind == ValueKind::last;
+}
+
 class Region {
  public:
   std::vector<Buffer> buffers;
   Shape extents;  // each at least 2
   std::vector<Store> stores;
+  std::map<int, Carried> carries;  // by the number in their terms
 
   const Value& operator[](int id) const { return values_[id]; }
   AxisSet axes(int id) const { return axes_[id]; }
@@ -57,10 +75,16 @@ class Region {
   bool is_matrix_product(int id) const;  // a sum of a product whose operands each have an axis to themselves
 
   std::vector<int> reachable(const std::vector<int>& roots) const;  // operands first
-  std::vector<int> live() const;                                    // what the stores reach
-  std::vector<int> reductions() const;                              // those that are live
-  std::vector<int> loads_of(int buffer) const;                      // likewise
+  std::vector<int> needed_by(
+      const std::vector<Store>& wanted) const;  // that too, through the states' equations
+  std::vector<int> live() const;                // what the stores reach
+  std::vector<int> reductions() const;          // those that are live
+  std::vector<int> loads_of(int buffer) const;  // likewise
   AxisSet stored_axes() const;
+  const Carried& carried(int term) const { return carries.at(values_[term].scalar.integer); }
+  const Index& step_of(const Carried& carried) const { return values_[carried.state].index[0]; }
+  AxisSet step_axes() const;   // that count the steps of its scans
+  AxisSet state_axes() const;  // those, and the others of its states
   // By their strides in a store. Those along which it scatters may jump furthest.
   std::vector<int> slowest_first(const Store& store, AxisSet axes) const;
 

@@ -25,14 +25,27 @@ constexpr double kHopeless = 2.5;        // times the cutoff, for a choice of lo
 constexpr double kLargeShare =
     0.25;  // of a shared launch's work, from which one program can make it hopeless
 
-// Outputs share a block program if one has all the axes of the other.
+// The axes of the scans that a store needs.
+AxisSet scans_of(const Region& region, const Store& store) {
+  AxisSet steps = 0;
+  if (region.carries.empty()) return steps;
+  for (int id : region.needed_by({store})) steps |= reads_state(region[id]) ? region.axes(id) : 0;
+  return steps & region.step_axes();
+}
+
+// Outputs share a block program if they need the same scan. One that needs none joins one that has all its
+// axes.
 std::vector<std::vector<Store>> store_groups(const Region& region) {
   std::vector<Store> stores = region.stores;
   std::ranges::stable_sort(stores, std::greater{},
                            [](const Store& store) { return std::popcount(store.axes()); });
   std::vector<std::vector<Store>> groups;
   for (const Store& store : stores) {
-    const auto hosts = [&](const auto& group) { return !(store.axes() & ~group[0].axes()); };
+    const AxisSet scans = scans_of(region, store);
+    const auto shares_scan = [&](const Store& other) { return scans & scans_of(region, other); };
+    const auto hosts = [&](const auto& group) {
+      return scans ? std::ranges::any_of(group, shares_scan) : !(store.axes() & ~group[0].axes());
+    };
     auto group = std::ranges::find_if(groups, hosts);
     if (group == groups.end()) group = groups.emplace(group);
     group->push_back(store);
@@ -120,8 +133,8 @@ class Enumerator {
     };
     for (AxisSet looped : all) {
       if (least_unsplit_ >= cutoff_ && (!may_split || splits_of(looped).empty())) continue;
-      Choice& choice =
-          choices.emplace_back(looped, constraints_.as_written ? std::nullopt : repaired(region_, looped));
+      const bool may_repair = !constraints_.as_written && region_.carries.empty();
+      Choice& choice = choices.emplace_back(looped, may_repair ? repaired(region_, looped) : std::nullopt);
       const Region& form = choice.mended ? *choice.mended : region_;
       try_roles(choice, form, false);
       if (may_split && splits_at_once(looped)) try_splits(choice, form);
@@ -277,7 +290,7 @@ std::vector<RoughSchedule> enumerate_schedules(const Region& region, const Const
     rough_schedules = Enumerator(region, constraints, constraints.limits, cutoff, effort).run(may_split);
   if (joined.size() > 1 && joined.size() < groups.size()) add_shared(joined);
   if (groups.size() > 1) add_shared(groups);
-  if (region.stores.size() > groups.size() && !region.reductions().empty()) {
+  if (region.stores.size() > groups.size() && !region.reductions().empty() && region.carries.empty()) {
     std::vector<std::vector<Store>> apart;
     for (const Store& store : region.stores) apart.push_back({store});
     add_shared(apart);

@@ -23,6 +23,8 @@ constexpr const char* kStreamK = "share tiles among blocks, and merge them in th
 constexpr const char* kSkip = "skip masked tiles";
 constexpr const char* kShare = "run several block programs in one launch";
 constexpr const char* kSharePass = "write outputs in the pass that sums their terms";
+constexpr const char* kScan = "run a scan step by step, with its state on chip";
+constexpr const char* kShareState = "share a state among the blocks of a cluster";
 constexpr const char* kCut = "store a new sum between launches";
 
 void note(std::vector<std::string>& rewrites, const std::string& rewrite) {
@@ -101,6 +103,10 @@ class Planner {
     if (rough.program_features.size() > 1) note(candidate.rewrites, kShare);
     for (const auto& features : rough.program_features) {
       if (!features->unsized.masks.empty()) note(candidate.rewrites, kSkip);
+    }
+    for (const TBGraph& program : candidate.launches[0].programs) {
+      if (std::ranges::any_of(program.loops, &Loop::is_scan)) note(candidate.rewrites, kScan);
+      if (program.cluster > 1 && program.exchanged_axes()) note(candidate.rewrites, kShareState);
     }
     if (!rough.split) return candidate;
     note(candidate.rewrites, kSplit);
@@ -202,7 +208,8 @@ std::optional<Candidate> plan_region(const Region& region, const Constraints& co
   // Without a cutoff there is nothing to fall back on.
   const double last_schedule =
       constraints.prune && std::isfinite(cutoff) ? effort.schedules + kMostSchedules : INFINITY;
-  const bool has_scratch = !constraints.as_written && constraints.limits.scratch_bytes > 0;
+  const bool has_scratch =
+      !constraints.as_written && constraints.limits.scratch_bytes > 0 && region.carries.empty();
   for (const Variant& variant : variants) {
     if ((best && effort.spent()) || effort.schedules > last_schedule) break;
     const std::size_t algebra = hash_of(variant.region);

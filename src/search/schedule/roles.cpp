@@ -26,18 +26,25 @@ class Instantiation {
   UnsizedProgram run() {
     count_later_passes();
     graph_.buffers = region_.buffers;
-    const AxisSet outputs = place_outputs();
+    const AxisSet outputs = outputs_ = place_outputs();
     for (const Store& term : region_.stores) {
       Store store = term.substituted(renaming(outputs), graph_.extents());
       store.value = value(store.value, outputs);
       for (int& arg : store.args) arg = value(arg, outputs);
       graph_.stores.push_back(std::move(store));
     }
+    carry_states();
     name_axes();
     if (!overwrites_safely(graph_)) throw Infeasible{};
     find_limits(graph_);
     std::vector<Mask> masks = find_masks(graph_);
     order_longest_first(graph_, masks);
+    std::erase_if(masks, [&](const Mask& mask) { return graph_.loops[mask.loop].is_scan(); });
+    for (Loop& loop : graph_.loops) {
+      if (loop.is_scan()) loop.limits.clear();
+    }
+    const AxisSet exchanged = graph_.exchanged_axes();
+    std::ranges::stable_partition(graph_.grid, [&](int axis) { return !(exchanged & bit(axis)); });
     return {std::move(graph_), std::move(masks), split_axis_, std::move(tile_tests_)};
   }
 
@@ -70,11 +77,14 @@ class Instantiation {
     const Store& widest = *std::ranges::max_element(
         region_.stores, {}, [](const Store& store) { return std::popcount(store.axes()); });
     AxisSet placed = 0;
-    for (int axis : region_.slowest_first(widest, region_.stored_axes())) {
+    for (int axis : region_.slowest_first(widest, region_.stored_axes() | region_.state_axes())) {
       const int copy = roles_.kept & bit(axis) ? whole_copy_of(axis) : copy_of(axis);
       placed |= bit(copy);
       if (axis == roles_.split_axis) split_axis_ = copy;
-      if (roles_.walked & bit(axis)) {
+      if (region_.step_axes() & bit(axis)) {
+        graph_.loops.push_back({.axes = {copy}});
+        in_loops_ |= bit(copy);
+      } else if (roles_.walked & bit(axis)) {
         if (graph_.loops.empty()) graph_.loops.emplace_back();
         graph_.loops[0].axes.push_back(copy);
         in_loops_ |= bit(copy);
@@ -152,6 +162,7 @@ class Instantiation {
 
   int value(int id, AxisSet scope, AxisSet over) {
     if (const auto found = made_.find({id, scope, over}); found != made_.end()) return found->second;
+    if (reads_state(region_[id])) return made_[{id, scope, over}] = read_state(id, scope);
     Value made = region_[id];
     made.over = over;
     made.index = renamed(std::move(made.index), scope);
@@ -170,24 +181,74 @@ class Instantiation {
     return made_[{id, scope, over}] = graph_.values.size() - 1;
   }
 
-  // The carry joins the first term of each tile.
-  int with_carry(const Value& sum) {
-    const auto add = [&](Value value) {
-      graph_.values.push_back(std::move(value));
-      return int(graph_.values.size() - 1);
-    };
-    const Index position = Index::axis(std::countr_zero(sum.over));
-    const int is_first = add({.kind = ValueKind::test, .dtype = DType::boolean, .index = {position * -1}});
-    const int carry =
-        add({.kind = ValueKind::map, .args = {is_first, sum.args[1], add({})}, .op = Op::select});
-    tile_tests_.push_back(is_first);
-    return add({.kind = ValueKind::map, .args = {sum.args[0], carry}, .op = Op::add});
-  }
-
-  int one() {
-    graph_.values.push_back({.scalar = {.real = 1}});
+  int append(Value value) {
+    graph_.values.push_back(std::move(value));
     return graph_.values.size() - 1;
   }
+
+  int state_of(const Carried& carried, ValueKind kind) {
+    if (const auto found = states_.find({&carried, kind}); found != states_.end()) return found->second;
+    const AxisSet step = within(outputs_, region_.step_of(carried).axes());
+    if (!std::has_single_bit(step)) throw Infeasible{};
+    const DType dtype = region_[carried.state].dtype;
+    if (kind == ValueKind::last)
+      return states_[{&carried, kind}] = append(
+                 {.kind = kind, .dtype = dtype, .args = {state_of(carried, ValueKind::state)}, .over = step});
+    if (!begun_.insert(&carried).second) throw Infeasible{};  // it starts from its own result
+    Value state{.kind = kind, .dtype = dtype, .args = {value(carried.first, outputs_)}};
+    for (int axis : members(within(outputs_, region_.axes(carried.state))))
+      state.index.push_back(Index::axis(axis));
+    graph_.axes[std::countr_zero(step)].reversed = carried.reversed;
+    waiting_.push_back(&carried);
+    return states_[{&carried, kind}] = append(std::move(state));
+  }
+
+  // A state's axes are the digits of its dimensions. Read at any others, it passes through a window.
+  int read_state(int id, AxisSet scope) {
+    const Value& term = region_[id];
+    const Carried& carried = region_.carried(id);
+    const std::vector<Index> own = renamed(region_[carried.state].index, outputs_),
+                             read = renamed(term.index, scope);
+    if (term.kind == ValueKind::state && read[0] != own[0]) throw Infeasible{};
+    const int source = state_of(carried, term.kind);
+    std::map<int, Index> positions;
+    for (size_t dim = 1; dim < own.size(); ++dim) {
+      for (const IndexTerm& digit : own[dim].terms()) {
+        const Extent extent = graph_.axes[digit.axis].extent;
+        Index position = read[dim].quotient(digit.coefficient);
+        if (digit.coefficient * extent < carried.shape[dim]) position = position.remainder(extent);
+        position = position.simplify(graph_.extents());
+        if (position != Index::axis(digit.axis)) positions[digit.axis] = position;
+      }
+    }
+    if (positions.empty()) return source;
+    Value window{.kind = ValueKind::window, .dtype = term.dtype, .args = {source}};
+    for (const auto& [axis, position] : positions) {
+      window.over |= bit(axis);
+      window.index.push_back(position);
+    }
+    return append(std::move(window));
+  }
+
+  void carry_states() {
+    for (size_t at = 0; at < waiting_.size(); ++at) {  // a next value may read further states
+      const Carried& carried = *waiting_[at];
+      const Carry carry{state_of(carried, ValueKind::state), value(carried.next, outputs_)};
+      graph_.loops[graph_.loop_of(axes_of(graph_.values[carry.state].index))].carries.push_back(carry);
+    }
+  }
+
+  // The carry joins the first term of each tile.
+  int with_carry(const Value& sum) {
+    const Index position = Index::axis(std::countr_zero(sum.over));
+    const int is_first = append({.kind = ValueKind::test, .dtype = DType::boolean, .index = {position * -1}});
+    const int carry =
+        append({.kind = ValueKind::map, .args = {is_first, sum.args[1], append({})}, .op = Op::select});
+    tile_tests_.push_back(is_first);
+    return append({.kind = ValueKind::map, .args = {sum.args[0], carry}, .op = Op::add});
+  }
+
+  int one() { return append({.scalar = {.real = 1}}); }
 
   // A sum over k of any function of `a[m, k]` and `b[n, k]`, as a distance is. It is tiled as a product is.
   bool is_pairwise(int id) const {
@@ -222,6 +283,8 @@ class Instantiation {
     const auto name = [&](int copy) {
       const int axis = origins_[copy];
       if (axis == roles_.split_axis) return std::string("part");
+      if (const AxisSet steps = region_.step_axes(); steps & bit(axis) && outputs_ & bit(copy))
+        return std::string(std::popcount(steps & (bit(axis) - 1)) + 1, 't');
       const std::string letters = region_.stored_axes() & bit(axis) ? "mnpq" : "klrs";
       const AxisSet peers =
           region_.stored_axes() & bit(axis) ? region_.stored_axes() : ~region_.stored_axes();
@@ -239,7 +302,10 @@ class Instantiation {
   std::vector<int> origins_;     // of each of the graph's axes
   std::vector<AxisSet> copies_;  // of each of the region's
   std::vector<int> whole_;
-  AxisSet in_loops_ = 0;
+  AxisSet outputs_ = 0, in_loops_ = 0;
+  std::map<std::pair<const Carried*, ValueKind>, int> states_;  // and their last values
+  std::set<const Carried*> begun_;
+  std::vector<const Carried*> waiting_;  // for their next values
   int split_axis_ = -1;
   std::vector<int> tile_tests_;
   std::map<std::tuple<AxisSet, int, AxisSet>, AxisSet> loops_;
@@ -313,6 +379,20 @@ AxisSet unshared_axes(const Region& region) {
   return region.stored_axes() & ~common;
 }
 
+// A state's axes are on the grid, unless a step reduces them. Any other axis on the grid has each of its
+// blocks compute the same states.
+std::vector<Roles> scan_roles(const Region& region, AxisSet looped, AxisSet reduced) {
+  const AxisSet stored = region.stored_axes(), states = region.state_axes(), steps = region.step_axes();
+  const AxisSet kept =
+      ((stored & reduced & ~looped) | (states & ~stored) | mixed_in_place(region) | stored_ranks(region)) &
+      ~steps;
+  const AxisSet others = stored & ~states & ~kept;
+  std::vector<Roles> choices;
+  if (region.volume(others) <= kNeverWhole) choices.push_back({.looped = looped, .kept = kept | others});
+  if (region.volume(others) > kLongestWholeRun) choices.push_back({.looped = looped, .kept = kept});
+  return choices;
+}
+
 }  // namespace
 
 std::vector<AxisSet> loop_choices(const Region& region) {
@@ -341,6 +421,7 @@ std::vector<Roles> role_choices(const Region& region, AxisSet looped) {
     reduced |= region[id].over;
     repeated |= region.stored_axes() & ~region.axes(id);
   }
+  if (!region.carries.empty()) return scan_roles(region, looped, reduced);
   AxisSet within_halos = 0;
   for (int id : region.live())
     within_halos |= region[id].kind == ValueKind::window ? axes_of(region[id].index) : 0;

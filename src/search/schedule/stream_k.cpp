@@ -71,7 +71,8 @@ int shareable_loop(const TBGraph& program, const Nest& nest) {
   const auto is_loop = [](const Statement& each) { return each.kind == Statement::Kind::loop; };
   if (std::ranges::count_if(nest.body, is_loop) != 1) return -1;
   const Statement& loop = *std::ranges::find_if(nest.body, is_loop);
-  if (program.loops[loop.id].split_axis >= 0 || has_store(loop.body)) return -1;
+  if (program.loops[loop.id].split_axis >= 0 || program.loops[loop.id].is_scan() || has_store(loop.body))
+    return -1;
   // Only the last block runs what follows the loop, so that must need nothing of a producer warp.
   const std::vector<AxisSet> axes = program.value_axes();
   for (size_t id = 0; id < program.values.size(); ++id) {

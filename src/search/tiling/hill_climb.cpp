@@ -70,6 +70,14 @@ class Descent {
     return settle([](const Moves& moves) { return moves.start_resident(kRoughStart); }, fine);
   }
 
+  // With the states that steps read through windows shared among the blocks of a cluster.
+  Sized with_shared_states(bool fine) {
+    if (programs_.size() > 1 || !programs_[0]->exchanged_axes ||
+        programs_[0]->architecture.cluster_blocks < 2)
+      return {};
+    return from({.row_bytes = kVectorBytes, .side = 1, .shares_states = true}, fine);
+  }
+
   Sized descend(Sized best, bool fine) {
     best.score = score_of(best.configs);
     for (bool moved = true; moved;) {
@@ -241,6 +249,7 @@ class Descent {
       if (!count(program, own)) return INFINITY;
       // A cluster must have something to multicast.
       if (own.cluster_axis >= 0 && counted_[program].methods.cluster == 1) return INFINITY;
+      if (!is_alone && counted_[program].methods.cluster > 1) return INFINITY;
       unfit += excess(usages_[program]);
     }
     const double scratch = programs_[0]->split_footprint * configs[0].splits + usages_[0].scratch_bytes;
@@ -306,7 +315,7 @@ int tile_covering(Extent least, Extent multiple) {
 Sized size_roughly(const Programs& programs, const ResourceLimits& limits, int parts) {
   Descent descent(programs, limits, parts);
   const Sized plain = faster(descent.from(kRoughStart, false), descent.with_warpgroups(false));
-  return faster(plain, descent.with_resident_rows(false));
+  return faster(faster(plain, descent.with_resident_rows(false)), descent.with_shared_states(false));
 }
 
 Sized size_finely(const Programs& programs, const ResourceLimits& limits, Sized rough) {
@@ -314,6 +323,7 @@ Sized size_finely(const Programs& programs, const ResourceLimits& limits, Sized 
   Descent descent(programs, limits, shares_tiles ? kFirstSplits : 1);
   Sized best = faster(descent.descend(std::move(rough), true), descent.with_warpgroups(true));
   best = faster(std::move(best), descent.with_resident_rows(true));
+  best = faster(std::move(best), descent.with_shared_states(true));
   for (Start start : kFineStarts) best = faster(std::move(best), descent.from(start, true));
   if (std::isfinite(best.score)) best = descent.enlarged(best);
   share_warps(best.configs);
@@ -356,6 +366,7 @@ TBGraph sized_graph(const Features& features, const TileConfig& config) {
   if (features.unsized.split_axis >= 0) graph.axes[features.unsized.split_axis].extent = config.splits;
   graph.warps = config.block_warps;
   graph.stages = config.stages;
+  for (Loop& loop : graph.loops) loop.steps = features.stepped_axes & bit(loop.axes[0]) ? config.steps : 1;
   std::ranges::stable_partition(graph.grid, [&](int axis) { return axis != config.cluster_axis; });
   for (int id : features.unsized.tile_tests) {
     Index& index = graph.values[id].index[0];

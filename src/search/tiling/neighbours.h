@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <bit>
 #include <ranges>
+#include <utility>
 
 #include "search/methods/legality.h"
 #include "search/tiling/hill_climb.h"
@@ -15,6 +16,7 @@ constexpr int kLargestTile = 1 << 17;
 constexpr int kTilesPerOctave = 4;  // so a tile is a power of two, times 1, 3, 5 or 7
 constexpr int kMostTensorWarps = 8, kMostStages = 6, kMostSplits = 512;
 constexpr int kFirstStages = 3, kFirstSplits = 8, kFirstWarpgroupTile = 64, kFirstChainColumns = 128;
+constexpr int kFirstSteps = 16, kMostSteps = 512;  // of a scan, to a tile
 constexpr int kExactTileUnit = 32;  // a product's whole axis of any multiple of this is not padded
 constexpr int kShortAxis = 8;       // an axis under this, such as the taps of a window, is tried whole
 constexpr double kSplitFactors[] = {0.5, 0.67, 0.8, 0.92, 1.08, 1.25, 1.5, 2};
@@ -24,6 +26,7 @@ struct Start {
   int side;                          // of each product's
   int most_taps = kLargestTile;      // that start whole; a large filter leaves no room for its channels
   bool divides_shared_rows = false;  // among several warps, if a chain of products has enough
+  bool shares_states = false;        // among as many blocks as a cluster has
 };
 
 inline bool is_tile(Extent tile) {
@@ -38,12 +41,15 @@ class Moves {
  public:
   explicit Moves(const Features& features) : features_(features), graph_(features.unsized.graph) {
     for (int axis = 0; axis < int(graph_.axes.size()); ++axis) {
-      if (axis != features.unsized.split_axis && !(features.whole & bit(axis))) tiled_.push_back(axis);
+      if (axis != features.unsized.split_axis && !((features.whole | features.step_axes) & bit(axis)))
+        tiled_.push_back(axis);
     }
     tensor_ = members(features.tensor_axes);
     const auto is_product = [&](int consumer) { return features.consumers[consumer].product >= 0; };
     pipelined_ = std::ranges::any_of(features.accesses, [&](const Access& access) {
-      return features.is_in_innermost_loop(access) && std::ranges::any_of(access.consumers, is_product);
+      return features.is_in_innermost_loop(access) &&
+             (access.axes & features.step_axes ? !access.stores
+                                               : std::ranges::any_of(access.consumers, is_product));
     });
   }
 
@@ -58,6 +64,10 @@ class Moves {
       config.tile[axis] =
           fills_instructions && extent(axis) <= kLargestTile ? extent(axis) : tile_covering(extent(axis));
     }
+    for (int blocks = wanted.shares_states ? features_.architecture.cluster_blocks : 1;
+         int axis : members(features_.exchanged_axes))
+      config.tile[axis] = tile_covering(ceil_div(extent(axis), std::max(std::exchange(blocks, 1), 1)));
+    while (tensor_.empty() && config.steps < kFirstSteps && scale_steps(config, 2)) continue;
     for (Extent taps = 1; int axis : tiled_ | std::views::reverse) {
       if (!(features_.reduced & bit(axis)) || extent(axis) >= kShortAxis) continue;
       if ((taps *= extent(axis)) <= wanted.most_taps) config.tile[axis] = extent(axis);
@@ -197,6 +207,16 @@ class Moves {
     for (int axis : graph_.grid) {
       if (from.tma) offer([&](TileConfig& to) { return toggle_cluster(to, axis); });
     }
+    if (features_.stepped_axes) {
+      for (double factor : {0.5, 2.0}) {
+        offer([&](TileConfig& to) { return scale_steps(to, factor); });
+        offer([&](TileConfig& to) { return scale_steps(to, factor) && deepen(to, factor > 1 ? -1 : 1); });
+        for (int a : tiled_)
+          offer([&](TileConfig& to) {
+            return scale_steps(to, factor) && (factor > 1 ? narrow(to, a) : widen(to, a));
+          });
+      }
+    }
     if (from.resident) {
       offer([&](TileConfig& to) { return (to.row_blocks *= 2) > 0; });
       offer([&](TileConfig& to) { return (to.row_blocks /= 2) > 0; });
@@ -294,7 +314,9 @@ class Moves {
   }
 
   bool widen(TileConfig& config, int axis) const {
-    if (config.tile[axis] >= extent(axis) || 2 * config.tile[axis] > kLargestTile) return false;
+    if (config.tile[axis] >= extent(axis) || 2 * config.tile[axis] > kLargestTile ||
+        features_.step_axes & bit(axis))
+      return false;
     const int doubled = 2 * config.tile[axis];
     config.tile[axis] =
         doubled > extent(axis) && extent(axis) < kShortAxis && tensor_.empty() ? extent(axis) : doubled;
@@ -350,7 +372,16 @@ class Moves {
 
   bool deepen(TileConfig& config, int by) const {
     config.stages += by;
-    return pipelined_ && config.stages >= 2 && config.stages <= kMostStages;
+    return pipelined_ && config.stages >= (features_.step_axes ? 1 : 2) && config.stages <= kMostStages;
+  }
+
+  bool scale_steps(TileConfig& config, double factor) const {
+    const int steps = config.steps * factor;
+    const auto has_more = [&](int axis) { return 2 * extent(axis) > steps; };
+    if (steps < 1 || steps > kMostSteps || std::ranges::none_of(members(features_.stepped_axes), has_more))
+      return false;
+    config.steps = steps;
+    return true;
   }
 
   bool scale_splits(TileConfig& config, double factor) const {
