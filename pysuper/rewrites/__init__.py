@@ -11,7 +11,7 @@ from pysuper.rewrites.gathers import ConstantIndices, SunkGathers
 from pysuper.rewrites.joins import SplitJoins
 from pysuper.rewrites.known_sums import KnownSums
 from pysuper.rewrites.one_hot import OneHotSums
-from pysuper.rewrites.picked_rows import PickedRows
+from pysuper.rewrites.picked_rows import GatheredRows, ScatteredRows
 from pysuper.rewrites.products import SumsOfProducts
 from pysuper.rewrites.rewriter import Rewriter, Rewritten, rewritten, worth_trying
 from pysuper.rewrites.shifts import SecondShifts
@@ -22,7 +22,8 @@ __all__ = ["REWRITES", "Rewriter", "Rewritten", "rewritten", "worth_trying"]
 # In the order in which they are tried.
 REWRITES: tuple[type[Rewriter], ...] = (
     ConstantIndices,
-    PickedRows,
+    ScatteredRows,
+    GatheredRows,
     KnownSums,
     OneHotSums,
     SunkGathers,

@@ -31,16 +31,7 @@ class _Pick(NamedTuple):
     axis: int
 
 
-class PickedRows(Rewriter):
-    name = "add picked rows inside the product beside them"
-
-    @staticmethod
-    def may_apply(nodes: Sequence[Node]) -> bool:
-        kinds = {node.kind for node in nodes}
-        return "contract" in kinds and any(
-            _adds_to_zeros(node, nodes[node.args[0]]) for node in nodes if node.args
-        )
-
+class _PickedRows(Rewriter):
     def replacement(self, id: int, node: Node) -> Traced | None:
         if (node.kind, node.op) != ("map", "add") or not is_float(node.dtype) or not all(node.shape):
             return None
@@ -85,6 +76,18 @@ class PickedRows(Rewriter):
         return apply("select", apply("eq", ids, places), term, scalar(0, beside.dtype))
 
     def _picks(self, id: int, rank: int, space: Monomials) -> Iterator[_Pick]:
+        """Each way to read a node as one. It has the first `rank` axes, and the others are summed."""
+        raise NotImplementedError
+
+
+class ScatteredRows(_PickedRows):
+    name = "add scattered rows inside the product beside them"
+
+    @staticmethod
+    def may_apply(nodes: Sequence[Node]) -> bool:
+        return any(_adds_to_zeros(each, nodes[each.args[0]]) for each in _beside_a_sum(nodes))
+
+    def _picks(self, id: int, rank: int, space: Monomials) -> Iterator[_Pick]:
         summed, everywhere = space.shape[rank:], tuple(axes(rank))
         found, index = space.beneath(id, everywhere)
         node = self.node(found)
@@ -95,11 +98,21 @@ class PickedRows(Rewriter):
             if self.node(ids).shape == (math.prod(summed),) and index[0] in everywhere:
                 terms = space.of((values, (row, *index[1:])))
                 yield _Pick(terms, space.beneath(ids, (row,)), index[0].axes[0])
-        elif len(summed) == 1:
-            terms = space.of((id, everywhere))
-            for factor in terms:
-                if factor.role == "times" and factor.id >= 0 and self.node(factor.id).kind == "gather":
-                    yield from self._picks_of_gather(terms, factor, rank, space)
+
+
+class GatheredRows(_PickedRows):
+    name = "add gathered rows inside the product beside them"
+
+    @staticmethod
+    def may_apply(nodes: Sequence[Node]) -> bool:
+        products = (each for each in _beside_a_sum(nodes) if each.kind == "contract" or each.op == "mul")
+        return any(nodes[arg].kind == "gather" for each in products for arg in each.args)
+
+    def _picks(self, id: int, rank: int, space: Monomials) -> Iterator[_Pick]:
+        terms = space.of((id, tuple(axes(rank))))
+        for factor in terms if len(space.shape) == rank + 1 else ():
+            if factor.role == "times" and factor.id >= 0 and self.node(factor.id).kind == "gather":
+                yield from self._picks_of_gather(terms, factor, rank, space)
 
     def _picks_of_gather(
         self, terms: Monomial, factor: Factor, axis: int, space: Monomials
@@ -123,3 +136,17 @@ class PickedRows(Rewriter):
 
 def _adds_to_zeros(node: Node, table: Node) -> bool:
     return (node.kind, node.op) == ("scatter", "add") and is_zero(table)
+
+
+def _beside_a_sum(nodes: Sequence[Node]) -> Iterator[Node]:
+    """What is added to a reduction or a contraction, under any views and casts."""
+
+    def beneath(id: int) -> Node:
+        while nodes[id].kind == "view" or nodes[id].op == "cast":
+            id = nodes[id].args[0]
+        return nodes[id]
+
+    for node in nodes:
+        if (node.kind, node.op) == ("map", "add"):
+            pairs = itertools.permutations(map(beneath, node.args))
+            yield from (picked for picked, other in pairs if picked.args and is_sum(other))

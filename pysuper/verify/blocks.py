@@ -10,6 +10,7 @@ import numpy as np
 from pysuper.errors import Error
 from pysuper.ir._core import BlockProgram
 from pysuper.ir.plan import Stage
+from pysuper.ir.records import Store
 from pysuper.ir.reference import positions_of
 from pysuper.verify import sampling
 from pysuper.verify._eval import Pipeline, Probe
@@ -33,7 +34,7 @@ def writes_of(
     buffers, stores, tiles = program.buffers, program.stores, _tiles_of(program, block)
     if len(arrays) != len(buffers):
         raise Error(f"the program has {len(buffers)} buffers, but there are {len(arrays)} arrays")
-    written = sorted({store.buffer for store in stores if _runs_in(store.axes, tiles)})
+    written = sorted({store.buffer for store in stores if _runs_in(store.axes | _splits_around(program, store), tiles)})
     loaded = {value.buffer for value in program.values if value.kind == "load"}
     read = sorted(loaded | {store.buffer for store in stores if store.combine})
     for id in (*read, *written):
@@ -65,17 +66,17 @@ def run_block(
 def written_by(
     program: BlockProgram, block: int, arrays: Sequence[np.ndarray] | None = None
 ) -> dict[int, Elements]:
-    """The elements of each buffer that a block writes. Those of a scatter depend on the `arrays`."""
+    """The elements of each buffer that a block writes. A scatter or a split loop takes the `arrays`."""
     axes, tiles = program.axes, _tiles_of(program, block)
-    if arrays is not None and any(store.scattered for store in program.stores):
+    if any(store.scattered or _splits_around(program, store) for store in program.stores):
+        if arrays is None:
+            raise Error("the program scatters or writes in a split loop, so written_by needs the arrays that it reads")
         return {id: each.elements for id, each in writes_of(program, block, arrays).items()}
     spans = [range(axis.extent) for axis in axes]
     for id, tile in tiles.items():
         spans[id] = spans[id][tile * axes[id].tile :][: axes[id].tile]
     parts: dict[int, list[Sequence[np.ndarray]]] = {}
     for store in program.stores:
-        if store.scattered:
-            raise Error("the program scatters, so written_by needs the arrays that it reads")
         if _runs_in(store.axes, tiles):
             point = np.ix_(*(span if id in store.axes else [0] for id, span in enumerate(spans)))
             index = np.broadcast_arrays(*(positions_of(each, point) for each in store.index))
@@ -99,6 +100,11 @@ def _tiles_of(program: BlockProgram, block: int) -> dict[int, int]:
         number, tile = divmod(number, axes[id].tiles)
         tiles[id] = axes[id].tiles - 1 - tile if axes[id].reversed else tile
     return tiles
+
+
+def _splits_around(program: BlockProgram, store: Store) -> set[int]:
+    """The grid axes whose blocks each write their own run of the store's loop."""
+    return {loop.split_axis for loop in program.loops if store.axes.intersection(loop.axes)} - {-1}
 
 
 def _runs_in(store_axes: set[int], tiles: dict[int, int]) -> bool:

@@ -19,6 +19,7 @@ CORNERS = ((4, 16), (1, 16), (1, 2))  # rows and columns
 OVERDRAFT = 3  # times the work, for the first sample
 RANDOM_WINDOWS = 12
 LINE_LENGTHS = (1 << 62, 256, 32, 6)
+MOST_APART = 8  # outputs that may be sampled one at a time
 MOST_WORDS = 2**25  # held at once, where splitting the outputs helps
 
 
@@ -69,12 +70,26 @@ def affordable_samples(pair: Pair, domain: Domain, work: float = WORK) -> list[S
     chosen: list[Sample] = []
     for choices in _wish_list(pair.shapes):
         for sample in choices:
-            cost = pair.work(sample, domain)
+            parts, cost = _cheapest_parts(pair, sample, domain, work / 2)
             if (cost <= work / 2) if chosen else (cost <= OVERDRAFT * work or sample is choices[-1]):
-                chosen.append(sample)
+                chosen += parts
                 work -= cost
                 break
     return chosen
+
+
+def _cheapest_parts(pair: Pair, sample: Sample, domain: Domain, enough: float) -> tuple[list[Sample], float]:
+    """The sample, or each output's part by itself; and the work.
+
+    If one output needs a row of an array and another a column, together they take all of it.
+    """
+    cost = pair.work(sample, domain)
+    if cost <= enough or not 1 < len(sample) <= MOST_APART:
+        return [sample], cost
+    nothing = [[[range(0)] for _ in shape] for shape in pair.shapes]
+    parts = [[*nothing[:at], region, *nothing[at + 1 :]] for at, region in enumerate(sample)]
+    apart = sum(pair.work(each, domain) for each in parts)
+    return (parts, apart) if apart < cost / 2 else ([sample], cost)
 
 
 def pieces(pair: Pair, domain: Domain) -> Iterator[Sample]:

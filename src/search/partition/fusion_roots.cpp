@@ -354,7 +354,10 @@ void FusionRoots::order() {
   }
   root_of_.assign(users_.size(), -1);
   for (int goal : goals()) passes.contains(goal) ? place_pass(passes[goal]) : place(goal);
-  for (const auto& [id, recomputed] : readers) roots_[root_of_[id]].recomputes = recomputed;
+  for (const auto& [id, recomputed] : readers) {
+    roots_[root_of_[id]].recomputes = recomputed;
+    roots_[root_of_[id]].first_of_pass = root_of_[passes[id][0]];
+  }
   for (size_t output = 0; output < graph_.outputs().size(); ++output) {
     roots_[root_of_[graph_.outputs()[output]]].outputs.push_back(output);
   }

@@ -28,6 +28,7 @@ struct FusionRoot {
   bool shared = false;    // later stages load it; otherwise it is only an output
   bool optional = false;  // an operand, which the unfused program does not store for its own sake
   const Recomputable* recomputes = nullptr;
+  int first_of_pass = -1;  // the root at which its pass over that begins
   std::vector<int> outputs;             // the graph's outputs that it is
   int first_user = -1, last_user = -1;  // roots
   std::vector<int> sources;             // the nodes that it reads when it is a piece by itself

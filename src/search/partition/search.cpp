@@ -307,8 +307,9 @@ std::optional<Search::Cuts> Search::partition(int first, int last) {
     // However the later roots are cut, they move at least what they would as one piece.
     const double allowed =
         all && std::isfinite(whole) && end < count ? whole - problem(first + end, last).roofline : whole;
-    for (int begin = end - 1, misses = 0; begin >= std::max(0, end - kWindow) && misses < kMostMisses;
-         --begin) {
+    const int pass = (*roots_)[first + end - 1].first_of_pass;  // a whole one is tried, however its parts did
+    for (int begin = end - 1, misses = 0; begin >= std::max(0, end - kWindow); --begin) {
+      if (misses >= kMostMisses && first + begin != pass) continue;
       if (roots_->spans_stored(first + begin, first + end)) break;
       const double room = room_for_scratch(first + begin, first + end);
       if (!(best[begin] < allowed) || room < 0) continue;
