@@ -34,7 +34,9 @@ def writes_of(
     buffers, stores, tiles = program.buffers, program.stores, _tiles_of(program, block)
     if len(arrays) != len(buffers):
         raise Error(f"the program has {len(buffers)} buffers, but there are {len(arrays)} arrays")
-    written = sorted({store.buffer for store in stores if _runs_in(store.axes | _splits_around(program, store), tiles)})
+    written = sorted(
+        {store.buffer for store in stores if _runs_in(store.axes | _splits_around(program, store), tiles)}
+    )
     loaded = {value.buffer for value in program.values if value.kind == "load"}
     read = sorted(loaded | {store.buffer for store in stores if store.combine})
     for id in (*read, *written):
@@ -70,7 +72,9 @@ def written_by(
     axes, tiles = program.axes, _tiles_of(program, block)
     if any(store.scattered or _splits_around(program, store) for store in program.stores):
         if arrays is None:
-            raise Error("the program scatters or writes in a split loop, so written_by needs the arrays that it reads")
+            raise Error(
+                "the program scatters or writes in a split loop, so written_by needs the arrays that it reads"
+            )
         return {id: each.elements for id, each in writes_of(program, block, arrays).items()}
     spans = [range(axis.extent) for axis in axes]
     for id, tile in tiles.items():

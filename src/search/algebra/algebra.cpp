@@ -123,7 +123,7 @@ class Decider {
     if (policy_.shift && region_.is_exponential(id) && region_.is_reduce(region_[id].args[0], Op::max)) {
       shifts_.insert(id);
     }
-    if (is_sum(region_, id)) return decide_sum(id);
+    if (is_sum(region_, id)) return decide_sum(flattened(id));
     const bool adds = region_.is_map(id, Op::add) || region_.is_map(id, Op::sub);
     if (policy_.restructure && adds && reduction_work(region_, id) > 0)
       return in_range(restructured(id, id), id);
@@ -132,6 +132,19 @@ class Decider {
       if (cancel_shifts(factors)) return product_of(region_, factors);
     }
     return id;
+  }
+
+  // A sum of the results of a chain of products joins the last one's depth, and so shares its accumulators.
+  int flattened(int id) {
+    const Value &outer = region_[id], &inner = region_[outer.args[0]];
+    const auto is_product = [&](int each) { return region_.is_matrix_product(each); };
+    if (!is_product(outer.args[0]) || outer.over & inner.over ||
+        std::ranges::none_of(region_.reachable(inner.args), is_product))
+      return id;
+    const int joined = region_.reduce(Op::add, inner.args[0], outer.over | inner.over, inner.unit);
+    if (!is_product(joined)) return id;
+    note(kRegroup);
+    return joined;
   }
 
   int decide_sum(int id) {

@@ -13,6 +13,7 @@ namespace {
 
 constexpr int kSpareViews = 4;  // a view may be larger than its source, so it is stored only in a long chain
 constexpr int kMostRounds = 4;
+constexpr int kLongestPass = 8;  // roots, past which one may be cut anywhere
 
 bool is_anchor(const Node& node) {
   return node.kind == NodeKind::reduce || node.kind == NodeKind::contract || is_sort(node);
@@ -342,21 +343,31 @@ void FusionRoots::place_pass(const std::vector<int>& pass) {
 }
 
 void FusionRoots::order() {
-  std::map<int, std::vector<int>> passes;  // by each of their roots
-  std::map<int, const Recomputable*> readers;
+  struct Reader {
+    const Recomputable* recomputes;
+    bool multiplies;
+    std::vector<int> pass;
+  };
+  std::map<int, Reader> readers;
   for (int id = 0; id < int(users_.size()); ++id) {
     if (!recomputed_[id] || recomputed_[id]->nodes[0] != id) continue;
-    for (std::vector<int> pass : recomputed_[id]->passes) {
-      std::erase_if(pass, [&](int sum) { return users_[sum].empty(); });
-      for (int& sum : pass) sum = tail_of(sum);
-      for (int root : pass) passes[root] = pass, readers[root] = recomputed_[id];
+    for (std::vector<int> sums : recomputed_[id]->passes) {
+      std::erase_if(sums, [&](int sum) { return users_[sum].empty(); });
+      std::vector<int> pass;
+      for (int sum : sums) pass.push_back(tail_of(sum));
+      for (int sum : sums)
+        readers[tail_of(sum)] = {recomputed_[id], is_matrix_product(graph_, graph_.node(sum)), pass};
     }
   }
   root_of_.assign(users_.size(), -1);
-  for (int goal : goals()) passes.contains(goal) ? place_pass(passes[goal]) : place(goal);
-  for (const auto& [id, recomputed] : readers) {
-    roots_[root_of_[id]].recomputes = recomputed;
-    roots_[root_of_[id]].first_of_pass = root_of_[passes[id][0]];
+  for (int goal : goals()) readers.contains(goal) ? place_pass(readers[goal].pass) : place(goal);
+  for (const auto& [id, reader] : readers) {
+    roots_[root_of_[id]].recomputes = reader.recomputes;
+    roots_[root_of_[id]].multiplies = reader.multiplies;
+    const auto [first, last] =
+        std::ranges::minmax(reader.pass | std::views::transform([&](int each) { return root_of_[each]; }));
+    for (int root = first; root <= last; ++root)
+      roots_[root].first_of_pass = first, roots_[root].last_of_pass = last;
   }
   for (size_t output = 0; output < graph_.outputs().size(); ++output) {
     roots_[root_of_[graph_.outputs()[output]]].outputs.push_back(output);
@@ -412,6 +423,16 @@ bool FusionRoots::spans_stored(int begin, int end) const {
   return std::any_of(roots_.begin() + begin, roots_.begin() + end, [&](const FusionRoot& root) {
     return root.first_user >= 0 && root.first_user < end && asks_to_be_stored(graph_.node(root.node));
   });
+}
+
+bool FusionRoots::respects_passes(int begin, int end) const {
+  const FusionRoot& last = roots_[end - 1];
+  if (last.last_of_pass < end) return true;
+  const auto is_of_another = [&](const FusionRoot& root) {
+    return root.recomputes && root.first_of_pass != last.first_of_pass;
+  };
+  return (roots_[end].multiplies || end - last.first_of_pass > kLongestPass) &&
+         std::none_of(roots_.begin() + begin, roots_.begin() + end, is_of_another);
 }
 
 std::vector<int> FusionRoots::in_workspace(int begin, int end) const {

@@ -28,11 +28,12 @@ struct FusionRoot {
   bool shared = false;    // later stages load it; otherwise it is only an output
   bool optional = false;  // an operand, which the unfused program does not store for its own sake
   const Recomputable* recomputes = nullptr;
-  int first_of_pass = -1;  // the root at which its pass over that begins
-  std::vector<int> outputs;             // the graph's outputs that it is
-  int first_user = -1, last_user = -1;  // roots
-  std::vector<int> sources;             // the nodes that it reads when it is a piece by itself
-  std::size_t hash = 0;                 // of that piece
+  bool multiplies = false;                    // that, as a matrix
+  int first_of_pass = -1, last_of_pass = -1;  // the roots of the pass that it lies in
+  std::vector<int> outputs;                   // the graph's outputs that it is
+  int first_user = -1, last_user = -1;        // roots
+  std::vector<int> sources;                   // the nodes that it reads when it is a piece by itself
+  std::size_t hash = 0;                       // of that piece
 };
 
 // A run of roots, as a graph of its own.
@@ -60,6 +61,9 @@ class FusionRoots {
   std::size_t key(int begin, int end) const;  // equal for equal pieces, and far cheaper to find than they are
   // Whether a run has both a value that the user wants stored and a reader of it.
   bool spans_stored(int begin, int end) const;
+  // Whether a run is worth planning, given that each stage of a pass computes its products again. It may end
+  // inside one only before a matrix product, and has no two passes unless it has the whole of the later.
+  bool respects_passes(int begin, int end) const;
   // The roots whose buffers are in the workspace while that run is a stage.
   std::vector<int> in_workspace(int begin, int end) const;
 

@@ -312,7 +312,8 @@ std::optional<Search::Cuts> Search::partition(int first, int last) {
       if (misses >= kMostMisses && first + begin != pass) continue;
       if (roots_->spans_stored(first + begin, first + end)) break;
       const double room = room_for_scratch(first + begin, first + end);
-      if (!(best[begin] < allowed) || room < 0) continue;
+      if (!(best[begin] < allowed) || room < 0 || !roots_->respects_passes(first + begin, first + end))
+        continue;
       Problem& piece = problem(first + begin, first + end);
       if (options_.prune && piece.chain > kLongestChain) break;
       if (end - begin > 1 && piece.graph.nodes().size() > kMostJoined) break;
