@@ -16,8 +16,9 @@ constexpr int kMostRounds = 4;
 constexpr int kLongestPass = 8;  // roots, past which one may be cut anywhere
 
 bool is_anchor(const Node& node) {
-  return node.kind == NodeKind::reduce || node.kind == NodeKind::contract || is_sort(node);
+  return node.kind == NodeKind::reduce || node.kind == NodeKind::contract || is_sort(node) || is_scan(node);
 }
+bool only_moves(const Node& node) { return node.kind == NodeKind::view || node.kind == NodeKind::slice; }
 bool is_update(const Node& node) { return node.kind == NodeKind::update; }
 bool is_cast(const Node& node) { return node.kind == NodeKind::map && node.op == Op::cast; }
 
@@ -66,6 +67,7 @@ FusionRoots::FusionRoots(const ScopedGraph& scoped, int most_inlined,
   mark_windowed();
   mark_updates();
   mark_carried();
+  for (int id = 0; id < count; ++id) shared_[id] &= !graph_.is_in_step(id);
   limit_inlining(most_inlined);
   order();
   for (int root = 0; root < size(); ++root) {
@@ -137,13 +139,13 @@ int FusionRoots::tail_of(int anchor) const {
   while (!waiting.empty() && *waiting.begin() >= 0) {
     const int id = waiting.extract(waiting.begin()).value();
     const Node& node = graph_.node(id);
-    const bool reshapes = node.kind == NodeKind::view && waiting.empty() && !graph_.pads(node) &&
-                          element_count(node.shape) == element_count(graph_.node(anchor).shape) &&
-                          std::ranges::all_of(users_[id], [&](int user) {
-                            return user < 0 || graph_.node(user).kind == NodeKind::map;
-                          });
+    const bool reshapes =
+        node.kind == NodeKind::view && waiting.empty() && !is_scan(graph_.node(anchor)) &&
+        !graph_.pads(node) && element_count(node.shape) == element_count(graph_.node(anchor).shape) &&
+        std::ranges::all_of(users_[id],
+                            [&](int user) { return user < 0 || graph_.node(user).kind == NodeKind::map; });
     if (latest_anchor_[id] != anchor || (node.kind != NodeKind::map && !reshapes)) break;
-    if (shared_[tail] || scoped_.scope[id] != scoped_.scope[anchor]) break;
+    if (shared_[tail] || graph_.is_in_step(id) || scoped_.scope[id] != scoped_.scope[anchor]) break;
     if (waiting.empty()) tail = id;
     waiting.insert(users_[id].begin(), users_[id].end());
   }
@@ -164,9 +166,8 @@ void FusionRoots::mark_operands() {
       shared_[node.args[0]] = true;
     if (node.kind != NodeKind::contract) continue;
     for (int operand : node.args) {
-      while (!shared_[operand] && graph_.node(operand).kind == NodeKind::view)
-        operand = graph_.node(operand).args[0];
-      if (recomputed_[operand]) continue;
+      while (!shared_[operand] && only_moves(graph_.node(operand))) operand = graph_.node(operand).args[0];
+      if (recomputed_[operand] || graph_.is_in_step(operand)) continue;
       int source = operand;
       while (!shared_[source] &&
              (graph_.node(source).kind == NodeKind::view || is_cast(graph_.node(source)))) {
@@ -248,6 +249,10 @@ void FusionRoots::limit_inlining(int most) {
     if (users_[id].empty() || node.args.empty()) continue;
     at_most[id] = 1;
     for (int arg : node.args) at_most[id] += shared_[arg] ? 0 : at_most[arg];
+    if (graph_.is_in_step(id)) {
+      at_most[id] = std::min(at_most[id], most + 1);
+      continue;
+    }
     if (at_most[id] > most) at_most[id] = inlined(id).size();
     shared_[id] =
         shared_[id] || at_most[id] > most + (node.kind == NodeKind::view ? std::min(most, kSpareViews) : 0);
@@ -258,7 +263,7 @@ bool FusionRoots::only_tensor_cores_read(int node) const {
   return std::ranges::all_of(users_[node], [&](int user) {
     if (user < 0) return true;
     const Node& reader = graph_.node(user);
-    return reader.kind == NodeKind::view ? only_tensor_cores_read(user) : is_matrix_product(graph_, reader);
+    return only_moves(reader) ? only_tensor_cores_read(user) : is_matrix_product(graph_, reader);
   });
 }
 

@@ -5,6 +5,8 @@
 // of a contraction, or a computed table of a gather, or a value that is read through overlapping windows, or
 // an output, or an update, or a value that the user wants stored.
 //
+// A scan's result is a root too, but no value of its step: each piece that has such a result runs the loop.
+//
 // An update is a barrier: the roots that read its table come before it, and those that read the result are
 // in later stages. The roots of a composite are consecutive, and its inputs and outputs are roots.
 //

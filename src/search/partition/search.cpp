@@ -94,7 +94,7 @@ int longest_chain(const KNGraph& graph) {
   for (const Node& node : graph.nodes()) {
     int longest = 0;
     for (int arg : node.args) longest = std::max(longest, chains[arg + 1]);
-    chains.push_back(longest + (node.kind == NodeKind::contract));
+    chains.push_back(longest + (node.kind == NodeKind::contract && !graph.is_in_step(chains.size() - 1)));
   }
   return std::ranges::max(chains);
 }
@@ -136,6 +136,8 @@ std::optional<Candidate> plan_inlined(const KNGraph& graph, bool allow_tf32, con
 
 std::optional<Candidate> plan_graph(const KNGraph& graph, bool allow_tf32, const Constraints& constraints,
                                     double cutoff, Effort& effort) {
+  if (std::ranges::any_of(graph.nodes(), is_scan))
+    return plan_region(lower(graph, allow_tf32), constraints, cutoff, effort);
   Overlapped overlapped = plan_with_halos(graph, allow_tf32, constraints, cutoff, effort);
   if (overlapped.is_too_deep_to_inline) return overlapped.best;
   if (overlapped.best) cutoff = std::min(cutoff, kHaloHandicap * overlapped.best->score());
