@@ -50,6 +50,11 @@ def kernel_regression(queries: Tensor, points: Tensor, targets: Tensor) -> Tenso
     return functional.scaled_dot_product_attention(q, k, v, attn_mask=bias[None], scale=1.0)[0, 0]
 
 
+def packed_attention(q: Tensor, k: Tensor, v: Tensor, sequence: Tensor) -> Tensor:
+    seen = (sequence[:, None] == sequence).tril()
+    return functional.scaled_dot_product_attention(q[None], k[None], v[None], attn_mask=seen)[0]
+
+
 def _gradients(function: Callable[..., Tensor], *arguments: Tensor, by: Tensor) -> tuple[Tensor, ...]:
     """The forward and the backward pass. Unlike `torch.autograd.grad`, `torch.compile` can trace this."""
     return torch.func.vjp(function, *arguments)[1](by)

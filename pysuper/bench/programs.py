@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,10 @@ class Benchmark:
     sizes: Mapping[str, tuple[int, int]]  # of each dimension: in full, and for a quick trial
     is_batched: bool = False  # each row of the first axis is a problem of its own
     differentiates: bool = False
+    # By position, for integers that have a structure: each gives them from a generator and the extents.
+    draws: Mapping[int, Callable[[np.random.Generator, Mapping[str, int]], np.ndarray]] = field(
+        default_factory=dict
+    )
 
     def specs(self, small: bool, **changes: int) -> list[Spec]:
         extents = {name: sizes[small] for name, sizes in self.sizes.items()} | changes
@@ -32,8 +36,11 @@ class Benchmark:
     def draw(self, small: bool, seed: int) -> list[np.ndarray]:
         """Matrices are scaled so that their products stay near 1."""
         rng, arrays = np.random.default_rng(seed), []
-        for each in self.specs(small):
-            if each.dtype == "int8":
+        for number, each in enumerate(self.specs(small)):
+            if number in self.draws:
+                extents = {name: sizes[small] for name, sizes in self.sizes.items()}
+                arrays.append(self.draws[number](rng, extents).astype(each.dtype))
+            elif each.dtype == "int8":
                 arrays.append(rng.integers(-8, 8, each.shape, np.int8))
             elif each.dtype == "int32":
                 arrays.append(rng.integers(0, self.sizes["words"][small], each.shape, np.int32))
@@ -73,7 +80,7 @@ def select(names: Sequence[str] | None) -> list[str]:
     for name in names or ():
         if name not in PROGRAMS:
             raise Error(f"there is no benchmark {name}; there are {', '.join(PROGRAMS)}")
-    return list(BENCHMARKS | GRADIENTS if names is None else names)
+    return list(BENCHMARKS | GRADIENTS | RAGGED if names is None else names)
 
 
 def as_tuple(result: Any) -> tuple[Any, ...]:
@@ -221,7 +228,28 @@ def cross_entropy_backward(x: Array, w: Array, labels: Array) -> Array:
     return grad(loss, (0, 1))(x, w)
 
 
-PROGRAMS = BENCHMARKS | LARGER_THAN_L2 | GRADIENTS
+def packed_attention(q: Array, k: Array, v: Array, sequence: Array) -> Array:
+    """Causal, inside each of the sequences that are packed in a row."""
+    position = np.arange(q.shape[1], like=q)
+    seen = (sequence[:, None] == sequence) & (position[:, None] >= position)
+    return _probabilities(np.where(seen, q @ k.mT / math.sqrt(q.shape[-1]), -np.inf)) @ v
+
+
+def _packing(rng: np.random.Generator, extents: Mapping[str, int]) -> np.ndarray:
+    return np.searchsorted(np.sort(rng.integers(0, extents["n"], 11)), np.arange(extents["n"]))
+
+
+# Their work follows the data, so they are searched on arrays and not on specs.
+RAGGED = {
+    "packed_attention": Benchmark(
+        packed_attention,
+        [*["float16 heads n d"] * 3, "int32 n"],
+        {"heads": (12, 2), "n": (3072, 256), "d": (64, 32)},
+        draws={3: _packing},
+    ),
+}
+
+PROGRAMS = BENCHMARKS | LARGER_THAN_L2 | GRADIENTS | RAGGED
 
 
 def decoder(x: Array, *weights: Array) -> Array:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Callable
 
 from pysuper.frontend.primitives import apply, cast, gather, positions, reduce, scalar
 from pysuper.frontend.traced import Traced
 
-FAN_OUT, WIDE_FAN_OUT = 4, 64  # a step leaves one in so many of the candidates
+FAN_OUT, WIDE_FAN_OUT = 5, 64  # a step leaves at least one in so many of the candidates
 
 
 def last_true(holds: Callable[[Traced], Traced], last: int, is_shared: bool = False) -> Traced:
@@ -21,10 +20,11 @@ def last_true(holds: Callable[[Traced], Traced], last: int, is_shared: bool = Fa
     found, candidates = scalar(0, "int32"), last + 1
     while candidates > 1:
         if is_shared and candidates <= FAN_OUT:
-            last_ones = found + places_along((candidates, *found.shape), 0)
+            last_ones = found + places_along((candidates, *holds(found).shape), 0)
             return reduce("max", apply("select", holds(last_ones), last_ones, found), [0])
-        step, start = -(-candidates // FAN_OUT), found
-        for offset in sorted({min(step * times, candidates - step) for times in range(1, FAN_OUT)}):
+        fan_out = _steps(candidates, FAN_OUT)[1]
+        step, start = -(-candidates // fan_out), found
+        for offset in sorted({min(step * times, candidates - step) for times in range(1, fan_out)}):
             found = apply("select", holds(start + offset), start + offset, found)
         candidates = step
     return found
@@ -35,13 +35,18 @@ def last_true_by_block(holds: Callable[[Traced], Traced], last: int) -> Traced:
 
     The numbers lie along one more dimension, which is last. The test must fail past `last`.
     """
-    steps = math.ceil(math.log(max(last, 2), WIDE_FAN_OUT))
-    fan_out = next(each for each in itertools.count(2) if each**steps >= last)
+    steps, fan_out = _steps(last, WIDE_FAN_OUT)
     found = scalar(0, "int32", [1])
     for step in (fan_out**power for power in reversed(range(steps))):
         passed = holds(found + (count(fan_out) + 1) * step)
         found = found + passed.sum(-1, dtype="int32", keepdims=True) * step
     return found
+
+
+def _steps(candidates: int, widest: int) -> tuple[int, int]:
+    """The fewest that tell so many apart, and the least fan-out that they need."""
+    steps = next(each for each in itertools.count(1) if widest**each >= candidates)
+    return steps, next(each for each in itertools.count(2) if each**steps >= candidates)
 
 
 def take(table: Traced, *places: Traced) -> Traced:

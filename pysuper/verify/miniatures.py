@@ -1,7 +1,7 @@
 """Proves the permutation of a miniature scatter or sort, by trying every input.
 
 A miniature is expanded by the same code as the real node, and takes the same path through it, but its tiles
-hold two or four elements. Row i is 8 ** i, so the digits of a sum say how often each row was added. No place
+hold a few elements. Row i is 8 ** i, so the digits of a sum say how often each row was added. No place
 depends on what the rows are, so that holds for any.
 """
 
@@ -25,7 +25,7 @@ from pysuper.ir.records import Node
 ROWS, PLACES = 7, 3
 KEYS = (-1.0, 0.0, np.nan)
 LENGTH = 8  # of a sort
-TINY = Thresholds(longest_sort=2, merge_tile=2, radix_tile=4, dense_terms=0, dense_extent=0, shortest_loop=1)
+TINY = Thresholds(longest_sort=2, merge_tile=2, radix_tile=2, dense_terms=0, dense_extent=0, shortest_loop=1)
 
 
 def scatter_like(rows: int, places: int, real: Thresholds) -> Thresholds:
@@ -33,8 +33,9 @@ def scatter_like(rows: int, places: int, real: Thresholds) -> Thresholds:
     (tile, passes), (short, chunk) = radix_plan(rows, places, real), short_and_chunk(rows, places, real)
     return replace(
         TINY,
-        longest_sort=ROWS if tile >= rows else TINY.longest_sort,
-        cells=real.cells if passes == 1 else 4,
+        merge_tile=ROWS if tile >= rows else TINY.merge_tile,
+        longest_sort=TINY.longest_sort if passes else ROWS,
+        cells=real.cells if passes == 1 else ROWS,
         paired_tiles=ROWS if rows <= tile * real.paired_tiles else 0,
         short_segment=1 / 4 if short < chunk else ROWS,
     )

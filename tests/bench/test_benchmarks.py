@@ -9,7 +9,7 @@ import pysuper
 from pysuper.bench.counted import counted_launches, memory_bytes, simulate_with_l2
 from pysuper.bench.figures import checked_error
 from pysuper.bench.inner_loop import inner_loop
-from pysuper.bench.programs import BENCHMARKS, GRADIENTS, LARGER_THAN_L2, PROGRAMS, as_tuple
+from pysuper.bench.programs import BENCHMARKS, GRADIENTS, LARGER_THAN_L2, PROGRAMS, RAGGED, as_tuple
 from pysuper.bench.rivals import count_triton
 from pysuper.devices import DEVICES
 from pysuper.ir.specs import numpy_dtype
@@ -27,13 +27,13 @@ def test_each_program_is_right_when_small(name):
     assert not [each for each in best.report.rejections if each.by.startswith("check")]
 
 
-@pytest.mark.parametrize("name", BENCHMARKS)
+@pytest.mark.parametrize("name", BENCHMARKS | RAGGED)
 def test_each_torch_baseline_computes_the_same(name):
     torch = pytest.importorskip("torch")
-    inputs = BENCHMARKS[name].draw(small=True, seed=0)
+    inputs = PROGRAMS[name].draw(small=True, seed=0)
     baseline = getattr(importlib.import_module("pysuper.bench.baselines.with_torch"), name)
-    got = baseline(*[torch.from_numpy(each.astype(np.float64)) for each in inputs])
-    np.testing.assert_allclose(got, *BENCHMARKS[name].expected(inputs), atol=1e-9)
+    got = baseline(*[torch.from_numpy(x if x.dtype == np.int32 else x.astype(np.float64)) for x in inputs])
+    np.testing.assert_allclose(got, *PROGRAMS[name].expected(inputs), atol=1e-9)
 
 
 @pytest.mark.parametrize("name", GRADIENTS)

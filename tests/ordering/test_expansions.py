@@ -82,7 +82,7 @@ SPREADS = {
 
 @pytest.mark.parametrize("spread", SPREADS)
 @pytest.mark.parametrize(
-    ("rows", "places"), [(20, 9), (30, 5000), (500, 3), (700, 400), (300, 2000), (4200, 100)]
+    ("rows", "places"), [(12, 9), (20, 9), (30, 5000), (500, 3), (700, 400), (300, 2000), (4200, 100)]
 )
 def test_every_row_is_added_once(spread, rows, places):
     table, values = (RNG.integers(-(2**40), 2**40, (each, 2)) for each in (places, rows))
@@ -269,13 +269,13 @@ def test_the_verifier_catches_a_damaged_expansion(monkeypatch, module, name, dam
 
 @pytest.mark.parametrize(
     ("rows", "places"),
-    [(5000, 32000), (5000, 20), (20000, 700), (20000, 5000), (2**18, 2**15), (2**22, 2**17)],
+    [(900, 32000), (5000, 32000), (5000, 20), (20000, 700), (20000, 5000), (2**18, 2**15), (2**22, 2**17)],
 )
 def test_a_miniature_takes_the_path_of_its_scatter(rows, places):
     def path(rows, places, thresholds):
         tile, passes = grouping.radix_plan(rows, places, thresholds)
         short, chunk = segments.short_and_chunk(rows, places, thresholds)
-        return tile < rows, passes > 1, rows <= tile * thresholds.paired_tiles, short < chunk
+        return tile < rows, min(passes, 2), rows <= tile * thresholds.paired_tiles, short < chunk
 
     tiny = miniatures.scatter_like(rows, places, Thresholds())
     assert path(miniatures.ROWS, miniatures.PLACES, tiny) == path(rows, places, Thresholds())

@@ -120,6 +120,15 @@ def mask(p, x):
     )
 
 
+def mask_of_data(p, x):
+    rows, keys = x.shape[-2:]
+    if p.chance(0.5):
+        return f"np.arange({keys}, like={x}) < {p.input((rows, 1), 'int32', (1, keys + 2))}"
+    return (
+        f"{p.input((rows, 1), 'int32', (0, 2))} {p.choice(['==', '<='])} {p.input((keys,), 'int32', (0, 2))}"
+    )
+
+
 @step(2, exact=True)
 def masked(p):
     x = p.operand("ffi", rank=1)
@@ -188,6 +197,19 @@ def scatter(p):
     return f"combined_at(np.{ufunc}, {x}, {axis}, {ids}, {p.shaped(shape, x)})"
 
 
+@step(1)
+def segments(p):
+    x, places = p.operand("ffi", rank=1), max(p.extent(), 1)
+    n, axis = x.shape[-1], x.ndim - 1
+    if p.chance(0.4):
+        starts = p.input((p.extent(),), "int32", (0, max(n, 1)))
+        return f"np.{p.choice(['add', 'maximum'])}.reduceat({x}, {starts}, {axis})"
+    if p.chance(0.3):
+        return f"np.histogram({p.operand('i', rank=1)}, [-9, -2, 0, 1, 5, 9])[0]"
+    weights = p.choice(["None", f"{x}.ravel()"]) if x.kind == "f" and x.size else "None"  # or NumPy drops them
+    return f"np.bincount({p.input((x.size,), 'int32', (0, places))}, {weights}, {places})"
+
+
 def scaled(product, x, depth):
     return f"({product}) / {math.isqrt(depth)}" if x.kind == "f" and depth > 3 else product
 
@@ -229,9 +251,8 @@ def einsum(p):
 @step(3)
 def weighted_average(p):
     x = p.operand("f", rank=2)
-    scores = p.choice(
-        [x, f"np.where({mask(p, x)}, {x}, -np.inf)", f"np.where({p.beside(x, 'b')}, {x}, -np.inf)"]
-    )
+    seen = p.choice([None, mask, mask_of_data, lambda p, x: p.beside(x, "b")])
+    scores = f"np.where({seen(p, x)}, {x}, -np.inf)" if seen else x
     return f"softmax({scores}, -1) @ {p.shaped((x.shape[-1], p.extent()), x)}"
 
 

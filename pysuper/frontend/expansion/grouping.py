@@ -8,6 +8,8 @@ a search in those sums finds the row for each place of the result.
     cells    0 1, 4 5, 5 7             for each digit, where each tile's rows begin
     order    1 4 6 7 3 0 2 5
     offsets  0 4 5 8
+
+One or two tiles need no cells: a search along their merge path finds each place's row.
 """
 
 from __future__ import annotations
@@ -41,10 +43,8 @@ def grouped(ids: Traced, groups: int, thresholds: Thresholds, only_counts: bool 
     keys = numpy.where((ids >= 0) & (ids < groups), ids, groups).astype("int32")
     rows, bits, every = len(keys), groups.bit_length(), count(groups + 1)
     tile, passes = radix_plan(rows, groups, thresholds)
-    if tile >= rows:
-        only = _Tiles(keys, groups + 1, tile)
-        first = scalar(0, "int32")
-        return Groups(keys, lambda place: only.row(first, place), only.rank(first, every))
+    if not passes:
+        return _merged(keys, groups, tile)
     width, is_paired = -(-bits // passes), -(-rows // tile) <= thresholds.paired_tiles
     mask = (1 << width) - 1
     last = _Pass(_Tiles(keys & mask, min(groups, mask) + 1, tile), is_paired)
@@ -61,14 +61,41 @@ def grouped(ids: Traced, groups: int, thresholds: Thresholds, only_counts: bool 
 
 
 def radix_plan(rows: int, groups: int, thresholds: Thresholds) -> tuple[int, int]:
-    """The rows of a tile, and the number of passes."""
-    if rows <= thresholds.longest_sort:
-        return power_of_two_from(rows), 1
+    """The rows of a tile, and the number of passes, which is zero for one or two tiles."""
+    if rows <= max(thresholds.merge_tile, 2 * thresholds.longest_sort):
+        return power_of_two_from(rows if rows <= thresholds.merge_tile else rows / 2), 0
     tile = thresholds.radix_tile * (2 if rows > thresholds.sms * thresholds.radix_tile else 1)
     most_digits = min(max(thresholds.cells, rows // ROWS_PER_CELL) // -(-rows // tile), 2**KEY_BITS // tile)
     return tile, 1 if groups < most_digits else -(
         -groups.bit_length() // max(most_digits.bit_length() - 1, 1)
     )
+
+
+def _merged(keys: Traced, groups: int, tile: int) -> Groups:
+    """Of one or two tiles. Each key carries its row in its low bits, so no two are equal."""
+    tiles = -(-len(keys) // tile)
+    unit, first, second = tiles * tile, scalar(0, "int32"), scalar(1, "int32")
+    type = "int32" if (groups + 1) * unit <= 2**KEY_BITS else "int64"
+    padded = cast(in_runs(keys, 0, tile, scalar(groups, "int32")), type)
+    runs = sort("sort", padded * unit + count(unit).reshape(tiles, tile), 1)
+
+    def rank(run: Traced) -> Traced:
+        least = cast(count(groups + 1), type) * unit
+        return last_true(lambda number: take(runs, run, number - 1) < least, tile)
+
+    def is_before(own: Traced, other: Traced) -> Traced:
+        """Of the keys with these ranks in the first tile and in the second."""
+        return (take(runs, first, own) < take(runs, second, other)) | (other >= tile)
+
+    def key_at(place: Traced) -> Traced:
+        if tiles == 1:
+            return take(runs, first, place)
+        taken = last_true(lambda number: is_before(number - 1, place - number) & (number <= place), tile)
+        is_first = is_before(taken, place - taken) & (taken < tile)
+        return numpy.where(is_first, take(runs, first, taken), take(runs, second, place - taken))
+
+    offsets = rank(first) if tiles == 1 else rank(first) + rank(second)
+    return Groups(keys, lambda place: cast(key_at(place) & unit - 1, "int32"), offsets)
 
 
 class _Tiles:

@@ -3,9 +3,12 @@
 Every row is read once, and no block has much to do, however the rows fall:
 
 - A place reduces a short segment by itself.
-- A long one is reduced beforehand, in the *slot* of the first multiple of the short length that it holds.
-- A slot takes its segment's rows up to the next *chunk*, and then a partial result from each chunk that
-  begins inside it. Chunks have about the square root of all the rows.
+- A long one is cut into *pieces*, at multiples of a *chunk*. Each is reduced beforehand, in the *slot* of the
+  first multiple of the short length that it holds.
+- A segment of several pieces joins them in the place of its second one's chunk.
+
+Where nearly all segments are long, a place takes its rows up to the next chunk, and then a partial result
+from each chunk that begins inside its segment.
 """
 
 from __future__ import annotations
@@ -59,7 +62,9 @@ def short_and_chunk(rows: int, places: int, thresholds: Thresholds) -> tuple[int
     short = power_of_two_from(thresholds.short_segment * max(rows / places, 1))
     if rows > places:
         short = max(thresholds.shortest_loop, short)
-    return short, max(thresholds.shortest_loop, power_of_two_from(math.sqrt(rows / 2)))
+    chunk = max(thresholds.shortest_loop, power_of_two_from(math.sqrt(rows / 2)))
+    # There are many more slots than chunks, so their loops should be the shorter.
+    return short, chunk if short >= chunk else max(2 * short, power_of_two_from(math.cbrt(rows * short / 2)))
 
 
 class _Segments:
@@ -76,42 +81,66 @@ class _Segments:
         self.values = OrderedRows(values, groups.row_at(count(len(values))), kept)
         self.rows, self.places = len(values), len(groups.offsets) - 1
         self.short, self.chunk = short_and_chunk(self.rows, self.places, thresholds)
+        self.chunks, self.shortest_loop = _ceiling(self.rows, self.chunk), thresholds.shortest_loop
         self.is_measured = sizes is not None
         self.sizes = np.array([self.rows / self.places]) if sizes is None else sizes
 
     def totals(self) -> Traced:
         start, end = self._bounds(count(self.places))
-        if self.short >= self.chunk:  # so nearly all are long
-            return self._in_chunks(start, end, shortest=0)
-        slots, is_long = self._slots(), end - start > self.short
+        if self.short >= self.chunk:
+            return self._in_chunks(start, end)
+        pieces, is_long, slot = self._pieces(), end - start > self.short, _ceiling(start, self.short)
+        second = slot * self.short // self.chunk + 1
+        is_cut = is_long & (second * self.chunk < end)
+        joined = self._rows_of(self._joined(pieces), numpy.where(is_cut, second, -1))
+        whole = self._rows_of(pieces, numpy.where(is_long & ~is_cut, slot, -1))
         usual = self._usual(self.sizes[self.sizes <= self.short], self.places)
         own = self._over_rows(start, numpy.where(is_long, 0, end - start), self.short, usual)
-        slot = numpy.where(is_long, _ceiling(start, self.short), -1)
-        return apply("select", before_columns(is_long, own.ndim), self._rows_of(slots, slot), own)
+        return _chosen(is_long, _chosen(is_cut, joined, whole), own)
 
-    def _slots(self) -> Traced:
-        first = count(_ceiling(self.rows, self.short)) * self.short
-        start, end = self._bounds_around(first)
-        is_used = (end - start > self.short) & (first - start < self.short)
-        return self._in_chunks(numpy.where(is_used, start, 0), numpy.where(is_used, end, 0), self.short)
-
-    def _in_chunks(self, start: Traced, end: Traced, shortest: int) -> Traced:
-        """For segments that are longer than `shortest`, or empty."""
-        chunks, long = _ceiling(self.rows, self.chunk), self.sizes[self.sizes > shortest]
-        first, reach = count(chunks) * self.chunk, np.minimum(long, self.chunk)
-        low, high = self._bounds_around(first)
-        share = numpy.where(high - low > shortest, high - first, 0)
-        partials = self._over_rows(first, share, self.chunk, self._usual(reach, chunks, long / self.chunk))
-        later = _ceiling(start, self.chunk)
-        head, turn = numpy.minimum(end, later * self.chunk) - start, count(self.chunk + chunks)
-        terms = (reach if self.is_measured else np.minimum(long, self.chunk / 2)) + long // self.chunk
-        is_term = first_terms(
-            head + _ceiling(end, self.chunk) - later, len(turn), self._usual(terms, len(start))
+    def _pieces(self) -> Traced:
+        slots, long = _ceiling(self.rows, self.short), self.sizes[self.sizes > self.short]
+        place = count(slots) * self.short
+        start, end = self._bounds_around(place)
+        is_first = place - start < self.short
+        is_used = (end - start > self.short) & (is_first | (place % self.chunk == 0))
+        first, stop = (
+            numpy.where(is_first, start, place),
+            numpy.minimum(end, (place // self.chunk + 1) * self.chunk),
         )
+        longest = self.chunk + self.short - 1
+        usual = self._usual(np.minimum(long, longest), slots, np.maximum(long / longest, 1))
+        return self._over_rows(
+            first, numpy.where(is_used, stop - first, 0), max(longest, self.shortest_loop), usual
+        )
+
+    def _joined(self, pieces: Traced) -> Traced:
+        chunk, turn = count(self.chunks), count(self.chunks)
+        start, end = self._bounds_around(chunk * self.chunk)
+        slot, long = _ceiling(start, self.short), self.sizes[self.sizes > self.short]
+        is_second = (end - start > self.short) & (slot * self.short // self.chunk + 1 == chunk)
+        number = numpy.where(is_second, _ceiling(end, self.chunk) - chunk + 1, 0)
+        usual = self._usual(long // self.chunk + 2, self.chunks, np.minimum(long / self.chunk, 1))
+        is_term = first_terms(number, self.chunks, usual)
+        slots = numpy.where(
+            turn == 0, slot[:, None], (chunk[:, None] + turn - 1) * (self.chunk // self.short)
+        )
+        return reduce_where(self.op, is_term, self._rows_of(pieces, numpy.where(is_term, slots, -1)))
+
+    def _in_chunks(self, start: Traced, end: Traced) -> Traced:
+        first, reach = count(self.chunks) * self.chunk, np.minimum(self.sizes, self.chunk)
+        usual = self._usual(reach, self.chunks, self.sizes / self.chunk)
+        partials = self._over_rows(first, self._bounds_around(first)[1] - first, self.chunk, usual)
+        later = _ceiling(start, self.chunk)
+        head, turn = numpy.minimum(end, later * self.chunk) - start, count(self.chunk + self.chunks)
+        heads = reach if self.is_measured else np.minimum(reach, self.chunk / 2)
+        usual = self._usual(heads + self.sizes // self.chunk, self.places)
+        is_term = first_terms(head + _ceiling(end, self.chunk) - later, len(turn), usual)
         is_row = turn < head[:, None]
-        rows = self.values.at(start[:, None] + turn, is_row)
         rest = self._rows_of(partials, numpy.where(is_term & ~is_row, (later - head)[:, None] + turn, -1))
-        return reduce_where(self.op, is_term, apply("select", before_columns(is_row, rows.ndim), rows, rest))
+        return reduce_where(
+            self.op, is_term, _chosen(is_row, self.values.at(start[:, None] + turn, is_row), rest)
+        )
 
     def _usual(self, lengths: np.ndarray, loops: int, times: np.ndarray | int = 1) -> Lengths:
         """Of so many loops, if some have these lengths, each so many `times`, and the others are empty."""
@@ -137,6 +166,10 @@ class _Segments:
         shape = (*row.shape, *self.columns)
         columns = [places_along(shape, dim) for dim in range(row.ndim, len(shape))]
         return take(table, before_columns(row, len(shape)), *columns)
+
+
+def _chosen(condition: Traced, rows: Traced, others: Traced) -> Traced:
+    return apply("select", before_columns(condition, rows.ndim), rows, others)
 
 
 def _ceiling(number: Number, divisor: int) -> Number:
