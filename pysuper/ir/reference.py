@@ -82,6 +82,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "from_bits": lambda x: x.view(np.float32),
     "from_bits_f16": lambda x: x.astype(np.uint16).view(np.float16),
     "has_bit": lambda x, place: x.astype(np.int64).astype(np.uint64) >> place.astype(np.uint64) & 1 != 0,
+    "from_bits_e2m1": lambda x: (x & 15).astype(np.uint8).view(numpy_dtype("float4_e2m1fn")),
     "expect": lambda value, usual: value,
     **{op: partial(rounded, dtype) for dtype, op in ROUNDINGS.items()},
 }

@@ -34,7 +34,7 @@ ROUNDINGS = {
     "float32": "round_f32",
 }
 # Operators from a float to its bits in a uint32, and back.
-TO_BITS, FROM_BITS = ("to_bits", "to_bits_f16"), ("from_bits", "from_bits_f16")
+TO_BITS, FROM_BITS = ("to_bits", "to_bits_f16"), ("from_bits", "from_bits_f16", "from_bits_e2m1")
 INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
 DTYPES = (*FLOATS, *INTEGERS, "bool")  # that have arithmetic
 STORED_DTYPES = (*DTYPES, *NARROW_FLOATS)

@@ -338,12 +338,15 @@ class Interpreter {
     totals = window_.arrange(before, axes(id), {batch, m, n}, totals);
     const Word* a = factor(id, 0, plane, {batch, m, value.over});
     const Word* b = factor(id, 1, plane, {batch, n, value.over});
+    const bool sums_plainly =
+        is_float8(value.unit) && !has_short_sums(value.multiply.instruction, value.unit);
+    const Unit adder = sums_plainly ? Unit::scalar : value.unit;
     const size_t rows = window_.size(m), columns = window_.size(n), depth = window_.size(value.over);
     for (size_t row = 0; row * columns < totals.size(); ++row) {
       const std::span sums(&totals[row * columns], columns);
       const std::span left(a + row * depth, depth);
       const Word* right = b + row / rows * columns * depth;
-      plane == kPlain ? numbers_.plain().dot_on(value.unit, value.dtype, sums, left, right)
+      plane == kPlain ? numbers_.plain().dot_on(adder, value.dtype, sums, left, right)
                       : numbers_[plane].dot(value.dtype, sums, left, right);
     }
     return window_.restore(totals, {batch, m, n});

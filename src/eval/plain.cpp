@@ -239,7 +239,7 @@ void PlainArithmetic::round_for_unit(Unit unit, DType dtype, std::span<Word> wor
     round_for_store(unit == Unit::e4m3 ? DType::e4m3 : DType::e5m2, words);
   } else if (unit == Unit::tf32x3) {
     if (rounding_ == Rounding::all) round_to_halves(words);
-  } else if (unit != Unit::scalar && rounding_ != Rounding::none) {
+  } else if (unit != Unit::scalar && !is_block_scaled(unit) && rounding_ != Rounding::none) {
     round_words(unit == Unit::f16 ? kFloat16 : unit == Unit::bf16 ? kBFloat16 : kTF32, words);
   }
 }

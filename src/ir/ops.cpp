@@ -70,6 +70,11 @@ Int philox_word(Bits key, Bits place) {
   return words[place & 3];
 }
 
+double e2m1_of_bits(Int bits) {
+  constexpr double kSizes[] = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
+  return bits & 8 ? -kSizes[bits & 7] : kSizes[bits & 7];
+}
+
 #define REAL(value) [](const double* x) -> double { return value; }
 #define INTEGER(value) [](const Int* x, [[maybe_unused]] DType dtype) -> Int { return value; }
 
@@ -228,6 +233,9 @@ constexpr OpInfo kOps[] = {
      .cuda_integer = "{0}", .instructions = 0, .derivative = "0; g"},
     {.name = "opaque", .arity = 1, .real = REAL(x[0]), .integer = INTEGER(x[0]), .cuda_real = "{0}",
      .cuda_integer = "{0}", .instructions = 0},
+    // Of the four lowest bits.
+    {.name = "from_bits_e2m1", .arity = 1, .integer = INTEGER(std::bit_cast<Int>(e2m1_of_bits(x[0]))),
+     .cuda_integer = "ps::widen_e2m1({0} & 15)", .instructions = 5, .bit_cast = true},
 };
 // clang-format on
 

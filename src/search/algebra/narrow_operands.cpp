@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "search/algebra/block_scales.h"
 #include "search/algebra/monomial.h"
 #include "search/algebra/operand_range.h"
 
@@ -153,11 +154,11 @@ std::optional<Variant> with_rounded_operands(Variant variant) {
 
 class Narrowing {
  public:
-  Narrowing(const Variant& variant, bool on_float8)
-      : variant_(variant), region_(variant_.region), on_float8_(on_float8) {}
+  Narrowing(const Variant& variant, bool on_float8, bool has_short_sums)
+      : variant_(variant), region_(variant_.region), on_float8_(on_float8), has_short_sums_(has_short_sums) {}
 
   std::optional<Variant> run() {
-    while (on_float8_ && shorten_a_run(region_)) continue;
+    while (on_float8_ && has_short_sums_ && shorten_a_run(region_)) continue;
     Rewriter rewriter(region_, [&](int id) { return narrowed(rewriter.rebuilt(id)); });
     rewriter.rewrite_stores();
     if (!has_changed_) return {};
@@ -193,6 +194,7 @@ class Narrowing {
   bool take_float8_run(ScaledProduct& product) const {
     const int axis = float8_depth(region_, product);
     if (axis < 0) return false;
+    if (!has_short_sums_) return region_.volume(product.run) >= kShortestRun;
     const AxisSet run = region_.volume(product.run) <= kLongestFloat8Run ? product.run : bit(axis);
     if (region_.volume(run) < kShortestRun || region_.volume(run) > kLongestFloat8Run) return false;
     product.run = run;
@@ -212,7 +214,7 @@ class Narrowing {
 
   Variant variant_;
   Region& region_;
-  const bool on_float8_;
+  const bool on_float8_, has_short_sums_;
   bool has_changed_ = false;
 };
 
@@ -223,20 +225,25 @@ std::vector<Variant> with_narrow_operands(const Variant& variant, const Architec
   const Region& region = variant.region;
   if (std::ranges::none_of(region.reductions(), [&](int id) { return region.is_matrix_product(id); }))
     return found;
+  if (auto scaled = with_block_scales(variant, architecture)) found.push_back(std::move(*scaled));
+  const size_t first_unscaled = found.size();
+  const bool is_short = std::ranges::any_of(
+      architecture.mmas, [](const MmaInstruction& each) { return has_short_sums(each.kind, each.unit); });
   const bool may_take_float8 =
-      architecture.has(Unit::e4m3) && has_short_results(region) &&
+      architecture.has(Unit::e4m3) && (!is_short || has_short_results(region)) &&
       std::ranges::any_of(region.buffers, [](const Buffer& each) { return is_float8(each.dtype); });
   for (bool on_float8 : {true, false}) {
     if (on_float8 && !may_take_float8) continue;
     try {
-      if (auto narrowed = Narrowing(variant, on_float8).run()) found.push_back(std::move(*narrowed));
+      if (auto narrowed = Narrowing(variant, on_float8, is_short).run())
+        found.push_back(std::move(*narrowed));
     } catch (const Infeasible&) {
       continue;
     }
   }
   if (!has_short_results(region)) return found;
-  if (auto rounded = with_rounded_operands(found.empty() ? variant : found.back()))
-    found.insert(found.begin(), std::move(*rounded));
+  if (auto rounded = with_rounded_operands(found.size() == first_unscaled ? variant : found.back()))
+    found.insert(found.begin() + first_unscaled, std::move(*rounded));
   return found;
 }
 

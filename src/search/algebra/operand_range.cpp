@@ -28,12 +28,13 @@ Grain grain_of_dtype(DType dtype) {
   return {dtype == DType::boolean ? 1 : std::ldexp(1, 8 * size_of(dtype)), 1};
 }
 
-// The dtype of fewer than 32 bits that a float was loaded in, or has just been rounded to.
+// The dtype of fewer than 32 bits that a float was loaded in, or has just been rounded to or decoded from.
 std::optional<DType> narrow_dtype(const Region& region, const Value& value) {
   static const std::pair<Op, DType> roundings[] = {
-      {op_named("round_e4m3"), DType::e4m3}, {op_named("round_e5m2"), DType::e5m2},
-      {op_named("round_e2m1"), DType::e2m1}, {op_named("round_e8m0"), DType::e8m0},
-      {op_named("round_f16"), DType::f16},   {op_named("round_bf16"), DType::bf16}};
+      {op_named("round_e4m3"), DType::e4m3},    {op_named("round_e5m2"), DType::e5m2},
+      {op_named("round_e2m1"), DType::e2m1},    {op_named("round_e8m0"), DType::e8m0},
+      {op_named("round_f16"), DType::f16},      {op_named("round_bf16"), DType::bf16},
+      {op_named("from_bits_e2m1"), DType::e2m1}};
   if (value.kind == ValueKind::load && is_float(value.dtype) &&
       region.buffers[value.buffer].dtype != DType::f32)
     return region.buffers[value.buffer].dtype;

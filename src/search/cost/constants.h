@@ -28,6 +28,8 @@ constexpr int kStagingRows = 16;          // of wgmma's results, that one warp h
 constexpr double kSchedulers = 4;         // in an SM; each issues one warp instruction a clock
 constexpr double kSpecialPerClock = 0.5;  // warp instructions of an SM's special function units
 constexpr double kIntegerPerClock = 2;    // and of its integer units
+constexpr int kTensorLanes = 128, kTensorColumns = 512;  // of an SM's tensor memory
+constexpr int kPairColumnStep = 32;                      // of a product by two blocks
 
 }  // namespace published
 
@@ -117,6 +119,17 @@ constexpr double kHoistedBytes = 8192;         // of a staged tile that is fetch
 constexpr double kHoistedThreadBytes = 64;     // the same, in each thread's registers
 constexpr double kDrainFlops = 32 * 4096;      // that the tensor cores lose to each wait for wgmma: 32 clocks
 constexpr int kMaskSamples = 8;                // blocks from which a masked loop's iterations are averaged
+
+// Tensor memory and block scales.
+
+constexpr double kTcgen05Instructions = 8;    // for each, with its descriptors
+constexpr double kHandoverInstructions = 20;  // of a warp, to take a slot and to pass it on
+constexpr double kTensorMoveWords = 4;   // that a thread moves to or from tensor memory, for each instruction
+constexpr double kRunRegisters = 32;     // of a run's results, that a thread reads at a time
+constexpr double kSignInstructions = 3;  // for each word that takes the signs of NVFP4's scales
+constexpr double kHandoverFlops =
+    64 * 8192;  // that the tensor cores lose to each wait for the threads: 64 clocks
+constexpr double kAllocationClocks = 600;  // for a block to get tensor memory, and to give it back
 
 // From counts to time.
 

@@ -5,8 +5,10 @@
 #include <cmath>
 #include <utility>
 
+#include "search/cost/blackwell_work.h"
 #include "search/cost/scans.h"
 #include "search/methods/legality.h"
+#include "search/methods/tensor_memory.h"
 
 namespace pysuper {
 namespace {
@@ -51,6 +53,7 @@ class Counter {
     if (features_.step_axes) usage_.serial_clocks = serial_clocks(tiling_, methods_);
     for (size_t at = 0; at < features_.products.size(); ++at)
       add_product(features_.products[at], methods_.products[at]);
+    if (config_.mma == Mma::tcgen05) usage_.tensor_columns = tensor_columns(tiling_, methods_);
     total();
     if (usage_.schedule.parts > 1) add_merge(device);
     if (is_alone) usage_.schedule = choose_schedule(tiling_, methods_, usage_.shared_bytes, device);
@@ -68,6 +71,7 @@ class Counter {
     Work work;                           // of one run
     double registers;
     double fragment_registers;  // of one product at a time
+    double result_registers;    // of the sums that stayed in tensor memory through its loops
     double shared_bytes;
     int load_depth;
     bool prefetches, has_barrier, has_tma;
@@ -451,11 +455,14 @@ class Counter {
     if (copy.within >= 0) return;
     const double buffers = copy.prefetched ? config_.stages : 1;
     own.work.sectors += copy.multicast ? tile.sectors / methods_.cluster : tile.sectors;
-    own.work.wavefronts += tile.bytes / kWavefrontBytes;
+    const bool has_issuers = config_.mma == Mma::tcgen05;
+    const double share = has_issuers && copy.multicast ? 1.0 / methods_.cluster : 1;
+    own.work.wavefronts += share * tile.bytes / kWavefrontBytes;
     own.work.instructions += kTmaInstructions * elements(load.gathering);
-    if (!std::exchange(own.has_tma, true)) own.work.instructions += kConsumerInstructions * warps_;
+    if (!std::exchange(own.has_tma, true))
+      own.work.instructions += kConsumerInstructions * (has_issuers ? 1 : warps_);
     own.prefetches |= copy.prefetched;
-    tma_bytes_ += buffers * tile.shared_bytes;
+    tma_bytes_ += buffers * share * (load.block_axis < 0 ? tile.shared_bytes : tile.bytes);
   }
 
   void add_arithmetic(const Arithmetic& arithmetic) {
@@ -605,6 +612,8 @@ class Counter {
   }
 
   void add_product(const Product& product, const ProductMethod& method) {
+    if (method.instruction && product.within_block) add_scales(product, method);
+    if (method.multiply.instruction == Mma::tcgen05) return add_tcgen05s(product, method);
     if (method.instruction) return add_tensor_product(product, method);
     method.multiply.instruction == Mma::tiled_fma ? add_tiled_product(product, method.depth_threads)
                                                   : add_reduction(product);
@@ -659,6 +668,43 @@ class Counter {
     }
     own.fragment_registers = std::max(own.fragment_registers, streamed);
     meet_across_warps(product, accumulators, warps_along(product.over));
+  }
+
+  void add_scales(const Product& product, const ProductMethod& method) {
+    const ScaleWork scales = scale_work(tiling_, product, method);
+    Scope& own = scope(product.scope);
+    own.work.add(scales.work, 1);
+    own.registers += scales.registers;
+    own.shared_bytes += scales.shared_bytes;
+  }
+
+  void add_tcgen05s(const Product& product, const ProductMethod& method) {
+    const bool stays = product.accumulates && !product.followed;
+    const double accumulators = elements(product.axes) / threads_;
+    Scope &own = scope(product.scope), &reader = stays ? keeper(product) : own;
+    own.work.add(issuing_work(tiling_, product, method, methods_.cluster), 1);
+    own.releases_late = true;
+    reader.work.add(handover_work(tiling_, elements(product.axes)), 1);
+    const bool is_in_place = method.multiply.from_shared[0] && method.multiply.from_shared[1];
+    (stays ? reader.result_registers : own.registers) +=
+        product.is_run && is_in_place ? std::min(accumulators, kRunRegisters) : accumulators;
+    if (product.followed) keeper(product).registers += accumulators;
+    if (product.rescaled) own.work.instructions += accumulators * warps_;
+    usage_.hides_epilogue = (&product == &features_.products[0] || usage_.hides_epilogue) && stays &&
+                            is_in_place && !product.within_block && !own.threads_copy;
+    for (int which : {0, 1}) {
+      const Product::Operand& operand = product.operands[which];
+      const double words = elements(operand.axes) / elements_per_register(*method.instruction);
+      if (method.multiply.from_shared[which]) {  // the threads wait for a product that reads their copies
+        if (methods_.copies[operand.load].method != CopyMethod::tma) usage_.drains = usage_.in_step = true;
+      } else if (!operand.repeated && which == method.rows) {
+        add_fragments(product, operand, method, false);
+        scope(operand.scope).work.add(handover_work(tiling_, words), 1);
+      } else if (which != method.rows) {
+        add_written_operand(product, operand, *method.instruction);
+        if (operand.scope == product.scope) own.shared_bytes += words * kWordBytes;  // its second slot
+      }
+    }
   }
 
   // Each thread gathers runs of the depth, and writes them where wgmma reads them.
@@ -803,7 +849,8 @@ class Counter {
       if (own.prefetches && !own.has_tma && own.work.tensor_flops)
         usage_.barriers += own.runs / steps_of(loop);
       usage_.round_trips += round_trips_of(loop);
-      double registers = scope(-1).registers + own.fragment_registers, live_bytes = scope(-1).shared_bytes;
+      double registers = scope(-1).registers + own.fragment_registers + own.result_registers,
+             live_bytes = scope(-1).shared_bytes;
       for (int outer = loop; outer >= 0; outer = features_.parent[outer]) {
         registers += scope(outer).registers;
         live_bytes += scope(outer).shared_bytes;

@@ -9,6 +9,7 @@
 
 #include "ir/error.h"
 #include "ir/nest.h"
+#include "search/algebra/block_scales.h"
 #include "search/cost/constants.h"
 #include "search/cost/footprint.h"
 #include "search/cost/gathers.h"
@@ -48,6 +49,7 @@ class FeatureFinder {
     mark_values();
     features_.staged_tiles = staged_tiles(graph_, axes_, nest_);
     find_consumers();
+    find_block_scales();
     const auto is_single = [&](const Store& store) {
       return graph_.buffers[store.buffer].dtype == DType::f32;
     };
@@ -286,6 +288,27 @@ class FeatureFinder {
     }
   }
 
+  // Nothing but such products may read the elements, since they may take their scales' signs where they lie.
+  void find_block_scales() {
+    const Terms terms{graph_.buffers, extents_, [&](int id) -> const Value& { return graph_.values[id]; },
+                      [&](int id) { return axes_[id]; }};
+    for (int id = 0; id < int(graph_.values.size()); ++id) {
+      const Value& value = graph_.values[id];
+      if (!is_block_scaled(value.unit)) continue;
+      const auto found = scaled_operands(terms, {value.args[0], value.args[1]}, value.over);
+      const auto is_private = [&](int side) {
+        const auto takes_it = [&](const Value& user) {
+          return user.unit == value.unit && std::ranges::count(user.args, value.args[side]);
+        };
+        return std::ranges::count_if(graph_.values, takes_it) ==
+               std::ssize(marks_[found->elements[side]].consumers);
+      };
+      if (!found || found->unit != value.unit || !is_private(0) || !is_private(1)) continue;
+      scaled_[id] = *found;
+      for (int arg : value.args) mark_unpacking(arg, 0);
+    }
+  }
+
   void add_consumer(Consumer consumer, const std::vector<int>& operands) {
     for (int id : operands) add_reader(id, features_.consumers.size());
     for (int id : sources_of(operands)) {
@@ -411,8 +434,10 @@ class FeatureFinder {
   }
 
   void mark_looked_up_fields(int id, AxisSet axes, int depth = kDeepestBitField) {
+    static const Op decode = op_named("from_bits_e2m1");
     const Value& value = graph_.values[id];
-    if (marks_[id].is_lookup && is_bit_field(value.args[0])) return mark_unpacking(value.args[0], axes);
+    if ((marks_[id].is_lookup || value.op == decode) && is_bit_field(value.args[0]))
+      return mark_unpacking(value.args[0], axes);
     if (value.kind != ValueKind::map || depth == 0) return;
     for (int arg : value.args) mark_looked_up_fields(arg, axes, depth - 1);
   }
@@ -712,6 +737,26 @@ class FeatureFinder {
     product.operands = {operand_of(loads.begin()->second), operand_of(loads.rbegin()->second)};
   }
 
+  void take_block_scales(Product& product, const ScaledOperands& scaled) {
+    product.within_block = scaled.within_block;
+    product.block_axis = scaled.block_axis;
+    for (int side : {0, 1}) {
+      Product::Operand& operand = product.operands[side];
+      operand = {.axes = operand.axes,
+                 .scope = operand.scope,
+                 .staged_bytes = product.unit == Unit::mxfp8 ? 1 : 0.5,
+                 .repeated = operand.repeated,
+                 .load = marks_[scaled.elements[side]].access};
+      Access& load = features_.accesses[operand.load];
+      load.block_axis = scaled.block_axis;
+      load.box_alignment = aligned(load.base_alignment, load.shift);
+      for (const auto [axis, stride, dim] : load.steps) {
+        if (axis != load.contiguous_axis && axis != load.block_axis)
+          load.box_alignment = aligned(load.box_alignment, stride);
+      }
+    }
+  }
+
   void add_product(int id) {
     const Value& value = graph_.values[id];
     const int split_axis = features_.unsized.split_axis;
@@ -731,9 +776,11 @@ class FeatureFinder {
       operand.repeated = !operands_.emplace(arg, value.over).second;
       operand.load = plain_load(arg, value.unit);
     }
+    if (scaled_.contains(id)) take_block_scales(product, scaled_[id]);
     if (value.unit == Unit::scalar && !(product.side(0) && product.side(1)))
       take_sides_of_loads(product, tiled);
-    if (value.dtype == (value.unit == Unit::i8 ? DType::i32 : DType::f32)) {
+    if (value.dtype == (value.unit == Unit::i8 ? DType::i32 : DType::f32) &&
+        is_block_scaled(value.unit) == scaled_.contains(id)) {
       for (const MmaInstruction& instruction : features_.architecture.mmas) {
         if (instruction.unit == value.unit) product.instructions[size_t(instruction.kind)] = &instruction;
       }
@@ -775,8 +822,9 @@ class FeatureFinder {
   const Shape extents_;
   const std::vector<AxisSet> axes_, random_axes_;
   std::vector<Marks> marks_;
-  std::map<int, Share> shares_;   // by axis
-  std::vector<char> is_product_;  // of each consumer
+  std::map<int, Share> shares_;           // by axis
+  std::map<int, ScaledOperands> scaled_;  // of each block-scaled product
+  std::vector<char> is_product_;          // of each consumer
   Nest nest_;
   bool exact_ = false;
   std::set<std::pair<int, AxisSet>> operands_;      // with the axes that their product sums

@@ -49,6 +49,7 @@ struct Access : Site, AddressPattern {
   int host = -1;                       // an access whose whole rows hold this one's,
   Extent start_in_host = 0;            // from this element on
   int first_pass = -1;                 // if several loops read its tiles, the access of the first (passes.h)
+  int block_axis = -1;                 // of block-scaled elements: it continues the contiguous axis's row
   int depth = 1;                       // loads in a row that it ends, as a gather does
 
   bool overwrites = false;  // a store goes to a buffer that the program loads
@@ -89,6 +90,8 @@ struct Product : Reduction {
 
   std::array<Operand, 2> operands;
   Unit unit = Unit::scalar;
+  AxisSet within_block = 0;  // if it is block-scaled; each operand's load is then that of its elements
+  int block_axis = -1;
   bool rescaled = false;
   bool is_run = false;           // it is only added, perhaps scaled, to a sum that its loop accumulates
   bool continues_state = false;  // it is only added to a state, which is its accumulator

@@ -94,7 +94,7 @@ double resident_blocks(std::span<const Usage> programs, const Device& device) {
   double resident = architecture.blocks_per_sm;
   for (const Usage& usage : programs) {
     const bool takes_every_register = usage.has_producer && usage.warps > kWarpgroupWarps;
-    if (takes_every_register || is_persistent(usage)) return 1;
+    if (takes_every_register || usage.tensor_columns || is_persistent(usage)) return 1;
     const double threads = kLanes * (usage.has_producer ? usage.warps + 1 : usage.warps);
     resident = std::min({resident, device.threads_per_sm / threads,
                          architecture.registers_per_sm / (threads * usage.registers),
@@ -147,8 +147,11 @@ Cost cost_of(std::span<const Usage> programs, const Device& device) {
   const double stepping = std::ceil(per_sm / resident) *
                           std::ranges::max(programs, {}, &Usage::serial_clocks).serial_clocks / clock;
   const double working = overlapped(pipes, steps, round_trips);
-  const double microseconds = device.launch_microseconds + merging + exchanging +
-                              aside * (resident > 1 ? 1 : per_sm) +
+  const double allocating =
+      programs[0].tensor_columns ? kAllocationClocks * (persists ? 1 : per_sm) / clock : 0;
+  const bool hides_sides = resident > 1 || (persists && programs[0].hides_epilogue);
+  const double microseconds = device.launch_microseconds + merging + exchanging + allocating +
+                              aside * (hides_sides ? 1 : per_sm) +
                               (stepping > 0 ? std::hypot(working, stepping) : working);
   // The executor counts these as round trips, but they last only until shared memory has been read.
   round_trips += programs[0].store_waits;

@@ -51,6 +51,8 @@ struct Usage {
   bool drains = false;           // a warpgroup waits for its products on each iteration
   bool in_step = false;          // and barriers keep the block's others from multiplying meanwhile
   double serial_clocks = 0;      // for which the steps of its scans wait for one another
+  bool hides_epilogue = false;   // the warps that do it have no part in the next tile's products
+  double tensor_columns = 0;     // of tensor memory
   double registers = 0;
   double shared_bytes = 0;
   double code = 0;  // instructions in the text

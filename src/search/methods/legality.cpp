@@ -4,6 +4,7 @@
 
 #include "search/cost/passes.h"
 #include "search/cost/scans.h"
+#include "search/methods/tensor_memory.h"
 
 namespace pysuper {
 namespace {
@@ -49,6 +50,16 @@ bool makes_plain_rows(const Tiling& tiling, AxisSet axes) {
   return std::has_single_bit(axes) || std::has_single_bit(std::uint64_t(tiling.elements(axes)));
 }
 
+// A tile of a block-scaled product has whole blocks, and each warp whole words of their scales.
+bool has_whole_scales(const Tiling& tiling, const Product& product) {
+  const int axis = product.block_axis;
+  return tiling.tiled(product.over) == (product.within_block | bit(axis)) &&
+         tiling.elements(product.within_block) ==
+             product_over(product.within_block, [&](int each) { return tiling.extent(each); }) &&
+         !(tiling.ragged() & product.within_block) && tiling.warps_along(product.within_block) == 1 &&
+         tiling.config.tile[axis] % (tiling.config.warps[axis] * kWordBytes) == 0;
+}
+
 // A thread reads a packed word whole, and the other operand as a vector beside it. Only as mma.sync's second
 // operand do that vector's registers lie in the instruction's order.
 bool must_give_rows(const Tiling& tiling, const Product& product) {
@@ -78,7 +89,9 @@ bool fits_producer(const Tiling& tiling) {
 
 bool fits_tma(const Tiling& tiling, const Access& access) {
   const CopyInstruction* instruction = tma_of(tiling);
-  const AxisSet gathering = tiling.tiled(access.gathering), axes = tiling.tiled(access.axes) & ~gathering;
+  const AxisSet gathering = tiling.tiled(access.gathering),
+                blocks = access.block_axis < 0 ? 0 : bit(access.block_axis);
+  const AxisSet axes = tiling.tiled(access.axes) & ~gathering & ~blocks;
   if (!instruction || !axes || axes & ~access.box_axes || access.run_time_axes & ~axes) return false;
   if (access.gathered_dims && (access.stores || !access.has_plain_address)) return false;
   const BoxLimits& box = instruction->box;
@@ -86,7 +99,7 @@ bool fits_tma(const Tiling& tiling, const Access& access) {
   // One dimension of the map is kept for the axes that are not tiled. A wide row is cut into panels.
   if (access.box_alignment % instruction->alignment != 0 || !(axes & bit(fastest)) ||
       std::popcount(axes) + access.gathered_dims >= box.most_dimensions ||
-      tiling.config.tile[fastest] * access.bytes % box.least_row_bytes != 0)
+      Extent(tiling.elements(bit(fastest) | blocks)) * access.bytes % box.least_row_bytes != 0)
     return false;
   for (AxisSet rest = axes & ~bit(fastest); rest; rest &= rest - 1) {
     if (tiling.config.tile[std::countr_zero(rest)] > box.longest_side) return false;
@@ -108,10 +121,12 @@ bool fits_tma_store(const Tiling& tiling, const Access& store, const Product& pr
 bool fits_cluster(const Tiling& tiling) {
   const int axis = tiling.config.cluster_axis;
   return axis >= 0 && tiling.features.architecture.cluster_blocks >= kClusterBlocks &&
-         !(tiling.features.uneven_axes & bit(axis)) && Extent(tiling.tiles(axis)) % kClusterBlocks == 0;
+         !(tiling.features.uneven_axes & bit(axis)) && Extent(tiling.tiles(axis)) % kClusterBlocks == 0 &&
+         (tiling.config.mma != Mma::tcgen05 || fits_pairs(tiling));
 }
 
 bool fits_multicast(const Tiling& tiling, const Access& load) {
+  if (tiling.config.mma == Mma::tcgen05) return is_halved_by_pairs(tiling, load);
   const int rows = only_tiled(tiling, load.axes & ~bit(load.contiguous_axis));
   return tma_of(tiling)->multicasts && load.scope >= 0 && !(load.axes & bit(tiling.config.cluster_axis)) &&
          rows >= 0 && tiling.config.tile[rows] % (kSwizzleRows * kClusterBlocks) == 0;
@@ -146,12 +161,22 @@ bool reads_shared_memory(const Architecture& architecture, Mma kind) {
       architecture.mmas, [&](const MmaInstruction& each) { return each.kind == kind && !each.b.registers; });
 }
 
+bool has_optional_tma(const Architecture& architecture) {
+  return architecture.copy(CopyMethod::tma) &&
+         std::ranges::all_of(architecture.mmas, [](const MmaInstruction& each) { return each.b.registers; });
+}
+
 bool is_readable_in_place(const Tiling& tiling, const Product& product, int operand, int rows,
                           const MmaInstruction& instruction, CopyMethod method) {
   const int at = product.operands[operand].load;
   if (at < 0 || !(operand == rows ? instruction.a : instruction.b).shared) return false;
   const Access& load = tiling.features.accesses[at];
   if (load.contiguous_axis < 0) return false;
+  if (product.within_block) {
+    return method == CopyMethod::tma
+               ? tiling.config.tma && fits_tma(tiling, load)
+               : method == CopyMethod::cp_async && tiling.footprint(load).vector == kVectorBytes;
+  }
   const AxisSet fastest = bit(load.contiguous_axis), depth = tiling.tiled(product.over);
   const bool is_transposed = !(depth & fastest);
   const AxisSet across = is_transposed ? depth : tiling.tiled(product.side(operand));
@@ -179,6 +204,8 @@ bool fills_registers(const Tiling& tiling, AxisSet axes, const MmaInstruction& i
 int row_operand(const Tiling& tiling, const Product& product, Mma kind) {
   const MmaInstruction* instruction = product.instruction(kind);
   if (!instruction || tiling.tiled(product.over & (product.side(0) | product.side(1)))) return -1;
+  if (product.within_block && !has_whole_scales(tiling, product)) return -1;
+  if (kind == Mma::tcgen05) return rows_in_tensor_memory(tiling, product, *instruction);
   return instruction->warps == 1 ? rows_for_one_warp(tiling, product, *instruction)
                                  : rows_for_warpgroups(tiling, product, *instruction);
 }

@@ -33,6 +33,9 @@ bool fits_within_host(const Tiling& tiling, const Access& load);
 // Whether an instruction needs an operand in shared memory, where a TMA load can leave it.
 bool reads_shared_memory(const Architecture& architecture, Mma kind);
 
+// Whether TMA is a choice of its own, since no product needs it.
+bool has_optional_tma(const Architecture& architecture);
+
 // Whether the instruction can read an operand where a copy by this method left it. `rows` is the operand
 // that gives it its rows. The threads write any other second operand to shared memory themselves.
 bool is_readable_in_place(const Tiling& tiling, const Product& product, int operand, int rows,

@@ -5,6 +5,7 @@
 #include "search/cost/scans.h"
 #include "search/methods/legality.h"
 #include "search/methods/overlap.h"
+#include "search/methods/tensor_memory.h"
 
 namespace pysuper {
 namespace {
@@ -22,6 +23,9 @@ class MethodChooser {
     methods_.has_producer = false;
     methods_.cluster = config_.row_blocks * blocks_sharing_states(tiling_);
     for (const Product& product : features_.products) methods_.products.push_back(product_method(product));
+    if (config_.mma == Mma::tcgen05) hold_invariant_operands(tiling_, methods_);
+    for (const ProductMethod& product : methods_.products)
+      methods_.has_producer |= product.multiply.instruction == Mma::tcgen05;
     for (const Consumer& consumer : features_.consumers) methods_.consumers.push_back(layout_of(consumer));
     // Stores go first, since one may change the layout in which its loads are read.
     for (int at = features_.accesses.size() - 1; at >= 0; --at) {
@@ -158,7 +162,7 @@ class MethodChooser {
     }
     if (layout.product >= 0) {
       const ProductMethod& product = methods_.products[layout.product];
-      if (product.multiply.instruction == Mma::wgmma &&
+      if (product.multiply.instruction >= Mma::wgmma &&
           fits_tma_store(tiling_, store, features_.products[layout.product], product.rows))
         return {.method = CopyMethod::tma};
     }
@@ -233,8 +237,8 @@ class MethodChooser {
       return is_wasteful(at, each, kLoadWaste, kLoadSpareSectors);
     };
     // The barrier that publishes a staged vector would keep the warpgroups from taking turns.
-    if (may_wait_in_registers && config_.tma && std::has_single_bit(footprint.tiled) &&
-        footprint.elements <= kLanes * config_.block_warps)
+    if (may_wait_in_registers && config_.tma && config_.mma != Mma::tcgen05 &&
+        std::has_single_bit(footprint.tiled) && footprint.elements <= kLanes * config_.block_warps)
       return {.method = CopyMethod::registers, .prefetched = true};
     if (!is_operand && !(prefetched && is_asynchronous) && !any_consumer(is_uncoalesced))
       return {.method = CopyMethod::registers};
@@ -284,6 +288,7 @@ bool is_read_singly(const Tiling& tiling, const Methods& methods, int access, in
   const Product& product = tiling.features.products[number];
   const ProductMethod& method = methods.products[number];
   if (!method.instruction) return footprint.form == TileFootprint::Form::run;
+  if (product.within_block) return false;
   if (method.instruction->b.shared && !(load.axes & product.side(method.rows))) return false;
   const int fastest = load.fastest_among(footprint.tiled);
   if (elements_per_register(*method.instruction) == 1 || fastest < 0) return false;
@@ -320,8 +325,8 @@ TileSchedule choose_schedule(const Tiling& tiling, const Methods& methods, doubl
   TileSchedule schedule = choose_sharing(tiling, device);
   if (!methods.has_producer || tiling.blocks() <= device.sms || device.sms < methods.cluster) return schedule;
   const Features& features = tiling.features;
-  const bool is_alone =
-      tiling.config.block_warps > kWarpgroupWarps || 2 * shared_bytes > device.shared_per_block();
+  const bool is_alone = tiling.config.block_warps > kWarpgroupWarps || tiling.config.mma == Mma::tcgen05 ||
+                        2 * shared_bytes > device.shared_per_block();
   const auto is_kept = [&](const DataBound& bound) {
     return bound.is_used(features.unsized.graph, tiling.config);
   };

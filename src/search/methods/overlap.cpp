@@ -54,7 +54,7 @@ bool can_delay(const Tiling& tiling, const Methods& methods, int number) {
   if (!method.instruction || !product.accumulates || product.followed ||
       !features.is_in_innermost_loop(product))
     return false;
-  if (method.multiply.instruction == Mma::mma_sync) return !product.rescaled;
+  if (method.multiply.instruction == Mma::mma_sync) return !product.rescaled && !product.within_block;
   // It is issued behind the next iteration's first product, and takes its own tile with it.
   const int first = only_neighbour(features, methods, number), load = product.operands[1 - method.rows].load;
   const auto has_own_box = [&](int at) {

@@ -62,6 +62,8 @@ class Checker {
     if (is_clustered()) config_.row_blocks = program.cluster;
     config_.tma = std::ranges::any_of(
         features_.accesses, [&](const Access& each) { return copy_of(each).method == CopyMethod::tma; });
+    for (const Value& value : program.values) config_.mma = std::max(config_.mma, value.multiply.instruction);
+    config_.tma |= config_.mma == Mma::tcgen05;
   }
 
   // Throws Error.
@@ -122,6 +124,12 @@ class Checker {
                                                     copy_of(features_.accesses[load]).method);
       require(!multiply.from_shared[operand] || is_in_place, "value ", product.id, " cannot take operand ",
               operand, " from shared memory");
+      if (multiply.instruction != Mma::tcgen05) continue;
+      const bool is_halved = program_.cluster > 1 && operand != rows;
+      require(multiply.from_shared[operand] || (!is_halved && !product.within_block), "value ", product.id,
+              " must take operand ", operand, " from shared memory");
+      require(!is_halved || copy_of(features_.accesses[load]).multicast,
+              "a pair of blocks must share operand ", operand, " of value ", product.id);
     }
   }
 
@@ -182,7 +190,7 @@ class Checker {
       return false;
     const auto makes_its_rows = [&](const Product& product) {
       const Mma kind = program_.values[product.id].multiply.instruction;
-      return kind == Mma::wgmma &&
+      return kind >= Mma::wgmma &&
              fits_tma_store(tiling_, store, product, row_operand(tiling_, product, kind));
     };
     switch (copy.method) {

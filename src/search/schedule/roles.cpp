@@ -340,7 +340,8 @@ Runs runs_of(const Region& region) {
   Runs runs;
   for (int sum : region.reductions()) {
     if (region[sum].op != Op::add) continue;
-    if (is_float8(region[sum].unit)) runs.whole |= region[sum].over;
+    if (is_float8(region[sum].unit) && region.volume(region[sum].over) <= kLongestWholeRun)
+      runs.whole |= region[sum].over;
     const int term = region[sum].args[0];
     for (int id : region.is_map(term, Op::mul) ? region[term].args : std::vector{term}) {
       const auto has_them = [&](int operand) { return !(region[sum].over & ~region.axes(operand)); };

@@ -202,7 +202,8 @@ class Descent {
     const double registers = std::min(limits_.registers, share - kSpareRegisters);
     const auto over = [](double used, double limit) { return used > limit ? used / limit : 0; };
     return over(usage.registers, registers) + over(usage.shared_bytes, limits_.most_shared_bytes()) +
-           over(usage.code, kMostCode) + over(usage.blocks, kMostBlocks);
+           over(usage.code, kMostCode) + over(usage.blocks, kMostBlocks) +
+           over(usage.tensor_columns, kTensorColumns);
   }
 
   double score_of(const std::vector<TileConfig>& configs) {
@@ -228,6 +229,7 @@ class Descent {
 
   // A quick answer for many of the configs that would exceed the limit on registers.
   bool has_too_many_accumulators(const Features& features, const TileConfig& config) const {
+    if (config.mma == Mma::tcgen05) return false;
     double registers = kBaseRegisters + kTensorRegisters;
     for (const Product& product : features.products) {
       if (product.unit == Unit::scalar || product.scope != features.products.back().scope) continue;

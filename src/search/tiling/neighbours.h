@@ -80,7 +80,7 @@ class Moves {
       for (int which : {0, 1}) grow(config, product.side(which), wanted.side);
       if (!product.instruction(config.mma)) continue;
       const MmaInstruction& instruction = *product.instruction(config.mma);
-      pad(config, product.over, instruction.depth);
+      product.within_block ? cover_blocks(config, product) : pad(config, product.over, instruction.depth);
       const int longer = volume(product.side(1)) > volume(product.side(0)) ? 1 : 0;
       pad(config, product.side(longer), instruction.rows);
       pad(config, product.side(1 - longer), instruction.column_step);
@@ -101,7 +101,8 @@ class Moves {
       const MmaInstruction& instruction = *product.instruction(kind);
       for (AxisSet axes : {product.side(0), product.side(1), product.over}) {
         const int axis = leading_axis(axes, axes == product.over ? instruction.depth : kStagingRows);
-        if (axis < 0) continue;
+        if (product.within_block && axes == product.over) cover_blocks(config, product);
+        if (axis < 0 || (product.within_block && axes == product.over)) continue;
         if (!(features_.whole & bit(axis)))
           config.tile[axis] =
               std::min<Extent>(kFirstWarpgroupTile, std::bit_ceil(std::uint64_t(extent(axis))));
@@ -217,6 +218,9 @@ class Moves {
           });
       }
     }
+    if (fine && pipelined_ && has_optional_tma(features_.architecture)) {
+      offer([&](TileConfig& to) { return (to.tma = !to.tma) != from.tma; });
+    }
     if (from.resident) {
       offer([&](TileConfig& to) { return (to.row_blocks *= 2) > 0; });
       offer([&](TileConfig& to) { return (to.row_blocks /= 2) > 0; });
@@ -294,6 +298,16 @@ class Moves {
     for (int axis : by_preference(axes)) {
       while (elements(config, axes) < wanted && widen(config, axis)) continue;
     }
+  }
+
+  // Whole blocks of scaled elements, as many as fill a row of the widest swizzle.
+  void cover_blocks(TileConfig& config, const Product& product) const {
+    for (int axis : members(product.over & ~features_.whole))
+      config.tile[axis] = product.within_block & bit(axis) ? extent(axis) : 1;
+    const int axis = product.block_axis;
+    const Extent blocks = kWavefrontBytes / product.operands[0].staged_bytes / volume(product.within_block);
+    config.tile[axis] = tile_covering(
+        features_.whole & bit(axis) ? extent(axis) : std::min(blocks, extent(axis)), kWordBytes);
   }
 
   // Doubles tiles that divide their axes, then pads the axis that wastes the least.
