@@ -13,6 +13,7 @@ from pysuper import mirage, ops, sim
 from pysuper.composites import CudaKernel, bind_composite, merge_composite
 from pysuper.devices import Device
 from pysuper.driver import Tuner, estimate, finalists, superoptimize
+from pysuper.driver.pairs import Pair, forward_and_backward
 from pysuper.errors import Error
 from pysuper.frontend import trace
 from pysuper.frontend.autodiff import grad, value_and_grad, vjp
@@ -37,6 +38,7 @@ __all__ = [
     "Error",
     "Finalists",
     "Graph",
+    "Pair",
     "Report",
     "Result",
     "Tuner",
@@ -47,6 +49,7 @@ __all__ = [
     "estimate",
     "export_together",
     "finalists",
+    "forward_and_backward",
     "grad",
     "in_place",
     "load",

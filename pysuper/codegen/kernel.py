@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import ceil
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pysuper.codegen._methods import why_illegal, with_methods
 from pysuper.codegen.analysis.program import AnalyzedProgram
@@ -31,6 +31,12 @@ REGISTER_FACTOR = 1.5
 SPARE_REGISTERS = 16
 REGISTER_UNIT = 8  # in which a thread's are allocated
 MOST_RESIDENT_BLOCKS = 16  # that it is asked for, since the kernel may be run on a later GPU
+LONGEST_CHAIN = 8  # of tests of the block's number
+
+
+class _Branch(NamedTuple):
+    end: int  # of its run of blocks
+    items: list[Any]
 
 
 class _Lowered(NamedTuple):
@@ -69,15 +75,13 @@ def generate(
     early = overlap.early_buffers.intersection(parameters.pointers) if waits else frozenset()
     overlap = Overlap(early, overlap.releases and device.architecture.dependent_launch)
 
-    body, lowered, blocks = Block(), list[_Lowered](), 0
+    lowered, branches, blocks = list[_Lowered](), list[_Branch](), 0
     for program in programs:
         lowered.append(_lowered(program, parameters, device, blocks, overlap))
-        branch = Block()
-        if len(programs) > 1:
-            branch = If([f"blockIdx.x < {blocks + program.blocks}"], is_else=blocks > 0)
-        branch.items = [*map(Comment, program.listing(parameters.names).splitlines()), lowered[-1].code.body]
-        body.add(branch)
         blocks += program.blocks
+        listing = map(Comment, program.listing(parameters.names).splitlines())
+        branches.append(_Branch(blocks, [*listing, lowered[-1].code.body]))
+    body = Block(items=_dispatched(branches) if len(programs) > 1 else [Block(items=branches[0].items)])
     if len({each.code.roles is None for each in lowered}) != 1:
         raise Unsupported(
             "schedule", "only some block programs of a launch need a producer warp", "instruction"
@@ -118,6 +122,16 @@ def generate(
         whole_tiles=graphs[0].schedule.whole,
         shared_values=tuple(each.shared_values for each in lowered),
     )
+
+
+def _dispatched(branches: Sequence[_Branch]) -> list[Any]:
+    """A block finds its program by a chain of tests, or among many by a tree."""
+    if len(branches) > LONGEST_CHAIN:
+        halves = branches[: len(branches) // 2], branches[len(branches) // 2 :]
+        branches = [_Branch(half[-1].end, _dispatched(half)) for half in halves]
+    return [
+        If([f"blockIdx.x < {each.end}"], is_else=at > 0, items=each.items) for at, each in enumerate(branches)
+    ]
 
 
 def _decided(launch: Launch, device: Device, stage: Stage | None) -> Sequence[BlockProgram]:

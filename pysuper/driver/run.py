@@ -17,6 +17,7 @@ from pysuper.driver.limits import Limits
 from pysuper.driver.options import Options
 from pysuper.driver.progress import Progress
 from pysuper.driver.selection import Selector
+from pysuper.driver.side_by_side import SideBySideSearch, independent_parts
 from pysuper.driver.simulation_check import Checker
 from pysuper.driver.steering import check_runner_up
 from pysuper.errors import Error
@@ -220,7 +221,8 @@ class Run:
 
 def start_search(graph: Graph, options: Options) -> BoundedSearch:
     """All of `options.budget` is for the search."""
-    return BoundedSearch(graph, options)
+    parts = independent_parts(graph)
+    return SideBySideSearch(graph, parts, options) if parts else BoundedSearch(graph, options)
 
 
 def with_budget(options: Options, seconds: float) -> Options:

@@ -20,7 +20,7 @@ from pysuper.driver.options import Options
 from pysuper.driver.run import modelled_microseconds
 from pysuper.frontend.autodiff.joint import Joint, Passes, cut
 from pysuper.frontend.rounding import HALVES
-from pysuper.ir.records import Node
+from pysuper.ir.records import SCANS, STEP_INPUTS, Node
 from pysuper.ir.specs import is_float, numpy_dtype
 from pysuper.ir.traverse import nodes_of, reachable
 from pysuper.rewrites import rewritten
@@ -71,7 +71,8 @@ class _Costs:
         self._constants = _spread(
             self._nodes, (), lambda x, known: x.kind != "input" and all(map(known, x.args))
         )
-        self._draws = _spread(self._nodes, (), self._is_draw)
+        draws, in_steps = (_spread(self._nodes, (), each) for each in (self._is_draw, _is_in_step))
+        self._never_saved = self._constants | draws | in_steps
         self._rounded = {*self._arguments, *self._outputs, *self._around_products()}
 
     def minimum_cut(self, product_trips: float) -> list[int]:
@@ -108,14 +109,14 @@ class _Costs:
         return nbytes / (self._device.memory_gbps * 1e3)
 
     def _saving(self, id: int) -> float:
-        if id in self._draws or id in self._constants:
+        if id in self._never_saved:
             return math.inf
         is_written = id in self._arguments or id in self._outputs
         return self._trip(id) * (1 if is_written else 2) + self.holding(id)
 
     def _repeating(self, id: int, product_trips: float) -> float:
         node, device = self._nodes[id], self._device
-        if id in self._constants or id in self._draws or node.kind == "view":
+        if id in self._never_saved or node.kind == "view":
             return 0
         if node.kind not in REPEATABLE or self._decides(node):
             return math.inf
@@ -164,6 +165,11 @@ class _Costs:
                 x.kind in ("map", "view") and x.op in ("add", "cast") and any(map(known, x.args))
             ),
         )
+
+
+def _is_in_step(node: Node, known: Callable[[int], bool]) -> bool:
+    """Such a node has no value outside its scan."""
+    return node.kind in STEP_INPUTS or (node.kind not in SCANS and any(map(known, node.args)))
 
 
 def _spread(

@@ -92,6 +92,13 @@ def module(library: str, parts: Sequence[Part]) -> str:
     return f'{about}\n"""\n\n{header}\n\n' + "\n\n".join([data, *bodies])
 
 
+def pair_module(pair: Mapping[str, Any]) -> str:
+    docstring, imports, body = _parts("export/standalone/for_autograd")
+    data = pprint.pformat(dict(pair), width=WIDTH, sort_dicts=False)
+    header = "\n".join(imports)
+    return f'{OPENING} training.\n\n{docstring}\n"""\n\n{header}\n\nPAIR = {data}\n\n\n{body}'
+
+
 def _c_functions(executable: Executable) -> list[str]:
     return [call.origin.function for call in executable.calls if call.origin.function]
 

@@ -86,7 +86,7 @@ def narrowed(graph: Graph, sizes: Sizes) -> Graph:
     return graph.within(list(dims.values())) if sizes else graph
 
 
-def _fitted(graph: DynamicGraph, specs: list[Spec]) -> Graph:
+def _with_dims_fitted(graph: DynamicGraph, specs: list[Spec]) -> Graph:
     """Arrays of any size in its ranges leave it its Dims. Specs with Dims may narrow them."""
     if dims := dims_of(specs):
         narrow = narrowed(graph, {dim.name: dim for dim in dims})
@@ -121,10 +121,15 @@ def _check_marks(graph: Graph, position: int, given: Spec) -> None:
 
 
 def as_graph(program: Callable[..., Any] | Graph, examples: Sequence[Any] = ()) -> Graph:
-    """What to search. A graph must fit the examples, if any, and takes their strides and alignment."""
-    if not isinstance(program, Graph):
-        return trace(program, *examples).without_marks()
-    program = program.frozen().without_marks()
+    """What to search: a function's trace or a fitted graph, without marks."""
+    return (
+        fitted(program, examples) if isinstance(program, Graph) else trace(program, *examples)
+    ).without_marks()
+
+
+def fitted(program: Graph, examples: Sequence[Any]) -> Graph:
+    """It must fit the examples, if any, and takes their strides and alignment."""
+    program = program.frozen()
     if not len(examples):
         return program
     program.check_count(len(examples))
@@ -133,7 +138,7 @@ def as_graph(program: Callable[..., Any] | Graph, examples: Sequence[Any] = ()) 
         if given.in_place or given.by_value:
             _check_marks(program, position, given)
     if isinstance(program, DynamicGraph):
-        return _fitted(program, specs)
+        return _with_dims_fitted(program, specs)
     for (name, wanted), given in zip(program.inputs.items(), specs, strict=True):
         if (given.shape, given.dtype, given.sizes) != (wanted.shape, wanted.dtype, ()):
             raise Error(f"{program.name}: argument {name} must be {wanted}, not {given}")

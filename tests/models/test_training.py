@@ -1,6 +1,10 @@
 """Training through `torch.compile`. The kernels run in the executor."""
 
 import copy
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -22,8 +26,10 @@ def with_gradients(results):
         yield
 
 
-def compiled(function, **options):
-    return torch.compile(function, backend=backend, fullgraph=True, options={"fallback": False} | options)
+def compiled(function, fullgraph=True, **options):
+    return torch.compile(
+        function, backend=backend, fullgraph=fullgraph, options={"fallback": False} | options
+    )
 
 
 def variables(*shapes, dtype=torch.float32):
@@ -186,3 +192,39 @@ def test_a_write_that_autograd_does_not_record_falls_back():
 
     with pytest.warns(FallbackWarning, match="does not record"):
         assert_as_in_eager(function, variables((8,)), compiled(function, fallback=True))
+
+
+@pytest.mark.parametrize(("kind", "settings"), [("AdamW", {}), ("SGD", {"momentum": 0.9, "foreach": True})])
+def test_an_optimizer_steps_many_tensors_in_two_launches(kind, settings, results):
+    def trained(wrap):
+        torch.manual_seed(0)
+        weights = [nn.Parameter(torch.randn(shape)) for shape in [(4, 8), (8,)] * 5]
+        step = wrap(getattr(torch.optim, kind)(weights, lr=0.05, **settings).step)
+        for _ in range(3):
+            for each in weights:
+                each.grad = torch.randn_like(each)
+            step()
+        return weights
+
+    torch.testing.assert_close(
+        trained(lambda step: compiled(step, fullgraph=False)), trained(lambda step: step)
+    )
+    assert max(len(each.report.launches) for each in results) <= 2
+    assert not results[-1].executable.new_outputs
+
+
+def test_two_processes_average_their_gradients(tmp_path):
+    """The last layer fills a bucket, so Dynamo cuts the graph for its gradients to be sent early."""
+    command = [sys.executable, Path(__file__).with_name("distributed_worker.py")]
+    loopback = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    workers = [
+        subprocess.Popen(
+            [*command, rank, tmp_path / "store"], env=loopback, stdout=subprocess.PIPE, text=True
+        )
+        for rank in "01"
+    ]
+    try:
+        assert [each.communicate(timeout=600)[0] for each in workers] == ["2\n"] * 2
+    finally:
+        for each in workers:
+            each.kill()

@@ -74,9 +74,29 @@ class _Request:
     cotangents: int = 0
 
 
-def _derived(program: Program, request: _Request) -> Any:
-    if request.parameters and not is_instance(program, "torch.nn", "Module"):
+def check_parameters(program: Program, parameters: bool) -> None:
+    if parameters and not is_instance(program, "torch.nn", "Module"):
         raise Error(f"parameters=True is for a torch module, not for a {type(program).__name__}")
+
+
+def argument_numbers(program: str, names: Sequence[str], argnums: Arguments, count: int) -> list[int]:
+    """Among the first `count` arguments, which have these names."""
+    numbers = []
+    for each in argnums if isinstance(argnums, tuple | list) else [argnums]:
+        number = names.index(each) if each in names else each
+        if (
+            not isinstance(number, int | np.integer)
+            or isinstance(number, bool)
+            or not -count <= number < count
+        ):
+            known = f" ({', '.join(names[:count])})" if names else ""
+            raise Error(f"{program} has no argument {each!r} to differentiate by; it is given {count}{known}")
+        numbers.append(int(number) % count)
+    return numbers
+
+
+def _derived(program: Program, request: _Request) -> Any:
+    check_parameters(program, request.parameters)
     if not isinstance(program, Graph):
         if not callable(program):
             raise Error(f"{request.kind} takes a function, a module or a graph, not {type(program).__name__}")
@@ -151,19 +171,7 @@ class Derivative:
 
     def _numbers(self, count: int) -> list[int]:
         """Of the differentiated arguments, among `count` that are not parameters."""
-        argnums, numbers = self._request.argnums, []
-        for each in argnums if isinstance(argnums, tuple | list) else [argnums]:
-            number = self._names.index(each) if each in self._names else each
-            if (
-                not isinstance(number, int | np.integer)
-                or isinstance(number, bool)
-                or not -count <= number < count
-            ):
-                known = f" ({', '.join(self._names[:count])})" if self._names else ""
-                raise Error(
-                    f"{self._name} has no argument {each!r} to differentiate by; it is given {count}{known}"
-                )
-            numbers.append(int(number) % count)
+        numbers = argument_numbers(self._name, self._names, self._request.argnums, count)
         if not (numbers := numbers + list(range(count, count + len(self._parameters)))):
             raise Error(f"{self._request.kind} needs an argument to differentiate by")
         return numbers

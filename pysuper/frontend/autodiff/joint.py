@@ -19,7 +19,7 @@ from pysuper.frontend.recording import Recording
 from pysuper.frontend.traced import add_node
 from pysuper.graph import Graph
 from pysuper.ir._core import KernelGraph
-from pysuper.ir.records import Node
+from pysuper.ir.records import SCANS, STEP_INPUTS, Node
 from pysuper.ir.reference import live_nodes
 from pysuper.ir.specs import is_float
 from pysuper.ir.traverse import nodes_of, reachable
@@ -61,7 +61,8 @@ class Passes:
     def backward_from(self, results: Collection[int], variables: Collection[int]) -> Graph:
         """With the cotangents of only these results, and for only these variables.
 
-        It is linear in the cotangents, so whatever depends on none but the absent ones is zero.
+        It is linear in the cotangents, so whatever depends on none but the absent ones is zero. A scan's
+        state may get its first cotangent in a later step.
         """
         old, kn, ids = self.backward.kn, KernelGraph(), dict[int, int]()
         cotangents = dict(zip(self.results, old.inputs[len(self.saved) :], strict=True))
@@ -70,7 +71,7 @@ class Passes:
         for id, node in live_nodes(old).items():
             if not present.isdisjoint(node.args):
                 present.add(id)
-            elif not zeros.isdisjoint(node.args):
+            elif not zeros.isdisjoint(node.args) and node.kind not in (*STEP_INPUTS, *SCANS):
                 zeros.add(id)
             ids[id] = kn.add(Node("scalar", node.dtype, node.shape) if id in zeros else _moved(node, ids))
         for variable, id in zip(self.variables, old.outputs, strict=True):
@@ -109,7 +110,7 @@ def joint_graph(graph: Graph, variables: Sequence[int], results: Sequence[int]) 
             recording.kn.mark_output(output.id, layout)
         for each in found:
             recording.kn.mark_output(each.id)
-    joint = recording.graph(graph.name, returns_tuple=True, rounds=False)
+    joint = recording.graph(graph.name, graph.returns_tuple, rounds=False)
     return Joint(joint.without_marks(), tuple(variables), tuple(results))
 
 

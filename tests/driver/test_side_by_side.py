@@ -1,0 +1,42 @@
+"""Independent parts of a program share launches."""
+
+import numpy as np
+
+import pysuper
+from pysuper.driver import side_by_side
+
+SHAPES = [(8, 64), (64,), (3, 5, 7), (300, 40), (1,)] * 2
+
+
+def step(rate, *arrays):
+    weights, gradients, counts = arrays[::3], arrays[1::3], arrays[2::3]
+    for weight, gradient, count in zip(weights, gradients, counts, strict=True):
+        count += 1
+        weight -= np.sqrt(rate) * gradient / count
+    return *weights, *counts
+
+
+def arrays():
+    rng = np.random.default_rng(0)
+    return [rng.uniform(1, 2, each).astype(np.float32) for shape in SHAPES for each in (shape, shape, ())]
+
+
+def test_many_tensors_are_updated_in_place_by_a_few_launches(monkeypatch):
+    monkeypatch.setattr(side_by_side, "MOST_BUFFERS", 28)
+    examples = [x if at % 3 == 1 else pysuper.in_place(x) for at, x in enumerate(arrays())]
+    best = pysuper.superoptimize(step, pysuper.scalar(), *examples, measure=False, cache=False)
+    assert len(best.report.launches) <= 3 and not best.report.rejections
+    assert side_by_side.SHARING in best.report.steps
+    best.simulate(0.25, *(got := arrays()))
+    step(0.25, *(wanted := arrays()))
+    for each, reference in zip(got, wanted, strict=True):
+        np.testing.assert_allclose(each, reference, rtol=1e-6)
+
+
+def test_outputs_that_share_an_array_or_a_sum_are_one_part():
+    def count(function):
+        return len(side_by_side.independent_parts(pysuper.trace(function, *[np.ones(4, np.float32)] * 20)))
+
+    assert count(lambda *x: tuple(each * 2 for each in x)) == 20
+    assert count(lambda *x: tuple(each * x[at % 2] for at, each in enumerate(x))) == 2
+    assert count(lambda *x: tuple(each / x[0].sum() for each in x)) == 0
