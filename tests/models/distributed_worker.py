@@ -9,10 +9,20 @@ from torch import nn
 
 from pysuper.pytorch import backend
 
+
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(16, 512), nn.Linear(512, 512)
+
+    def forward(self, x):
+        return self.second(self.first(x).tanh())
+
+
 rank, store = int(sys.argv[1]), sys.argv[2]
 distributed.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
 torch.manual_seed(0)
-whole = copy.deepcopy(model := nn.Sequential(nn.Linear(16, 512), nn.Tanh(), nn.Linear(512, 512)))
+whole = copy.deepcopy(model := Model())
 graphs = []
 
 
