@@ -1,5 +1,6 @@
 """Chooses among the spellings of a graph, by searching each."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -13,6 +14,7 @@ from pysuper.graph import Graph
 from pysuper.ir.plan import Plan
 from pysuper.report import Rejection
 from pysuper.rewrites import REWRITES, Rewritten, rewritten, worth_trying
+from pysuper.rewrites.scans import AllUnrolled
 from pysuper.verify.rewrites import find_fault
 
 Start = Callable[[Graph, Options], BoundedSearch]
@@ -59,7 +61,7 @@ def cheapest_form(
     """
     prepared = prepare(graph, examples, options.device)
     form = Form(graph, prepared, start(prepared.graph, options))
-    for changes, candidate in _candidates(form):
+    for changes, candidate in itertools.chain(_candidates(form), _last_resort(form, progress)):
         plan = _best(form.search, progress)
         allowed = WORTHWHILE * _microseconds(plan)
         stages = {step.stage for step in plan.steps} if plan else set()
@@ -96,6 +98,12 @@ def _candidates(form: Form) -> Iterator[tuple[list[Rewritten], Graph]]:
                 yield [follows] if form.graph is candidate else [change, follows], follows.after.pruned()
                 if form.graph not in (base, candidate):
                     break
+
+
+def _last_resort(form: Form, progress: Progress) -> Iterator[tuple[list[Rewritten], Graph]]:
+    has_no_plan = worth_trying(form.graph, [AllUnrolled]) and not _best(form.search, progress)
+    if has_no_plan and (change := rewritten(form.graph, AllUnrolled)):
+        yield [change], change.after.pruned()
 
 
 def _best(search: BoundedSearch, progress: Progress) -> Plan | None:

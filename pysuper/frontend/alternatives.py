@@ -61,7 +61,7 @@ _BY_NAME |= {
         "setdiff1d setxor1d": (
             ", as the shape of its result depends on the data; use np.sort and compare neighbours, or np.isin"
         ),
-        "cholesky cond det eig eigh eigvals eigvalsh inv lstsq matrix_rank pinv qr slogdet solve svd svdvals "
+        "cholesky cond det eig eigh eigvals eigvalsh lstsq matrix_rank pinv qr slogdet svd svdvals "
         "tensorinv tensorsolve polyfit roots": _FACTORING,
         "fft fft2 fftn hfft ifft ifft2 ifftn ihfft irfft irfft2 irfftn rfft rfft2 rfftn": _FOURIER,
         "apply_along_axis apply_over_axes": "; call the function on the whole array, with axis=",

@@ -42,6 +42,7 @@ class Assembly:
     in_place: bool = False
     writes: list[tuple[Cell, int]] = field(default_factory=list)
     cells: dict[Cell, int] = field(default_factory=dict)  # after the last write
+    unwritten: dict[Cell, int] = field(default_factory=dict)  # the base's pieces, for some cells
     made: list[range] = field(default_factory=list)  # the nodes that were added to put it together
 
     @property
@@ -64,7 +65,7 @@ class Assembly:
 
     def rows(self, count: int) -> Iterator[Row]:
         """All the pieces after `count` writes, along the dimension that has the most."""
-        cells = dict(self.writes[:count])
+        cells = self.unwritten | dict(self.writes[:count])
         dim = max(range(len(self.grid)), key=lambda dim: len({cell[dim] for cell in cells}))
         lines = defaultdict[Cell, list[Cell]](list)
         for cell in sorted(cells):

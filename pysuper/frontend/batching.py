@@ -20,10 +20,15 @@ def copied(id: int, node: Node, args: Sequence[Traced]) -> Traced:
     return result
 
 
-def batched(id: int, node: Node, args: Sequence[Traced], are_stacked: Sequence[bool]) -> Traced:
-    """Node `id`, of one of the `BATCHED_KINDS`. At least one operand is stacked."""
+def batched(
+    id: int, node: Node, args: Sequence[Traced], are_stacked: Sequence[bool], extents: Sequence[int] = ()
+) -> Traced:
+    """Node `id`, of one of the `BATCHED_KINDS`. At least one operand is stacked.
+
+    Its `extents` are needed only where they are run-time sizes.
+    """
     count = next(each.shape[0] for each, is_stacked in zip(args, are_stacked, strict=True) if is_stacked)
-    shape = (count, *node.shape)
+    shape, node = (count, *(extents or node.shape)), node.but(sizes=(), is_dense=False)
     if node.kind == "view":
         first, *rest = axes(len(shape))
         return view(args[0], shape, [first, *(each.substitute(rest) for each in node.index)])

@@ -16,6 +16,7 @@ from pysuper.frontend.effects import PLAIN_ADVICE, Generators
 from pysuper.frontend.frames import place_of
 from pysuper.frontend.operands import as_traced
 from pysuper.frontend.recording import Recording
+from pysuper.frontend.rolling import roll_loops
 from pysuper.frontend.traced import UNKNOWN, Traced, add_node
 from pysuper.graph import Graph
 from pysuper.ir.records import Node
@@ -106,6 +107,8 @@ def _record(
         result = _call(function, list(inputs.values()))
         returns_tuple = isinstance(result, tuple | list)
         outputs = result if returns_tuple and len(result) else [result]
+        outputs = [each if isinstance(each, Traced) else _output(name, each) for each in outputs]
+        roll_loops([*outputs, *(inputs[each] for each in changed)])
         for each, id in changed.items():
             in_place.write_back(each, inputs[each], id, outputs)
         for output in outputs:

@@ -18,6 +18,7 @@ from pysuper.frontend.dynamic.cases import SymbolicRecording, trace_cases
 from pysuper.frontend.dynamic.guards import Guards
 from pysuper.frontend.dynamic.numbers import number
 from pysuper.frontend.recording import Recording, current_recording
+from pysuper.frontend.rolling import roll_loops
 from pysuper.frontend.tracing import add_input
 from pysuper.graph import Graph
 from pysuper.ir.dims import Dim, Size
@@ -105,9 +106,10 @@ def _mark_outputs(
         traced(node).handle() if node in tables else traced(node).transpose(memory_order(node.meta["val"]))
         for node in outputs
     ]
+    rolled = roll_loops(values)
     for node, value in zip(outputs, values, strict=True):
         if table := tables.get(node):
-            value.in_memory = memory[table]
+            value.in_memory = rolled.get(memory[table], memory[table])
             in_place.write_back(table.name, value, traced(table).id, values)
         current_recording().kn.mark_output(value.id)
 

@@ -42,6 +42,7 @@ class Rewriter(Recording):
     def __init__(self, source: KernelGraph) -> None:
         super().__init__()
         self.original = -1  # the node of `source` that is being copied
+        self.ids: dict[int, int] = {}  # for each node of `source` before that one, its value in the copy
         self.opened: set[int] = set()
         self.assumed: list[str] = []
         self.has_changed = False
@@ -133,7 +134,7 @@ def rewritten(graph: Graph, rule: type[Rewriter]) -> Rewritten | None:
 
 
 def applied(graph: Graph, rewriter: Rewriter) -> Rewritten | None:
-    ids = dict[int, int]()
+    ids = rewriter.ids
 
     def add(kn: KernelGraph, old: int, node: Node) -> int:
         ids[old] = id = kn.add(node)

@@ -10,7 +10,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from pysuper.ir._core import KernelGraph
-from pysuper.ir.records import SORTS, Node
+from pysuper.ir.records import SCANS, SORTS, Node
+from pysuper.ir.recurrence import step_nodes
 from pysuper.ir.reference import live_nodes
 from pysuper.ir.specs import is_float, row_major
 from pysuper.ir.traverse import nodes_of
@@ -30,11 +31,13 @@ def find_fault(change: Rewritten) -> str | None:
     before, after, ids, opened = change.before, change.after.kn, change.ids, change.opened
     domain: Domain = "plain" if change.rule.needs_numbers else "mixed"
     old, new = live_nodes(before), live_nodes(after)
+    inside = step_nodes(old)
     cuts = [
         id
         for id, node in old.items()
         if (node.kind in OPAQUE and ids[id] in new and new[ids[id]].kind == node.kind)
-        or (_is_sum(node) and ids[id] in new and ids[id] not in opened)
+        or (_is_sum(node) and id not in inside and ids[id] in new and ids[id] not in opened)
+        or (node.kind in SCANS and ids[id] in new and new[ids[id]].kind in SCANS)
     ]
     both = KernelGraph()
     inputs = [both.add(_plain(old[id])) for id in before.inputs]
@@ -82,7 +85,7 @@ def _compared(
         if node.kind == "empty":  # of an update, whose operands alone are compared
             ids[id] = copy.add(Node("scalar", node.dtype, node.shape))
         elif id not in ids:
-            args, is_kept = [ids[arg] for arg in node.args], node.kind in OPAQUE and id in stand_ins
+            args = [ids[arg] for arg in node.args]
             is_opaque = node.kind in OPAQUE and id in stand_ins
             computed[id] = args if is_opaque else [copy.add(replace(_plain(node), args=tuple(args)))]
             ids[id] = stand_ins.get(id, computed[id][0])

@@ -35,7 +35,7 @@ def test_a_spelling_is_traced_and_equals_the_call(call):
     ("function", "advice"),
     [
         (lambda x: np.cov(x), r"for cov\(x\), write \(x - "),
-        (lambda x: np.linalg.inv(x), "pass its result as an argument"),
+        (lambda x: np.linalg.pinv(x), "pass its result as an argument"),
         (lambda x: np.fft.rfft(x), "cosines and sines"),
         (lambda x: scipy.special.softmax(x), r"write np.exp\(v - v.max\(\)\)"),
         (lambda x: np.unwrap(x), "write it out with simpler functions"),

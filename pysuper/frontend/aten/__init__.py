@@ -11,6 +11,7 @@ import torch
 
 from pysuper.errors import Error
 from pysuper.frontend.aten import grouped_products as grouped_products  # these register their rules
+from pysuper.frontend.aten import recurrent as recurrent
 from pysuper.frontend.aten import scaled_products as scaled_products
 from pysuper.frontend.aten.decompositions import first_line, simplified
 from pysuper.frontend.aten.dynamic import module_cases, saved_cases

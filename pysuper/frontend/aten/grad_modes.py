@@ -32,6 +32,8 @@ class GradModes(TorchFunctionMode):
             yield
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.compiler.is_dynamo_compiling():  # the body of a scan; the scan itself comes here later
+            return func(*args, **kwargs or {})
         if func is _SET_GRAD_ENABLED:
             return _set_unrecorded(*args)
         is_enabled, given = torch.is_grad_enabled(), _floats((args, kwargs))

@@ -1,5 +1,6 @@
 """Exports a module, and lowers an exported program to a graph."""
 
+import warnings
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from pysuper.frontend.aten.decompositions import first_line
 from pysuper.frontend.aten.interpreter import Interpreter, tensors_of
 from pysuper.frontend.dynamic.cases import SymbolicRecording
 from pysuper.frontend.recording import Recording
+from pysuper.frontend.rolling import roll_loops
 from pysuper.frontend.tracing import add_input
 from pysuper.graph import Graph
 from pysuper.ir.specs import Spec
@@ -34,7 +36,8 @@ def export(
     for tensor, dims in zip(tensors, varying, strict=False):
         shapes[tensor] = dict.fromkeys(dims, torch.export.Dim.AUTO)
     try:
-        with torch.no_grad():
+        with torch.no_grad(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*_flat_weights")  # which a recurrent layer notes for itself
             program = torch.export.export(
                 module, tuple(tensors), dynamic_shapes=shapes if any(varying) else None, strict=False
             )
@@ -71,7 +74,9 @@ def lowered(
             else:
                 interpreter.values[node] = node.meta["val"]
         for node in program.graph.nodes:
-            if node.op == "call_function":
+            if node.op == "get_attr":
+                interpreter.values[node] = getattr(program.graph_module, node.target)
+            elif node.op == "call_function":
                 interpreter.run(node)
             if node.target is ASSERT and isinstance(recording, SymbolicRecording):
                 holds = interpreter.values.get(node.args[0])
@@ -80,8 +85,9 @@ def lowered(
         outputs = [each for each in program.graph.output_node().args[0] if isinstance(each, torch.fx.Node)]
         if not outputs:
             raise Error("the model must return at least one tensor")
-        for node in outputs:
-            recording.kn.mark_output(interpreter.output(node).id)
+        roll_loops(results := [interpreter.output(node).handle() for node in outputs])
+        for each in results:
+            recording.kn.mark_output(each.id)
     return recording.graph(name, returns_tuple=len(outputs) > 1)
 
 

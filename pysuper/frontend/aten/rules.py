@@ -38,6 +38,8 @@ RULES: dict[str, Rule] = {}  # by name, or by name and overload; outside ATen, b
 def rule_for(target: Any) -> Rule | None:
     if target is operator.getitem:
         return target
+    if isinstance(target, torch._ops.HigherOrderOperator):
+        return RULES.get(f"higher_order.{target.name()}")
     namespace, _, name = str(target).partition(".")
     return (
         RULES.get(name) or RULES.get(name.partition(".")[0])

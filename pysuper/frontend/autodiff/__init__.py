@@ -19,6 +19,7 @@ from pysuper.frontend.dynamic.numbers import number as symbolic_number
 from pysuper.frontend.operands import as_traced
 from pysuper.frontend.primitives import scalar
 from pysuper.frontend.recording import current_recording, is_recording
+from pysuper.frontend.rolling import roll_loops
 from pysuper.frontend.traced import Traced
 from pysuper.frontend.tracing import name_of, trace_function
 from pysuper.graph import DynamicGraph, Graph
@@ -190,7 +191,8 @@ class Derivative:
         ids = {variables[number].id: each.id for number, each in originals.items()}
         for number, each in variables.items():
             given[number] = each.copy()  # the function may write to it
-        results = self._results(given, settings)
+        results = [each.handle() for each in self._results(given, settings)]
+        roll_loops(results)
         if not request.cotangents:
             seeds = [self._unit_seed(results)]
         floats = self._check_seeds([each for each in results if is_float(each.type)], seeds)

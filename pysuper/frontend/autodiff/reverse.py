@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 from pysuper.errors import Error
 from pysuper.frontend.autodiff.formulas import partial_derivative
+from pysuper.frontend.autodiff.scans import transposed_scan
 from pysuper.frontend.autodiff.shifts import cancelled_shifts
 from pysuper.frontend.autodiff.transposes import transposed_gather, transposed_view
-from pysuper.frontend.dynamic.cases import SymbolicRecording
-from pysuper.frontend.dynamic.numbers import number
+from pysuper.frontend.autodiff.variables import array_of
 from pysuper.frontend.primitives import (
     apply,
     broadcast,
@@ -34,7 +34,8 @@ from pysuper.frontend.primitives import (
 from pysuper.frontend.recording import current_graph, current_recording
 from pysuper.frontend.traced import Traced
 from pysuper.ir._core import Index
-from pysuper.ir.records import Node
+from pysuper.ir.records import SCANS, Node
+from pysuper.ir.recurrence import Recurrence
 from pysuper.ir.specs import is_float
 from pysuper.ir.traverse import nodes_of, reachable
 
@@ -53,16 +54,6 @@ class _Gradient(NamedTuple):
 
     def cleared(self) -> Traced:
         return self.value if self.mask is None else apply("select", self.mask, self.value, _zero(self.value))
-
-
-def array_of(id: int) -> Traced:
-    """A node of the graph that is being traced."""
-    recording = current_recording()
-    node = recording.kn.node(id)
-    shape = node.shape
-    if isinstance(recording, SymbolicRecording):
-        shape = tuple(number(each, recording.guards) for each in recording.kn.extents[id])
-    return Traced(recording.kn, id, shape, node.dtype)
 
 
 def gradients(
@@ -133,12 +124,28 @@ class _Reverse:
     def run(self, stops: Collection[int]) -> None:
         recording = current_recording()
         label = recording.label
-        for id, node in reversed(list(self._nodes.items())):
-            if id not in stops and (gradient := self.total(id)):
-                recording.label = f"{node.name.removesuffix('_backward')}_backward"
+        order, of_loop = list(self._nodes)[::-1], dict[int, Traced]()
+        for id, before in zip(order, [*order[1:], None], strict=False):
+            node, gradient = self._nodes[id], None if id in stops else self.total(id)
+            recording.label = f"{node.name.removesuffix('_backward')}_backward"
+            if node.kind in SCANS:
+                of_loop |= {id: gradient.cleared()} if gradient else {}
+                if of_loop and not self._are_of_one_loop(id, before):
+                    for arg, value in transposed_scan(self._nodes, of_loop, self._active, gradients):
+                        self.add(arg, _Gradient(value))
+                    of_loop = {}
+            elif gradient:
                 for arg, contribution in self._contributions(id, node, gradient):
                     self.add(arg, contribution)
         recording.label = label
+
+    def _are_of_one_loop(self, id: int, other: int | None) -> bool:
+        nodes = self._nodes
+        return (
+            other is not None
+            and nodes[other].kind in SCANS
+            and Recurrence.of(nodes[other]) == Recurrence.of(nodes[id])
+        )
 
     def _contributions(self, id: int, node: Node, gradient: _Gradient) -> Contributions:
         if node.op == "opaque":

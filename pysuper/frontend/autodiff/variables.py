@@ -9,12 +9,23 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from pysuper.frontend.autodiff.reverse import array_of
+from pysuper.frontend.dynamic.cases import SymbolicRecording
+from pysuper.frontend.dynamic.numbers import number
 from pysuper.frontend.recording import current_graph, current_recording
 from pysuper.frontend.traced import Traced, add_node
 from pysuper.graph import Graph
 from pysuper.ir.records import Node
 from pysuper.ir.traverse import nodes_of, reachable
+
+
+def array_of(id: int) -> Traced:
+    """A node of the graph that is being traced."""
+    recording = current_recording()
+    node = recording.kn.node(id)
+    shape = node.shape
+    if isinstance(recording, SymbolicRecording):
+        shape = tuple(number(each, recording.guards) for each in recording.kn.extents[id])
+    return Traced(recording.kn, id, shape, node.dtype)
 
 
 def new_variable(x: Traced) -> Traced:

@@ -4,6 +4,7 @@ A value is a traced array, a NumPy constant or a tensor of run-time sizes. Rules
 fold constants by running.
 """
 
+import functools
 import graphlib
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,12 +19,13 @@ from onnx import inliner, numpy_helper, version_converter
 from pysuper.errors import Error
 from pysuper.frontend.constants import constant
 from pysuper.frontend.dynamic.cases import SymbolicRecording, trace_cases
-from pysuper.frontend.onnx import layer_rules, quantization, resize  # noqa: F401  (importing registers them)
+from pysuper.frontend.onnx import layer_rules, quantization, recurrent, resize  # noqa: F401  (importing registers them)
 from pysuper.frontend.onnx.guards import merge_softmax_guards
 from pysuper.frontend.onnx.rules import READS_CONSTANTS, RULES, SizeTensor, dtype_of
 from pysuper.frontend.onnx.sizes import as_operands, on_sizes
 from pysuper.frontend.operands import as_traced
 from pysuper.frontend.recording import Recording, current_recording
+from pysuper.frontend.rolling import roll_loops
 from pysuper.frontend.traced import Traced, call_rule
 from pysuper.frontend.tracing import add_input
 from pysuper.graph import Graph
@@ -58,15 +60,17 @@ def graph_of(model: onnx.ModelProto, name: str, sizes: Sizes) -> Graph:
     specs = {each.name: _spec(each, sizes) for each in inputs}
     wanted = [each.name for each in source.output]
     nodes = merge_softmax_guards(_in_order(source.node, wanted, constants | specs))
-    used = {*wanted, *(each for node in nodes for each in node.input)}
+    used = {*wanted, *(each for node in nodes for each in _reads(node))}
 
     def record(recording: Recording) -> Graph:
         with recording, np.errstate(all="ignore"):
             values = constants | {key: add_input(key, each) for key, each in specs.items()}
             for node in nodes:
                 values |= _run(node, values, used)
-            for each in as_operands("", [values[key] for key in wanted]):
-                recording.kn.mark_output(as_traced(each).id)
+            results = [as_traced(each).handle() for each in as_operands("", [values[key] for key in wanted])]
+            roll_loops(results)
+            for each in results:
+                recording.kn.mark_output(each.id)
         return recording.graph(name, returns_tuple=len(wanted) > 1)
 
     if dims := dims_of(specs.values()):
@@ -159,7 +163,7 @@ def _in_order(
     waiting = list(makers_of(wanted, "an output"))
     while waiting:
         if (number := waiting.pop()) not in needs:
-            needs[number] = list(makers_of(nodes[number].input, _described(nodes[number])))
+            needs[number] = list(makers_of(_reads(nodes[number]), _described(nodes[number])))
             waiting += needs[number]
     if all(each < number for number, before in needs.items() for each in before):
         return [nodes[number] for number in sorted(needs)]
@@ -176,7 +180,7 @@ def _run(node: onnx.NodeProto, values: Mapping[str, Any], used: set[str]) -> dic
     rule, current_recording().label = RULES[kind], node.name if node.name.isprintable() else ""
     args = [values[name] for name in node.input]
     try:
-        attributes = {each.name: _attribute(each) for each in node.attribute}
+        attributes = {each.name: _attribute(each, values) for each in node.attribute}
         if "outputs" in inspect.signature(rule).parameters:
             attributes["outputs"] = len(node.output)
         if (results := on_sizes(kind, args, attributes)) is None:
@@ -205,8 +209,36 @@ def _operand(value: Any, name: str) -> Any:
     return value
 
 
-def _attribute(attribute: onnx.AttributeProto) -> Any:
+def _reads(node: onnx.NodeProto) -> list[str]:
+    """Its inputs, and what a graph among its attributes takes from around it."""
+    found = list(node.input)
+    for body in (each.g for each in node.attribute if each.HasField("g")):
+        own = {each.name for each in (*body.input, *body.initializer)} | {
+            x for n in body.node for x in n.output
+        }
+        names = [*(x for n in body.node for x in _reads(n)), *(each.name for each in body.output)]
+        found += [name for name in names if name not in own]
+    return found
+
+
+def _called(body: onnx.GraphProto, around: Mapping[str, Any], *args: Any) -> list[Any]:
+    if len(args) != len(body.input):
+        raise Error(f"its body takes {len(body.input)} inputs, not {len(args)}")
+    values = {**around, **{each.name: _array(each) for each in body.initializer}}
+    values |= {each.name: arg for each, arg in zip(body.input, args, strict=True)}
+    wanted = [each.name for each in body.output]
+    nodes = _in_order(body.node, wanted, values)
+    used = {*wanted, *(each for node in nodes for each in _reads(node))}
+    for node in nodes:
+        values |= _run(node, values, used)
+    return list(as_operands("", [values[name] for name in wanted]))
+
+
+def _attribute(attribute: onnx.AttributeProto, values: Mapping[str, Any]) -> Any:
+    """A graph becomes a function."""
     value = onnx.helper.get_attribute_value(attribute)
+    if isinstance(value, onnx.GraphProto):
+        return functools.partial(_called, value, values)
     return (
         _array(value)
         if isinstance(value, onnx.TensorProto)

@@ -10,6 +10,7 @@ from pysuper.frontend.rules import (  # noqa: F401
     products,
     reductions,
     scattering,
+    solving,
     ufuncs,
     views,
 )
