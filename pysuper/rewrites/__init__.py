@@ -11,6 +11,7 @@ from pysuper.rewrites.gathers import ConstantIndices, SunkGathers
 from pysuper.rewrites.joins import SplitJoins
 from pysuper.rewrites.known_sums import KnownSums
 from pysuper.rewrites.one_hot import OneHotSums
+from pysuper.rewrites.overlap_add import OverlapAdds
 from pysuper.rewrites.picked_rows import GatheredRows, ScatteredRows
 from pysuper.rewrites.products import SumsOfProducts
 from pysuper.rewrites.rewriter import Rewriter, Rewritten, rewritten, worth_trying
@@ -25,6 +26,7 @@ REWRITES: tuple[type[Rewriter], ...] = (
     ScatteredRows,
     GatheredRows,
     KnownSums,
+    OverlapAdds,
     OneHotSums,
     SunkGathers,
     JoinedFields,

@@ -204,6 +204,12 @@ def _transposed(node: Node, side: int, g: Traced, args: Sequence[Traced], result
         case "contract":
             own, other, kept = node.labels[side], node.labels[1 - side], node.labels[2]
             present = [label for label in own if label in (*other, *kept)]
+            if {*other, *kept} == {*own}:  # it sums nothing, and a map fuses more freely
+                factors = (
+                    _spread(g, kept, own, args[side].shape),
+                    _spread(args[1 - side], other, own, args[side].shape),
+                )
+                return apply("mul", *factors)
             return _spread(
                 contract(g, args[1 - side], [kept, other, present]), present, own, args[side].shape
             )

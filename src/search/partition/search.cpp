@@ -31,6 +31,7 @@ constexpr double kLeastExcess = 1.02;   // by which shared memory is cut after a
 constexpr double kHaloHandicap = 1.05;  // for its barriers, which the model does not count
 constexpr double kFewestRegisters = 48;
 constexpr const char* kReasonNames[] = {"algebra", "schedule", "registers", "shared_memory", "instruction"};
+constexpr const char* kRecompute = "compute a product again instead of storing it";
 constexpr const char* kByHand = "keep the schedule that was written by hand";
 
 std::size_t hash_of(const KNGraph& graph) {
@@ -87,6 +88,14 @@ struct Attempt {
 // Such runs are two for each root, and most are short.
 bool is_aligned(int begin, int end) {
   return std::has_single_bit(unsigned(end - begin)) && begin % (end - begin) == 0;
+}
+
+// Whether a run reads a product that is recomputed, of one kind or of any.
+bool recomputes(const FusionRoots& roots, int begin, int end, std::optional<std::size_t> kind = {}) {
+  for (int root = begin; root < end; ++root) {
+    if (roots[root].recomputes && (!kind || roots[root].recomputes->kind == kind)) return true;
+  }
+  return false;
 }
 
 int longest_chain(const KNGraph& graph) {
@@ -368,6 +377,9 @@ Plan Search::plan_of(const Cuts& cuts, int Problem::* stage) {
   int begin = 0;
   for (int end : cuts) {
     const int id = stage_of(begin, end, stage);
+    std::vector<std::string>& rewrites = stages_[id].candidate.rewrites;
+    if (recomputes(*roots_, begin, end) && !std::ranges::count(rewrites, kRecompute))
+      rewrites.push_back(kRecompute);
     pieces.push_back({roots_->piece(begin, end), (*roots_)[begin].scope, id, &stages_[id].candidate.buffers});
     begin = end;
   }
@@ -400,10 +412,8 @@ double Search::score_of(const Cuts& cuts, std::optional<std::size_t> kind) {
   double total = 0;
   int begin = 0;
   for (int end : cuts) {
-    bool counts = !kind;
-    for (int root = begin; root < end && !counts; ++root)
-      counts = (*roots_)[root].recomputes && (*roots_)[root].recomputes->kind == kind;
-    if (counts) total += stages_[stage_of(begin, end, &Problem::stage)].candidate.score();
+    if (!kind || recomputes(*roots_, begin, end, kind))
+      total += stages_[stage_of(begin, end, &Problem::stage)].candidate.score();
     begin = end;
   }
   return total;

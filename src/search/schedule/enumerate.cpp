@@ -53,21 +53,40 @@ std::vector<std::vector<Store>> store_groups(const Region& region) {
   return groups;
 }
 
-// Groups are joined if they need the same matrix product, so that one pass computes it for all.
-std::vector<std::vector<Store>> joined_by_products(const Region& region,
-                                                   const std::vector<std::vector<Store>>& groups) {
+// The terms that are too much work for each of several block programs to repeat: matrix products, and the
+// sums of each row that a sum over the rows needs.
+std::set<int> worth_sharing(const Region& region) {
+  std::set<int> found;
+  for (int id : region.reductions()) {
+    if (region.is_matrix_product(id)) {
+      found.insert(id);
+      continue;
+    }
+    for (int inner : region.reachable(region[id].args)) {
+      if (region[inner].over && region.axes(inner) == region[id].over &&
+          region.axes(id) == region[inner].over)
+        found.insert(inner);
+    }
+  }
+  return found;
+}
+
+// Groups are joined if they need the same such term, so that one pass computes it for all.
+std::vector<std::vector<Store>> joined_groups(const Region& region,
+                                              const std::vector<std::vector<Store>>& groups) {
+  const std::set<int> shareable = worth_sharing(region);
   std::vector<std::vector<Store>> joined;
-  std::map<int, size_t> group_of;  // each product
+  std::map<int, size_t> group_of;  // each term
   for (const std::vector<Store>& group : groups) {
     std::vector<int> values;
     for (const Store& store : group) values.push_back(store.value);
-    std::vector<int> products = region.reachable(values);
-    std::erase_if(products, [&](int id) { return !region.is_matrix_product(id); });
-    const auto known = std::ranges::find_if(products, [&](int id) { return group_of.contains(id); });
-    const size_t host = known == products.end() ? joined.size() : group_of[*known];
+    std::vector<int> terms = region.reachable(values);
+    std::erase_if(terms, [&](int id) { return !shareable.contains(id); });
+    const auto known = std::ranges::find_if(terms, [&](int id) { return group_of.contains(id); });
+    const size_t host = known == terms.end() ? joined.size() : group_of[*known];
     if (host == joined.size()) joined.emplace_back();
     joined[host].insert(joined[host].end(), group.begin(), group.end());
-    for (int id : products) group_of.emplace(id, host);
+    for (int id : terms) group_of.emplace(id, host);
   }
   return joined;
 }
@@ -285,7 +304,7 @@ std::vector<RoughSchedule> enumerate_schedules(const Region& region, const Const
       rough_schedules.push_back(std::move(*rough));
   };
   const std::vector<std::vector<Store>> groups = store_groups(region);
-  const auto joined = groups.size() > 1 ? joined_by_products(region, groups) : groups;
+  const auto joined = groups.size() > 1 ? joined_groups(region, groups) : groups;
   if (joined.size() == 1)
     rough_schedules = Enumerator(region, constraints, constraints.limits, cutoff, effort).run(may_split);
   if (joined.size() > 1 && joined.size() < groups.size()) add_shared(joined);

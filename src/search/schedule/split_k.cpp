@@ -45,10 +45,12 @@ bool needs_earlier_pass(const Region& region, int reduction) {
   });
 }
 
-// Whether an output can be written by the loop that adds up `reductions`, whose terms have these axes.
+// Whether an output can be written by the loop over `walked` that adds up `reductions`, whose results have
+// the axes `kept`.
 bool joins_the_pass(const Region& region, const Store& store, const std::vector<int>& reductions,
-                    AxisSet axes) {
-  if (store.axes() != axes || store.combine || !store.args.empty() || !region.loads_of(store.buffer).empty())
+                    AxisSet walked, AxisSet kept) {
+  if ((store.axes() & ~kept) != walked || store.combine || !store.args.empty() ||
+      !region.loads_of(store.buffer).empty())
     return false;
   return std::ranges::none_of(region.reachable({store.value}),
                               [&](int id) { return std::ranges::count(reductions, id) > 0; });
@@ -89,7 +91,7 @@ std::optional<SplitK> SplitK::of(const Region& region, AxisSet axes, AxisSet loo
   split.partial_.stores = add_partials(split.partial_, split.reductions_, split.split_axis_);
   split.whole_.stores.clear();
   for (const Store& store : region.stores) {
-    const bool joins = joins_the_pass(region, store, split.reductions_, widest | axes);
+    const bool joins = joins_the_pass(region, store, split.reductions_, axes, widest);
     (joins ? split.partial_ : split.whole_).stores.push_back(store);
   }
   return split;
