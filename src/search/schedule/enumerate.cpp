@@ -53,16 +53,11 @@ std::vector<std::vector<Store>> store_groups(const Region& region) {
   return groups;
 }
 
-// The terms that are too much work for each of several block programs to repeat: matrix products, and the
-// sums of each row that a sum over the rows needs.
-std::set<int> worth_sharing(const Region& region) {
+// The sums of each row that a sum over the rows needs, as a norm's gradient by its gain does.
+std::set<int> row_sums_under_column_sums(const Region& region) {
   std::set<int> found;
   for (int id : region.reductions()) {
-    if (region.is_matrix_product(id)) {
-      found.insert(id);
-      continue;
-    }
-    for (int inner : region.reachable(region[id].args)) {
+    for (int inner : region.is_matrix_product(id) ? std::vector<int>{} : region.reachable(region[id].args)) {
       if (region[inner].over && region.axes(inner) == region[id].over &&
           region.axes(id) == region[inner].over)
         found.insert(inner);
@@ -71,17 +66,17 @@ std::set<int> worth_sharing(const Region& region) {
   return found;
 }
 
-// Groups are joined if they need the same such term, so that one pass computes it for all.
+// Groups are joined if they need the same matrix product or such sum, so that one pass computes it for all.
 std::vector<std::vector<Store>> joined_groups(const Region& region,
                                               const std::vector<std::vector<Store>>& groups) {
-  const std::set<int> shareable = worth_sharing(region);
+  const std::set<int> row_sums = row_sums_under_column_sums(region);
   std::vector<std::vector<Store>> joined;
   std::map<int, size_t> group_of;  // each term
   for (const std::vector<Store>& group : groups) {
     std::vector<int> values;
     for (const Store& store : group) values.push_back(store.value);
     std::vector<int> terms = region.reachable(values);
-    std::erase_if(terms, [&](int id) { return !shareable.contains(id); });
+    std::erase_if(terms, [&](int id) { return !region.is_matrix_product(id) && !row_sums.contains(id); });
     const auto known = std::ranges::find_if(terms, [&](int id) { return group_of.contains(id); });
     const size_t host = known == terms.end() ? joined.size() : group_of[*known];
     if (host == joined.size()) joined.emplace_back();
@@ -134,6 +129,16 @@ class Enumerator {
       try_loops(may_split);
     }
     sort_best_first(rough_schedules_);
+    return std::move(rough_schedules_);
+  }
+
+  // Only the splits whose pass also writes outputs. All other outputs are left to the second launch.
+  std::vector<RoughSchedule> shared_passes() {
+    only_shared_passes_ = true;
+    for (AxisSet looped : loop_choices(region_)) {
+      Choice choice{looped};
+      try_splits(choice, region_);
+    }
     return std::move(rough_schedules_);
   }
 
@@ -190,7 +195,7 @@ class Enumerator {
   void try_splits(Choice& choice, const Region& form) {
     for (AxisSet axes : splits_of(choice.looped)) {
       auto found = SplitK::of(form, axes, choice.looped);
-      if (!found) continue;
+      if (!found || (only_shared_passes_ && !found->shares_its_pass())) continue;
       double& least = least_of_split_[axes];
       if (least == 0) {
         const Region combine = found->combine(2);
@@ -205,7 +210,7 @@ class Enumerator {
               : Roles{.looped = choice.looped, .split = axes, .split_axis = split->split_axis()};
       const double score =
           sketch(choice, split->partial(), roles, {.split = split, .repaired = &form != &region_});
-      if (!constraints_.prune || score - spared_ < kSharingMargin * cutoff_)
+      if (!only_shared_passes_ && (!constraints_.prune || score - spared_ < kSharingMargin * cutoff_))
         sketch(choice, form, {.looped = choice.looped}, {.repaired = &form != &region_}, kFirstParts);
     }
   }
@@ -253,7 +258,7 @@ class Enumerator {
   const double least_unsplit_;
   const double spared_;  // by stream-K over split-K, at most: it waits for a ticket, and not for a launch
   std::map<AxisSet, double> least_of_split_;
-  bool scalar_ = false;
+  bool scalar_ = false, only_shared_passes_ = false;
   std::vector<RoughSchedule> rough_schedules_;
 };
 
@@ -307,6 +312,8 @@ std::vector<RoughSchedule> enumerate_schedules(const Region& region, const Const
   const auto joined = groups.size() > 1 ? joined_groups(region, groups) : groups;
   if (joined.size() == 1)
     rough_schedules = Enumerator(region, constraints, constraints.limits, cutoff, effort).run(may_split);
+  if (joined.size() > 1 && may_split && !row_sums_under_column_sums(region).empty())
+    rough_schedules = Enumerator(region, constraints, constraints.limits, cutoff, effort).shared_passes();
   if (joined.size() > 1 && joined.size() < groups.size()) add_shared(joined);
   if (groups.size() > 1) add_shared(groups);
   if (region.stores.size() > groups.size() && !region.reductions().empty() && region.carries.empty()) {

@@ -330,6 +330,22 @@ std::vector<AxisSet> reduced_groups(const Region& region) {
   return groups;
 }
 
+// Masks bound only a loop of one axis. So where a chain of products sums one masked axis and a few short
+// ones, as the gradient of keys that several heads share does, those others are whole.
+AxisSet short_unmasked_axes(const Region& region) {
+  AxisSet tested = 0, found = 0;
+  for (int id : region.live()) tested |= region[id].kind == ValueKind::test ? region.axes(id) : 0;
+  const auto is_product = [&](int id) { return region.is_matrix_product(id); };
+  for (int id : tested ? region.reductions() : std::vector<int>{}) {
+    const AxisSet over = region[id].over;
+    if (std::has_single_bit(over & tested) && over & ~tested &&
+        region.volume(over & ~tested) <= kAlwaysWhole && is_product(id) &&
+        std::ranges::any_of(region.reachable(region[id].args), is_product))
+      found |= over & ~tested;
+  }
+  return found;
+}
+
 // The axes of the sums that take a product's depth a run at a time (algebra/narrow_operands.h).
 struct Runs {
   AxisSet counted = 0;  // however few the runs are, each has operands of its own
@@ -398,6 +414,9 @@ std::vector<Roles> scan_roles(const Region& region, AxisSet looped, AxisSet redu
 
 std::vector<AxisSet> loop_choices(const Region& region) {
   std::vector<AxisSet> groups = reduced_groups(region);
+  const AxisSet unmasked = short_unmasked_axes(region);
+  for (AxisSet& group : groups) group &= ~unmasked;
+  std::erase(groups, 0);
   const Runs runs = runs_of(region);
   std::erase_if(groups, [&](AxisSet group) { return group & runs.whole; });
   std::ranges::stable_sort(groups, {}, [&](AxisSet group) { return region.volume(group); });

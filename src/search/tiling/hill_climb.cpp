@@ -16,6 +16,7 @@ constexpr double kUnfit = 1e12;  // the score of a config that exceeds a limit, 
 constexpr double kLeastGain = 1e-4;
 constexpr double kMostBlocks = 1 << 30;
 constexpr double kLeastSharingGain = 0.03;  // of a launch's waves, for more parts to be tried
+constexpr double kBorneShareOfL2 = 0.125;   // for partial results, with no penalty
 constexpr int kManyAxes = 6;
 constexpr double kFullShare = 0.75;  // of the limit on registers
 constexpr Start kRoughStart{.row_bytes = 64, .side = 16, .divides_shared_rows = true};
@@ -278,6 +279,10 @@ class Descent {
     if (config.cluster_axis >= 0) share += kClusterPenalty;
     if (usage.schedule.parts > 1)
       share += kSharingPenalty + kPartialsPenalty * usage.scratch_bytes / usage.footprint;
+    // Those of split-K count where they outweigh all else that the launch moves, and crowd L2.
+    const double partials = programs_[0]->split_footprint * config.splits;
+    const double borne = std::max(programs_[0]->footprint, kBorneShareOfL2 * device.l2_bytes);
+    if (partials > borne) share += kPartialsPenalty * (partials - borne) / usage.footprint;
     share += kClusterPenalty * std::log2(config.row_blocks);
     const auto is_covered = [&](int axis) { return config.tile[axis] >= graph.axes[axis].extent; };
     for (const Loop& loop : graph.loops) {
