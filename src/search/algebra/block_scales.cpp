@@ -183,6 +183,7 @@ std::optional<ScaledOperands> scaled_operands(const Terms& terms, std::array<int
 }
 
 std::optional<Variant> with_block_scales(Variant variant, const Architecture& architecture) {
+  if (std::ranges::none_of(architecture.mmas, is_block_scaled, &MmaInstruction::unit)) return {};
   Region& region = variant.region;
   const Terms terms{region.buffers, region.extents, [&](int id) -> const Value& { return region[id]; },
                     [&](int id) { return region.axes(id); }};

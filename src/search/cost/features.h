@@ -90,9 +90,9 @@ struct Product : Reduction {
 
   std::array<Operand, 2> operands;
   Unit unit = Unit::scalar;
+  bool rescaled = false;
   AxisSet within_block = 0;  // if it is block-scaled; each operand's load is then that of its elements
   int block_axis = -1;
-  bool rescaled = false;
   bool is_run = false;           // it is only added, perhaps scaled, to a sum that its loop accumulates
   bool continues_state = false;  // it is only added to a state, which is its accumulator
   int preferred_rows = 0;        // the operand that gives mma.sync its rows, if its tile allows
