@@ -24,6 +24,7 @@ from pysuper.verify.roles import Role
 from pysuper.verify.sampling import Pair, Source
 
 SLACK = 4  # times the baseline's error, and ulps of the output
+MOST_SUMMING_ULPS = 32  # of float32, that the length of a sum excuses
 HEADROOM = 16  # below the largest value of a dtype
 LARGEST_INPUT = 65504 / HEADROOM
 SMALL_INPUT = 2.0**-12  # float16 starts to lose digits at a quarter of it
@@ -98,7 +99,8 @@ class AccuracyTest:
     def __init__(self, graph: KernelGraph, pair: Pair, roles: Sequence[Role]) -> None:
         self.pair, self.roles = pair, roles
         self.dtypes = [graph.node(id).dtype for id in graph.outputs]
-        self.floors = [SLACK * _ulp(graph, id) for id in graph.outputs]
+        ulps, summing = [_ulp(graph, id) for id in graph.outputs], _summing_error(graph)
+        self.floors = [max(SLACK * ulp, summing) if ulp else 0 for ulp in ulps]
         self.ceilings = [
             float(ml_dtypes.finfo(each).max) / HEADROOM if each in FLOATS else math.inf
             for each in self.dtypes
@@ -215,6 +217,20 @@ def _ulp(graph: KernelGraph, id: int) -> float:
     return max(
         (float(ml_dtypes.finfo(numpy_dtype(each)).eps) for each in dtypes if each in FLOATS), default=0
     )
+
+
+def _summing_error(graph: KernelGraph) -> float:
+    """That of the longest sum, added up in order in float32.
+
+    The baseline can be better than that, if it goes on to average many such sums.
+    """
+    nodes, longest = nodes_of(graph), 1
+    for node in nodes:
+        if is_float(node.dtype) and (node.kind == "contract" or (node.kind, node.op) == ("reduce", "add")):
+            first, *_, kept = node.einsum_labels
+            extents = zip(first, nodes[node.args[0]].shape, strict=True)
+            longest = max(longest, math.prod(extent for label, extent in extents if label not in kept))
+    return min(math.sqrt(longest) / 4, MOST_SUMMING_ULPS) * float(np.finfo(np.float32).eps)
 
 
 def _errors(

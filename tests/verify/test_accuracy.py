@@ -129,3 +129,8 @@ def test_the_examples_are_among_the_trials():
 def test_an_example_of_the_wrong_shape_is_never_read():
     with pytest.raises(pysuper.Error, match=r"must be float32\[8, 256\]"):
         check_stage(stage_of(softmax, ROWS), [np.ones((8, 255), np.float32)])
+
+
+def test_a_sum_of_long_sums_may_be_reordered_though_the_original_averages_their_errors():
+    x, w = spec((16, 8192), "float32"), spec((8192, 256), "float32")
+    assert check_stage(offered(lambda x, w: x @ w.sum(1), lambda x, w: (x @ w).sum(1), x, w)).trials >= 4
