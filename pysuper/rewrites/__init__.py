@@ -5,6 +5,7 @@ is an identity. The driver keeps one only if it lowers the modelled time and pas
 """
 
 from pysuper.rewrites.argmax import OnePassArgmax
+from pysuper.rewrites.block_scales import BlockScaledOperands
 from pysuper.rewrites.casts import RoundedOperands, WidenedOperands
 from pysuper.rewrites.fields import JoinedFields
 from pysuper.rewrites.gathers import ConstantIndices, SunkGathers
@@ -30,6 +31,7 @@ REWRITES: tuple[type[Rewriter], ...] = (
     OneHotSums,
     SunkGathers,
     JoinedFields,
+    BlockScaledOperands,
     SmallTables,
     SumsOfProducts,
     WidenedOperands,

@@ -18,7 +18,7 @@ constexpr const char* kMmaNames[] = {"", "fma", "tiled_fma", "mma.sync", "wgmma"
 
 constexpr CopyInstruction kCpAsync{.method = CopyMethod::cp_async, .alignment = 4};
 // The copy itself needs only sm_90, but its producer warp gives up registers by setmaxnreg.
-constexpr CopyInstruction kHopperTma{
+constexpr CopyInstruction kTma{
     .method = CopyMethod::tma,
     .alignment = 16,
     .box = {.most_dimensions = 5, .longest_side = 256, .least_row_bytes = 32, .most_row_bytes = 128},
@@ -76,7 +76,7 @@ constexpr std::array kAdaMmas{
 };
 
 constexpr double kHopperMmaSyncShare = 0.63;  // a guess: no script here fits it
-constexpr std::array kHopperCopies{kCpAsync, kHopperTma};
+constexpr std::array kHopperCopies{kCpAsync, kTma};
 // FP8 has no mma.sync row, since the assembler would turn it into conversions and float16 products.
 constexpr std::array kHopperMmas{
     mma_sync_row(Unit::f16, 16, kHopperMmaSyncShare),
@@ -92,20 +92,74 @@ constexpr std::array kHopperMmas{
     wgmma_row(Unit::e5m2, 32, 8),
 };
 
-// The published rates are those of tcgen05, which has no row yet. mma.sync is taken to do what it does on an
-// A100, 2048 operations a clock on each SM. On FP8 it is float16 products, as on Hopper.
+constexpr MmaInstruction tcgen05_row(Unit unit, int depth) {
+  const bool is_scaled = unit >= Unit::mxfp8;
+  return {.kind = Mma::tcgen05,
+          .unit = unit,
+          .warps = 4,
+          .rows = is_scaled ? 128 : 64,
+          .column_step = is_scaled ? 128 : 16,
+          .most_columns = 256,
+          .depth = depth,
+          .a = {.registers = !is_scaled, .shared = true},
+          .b = {.shared = true},
+          .transposes = !is_scaled && unit != Unit::tf32,
+          .rate = depth / 16.0,
+          .suffix = "a"};
+}
+
+// The published rates are those of tcgen05. mma.sync is taken to do what it does on an A100, 2048 operations
+// a clock on each SM. On FP8 it is float16 products, as on Hopper.
 constexpr double kBlackwellMmaSyncShare = 0.25;
-constexpr auto blackwell_mmas(double integer_share) {
+template <class... Integers>
+constexpr auto blackwell_mmas(Integers... integer_rows) {
   return std::array{
       mma_sync_row(Unit::f16, 16, kBlackwellMmaSyncShare),
       mma_sync_row(Unit::bf16, 16, kBlackwellMmaSyncShare),
       mma_sync_row(Unit::tf32, 8, kBlackwellMmaSyncShare),
-      mma_sync_row(Unit::i8, 32, integer_share),
       mma_sync_row(Unit::tf32x3, 8, kBlackwellMmaSyncShare),
+      tcgen05_row(Unit::f16, 16),
+      tcgen05_row(Unit::bf16, 16),
+      tcgen05_row(Unit::tf32, 8),
+      tcgen05_row(Unit::e4m3, 32),
+      tcgen05_row(Unit::e5m2, 32),
+      tcgen05_row(Unit::mxfp8, 32),
+      tcgen05_row(Unit::mxfp4, 64),
+      tcgen05_row(Unit::nvfp4, 64),
+      integer_rows...,
   };
 }
-constexpr auto kBlackwellMmas = blackwell_mmas(kBlackwellMmaSyncShare);
-constexpr auto kBlackwellUltraMmas = blackwell_mmas(1.0 / 30);  // a B300 has that much of a B200's int8
+constexpr auto kBlackwellMmas =
+    blackwell_mmas(mma_sync_row(Unit::i8, 32, kBlackwellMmaSyncShare), tcgen05_row(Unit::i8, 32));
+// A B300 has that much of a B200's int8, and none of it in tcgen05.
+constexpr auto kBlackwellUltraMmas = blackwell_mmas(mma_sync_row(Unit::i8, 32, 1.0 / 30));
+
+constexpr MmaInstruction scaled_mma_sync_row(Unit unit, int depth) {
+  MmaInstruction row = mma_sync_row(unit, depth);
+  row.suffix = "a";
+  return row;
+}
+
+constexpr CopyInstruction kLoneTma{
+    .method = kTma.method, .alignment = kTma.alignment, .box = kTma.box, .suffix = "a"};
+constexpr std::array kConsumerBlackwellCopies{kCpAsync, kLoneTma};
+constexpr std::array kConsumerBlackwellMmas{
+    mma_sync_row(Unit::f16, 16),          mma_sync_row(Unit::bf16, 16),
+    mma_sync_row(Unit::tf32, 8),          mma_sync_row(Unit::i8, 32),
+    mma_sync_row(Unit::e4m3, 32),         mma_sync_row(Unit::e5m2, 32),
+    scaled_mma_sync_row(Unit::mxfp8, 32), scaled_mma_sync_row(Unit::mxfp4, 64),
+    scaled_mma_sync_row(Unit::nvfp4, 64),
+};
+
+constexpr Architecture consumer_blackwell(int capability) {
+  return {.capability = capability,
+          .copies = kConsumerBlackwellCopies,
+          .mmas = kConsumerBlackwellMmas,
+          .ptx_minor = 8,
+          .blocks_per_sm = 24,
+          .cluster_blocks = 8,
+          .dependent_launch = true};
+}
 
 constexpr Architecture kArchitectures[] = {
     {.capability = 80, .copies = kAmpereCopies, .mmas = kAmpereMmas},
@@ -118,24 +172,19 @@ constexpr Architecture kArchitectures[] = {
      .cluster_blocks = 8,
      .dependent_launch = true},
     {.capability = 100,
-     .copies = kAmpereCopies,
+     .copies = kHopperCopies,
      .mmas = kBlackwellMmas,
      .ptx_minor = 8,
      .cluster_blocks = 8,
      .dependent_launch = true},
     {.capability = 103,
-     .copies = kAmpereCopies,
+     .copies = kHopperCopies,
      .mmas = kBlackwellUltraMmas,
      .ptx_minor = 8,
      .cluster_blocks = 8,
      .dependent_launch = true},
-    {.capability = 120,
-     .copies = kAmpereCopies,
-     .mmas = kAdaMmas,
-     .ptx_minor = 8,
-     .blocks_per_sm = 24,
-     .cluster_blocks = 8,
-     .dependent_launch = true},
+    consumer_blackwell(120),
+    consumer_blackwell(121),
 };
 
 bool is_inherited(const Architecture& architecture) {

@@ -1,0 +1,77 @@
+"""Spells the operands of a block-scaled product so that the search can give them to the tensor cores.
+
+A formula of a few bits, or a constant table, that gives the values of FP4 becomes that format's own operator.
+Scales that lie in memory in tiles, as `torch._scaled_mm` takes them, are stored in rows first: their
+addresses would otherwise cut the product's axes into pieces.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+
+from pysuper.frontend.primitives import apply, axes, cast
+from pysuper.frontend.storing import stored
+from pysuper.frontend.traced import Traced, add_node
+from pysuper.ir._core import Index
+from pysuper.ir.records import Node
+from pysuper.ir.specs import E8M0, FLOAT4, FLOAT8, is_float, numpy_dtype
+from pysuper.rewrites.tables import Formula, FormulaRewriter
+
+FLOAT4_VALUES = np.arange(16, dtype=np.uint8).view(numpy_dtype(FLOAT4)).astype(np.float64)
+
+
+class BlockScaledOperands(FormulaRewriter):
+    name = "read FP4 and its scales as the tensor cores do"
+    most_entries = 256
+
+    @staticmethod
+    def may_apply(nodes: Sequence[Node]) -> bool:
+        is_narrow = any(node.dtype == E8M0 for node in nodes) or FormulaRewriter.may_apply(nodes)
+        return is_narrow and any(node.kind == "contract" and is_float(node.dtype) for node in nodes)
+
+    def replacement(self, id: int, node: Node) -> Traced | None:
+        if node.kind == "map" and node.op == "cast" and self._is_tiled_scale(node.args[0]):
+            self.has_changed = True
+            return self.like(node, [stored(self.array(node.args[0]))])
+        formula = self.formula(id, node) or self._looked_up(id, node)
+        if not formula or not is_float(node.dtype) or not all(node.shape):
+            return None
+        keys = self.formulas[formula.key].values
+        shifts = [by for by in (0, 4) if np.array_equal(formula.values, FLOAT4_VALUES[keys >> by & 15])]
+        if not shifts or len(set(keys >> shifts[0] & 15)) < len(FLOAT4_VALUES):
+            return None
+        self.has_changed = True
+        key = self.array(formula.key)
+        value = apply("from_bits_e2m1", cast((key >> 4 if shifts[0] else key) & 15, "uint32"))
+        if node.dtype == "float32":
+            return value
+        return add_node(Node("map", node.dtype, args=(value.id,), op="cast"))
+
+    def _looked_up(self, id: int, node: Node) -> Formula | None:
+        if node.kind != "gather" or len(node.args) != 2 or node.args[1] not in self.formulas:
+            return None
+        table, index = self.node(node.args[0]), self.formulas[node.args[1]]
+        if table.kind != "array" or len(table.shape) != 1 or node.shape != self.node(node.args[1]).shape:
+            return None
+        entries, places = (
+            np.frombuffer(table.data or b"", numpy_dtype(table.dtype)),
+            index.values.astype(np.int64),
+        )
+        if places.min() < 0 or places.max() >= len(entries):
+            return None
+        self.formulas[id] = index._replace(
+            values=entries[places].astype(np.float64 if is_float(table.dtype) else table.dtype)
+        )
+        return self.formulas[id]
+
+    def _is_tiled_scale(self, id: int) -> bool:
+        node = self.node(id)
+        if node.kind != "view" or node.dtype not in (FLOAT8, E8M0):
+            return False
+        source, index = self.under_views(id, tuple(axes(len(node.shape))), node.shape)
+        is_permuted = prod(node.shape) <= prod(self.node(source).shape) and self.node(source).kind == "input"
+        steps = (each * stride for each, stride in zip(index, self.node(source).strides, strict=False))
+        return is_permuted and bool(sum(steps, Index()).simplify(node.shape).divided_axes)
