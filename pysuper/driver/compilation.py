@@ -93,9 +93,10 @@ class Lowering:
 
     def _verify(self, step: Step, known: dict[int, np.ndarray | None], which: str, effort: float) -> str:
         examples = [known.get(slot) for slot in step.bindings[: len(step.stage.graph.inputs)]]
+        check = verify.check_members if step.stage.members else verify.check_stage
         with self._progress.phase("verify", f"verifying {which}"):
             try:
-                return verify.check_stage(step.stage, examples, effort).summary
+                return check(step.stage, examples, effort).summary
             except verify.Rejected as error:
                 raise Refused(step.stage, reason_for(error.what), "verifier", error) from error
 

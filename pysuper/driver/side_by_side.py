@@ -2,7 +2,7 @@
 
 An optimizer's step has a part for each of hundreds of tensors, and few of them would fill a GPU. Each part is
 planned by itself, and equal ones only once. Then the first stages of all the parts become one stage, whose
-launch has all their block programs, and so do the second. Such a stage is verified like any other.
+launch has all their block programs, and so do the second. `verify/members.py` checks such a stage.
 """
 
 import itertools
@@ -66,7 +66,6 @@ class SideBySideSearch(BoundedSearch):
     def __init__(self, graph: Graph, parts: Sequence[Composite], options: Options) -> None:
         super().__init__(replace(graph, composites=tuple(parts)), options)
         self._overhead = options.device.launch_microseconds
-        self._members: dict[Stage, set[Stage]] = {}
         self._shared: dict[object, Stage] = {}  # by its members and how they are bound
         self._with_warps: dict[tuple[Stage, int], Stage] = {}
 
@@ -80,17 +79,17 @@ class SideBySideSearch(BoundedSearch):
         return _without_parts(super().unfused())
 
     def reject(self, stage: Stage, reason: Reason, excess: float = 1) -> None:
-        for member in self._members.get(stage, [stage]):
+        for member in dict(stage.members) or [stage]:
             super().reject(member, reason, excess)
 
     def counterpart(self, stage: Stage) -> Plan | None:
         return None
 
     def neighbours(self, stage: Stage) -> list[Stage]:
-        return [] if stage in self._members else super().neighbours(stage)
+        return [] if stage.members else super().neighbours(stage)
 
     def resized(self, stage: Stage, launch: int, sizes: FixedSizes) -> Stage | None:
-        return None if stage in self._members else super().resized(stage, launch, sizes)
+        return None if stage.members else super().resized(stage, launch, sizes)
 
     def _side_by_side(self, plan: Plan) -> Iterator[Step]:
         parts = defaultdict(list)
@@ -130,8 +129,9 @@ class SideBySideSearch(BoundedSearch):
             buffers = tuple(plan.slots[slot].buffer for slot in bindings)
             launch = self._launch(members, buffers)
             rewrites = dict.fromkeys([*(each for step in steps for each in step.stage.rewrites), SHARING])
-            self._shared[members] = stage = Stage(_union(members), buffers, (launch,), tuple(rewrites))
-            self._members[stage] = {step.stage for step in steps}
+            self._shared[members] = Stage(
+                _union(members), buffers, (launch,), tuple(rewrites), members=members
+            )
         makes = tuple(node for step in steps for node in step.makes)
         return Step(self._shared[members], bindings, reads=tuple(reads.values()), makes=makes)
 

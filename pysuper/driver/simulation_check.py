@@ -28,6 +28,7 @@ from pysuper.verify.blocks import Elements, writes_of
 
 MOST_REFERENCE_WORK = 2e8
 MOST_COPIED = 2**21  # elements of an array that is written in place
+MOST_SAMPLED_PROGRAMS = 16  # of a launch; they are evenly spaced
 SAMPLED_BLOCKS = 4  # of each block program
 
 
@@ -269,7 +270,11 @@ def _sample(launch: Launch, arrays: Sequence[np.ndarray] | None = None) -> list[
     rng, start, blocks = np.random.default_rng(0), 0, set()
     each = launch.counts.get("warp_instructions", 0) / sum(program.blocks for program in launch.programs)
     affordable = max(1, int(simulator.MOST_INSTRUCTIONS / max(each, 1)))
-    for program in launch.programs:
+    every = -(-len(launch.programs) // MOST_SAMPLED_PROGRAMS)
+    for number, program in enumerate(launch.programs):
+        if (len(launch.programs) - 1 - number) % every:
+            start += program.blocks
+            continue
         between = rng.choice(program.blocks, min(program.blocks, SAMPLED_BLOCKS - 2), replace=False)
         chosen = [program.blocks - 1, 0, *map(int, between)]
         idle = [x for x in chosen if arrays is not None and not _writes(program, x, arrays)]

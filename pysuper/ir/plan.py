@@ -45,6 +45,8 @@ class Stage:
     id: int = -1  # its number in the search
     by_hand: bool = False
     dims: tuple[Dim, ...] = ()  # the run-time sizes that its buffers may name
+    # If it only runs other stages side by side: each, with the numbers that its buffers have here.
+    members: tuple[tuple[Stage, tuple[int, ...]], ...] = ()
 
     @property
     def results(self) -> list[int]:

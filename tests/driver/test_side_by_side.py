@@ -1,9 +1,14 @@
 """Independent parts of a program share launches."""
 
+from dataclasses import replace
+
 import numpy as np
+import pytest
 
 import pysuper
-from pysuper.driver import side_by_side
+from pysuper import verify
+from pysuper.driver import Options, side_by_side
+from pysuper.driver.run import start_search
 
 SHAPES = [(8, 64), (64,), (3, 5, 7), (300, 40), (1,)] * 2
 
@@ -40,3 +45,25 @@ def test_outputs_that_share_an_array_or_a_sum_are_one_part():
     assert count(lambda *x: tuple(each * 2 for each in x)) == 20
     assert count(lambda *x: tuple(each * x[at % 2] for at, each in enumerate(x))) == 2
     assert count(lambda *x: tuple(each / x[0].sum() for each in x)) == 0
+
+
+def with_programs_swapped(stage):
+    first, second, *rest = stage.launches[0].programs
+    return replace(stage, launches=(replace(stage.launches[0], programs=(second, first, *rest)),))
+
+
+def with_a_member_twice(stage):
+    return replace(stage, members=(stage.members[0], *stage.members[:-1]))
+
+
+def without_a_member(stage):
+    return replace(stage, members=stage.members[:-1])
+
+
+@pytest.mark.parametrize("damage", [with_programs_swapped, with_a_member_twice, without_a_member])
+def test_a_damaged_shared_launch_is_rejected(damage):
+    graph = pysuper.trace(lambda *x: tuple(each * 2 for each in x), *[np.ones(4, np.float32)] * 20)
+    (step,) = start_search(graph, Options.from_user("a100", measure=False)).best().steps
+    assert verify.check_members(step.stage, [None] * 20).elements == 80
+    with pytest.raises(verify.Rejected, match="shared launch"):
+        verify.check_members(damage(step.stage), [None] * 20)

@@ -206,7 +206,9 @@ def segments(p):
         return f"np.{p.choice(['add', 'maximum'])}.reduceat({x}, {starts}, {axis})"
     if p.chance(0.3):
         return f"np.histogram({p.operand('i', rank=1)}, [-9, -2, 0, 1, 5, 9])[0]"
-    weights = p.choice(["None", f"{x}.ravel()"]) if x.kind == "f" and x.size else "None"  # or NumPy drops them
+    weights = (
+        p.choice(["None", f"{x}.ravel()"]) if x.kind == "f" and x.size else "None"
+    )  # or NumPy drops them
     return f"np.bincount({p.input((x.size,), 'int32', (0, places))}, {weights}, {places})"
 
 
