@@ -16,6 +16,7 @@ from pysuper.rewrites.overlap_add import OverlapAdds
 from pysuper.rewrites.picked_rows import GatheredRows, ScatteredRows
 from pysuper.rewrites.products import SumsOfProducts
 from pysuper.rewrites.rewriter import Rewriter, Rewritten, rewritten, worth_trying
+from pysuper.rewrites.scans import ChunkedScans, HoistedWork, ParallelScans, SunkReads, UnrolledScans
 from pysuper.rewrites.shifts import SecondShifts
 from pysuper.rewrites.tables import SmallTables
 
@@ -23,6 +24,11 @@ __all__ = ["REWRITES", "Rewriter", "Rewritten", "rewritten", "worth_trying"]
 
 # In the order in which they are tried.
 REWRITES: tuple[type[Rewriter], ...] = (
+    SunkReads,
+    HoistedWork,
+    ChunkedScans,
+    ParallelScans,
+    UnrolledScans,
     ConstantIndices,
     ScatteredRows,
     GatheredRows,
