@@ -14,7 +14,9 @@ from pysuper.graph import Graph
 from pysuper.ir.plan import Plan
 from pysuper.report import Rejection
 from pysuper.rewrites import REWRITES, Rewritten, rewritten, worth_trying
+from pysuper.rewrites.grouping import Grouped, groupings
 from pysuper.rewrites.scans import AllUnrolled
+from pysuper.verify.groupings import SHOWN, find_grouping_fault
 from pysuper.verify.rewrites import find_fault
 
 Start = Callable[[Graph, Options], BoundedSearch]
@@ -31,11 +33,15 @@ class Form:
     graph: Graph
     prepared: Prepared
     search: BoundedSearch
-    rewrites: list[str] = field(default_factory=list)
+    changes: list[Rewritten] = field(default_factory=list)  # that lead to it from the graph as written
     rejections: list[Rejection] = field(default_factory=list)
     other_seconds: float = 0  # of the searches of the other spellings
     other_schedules: int = 0
     was_cut_short: bool = False  # a rewrite was left untried, for want of time
+
+    @property
+    def rewrites(self) -> list[str]:
+        return [each.rule.name for each in self.changes]
 
     @property
     def seconds(self) -> float:
@@ -61,24 +67,36 @@ def cheapest_form(
     """
     prepared = prepare(graph, examples, options.device)
     form = Form(graph, prepared, start(prepared.graph, options))
-    for changes, candidate in itertools.chain(_candidates(form), _last_resort(form, progress)):
+    # Beside a product that should be grouped, no other rule's gain would show. So those come first.
+    first = list(groupings(graph, examples))
+    grouped = ((each, each[-1].after.pruned()) for each in first)
+    for changes, candidate in itertools.chain(grouped, _candidates(form), _last_resort(form, progress)):
+        is_grouping = any(changes is each for each in first)
         plan = _best(form.search, progress)
         allowed = WORTHWHILE * _microseconds(plan)
         stages = {step.stage for step in plan.steps} if plan else set()
         left = None if options.budget is None else options.budget - form.seconds
         form.was_cut_short = progress.interrupted or (left is not None and left <= 0)
-        if form.was_cut_short or form.schedules > MOST_SCHEDULES or len(stages) > MOST_STAGES:
+        is_spent = form.schedules > MOST_SCHEDULES or len(stages) > MOST_STAGES
+        if form.was_cut_short or (is_spent and not is_grouping):
             break
         prepared = prepare(candidate, examples, options.device)
         other = start(prepared.graph, replace(options, budget=left))
         gains = _microseconds(_best(other, progress)) < allowed
         if gains and not (verifies and any(_is_refuted(each, form, progress) for each in changes)):
             form.graph, form.prepared, form.search, other = candidate, prepared, other, form.search
-            form.rewrites += [each.rule.name for each in changes]
+            form.changes = changes if is_grouping else [*form.changes, *changes]
         form.other_seconds += other.seconds
         form.other_schedules += other.schedules
+    form.prepared.notes.extend(_notes(form.changes))
     progress.on_interrupt(form.search.stop)
     return form
+
+
+def _notes(changes: list[Rewritten]) -> list[str]:
+    assumed = dict.fromkeys(fact for each in changes for fact in each.assumed)
+    shown = [SHOWN] * any(isinstance(each, Grouped) for each in changes)
+    return [*(f"times assume that {each}; results do not" for each in assumed), *shown]
 
 
 def _candidates(form: Form) -> Iterator[tuple[list[Rewritten], Graph]]:
@@ -118,7 +136,7 @@ def _microseconds(plan: Plan | None) -> float:
 
 def _is_refuted(change: Rewritten, form: Form, progress: Progress) -> bool:
     with progress.phase("verify", "verifying a rewrite"):
-        problem = find_fault(change)
+        problem = find_grouping_fault(change) if isinstance(change, Grouped) else find_fault(change)
     if problem:
         form.rejections.append(Rejection(change.rule.name, "verifier", problem))
     return bool(problem)

@@ -13,6 +13,7 @@ from pysuper.frontend.skipping import Choices, choices_for, claim_of, with_skips
 from pysuper.graph import Graph
 from pysuper.ir.traverse import nodes_of
 from pysuper.report import Rejection
+from pysuper.rewrites.grouping import rough_tilings
 from pysuper.verify.skips import is_proved
 
 PROVED = "a mask is proved to lie inside its table of tiles, for all data"
@@ -39,7 +40,8 @@ def prepare(graph: Graph, examples: Examples, device: Device) -> Prepared:
 def assumptions(graph: Graph, examples: Examples, device: Device) -> list[str]:
     """All that the search takes from the examples."""
     data = Data(nodes_of(graph.kn), examples)
-    return _assumed(_choices(graph, data, device), data, segment_sizes(data, Thresholds(sms=device.sms)))
+    sizes = segment_sizes(data, Thresholds(sms=device.sms))
+    return [*_assumed(_choices(graph, data, device), data, sizes), *rough_tilings(graph, examples)]
 
 
 def _choices(graph: Graph, data: Data, device: Device) -> Choices:

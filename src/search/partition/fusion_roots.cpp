@@ -201,6 +201,7 @@ void FusionRoots::mark_updates() {
     updates.push_back(id);
     tables.insert(graph_.node(id).args[0]);
     shared_[id] = true;
+    optional_[id] = false;
   }
   for (int id : updates) {
     for (int arg : graph_.node(id).args | std::views::drop(1)) {
@@ -263,7 +264,8 @@ bool FusionRoots::only_tensor_cores_read(int node) const {
   return std::ranges::all_of(users_[node], [&](int user) {
     if (user < 0) return true;
     const Node& reader = graph_.node(user);
-    return only_moves(reader) ? only_tensor_cores_read(user) : is_matrix_product(graph_, reader);
+    const bool passes_it_on = only_moves(reader) || reader.kind == NodeKind::gather;
+    return passes_it_on ? only_tensor_cores_read(user) : is_matrix_product(graph_, reader);
   });
 }
 
@@ -444,8 +446,11 @@ std::vector<int> FusionRoots::in_workspace(int begin, int end) const {
   std::vector<int> found;
   for (int root = 0; root < end; ++root) {
     const FusionRoot& own = roots_[root];
-    if (own.last_user >= (root < begin ? begin : end) && own.serving < 0 && !is_update(graph_.node(own.node)))
-      found.push_back(root);
+    const bool is_elsewhere =
+        own.serving >= 0 ||
+        (is_update(graph_.node(own.node)) &&
+         (!own.outputs.empty() || graph_.node(graph_.memory_of(own.node)).kind != NodeKind::empty));
+    if (own.last_user >= (root < begin ? begin : end) && !is_elsewhere) found.push_back(root);
   }
   return found;
 }
