@@ -368,13 +368,16 @@ void FusionRoots::order() {
   }
   root_of_.assign(users_.size(), -1);
   for (int goal : goals()) readers.contains(goal) ? place_pass(readers[goal].pass) : place(goal);
-  for (const auto& [id, reader] : readers) {
-    roots_[root_of_[id]].recomputes = reader.recomputes;
-    roots_[root_of_[id]].multiplies = reader.multiplies;
-    const auto [first, last] =
-        std::ranges::minmax(reader.pass | std::views::transform([&](int each) { return root_of_[each]; }));
-    for (int root = first; root <= last; ++root)
-      roots_[root].first_of_pass = first, roots_[root].last_of_pass = last;
+  // A pass that another interrupts counts as two.
+  for (int root = 0, first = -1; root < size(); ++root) {
+    const auto found = readers.find(roots_[root].node);
+    if (found == readers.end()) continue;
+    const Reader& reader = found->second;
+    if (first < 0 || readers[roots_[first].node].pass != reader.pass) first = root;
+    roots_[root].recomputes = reader.recomputes;
+    roots_[root].multiplies = reader.multiplies;
+    for (FusionRoot& each : std::span(roots_).subspan(first, root - first + 1))
+      each.first_of_pass = first, each.last_of_pass = root;
   }
   for (size_t output = 0; output < graph_.outputs().size(); ++output) {
     roots_[root_of_[graph_.outputs()[output]]].outputs.push_back(output);
@@ -433,13 +436,13 @@ bool FusionRoots::spans_stored(int begin, int end) const {
 }
 
 bool FusionRoots::respects_passes(int begin, int end) const {
+  std::set<int> passes;
+  for (int root = begin; root < end; ++root) {
+    if (roots_[root].recomputes) passes.insert(roots_[root].first_of_pass);
+  }
   const FusionRoot& last = roots_[end - 1];
-  if (last.last_of_pass < end) return true;
-  const auto is_of_another = [&](const FusionRoot& root) {
-    return root.recomputes && root.first_of_pass != last.first_of_pass;
-  };
-  return (roots_[end].multiplies || end - last.first_of_pass > kLongestPass) &&
-         std::none_of(roots_.begin() + begin, roots_.begin() + end, is_of_another);
+  return passes.size() < 2 &&
+         (last.last_of_pass < end || roots_[end].multiplies || end - last.first_of_pass > kLongestPass);
 }
 
 std::vector<int> FusionRoots::in_workspace(int begin, int end) const {

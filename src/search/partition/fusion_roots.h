@@ -63,8 +63,8 @@ class FusionRoots {
   std::size_t key(int begin, int end) const;  // equal for equal pieces, and far cheaper to find than they are
   // Whether a run has both a value that the user wants stored and a reader of it.
   bool spans_stored(int begin, int end) const;
-  // Whether a run is worth planning, given that each stage of a pass computes its products again. It may end
-  // inside one only before a matrix product, and has no two passes unless it has the whole of the later.
+  // Whether a run is worth planning, given that each stage of a pass computes its products again. It has one
+  // pass at most, and ends inside that only before a matrix product.
   bool respects_passes(int begin, int end) const;
   // The roots whose buffers are in the workspace while that run is a stage.
   std::vector<int> in_workspace(int begin, int end) const;

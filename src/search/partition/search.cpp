@@ -20,6 +20,7 @@ constexpr size_t kMostJoined = 1024;  // nodes in a stage of several roots; rewr
 constexpr int kWindow = 16;           // roots in a stage
 constexpr int kMostWhole = 64;        // or in the whole of a graph that has no products
 constexpr double kFarWorse = 1;       // launches more than the best way to the same root
+constexpr double kFewLaunches = 10;
 constexpr long kCostly = 100;         // schedules; a piece that takes more is a miss unless it wins
 constexpr int kLongestChain = 3;      // of products, in a piece that is not the whole graph
 constexpr int kMostMisses = 2;        // a stage stops growing once it has been far worse this often in a row
@@ -303,6 +304,7 @@ std::optional<Search::Cuts> Search::partition(int first, int last) {
   const int count = last - first;
   std::vector<double> best(count + 1, INFINITY);  // for all the roots before each
   std::vector<int> start(count + 1);
+  std::vector<char> shares_a_pass(count + 1);  // the last stage of that best
   best[0] = 0;
   // A small graph often runs best as one stage, and then its time rules out most of the other pieces.
   const bool may_be_whole = count <= kMostWhole && options_.prune && !effort_.spent() &&
@@ -318,9 +320,11 @@ std::optional<Search::Cuts> Search::partition(int first, int last) {
     // However the later roots are cut, they move at least what they would as one piece.
     const double allowed =
         all && std::isfinite(whole) && end < count ? whole - problem(first + end, last).roofline : whole;
-    const int pass = (*roots_)[first + end - 1].first_of_pass;  // a whole one is tried, however its parts did
+    // A whole pass is tried however its parts did, and so is one more root for a shared pass's second launch.
+    const int pass = (*roots_)[first + end - 1].first_of_pass - first;
+    const int extended = shares_a_pass[end - 1] ? start[end - 1] : -1;
     for (int begin = end - 1, misses = 0; begin >= std::max(0, end - kWindow); --begin) {
-      if (misses >= kMostMisses && first + begin != pass) continue;
+      if (misses >= kMostMisses && begin != pass && begin != extended) continue;
       if (roots_->spans_stored(first + begin, first + end)) break;
       const double room = room_for_scratch(first + begin, first + end);
       if (!(best[begin] < allowed) || room < 0 || !roots_->respects_passes(first + begin, first + end))
@@ -341,9 +345,14 @@ std::optional<Search::Cuts> Search::partition(int first, int last) {
       if (within(piece, room).stage < 0 || !(attempt.score < rival)) continue;
       best[end] = best[begin] + attempt.score;
       start[end] = begin;
+      shares_a_pass[end] =
+          std::ranges::count(stages_[within(piece, room).stage].candidate.rewrites, kSharePass) > 0;
     }
   }
-  if (small && !first_score && !(effort_.spent() && std::isfinite(best[count]))) {
+  // As one stage, several passes can only spare launches.
+  const bool may_gain =
+      recomputed_.empty() || !std::isfinite(best[count]) || best[count] < kFewLaunches * launch;
+  if (small && !first_score && may_gain && !(effort_.spent() && std::isfinite(best[count]))) {
     const double room = room_for_scratch(first, last);
     if (score_within(*all, room, std::min(best[count], whole)) < best[count] && within(*all, room).stage >= 0)
       return Cuts{last};

@@ -22,7 +22,6 @@ constexpr const char* kSplit = "split a reduction among blocks";
 constexpr const char* kStreamK = "share tiles among blocks, and merge them in the last";
 constexpr const char* kSkip = "skip masked tiles";
 constexpr const char* kShare = "run several block programs in one launch";
-constexpr const char* kSharePass = "write outputs in the pass that sums their terms";
 constexpr const char* kScan = "run a scan step by step, with its state on chip";
 constexpr const char* kShareState = "share a state among the blocks of a cluster";
 constexpr const char* kCut = "store a new sum between launches";

@@ -8,6 +8,8 @@
 
 namespace pysuper {
 
+constexpr const char* kSharePass = "write outputs in the pass that sums their terms";
+
 struct Launch {
   std::vector<TBGraph> programs;
   double microseconds = 0;
