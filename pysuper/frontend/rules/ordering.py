@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from typing import Any
 
@@ -9,15 +10,17 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from pysuper.frontend import primitives
-from pysuper.frontend.extents import has_sizes, most, same_shape
+from pysuper.frontend.extents import has_sizes, least, most, same_shape
 from pysuper.frontend.operands import as_traced, promoted
 from pysuper.frontend.primitives import cast, positions, replaced, scalar, shifted, stored
+from pysuper.frontend.recording import current_recording
 from pysuper.frontend.rules.elementwise import arithmetic, where
 from pysuper.frontend.rules.reductions import accumulated, dims_of, floating, fold
 from pysuper.frontend.rules.views import expand_dims
 from pysuper.frontend.searching import comes_before, last_true, take
-from pysuper.frontend.traced import Traced, numpy, rule
+from pysuper.frontend.traced import Traced, add_node, numpy, rule
 from pysuper.ir._core import identity
+from pysuper.ir.recurrence import Recurrence
 from pysuper.ir.specs import is_float
 
 LONGEST_PAIRED_SORT = 32
@@ -25,6 +28,7 @@ LONGEST_PAIRED_SEARCH = 64
 LONGEST_PAIRED_SET = 512
 LONGEST_PAIRED_SCAN = 64
 SCAN_RUN = 8
+FEWEST_SERIAL_ROWS = 2048  # of a running total; with fewer, taking its steps in turn leaves a GPU idle
 
 
 def along(a: Traced, axis: int | None) -> tuple[Traced, int]:
@@ -53,7 +57,21 @@ def paired(x: Traced, dim: int) -> tuple[Traced, Traced]:
 
 def scan(op: str, a: Traced, axis: int | None = None, dtype: Any = None) -> Traced:
     x, dim = along(accumulated(a, dtype) if op in ("add", "mul") else as_traced(a, dtype), axis)
-    return scanned(op, x, dim) if most(x.size) else x
+    if not most(x.size):
+        return x
+    rows = math.prod(least(extent) for other, extent in enumerate(x.shape) if other != dim)
+    is_long = not has_sizes(x.shape[dim]) and x.shape[dim] > LONGEST_PAIRED_SCAN
+    is_nested = current_recording().facts.is_in_step(x.id)
+    return (step_by_step if is_long and rows >= FEWEST_SERIAL_ROWS and not is_nested else scanned)(op, x, dim)
+
+
+def step_by_step(op: str, x: Traced, dim: int) -> Traced:
+    """As a scan, which reads its input once. A graph rewrite still tries the tree."""
+    terms = numpy.moveaxis(x, dim, 0)
+    total = primitives.state(scalar(identity(op, stored(x.type)), x.type, terms.shape[1:]), 0)
+    after = primitives.apply(op, total, primitives.step_slice(terms))
+    loop = Recurrence(primitives.iota(x.shape[dim]).id, ((total.id, after.id),), reversed=False)
+    return numpy.moveaxis(add_node(loop.stacked(after.id), x.type), 0, dim).handle()
 
 
 def scanned(op: str, x: Traced, dim: int, lag: int = 0) -> Traced:

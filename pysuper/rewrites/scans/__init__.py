@@ -3,6 +3,7 @@
 from pysuper.rewrites.scans.chunks import ChunkedScans
 from pysuper.rewrites.scans.motion import HoistedWork, SunkReads
 from pysuper.rewrites.scans.parallel import ParallelScans
+from pysuper.rewrites.scans.trees import TreeScans
 from pysuper.rewrites.scans.unrolling import AllUnrolled, UnrolledScans
 
-__all__ = ["AllUnrolled", "ChunkedScans", "HoistedWork", "ParallelScans", "SunkReads", "UnrolledScans"]
+__all__ = ["AllUnrolled", "ChunkedScans", "HoistedWork", "ParallelScans", "SunkReads", "TreeScans", "UnrolledScans"]

@@ -197,7 +197,11 @@ constexpr double kLookupClocks = 40;            // of a gather that hits L1
 constexpr double kSharedExchangeClocks = 90;    // to write shared memory, pass a barrier and read it
 constexpr double kClusterExchangeClocks = 450;  // the same among the blocks of a cluster
 constexpr double kStepTileClocks = 120;         // for each tile of steps: its barrier, and its first reads
-constexpr double kUnrolledSteps = 4;            // that share the instructions of one iteration
+constexpr double kClocksBetweenStepIssues =
+    1.1;                               // from one warp, which has the work of several steps at hand
+constexpr double kLongRowBytes = 256;  // that a tile of steps had best take from each row of device memory
+constexpr double kShortRowPenalty = 0.05;  // of a launch's time, for none
+constexpr double kUnrolledSteps = 4;       // that share the instructions of one iteration
 
 // Limits on a TileConfig.
 

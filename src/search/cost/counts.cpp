@@ -51,6 +51,7 @@ class Counter {
     add_staged_tiles();
     for (const State& state : features_.states) add_state(state);
     if (features_.step_axes) usage_.serial_clocks = serial_clocks(tiling_, methods_);
+    usage_.unrolls_steps = config_.steps >= kUnrolledSteps && !features_.tensor_axes;
     for (size_t at = 0; at < features_.products.size(); ++at)
       add_product(features_.products[at], methods_.products[at]);
     if (config_.mma == Mma::tcgen05) usage_.tensor_columns = tensor_columns(tiling_, methods_);

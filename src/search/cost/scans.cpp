@@ -103,6 +103,15 @@ double step_conflicts(const Tiling& tiling, const Access& access) {
                     double(kVectorBytes / kWordBytes));
 }
 
+double short_row_penalty(const Features& features, int steps) {
+  int widest = 0;  // of the elements that lie along the steps
+  for (const Access& access : features.accesses) {
+    if (access.contiguous_axis >= 0 && features.stepped_axes & bit(access.contiguous_axis))
+      widest = std::max(widest, access.bytes);
+  }
+  return widest ? kShortRowPenalty * std::max(0.0, 1 - steps * widest / kLongRowBytes) : 0;
+}
+
 double serial_clocks(const Tiling& tiling, const Methods& methods) {
   const Features& features = tiling.features;
   const std::vector<Loop>& loops = features.unsized.graph.loops;

@@ -24,6 +24,9 @@ TileFootprint stepped_footprint(const Tiling& tiling, const Access& access);
 // The wavefronts for each that a step's access to such a tile would need without conflicts.
 double step_conflicts(const Tiling& tiling, const Access& access);
 
+// As a share of the launch's time: for taking few bytes at a time from many rows of device memory.
+double short_row_penalty(const Features& features, int steps);
+
 // The clocks for which a block's steps wait for one another, however idle the SM is.
 double serial_clocks(const Tiling& tiling, const Methods& methods);
 

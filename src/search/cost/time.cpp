@@ -37,7 +37,9 @@ double weighted_overhead(const Device& device, double bytes) {
   return kLaunchWeight * device.launch_microseconds + kMemoryWeight * bytes / device.memory_rate();
 }
 
-double issue_rate(double warps) { return std::min(kSchedulers, warps / kClocksBetweenIssues); }
+double issue_rate(double warps, bool unrolls_steps = false) {
+  return std::min(kSchedulers, warps / (unrolls_steps ? kClocksBetweenStepIssues : kClocksBetweenIssues));
+}
 
 // A lone warpgroup that waits for its products cannot overlap them with its other instructions. Those of
 // several blocks can, but less well than those of one, which take turns.
@@ -128,7 +130,7 @@ Cost cost_of(std::span<const Usage> programs, const Device& device) {
       (footprint + refetched) / device.memory_rate(),
       std::max(requested / l2_rate, work.sectors * kSectorBytes / kLoneSmBytesPerClock / clock),
       work.wavefronts / clock / (programs[0].has_producer ? 1 : shared_share(warps)),
-      work.instructions / issue_rate(warps) / clock,
+      work.instructions / issue_rate(warps, programs[0].unrolls_steps) / clock,
       tensor_microseconds(programs[0], work, device, warps) / busy + stalled,
       work.float_instructions * 2 * kLanes * device.sms / (device.float32_tflops * kPerMicrosecond) / busy,
       work.integer_instructions / kIntegerPerClock / clock / busy,

@@ -53,6 +53,7 @@ struct Usage {
   double serial_clocks = 0;      // for which the steps of its scans wait for one another
   bool hides_epilogue = false;   // the warps that do it have no part in the next tile's products
   double tensor_columns = 0;     // of tensor memory
+  bool unrolls_steps = false;
   double registers = 0;
   double shared_bytes = 0;
   double code = 0;  // instructions in the text

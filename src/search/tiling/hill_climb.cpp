@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "search/cost/scans.h"
 #include "search/methods/legality.h"
 #include "search/schedule/data_bounds.h"
 #include "search/tiling/neighbours.h"
@@ -262,6 +263,7 @@ class Descent {
     double penalties = 0;
     for (size_t program = 0; program < configs.size(); ++program)
       penalties += penalty(programs_[program]->unsized.graph, configs[program], usages_[program]);
+    if (programs_[0]->stepped_axes) penalties += short_row_penalty(*programs_[0], configs[0].steps);
     const double share =
         penalties / configs.size() + kIdlePenalty * std::max(0.0, 1 - cost.warps_per_sm / kAmpleWarps);
     return cost.score + share * (cost.microseconds - limits_.device.launch_microseconds) +
