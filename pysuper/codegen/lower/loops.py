@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
 
+from pysuper.codegen.analysis.lengths import run_time_length
 from pysuper.codegen.context import Context, Delay, Frame, Interior, Origins, SoftwarePipeline
 from pysuper.codegen.errors import Unsupported
 from pysuper.codegen.layout.expr import INT_MAX, Expr, at_positions, conditions, variable
@@ -139,10 +140,15 @@ class LoopWriter:
 
     def _bounds(self, block: Block, limits: Sequence[str], shared: SharedWork | None) -> tuple[str, str]:
         context, loop = self.context, self.loop
-        if not loop.first and not loop.last and not limits and loop.split_axis < 0 and not shared:
+        length = run_time_length(context.program, loop)
+        if not (loop.first or loop.last or limits or shared) and loop.split_axis < 0 and length is None:
             return "0", str(self.count)
         starts, tile = context.positions_of({}), context.program.axes[loop.axes[0]].tile
         low, high = "0", str(self.count)
+        if length is not None:
+            needed = (at_positions(length, starts) + tile - 1) // tile
+            is_reversed = context.program.axes[loop.axes[0]].reversed
+            low, high = (str(needed * -1 + self.count), high) if is_reversed else (low, str(needed))
         for index in loop.first:
             low = f"ps::max<long long>({low}, {at_positions(index, starts) // tile})"
         for index in loop.last:
