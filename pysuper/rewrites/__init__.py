@@ -16,7 +16,14 @@ from pysuper.rewrites.overlap_add import OverlapAdds
 from pysuper.rewrites.picked_rows import GatheredRows, ScatteredRows
 from pysuper.rewrites.products import SumsOfProducts
 from pysuper.rewrites.rewriter import Rewriter, Rewritten, rewritten, worth_trying
-from pysuper.rewrites.scans import ChunkedScans, HoistedWork, ParallelScans, SunkReads, UnrolledScans
+from pysuper.rewrites.scans import (
+    ChunkedScans,
+    HoistedWork,
+    ParallelScans,
+    SunkReads,
+    TreeScans,
+    UnrolledScans,
+)
 from pysuper.rewrites.shifts import SecondShifts
 from pysuper.rewrites.tables import SmallTables
 
@@ -27,6 +34,7 @@ REWRITES: tuple[type[Rewriter], ...] = (
     SunkReads,
     HoistedWork,
     ChunkedScans,
+    TreeScans,
     ParallelScans,
     UnrolledScans,
     ConstantIndices,

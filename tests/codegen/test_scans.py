@@ -23,7 +23,9 @@ MOST_ELEMENTS = 64  # of a tile, in one thread
 
 def resized(program, rng):
     """A product keeps its warps. Tiles that do not suit the tensor cores leave it to multiply-adds."""
-    shared = {axis for each in program.values if each.kind == "window" for axis in each.over} & {*program.grid}
+    shared = {axis for each in program.values if each.kind == "window" for axis in each.over} & {
+        *program.grid
+    }
     has_warps = any(axis.warps > 1 for axis in program.axes)
     for _ in range(100):
         axes = list(program.axes)
@@ -32,7 +34,9 @@ def resized(program, rng):
             axes[id] = replace(axes[id], tile=tile)
         cluster = math.prod(axes[id].tiles for id in shared)
         warps = program.warps if has_warps else rng.choice([1, 2, 4, 8])
-        if cluster <= 8 and all(math.prod(axes[id].tile for id in own) <= MOST_ELEMENTS * 32 * warps for own in program.value_axes):
+        if cluster <= 8 and all(
+            math.prod(axes[id].tile for id in own) <= MOST_ELEMENTS * 32 * warps for own in program.value_axes
+        ):
             break
     else:
         return program
@@ -62,4 +66,6 @@ def test_random_sizes(name, seed):
     outputs = [array for array, slot in zip(arrays, plan.slots, strict=True) if slot.role == "output"]
     wanted = graph.evaluate(*inputs)
     for got, want in zip(outputs, wanted if graph.returns_tuple else [wanted], strict=True):
-        assert_close(got, np.asarray(want), 2 * TOLERANCE[got.dtype.name] if got.dtype.name in TOLERANCE else None)
+        assert_close(
+            got, np.asarray(want), 2 * TOLERANCE[got.dtype.name] if got.dtype.name in TOLERANCE else None
+        )

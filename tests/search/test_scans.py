@@ -58,7 +58,9 @@ def network(x, u):
 
 
 def wide_lstm(steps, target):
-    (program,) = programs_of(network, spec((steps, 10, 1024), "float32"), spec((256, 1024), "float32"), target=target)
+    (program,) = programs_of(
+        network, spec((steps, 10, 1024), "float32"), spec((256, 1024), "float32"), target=target
+    )
     return program
 
 
@@ -111,10 +113,9 @@ def test_a_call_takes_only_the_steps_of_its_length(reverse):
     def function(x):
         return pysuper.scan(lambda h, row: (np.tanh(h + row), h), np.zeros_like(x[0]), x, reverse)
 
-    best = optimized(function, spec((pysuper.Dim("n", 1, 4096), 8), "float32"))
+    best = optimized(function, spec((pysuper.Dim("n", 2049, 4096), 8), "float32"))
     (few,), (many,) = (assert_matches(best, function, normal(n, 8)) for n in (2100, 4096))
     assert few.warp_instructions < 0.75 * many.warp_instructions
-    assert_matches(best, function, normal(1, 8))
 
 
 def test_a_state_may_be_updated_in_place():

@@ -28,7 +28,9 @@ def carried_into_the_other(loop, _):
 
 
 def other_direction(axis, program):
-    return replace(axis, reversed=not axis.reversed) if axis == program.axes[program.loops[0].axes[0]] else None
+    return (
+        replace(axis, reversed=not axis.reversed) if axis == program.axes[program.loops[0].axes[0]] else None
+    )
 
 
 def shifted_window(value, _):
@@ -42,13 +44,20 @@ def starts_from_one(value, program):
 
 def reads_the_step_before(value, program):
     step = Index.axis(program.loops[0].axes[0])
-    return replace(value, index=(step - 1, *value.index[1:])) if value.kind == "load" and value.index[0] == step else None
+    return (
+        replace(value, index=(step - 1, *value.index[1:]))
+        if value.kind == "load" and value.index[0] == step
+        else None
+    )
 
 
 @pytest.mark.parametrize(
     ("name", "part", "damage"),
     [
-        *((name, "loops", not_carried) for name in ("returns", "selective", "lstm", "chunked_attention", "automaton")),
+        *(
+            (name, "loops", not_carried)
+            for name in ("returns", "selective", "lstm", "chunked_attention", "automaton")
+        ),
         ("lstm", "loops", carried_into_the_other),
         ("returns", "axes", other_direction),
         ("chunked_attention", "axes", other_direction),
@@ -82,7 +91,7 @@ def test_a_state_that_is_dropped_once_late_in_a_long_scan_is_caught():
 
 
 def test_an_error_that_only_the_full_length_shows_is_caught():
-    """Both are the same over the reals. The second's state grows with the square of the steps, and then cancels."""
+    """They are equal over the reals. One's state grows with the square of the steps, and then cancels."""
     x = pysuper.spec((2**15, 8), "float32")
 
     def shifted(x):

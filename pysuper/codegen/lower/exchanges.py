@@ -45,11 +45,11 @@ class Exchanges:
         """The state passes through shared memory as `dtype`."""
         context, window = self._context, self._program.values[id]
         (source,) = window.args
-        if source not in self._openings:
-            with context.inside(context.frame_of(source)):
+        with context.inside(context.frame_of(source)):
+            if source not in self._openings:
                 self._openings[source] = self._opening(None)
-        if (source, dtype) not in self._shared:
-            self._shared[source, dtype] = self._publish(source, dtype)
+            if (source, dtype) not in self._shared:
+                self._shared[source, dtype] = self._publish(source, dtype)
         shared = self._seen_at(
             self._shared[source, dtype], source, dict(zip(window.over, window.index, strict=True))
         )

@@ -6,4 +6,12 @@ from pysuper.rewrites.scans.parallel import ParallelScans
 from pysuper.rewrites.scans.trees import TreeScans
 from pysuper.rewrites.scans.unrolling import AllUnrolled, UnrolledScans
 
-__all__ = ["AllUnrolled", "ChunkedScans", "HoistedWork", "ParallelScans", "SunkReads", "TreeScans", "UnrolledScans"]
+__all__ = [
+    "AllUnrolled",
+    "ChunkedScans",
+    "HoistedWork",
+    "ParallelScans",
+    "SunkReads",
+    "TreeScans",
+    "UnrolledScans",
+]
