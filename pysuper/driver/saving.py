@@ -20,6 +20,7 @@ from pysuper.driver.options import Options
 from pysuper.driver.run import modelled_microseconds
 from pysuper.frontend.autodiff.joint import Joint, Passes, cut
 from pysuper.frontend.rounding import HALVES
+from pysuper.ir._core import operators
 from pysuper.ir.records import SCANS, STEP_INPUTS, Node
 from pysuper.ir.specs import is_float, numpy_dtype
 from pysuper.ir.traverse import nodes_of, reachable
@@ -73,6 +74,7 @@ class _Costs:
         )
         draws, in_steps = (_spread(self._nodes, (), each) for each in (self._is_draw, _is_in_step))
         self._never_saved = self._constants | draws | in_steps
+        self._tables = set(self._broadcast_functions(needed))
         self._rounded = {*self._arguments, *self._outputs, *self._around_products()}
 
     def minimum_cut(self, product_trips: float) -> list[int]:
@@ -118,7 +120,7 @@ class _Costs:
         node, device = self._nodes[id], self._device
         if id in self._never_saved or node.kind == "view":
             return 0
-        if node.kind not in REPEATABLE or self._decides(node):
+        if node.kind not in REPEATABLE or self._decides(node) or id in self._tables:
             return math.inf
         if node.kind == "map":
             return math.prod(node.shape) / (device.float32_tflops * 1e6)
@@ -150,6 +152,17 @@ class _Costs:
             return node.op == "philox"
         is_pure = all(known(arg) or arg in self._constants for arg in node.args)
         return is_pure or not (is_float(node.dtype) or self._decides(node))
+
+    def _broadcast_functions(self, ids: Sequence[int]) -> Iterator[int]:
+        """Such as a table of sines. A kernel would compute one again for each element that reads it."""
+        broadcast = set[int]()
+        for id in reversed(ids):
+            node = self._nodes[id]
+            expands = node.kind == "view" and math.prod(node.shape) > math.prod(self._nodes[node.args[0]].shape)
+            if expands or (id in broadcast and node.kind in ("map", "view")):
+                broadcast.update(node.args)
+            if id in broadcast and node.kind == "map" and not operators()[node.op].cuda_integer:
+                yield id
 
     def _around_products(self) -> Iterator[int]:
         """Their operands, and their results with any biases."""

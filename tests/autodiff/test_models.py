@@ -35,7 +35,7 @@ def irregular(x):
         *(x * x.detach(), x * scale, x * kept, x.relu(), x.clamp(-1, 1), x.clamp(min=0), F.hardtanh(x)),
         *(F.leaky_relu(x), x.sign(), x.max(1, keepdim=True).values, x.min(0).values, rows),
         *(x.norm(dim=-1, keepdim=True), x.std(-1, keepdim=True), F.max_pool2d(x, 3, 1, 1)),
-        F.scaled_dot_product_attention(x, x, x, mask),
+        *(F.scaled_dot_product_attention(x, x, x, mask), torch.vmap(lambda row: row * row.detach())(x)),
     ]
     weights = torch.arange(60.0).reshape(2, 5, 6).sin()
     return sum((term * weights * at).sum() for at, term in enumerate(terms, 1))

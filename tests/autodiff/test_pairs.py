@@ -45,6 +45,12 @@ def test_a_deep_product_is_saved_and_its_activation_is_not():
     assert saved == [("bfloat16", each.shape) for each in (x, w, x)]
 
 
+def test_a_table_of_sines_is_saved():
+    x, angles = spec((32, 64, 16), "float32"), spec((64, 16), "float32")
+    passes = passes_of(lambda x, angles: x * np.sin(pysuper.detach(angles)), x, angles)
+    assert '"sin"' not in passes.backward.to_json()
+
+
 def test_which_element_was_largest_is_decided_once():
     """Held against a saved maximum, a rounded or recomputed value might equal it nowhere."""
     x = spec((64, 32), "float16")

@@ -27,7 +27,7 @@ class GradModes(TorchFunctionMode):
 
     @contextmanager
     def following(self, variables: Iterable[Any], is_enabled: bool = True) -> Iterator[None]:
-        self._live.update({each.untyped_storage(): True for each in _floats(list(variables))})
+        self._live.update({_storage(each): True for each in _floats(list(variables))})
         with _unrecorded(is_enabled), self:
             yield
 
@@ -37,14 +37,14 @@ class GradModes(TorchFunctionMode):
         if func is _SET_GRAD_ENABLED:
             return _set_unrecorded(*args)
         is_enabled, given = torch.is_grad_enabled(), _floats((args, kwargs))
-        if not any(each.untyped_storage() in self._live for each in given):
+        if not any(_storage(each) in self._live for each in given):
             with _unrecorded(False):
                 return func(*args, **kwargs or {})
         has_gradient, versions = any(map(self._has_gradient, given)), list(map(_version, given))
         with _unrecorded(False):
             result = func(*args, **kwargs or {})
             written = [each for each, old in zip(given, versions, strict=True) if _version(each) != old]
-            if any(each.untyped_storage() in self._live for each in written) and not (
+            if any(_storage(each) in self._live for each in written) and not (
                 is_enabled and not any(each in self._detached for each in written)
             ):
                 self.hidden = "a write that autograd does not record, into a tensor that has a gradient"
@@ -52,13 +52,13 @@ class GradModes(TorchFunctionMode):
                 result = self._cut(result, given, written)
         made = [each for each in _floats(result) if not _is_among(each, given)]
         if has_gradient and is_enabled and getattr(func, "__name__", "") not in ("detach", "detach_"):
-            self._live.update({each.untyped_storage(): True for each in (*made, *written)})
+            self._live.update({_storage(each): True for each in (*made, *written)})
         else:
-            self._detached.update({each: True for each in made if each.untyped_storage() in self._live})
+            self._detached.update({each: True for each in made if _storage(each) in self._live})
         return result
 
     def _has_gradient(self, tensor: torch.Tensor) -> bool:
-        return tensor.untyped_storage() in self._live and tensor not in self._detached
+        return _storage(tensor) in self._live and tensor not in self._detached
 
     def _cut(self, result: Any, given: Sequence[torch.Tensor], written: Sequence[torch.Tensor]) -> Any:
         if not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled()):
@@ -121,8 +121,19 @@ def _floats(values: Any) -> list[torch.Tensor]:
     return [each for each in tensors if each.is_floating_point() and each.layout == torch.strided]
 
 
+def _unwrapped(tensor: torch.Tensor) -> torch.Tensor:
+    """Under `vmap` or its kin, the tensor that has the memory."""
+    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    return tensor
+
+
+def _storage(tensor: torch.Tensor) -> torch.UntypedStorage:
+    return _unwrapped(tensor).untyped_storage()
+
+
 def _version(tensor: torch.Tensor) -> int:
-    return 0 if tensor.is_inference() else tensor._version
+    return 0 if tensor.is_inference() else _unwrapped(tensor)._version
 
 
 def _is_among(value: Any, tensors: Sequence[torch.Tensor]) -> bool:
