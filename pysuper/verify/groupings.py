@@ -24,21 +24,28 @@ from pysuper.ir.specs import is_float, numpy_dtype
 from pysuper.ir.traverse import excerpt, nodes_of, reachable
 from pysuper.rewrites.grouping.finding import Key
 from pysuper.rewrites.grouping.products import Grouped
+from pysuper.rewrites.grouping.tiles import THRESHOLDS
 from pysuper.verify import fields, sampling
 from pysuper.verify._eval import Pipeline
+from pysuper.verify.miniature_tiles import tiles_counterexample
+from pysuper.verify.miniatures import scatter_like
 from pysuper.verify.roles import roles_of
 from pysuper.verify.sampling import Pair, Source
 
 TRIALS = ("indices out of range", "empty groups beside long ones", "one group with everything")
 SHOWN = (
-    "each row of a grouped product is written once, and equal in finite fields on a sample, "
-    f"with {', '.join(TRIALS)}"
+    "a grouped product's tiles have each row once: proved for all keys of a miniature, and tested at full "
+    f"size, with a sample of the rows in finite fields, on {', '.join(TRIALS)}"
 )
 SLOTS = 4  # of each trial, if the work allows
 Values = dict[int, np.ndarray]  # of nodes of the rewritten graph
 
 
 def find_grouping_fault(change: Grouped) -> str | None:
+    for key, edges in change.keys.items():
+        thresholds = None if edges else scatter_like(key.rows, key.choice.groups + 1, THRESHOLDS)
+        if (wrong := tiles_counterexample(thresholds)) is not None:
+            return f"a miniature with the {'ends' if edges else 'keys'} {wrong.tolist()} misplaces a row"
     check = _Check(change)
     for number, trial in enumerate(TRIALS):
         given = check.drawn(number)

@@ -55,7 +55,7 @@ def scatter_counterexample(thresholds: Thresholds, only_counts: bool) -> np.ndar
     )
     args = Node("scalar", "int32", (PLACES,)), rows, Node("input", "int32", (ROWS,), name="ids")
     kn.mark_output(kn.add(Node("scatter", args=tuple(map(kn.add, args)))))
-    ids = _every_vector(range(PLACES + 1), ROWS).astype(np.int32)
+    ids = every_vector(range(PLACES + 1), ROWS).astype(np.int32)
     wanted = (ids[:, None] == np.arange(PLACES)[:, None]) @ values
     return _first_wrong(kn, thresholds, ids, wanted)
 
@@ -68,24 +68,24 @@ def sort_counterexample(kind: str, ranks: range) -> np.ndarray | None:
     kn.mark_output(
         kn.add(Node("view", shape=(len(ranks),), args=(ordered,), index=(Index.axis(0) + ranks.start,)))
     )
-    keys = _every_vector(KEYS, LENGTH).astype(np.float32)
+    keys = every_vector(KEYS, LENGTH).astype(np.float32)
     wanted = np.sort(keys) if kind == "sort" else np.argsort(keys, stable=True)
     return _first_wrong(kn, TINY, keys, wanted[:, ranks])
 
 
-def _every_vector(elements: Sequence[float], length: int) -> np.ndarray:
+def every_vector(elements: Sequence[float], length: int) -> np.ndarray:
     return np.array(list(itertools.product(elements, repeat=length)))
 
 
 def _first_wrong(
     kn: KernelGraph, thresholds: Thresholds, inputs: np.ndarray, wanted: np.ndarray
 ) -> np.ndarray | None:
-    (got,) = reference.evaluate(_batched(expanded(Graph(kn), thresholds).kn, len(inputs)), [inputs.T])
+    (got,) = reference.evaluate(batched(expanded(Graph(kn), thresholds).kn, len(inputs)), [inputs.T])
     is_right = ((wanted == got.T) | ((got.T != got.T) & (wanted != wanted))).all(1)
     return None if is_right.all() else inputs[is_right.argmin()]
 
 
-def _batched(kn: KernelGraph, count: int) -> KernelGraph:
+def batched(kn: KernelGraph, count: int) -> KernelGraph:
     """The same graph for so many inputs at once. Every node gains a last dimension that counts them."""
     batch, ids = KernelGraph(), dict[int, int]()
 

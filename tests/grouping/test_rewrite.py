@@ -16,6 +16,8 @@ from pysuper.rewrites.grouping import GroupedSums, SeparatedRows, grouped, group
 from pysuper.rewrites.grouping.reading import RowReader
 from pysuper.rewrites.grouping.tile_space import TileSpace
 from pysuper.verify.groupings import find_grouping_fault
+from pysuper.verify.miniature_tiles import tiles_counterexample
+from pysuper.verify.miniatures import TINY
 from pysuper.verify.rewrites import find_fault
 from tests.random.oracle import run_in_numpy
 from tests.random.programs import STEPS, WEIGHTS, Builder, Program
@@ -141,13 +143,6 @@ def skips_a_live_tile(monkeypatch):
     _changing_tiles(monkeypatch, change)
 
 
-def has_too_few_tiles(monkeypatch):
-    cut = tiles._cut
-    monkeypatch.setattr(
-        tiles, "_cut", lambda starts, sizes, rows, tiling: cut(starts, sizes, rows // 4, tiling)
-    )
-
-
 def takes_the_next_matrix(monkeypatch):
     _changing_tiles(monkeypatch, lambda own: own._replace(group=own.group + 1))
 
@@ -170,7 +165,6 @@ def reads_the_next_row(monkeypatch):
         (loses_a_row, "is written 0 times"),
         (counts_a_row_twice, r"is written ([2-9]|\d\d+) times"),
         (skips_a_live_tile, "is written 0 times"),
-        (has_too_few_tiles, "is written 0 times"),
         (takes_the_next_matrix, "is in a tile of another key"),
         (clips_a_key_that_is_out_of_range, "is in a tile of another key"),
         (reads_the_next_row, "row .* differs"),
@@ -179,6 +173,16 @@ def reads_the_next_row(monkeypatch):
 def test_damage_is_caught(name, damage, complaint, monkeypatch):
     damage(monkeypatch)
     assert re.search(complaint, find_grouping_fault(grouping_of(pysuper.trace(*PROGRAMS[name]()))))
+
+
+@pytest.mark.parametrize("thresholds", [None, TINY, tiles.THRESHOLDS])
+def test_a_grid_with_one_tile_too_few_is_caught_in_a_miniature(thresholds, monkeypatch):
+    prove, cut = tiles_counterexample.__wrapped__, tiles._cut
+    assert prove(thresholds) is None
+    monkeypatch.setattr(
+        tiles, "_cut", lambda starts, sizes, rows, tiling: cut(starts, sizes, rows - 2, tiling)
+    )
+    assert prove(thresholds) is not None
 
 
 def _with_sum(function):

@@ -26,6 +26,7 @@ from pysuper.frontend.searching import count, take
 from pysuper.frontend.storing import stored
 from pysuper.frontend.traced import Traced, numpy
 
+THRESHOLDS = Thresholds()
 HEIGHTS = (8, 16, 32, 64, 128)
 MATRIX_ROWS = 32  # a tile takes about as long to load its matrix as to multiply so many rows
 MOST_COUNTED = 2**24  # pairs of a row and a group that are compared, beside the sort and not after it
@@ -68,9 +69,9 @@ class Ordered(NamedTuple):
     row_at: Callable[[Traced], Traced]
 
 
-def ordered(ids: Traced, groups: int) -> Ordered:
+def ordered(ids: Traced, groups: int, thresholds: Thresholds = THRESHOLDS) -> Ordered:
     """An id that is out of range is in no group."""
-    rows, thresholds, every = len(ids), Thresholds(), count(groups)
+    rows, every = len(ids), count(groups)
     sizes = reduce("add", cast(ids == every[:, None], "int32"), [1])  # first, to share the sort's launch
     found = grouped(ids, groups, thresholds)
     row_at = found.row_at
@@ -82,9 +83,13 @@ def ordered(ids: Traced, groups: int) -> Ordered:
     return Ordered(starts, take(found.offsets, every + 1) - starts, row_at)
 
 
-def sorted_tiles(keys: Traced, groups: int, real_rows: Traced | None, tiling: Tiling) -> Tiles:
+def sorted_tiles(
+    keys: Traced, groups: int, real_rows: Traced | None, tiling: Tiling, thresholds: Thresholds = THRESHOLDS
+) -> Tiles:
     rows, ids = len(keys), group_of(keys, groups)
-    order = ordered(ids if real_rows is None else numpy.where(count(rows) < real_rows, ids, -1), groups + 1)
+    order = ordered(
+        ids if real_rows is None else numpy.where(count(rows) < real_rows, ids, -1), groups + 1, thresholds
+    )
     cuts = _cut(order.starts, order.sizes, rows, tiling)
     row = numpy.where(cuts.is_row, order.row_at(cast(cuts.start, "int32") + count(tiling.height)), rows)
     return Tiles(cuts.segment, cast(row, "uint32"), cuts.is_used, cuts.is_row)

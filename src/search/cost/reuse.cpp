@@ -60,7 +60,10 @@ class BlockOrder {
       const auto covered = [&](int axis) {
         return tiling_.extent(axis) * (grid & bit(axis) ? share[axis] : 1);
       };
-      total += std::min(access.all_bytes * part * distinct_share(access, covered), access.buffer_bytes);
+      // Tiles that are counted off are in the order of their keys, so those that gather alike are neighbours.
+      const bool is_ordered = tiling_.features.working_share < 1;
+      const double all = is_ordered ? std::min(access.all_bytes, access.buffer_bytes) : access.all_bytes;
+      total += std::min(all * part * distinct_share(access, covered), access.buffer_bytes);
     }
     return total;
   }
