@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import ceil
+from math import ceil, prod
 from typing import Any, NamedTuple
 
 from pysuper.codegen._methods import why_illegal, with_methods
@@ -16,7 +16,7 @@ from pysuper.codegen.layout.expr import INT_MAX
 from pysuper.codegen.layout.layouts import LANES
 from pysuper.codegen.loop_ir import warp_specialize
 from pysuper.codegen.loop_ir.early_loads import hand_over
-from pysuper.codegen.loop_ir.nodes import Block, Comment, Define, If
+from pysuper.codegen.loop_ir.nodes import Block, Comment, Declare, Define, If, statements_of
 from pysuper.codegen.loop_ir.passes import run_passes
 from pysuper.codegen.loop_ir.program import EarlyStart, LoopProgram
 from pysuper.codegen.lower.statements import lower
@@ -32,6 +32,7 @@ SPARE_REGISTERS = 16
 REGISTER_UNIT = 8  # in which a thread's are allocated
 MOST_RESIDENT_BLOCKS = 16  # that it is asked for, since the kernel may be run on a later GPU
 LONGEST_CHAIN = 8  # of tests of the block's number
+MOST_UNROLLED = 2048  # elements of a tile, in one thread
 
 
 class _Branch(NamedTuple):
@@ -82,6 +83,8 @@ def generate(
         listing = map(Comment, program.listing(parameters.names).splitlines())
         branches.append(_Branch(blocks, [*listing, lowered[-1].code.body]))
     body = Block(items=_dispatched(branches) if len(programs) > 1 else [Block(items=branches[0].items)])
+    if stage and not stage.by_hand:
+        _check_size(body)
     if len({each.code.roles is None for each in lowered}) != 1:
         raise Unsupported(
             "schedule", "only some block programs of a launch need a producer warp", "instruction"
@@ -176,6 +179,13 @@ def _lowered(
         raise Unsupported("sizes", problem, "shared_memory", needed / max(most, 1))
     shared_values = {context.named[each.name] for each in code.allocations if each.name in context.named}
     return _Lowered(code, tuple(sorted(shared_values)))
+
+
+def _check_size(body: Block) -> None:
+    """Every use of a thread's tile is unrolled, so a huge one would take the compiler many minutes."""
+    largest = max((prod(each.shape) for each in statements_of(body) if isinstance(each, Declare)), default=0)
+    if largest > MOST_UNROLLED:
+        raise Unsupported("schedule", f"each thread would hold {largest:,} elements of one tile")
 
 
 def _prologue(code: LoopProgram, waits: bool, overlap: Overlap) -> Block:

@@ -133,3 +133,17 @@ def test_a_wrong_window_is_rejected():
     values[id] = dataclasses.replace(values[id], index=(row, column + 3))
     with pytest.raises(pysuper.Error, match="leaves axis"):
         launch.programs[0].replace(values=values)
+
+
+def test_a_window_that_every_thread_would_read_whole_gets_no_halo():
+    def normalized(x):
+        centred = x - x.mean((0, 2, 3), keepdims=True)
+        return np.maximum(centred / np.sqrt((centred**2).mean((0, 2, 3), keepdims=True) + 1e-5), 0)
+
+    def layer(x, w):
+        around = np.pad(normalized(x), ((0, 0), (0, 0), (1, 1), (1, 1)))
+        return normalized(np.einsum("nchwkl,ckl->nchw", sliding_window_view(around, (3, 3), (2, 3)), w))
+
+    x, w = pysuper.spec((10, 512, 14, 14), "float32"), pysuper.spec((512, 3, 3), "float32")
+    best = pysuper.superoptimize(layer, x, w, target="h100", cache=False)
+    assert HALO not in best.report.steps
