@@ -45,6 +45,7 @@ class Rewriter(Recording):
         self.ids: dict[int, int] = {}  # for each node of `source` before that one, its value in the copy
         self.opened: set[int] = set()
         self.assumed: list[str] = []
+        self.built: set[int] = set()  # the sums that the rule adds
         self.has_changed = False
         self._nodes: dict[int, Node] = {}
         self._positions: dict[int, Index | None] = {}
@@ -57,6 +58,12 @@ class Rewriter(Recording):
     def replacement(self, id: int, node: Node) -> Traced | None:
         """An array with the node's values, shape and dtype."""
         raise NotImplementedError
+
+    def add(self, node: Node) -> tuple[int, Node]:
+        id, added = super().add(node)
+        if node.kind in ("reduce", "contract"):
+            self.built.add(id)
+        return id, added
 
     def node(self, id: int) -> Node:
         if id not in self._nodes:
@@ -134,7 +141,7 @@ def rewritten(graph: Graph, rule: type[Rewriter]) -> Rewritten | None:
 
 
 def applied(graph: Graph, rewriter: Rewriter) -> Rewritten | None:
-    ids = rewriter.ids
+    ids, kept = rewriter.ids, set[int]()
 
     def add(kn: KernelGraph, old: int, node: Node) -> int:
         ids[old] = id = kn.add(node)
@@ -142,13 +149,16 @@ def applied(graph: Graph, rewriter: Rewriter) -> Rewritten | None:
         rewriter.position(id)  # in order, so that no recursion is deep
         if (other := rewriter.replacement(id, rewriter.node(id))) is not None:
             ids[old] = other.id
+        else:
+            kept.add(id)
         return ids[old]
 
     with rewriter:
         after = graph.copied_into(rewriter.kn, add=add)
     if not rewriter.has_changed:
         return None
-    return Rewritten(type(rewriter), graph.kn, after, ids, rewriter.opened, rewriter.assumed)
+    opened = rewriter.opened | (rewriter.built & kept)  # the rule may build a sum that the graph has anyway
+    return Rewritten(type(rewriter), graph.kn, after, ids, opened, rewriter.assumed)
 
 
 def _reads_overwritten(nodes: Sequence[Node]) -> bool:

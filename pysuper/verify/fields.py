@@ -62,6 +62,20 @@ def mixed_sources(roles: Sequence[Role]) -> list[list[Source | None]]:
     return [scattered] if in_runs == scattered else [scattered, in_runs]
 
 
+def with_fewer_terms(pair: Pair, roles: Sequence[Role]) -> Pair | None:
+    """For a pair of which even one element is too much work.
+
+    A rewrite may count the terms, so a difference on a sample of them proves nothing: all must then be taken.
+    """
+    corner = sampling.window(pair.shapes, [1.0] * sampling.rank_of(pair.shapes), 1, 1)
+    if pair.work(corner, "mixed") <= WORK:
+        return None
+    thinned = pair.with_sampled_terms([role.node.shape for role in roles])
+    if thinned.work(corner, "mixed") > pair.work(corner, "mixed") / 2:
+        return None
+    return None if find_mismatch(thinned, corner, "mixed", mixed_sources(roles)[0], 0) else thinned
+
+
 def affordable_samples(pair: Pair, domain: Domain, work: float = WORK) -> list[Sample]:
     """Everything if that is cheap; else the last corner, and as much more as the work allows."""
     everything = sampling.whole(pair.shapes)

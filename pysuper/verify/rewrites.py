@@ -54,6 +54,8 @@ def find_fault(change: Rewritten) -> str | None:
     graphs = [_with_outputs(both, side) for side in zip(*pairs, strict=True)]
     original, candidate = (Pipeline.lower(each, "scalar") for each in graphs)
     pair, roles = Pair(original, candidate, [both.node(id).shape for id, _ in pairs]), roles_of(both)
+    if domain == "mixed":
+        pair = fields.with_fewer_terms(pair, roles) or pair
     sources = list(map(draws.typical, roles)) if domain == "plain" else fields.mixed_sources(roles)[0]
     for seed, sample in enumerate(fields.affordable_samples(pair, domain, WORK)):
         if mismatch := fields.find_mismatch(pair, sample, domain, sources, seed):

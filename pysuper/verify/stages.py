@@ -63,7 +63,7 @@ def check_stage(
     if fault := _coverage_fault(stage, pair):
         raise Rejected(fault)
 
-    thinned = _with_fewer_terms(pair, roles)
+    thinned = fields.with_fewer_terms(pair, roles)
     pair = thinned or pair
     compared = _check_fields(pair, roles, _blame(programs), effort)
 
@@ -81,7 +81,7 @@ def is_accurate_on(stage: Stage, examples: Sequence[np.ndarray | None]) -> bool:
     """The one trial that other examples change, for a stage that has passed the rest."""
     roles = _roles(stage, examples)
     pair = _as_pair(stage)
-    test = accuracy.AccuracyTest(stage.graph, _with_fewer_terms(pair, roles) or pair, roles)
+    test = accuracy.AccuracyTest(stage.graph, fields.with_fewer_terms(pair, roles) or pair, roles)
     return test.find_fault(test.choose_trials(examples)[0]) is None
 
 
@@ -131,22 +131,6 @@ def _coverage_fault(stage: Stage, pair: Pair) -> str:
         return pair.candidate.write_fault(launches, pair.original) or next(filter(None, skips), "")
     except Error as malformed:
         return str(malformed)
-
-
-def _with_fewer_terms(pair: Pair, roles: Sequence[Role]) -> Pair | None:
-    """For a stage of which even one element is too much work.
-
-    A rewrite may count the terms, so a difference on a sample of them proves nothing: all must then be taken.
-    """
-    corner = sampling.window(pair.shapes, [1.0] * sampling.rank_of(pair.shapes), 1, 1)
-    if pair.work(corner, "mixed") <= fields.WORK:
-        return None
-    thinned = pair.with_sampled_terms([role.node.shape for role in roles])
-    if thinned.work(corner, "mixed") > pair.work(corner, "mixed") / 2:
-        return None
-    return (
-        None if fields.find_mismatch(thinned, corner, "mixed", fields.mixed_sources(roles)[0], 0) else thinned
-    )
 
 
 def _check_fields(pair: Pair, roles: Sequence[Role], blame: Decision, effort: float) -> int:

@@ -343,3 +343,11 @@ def test_random_programs_keep_their_values_under_every_rule():
                 np.testing.assert_allclose(got, wanted, 1e-9, 1e-9, strict=True, err_msg=repr(program))
             changed += 1
     assert changed >= 20
+
+
+def test_a_piece_may_be_a_sum_that_the_graph_has_anyway():
+    def function(x, w):
+        both = np.concatenate([x, (x - x.sum(0)) @ w], 1)
+        return (both - both.sum(0)).sum(1)
+
+    checked(function, SplitJoins)
