@@ -17,6 +17,7 @@ from pysuper.ir import sized_index
 from pysuper.ir._core import Index, KernelGraph
 from pysuper.ir.dims import Dim
 from pysuper.ir.records import Node
+from pysuper.ir.recurrence import step_nodes
 from pysuper.ir.specs import is_float, row_major
 from pysuper.ir.symbolic import SymbolicGraph
 from pysuper.ir.traverse import nodes_of, reachable
@@ -61,14 +62,12 @@ def find_difference(bucket: Bucket, sizes: Mapping[str, int]) -> str | None:
 
 
 def _cuts(kn: KernelGraph) -> list[int]:
-    """The sums of floats, but for those that padding may take a gather through."""
+    """The sums of floats, but for those in a scan, or that padding may take a gather through."""
     nodes = nodes_of(kn)
     tables = [x.args[0] for x in nodes if x.kind == "gather" or (x.kind == "view" and x.has_sized_index)]
-    gathered = set(reachable(nodes, tables, lambda id: nodes[id].kind in SUMS))
+    spared = {*reachable(nodes, tables, lambda id: nodes[id].kind in SUMS), *step_nodes(nodes)}
     return [
-        id
-        for id, node in enumerate(nodes)
-        if node.kind in SUMS and is_float(node.dtype) and id not in gathered
+        id for id, node in enumerate(nodes) if node.kind in SUMS and is_float(node.dtype) and id not in spared
     ]
 
 

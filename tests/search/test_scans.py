@@ -118,6 +118,20 @@ def test_a_call_takes_only_the_steps_of_its_length(reverse):
     assert few.warp_instructions < 0.75 * many.warp_instructions
 
 
+def test_the_batch_of_a_network_may_be_a_dim():
+    u = normal(32, 128, dtype="float16", scale=0.2)
+    best = optimized(network, spec((9, pysuper.Dim("batch", 33, 64), 128), "float16"), u)
+    assert_matches(best, network, normal(9, 40, 128, dtype="float16"), u)
+
+
+def test_a_step_may_sort_a_long_row():
+    def function(x):
+        return pysuper.scan(lambda row, more: (np.sort(row + more), None), x[0], x)[0]
+
+    x = normal(6, 9000)
+    assert_matches(optimized(function, x), function, x)
+
+
 def test_a_state_may_be_updated_in_place():
     def function(state, x):
         state[...], ys = pysuper.scan(lambda h, row: (np.tanh(h + row), h.sum(-1)), state, x)

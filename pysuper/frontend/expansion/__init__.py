@@ -17,6 +17,7 @@ from pysuper.frontend.traced import Traced
 from pysuper.graph import Graph
 from pysuper.ir._core import Index, KernelGraph
 from pysuper.ir.records import SORTS, Node
+from pysuper.ir.recurrence import step_nodes
 from pysuper.ir.reference import live_nodes
 
 __all__ = ["Thresholds", "boxes_used", "expanded"]
@@ -36,7 +37,7 @@ def expanded(
         return graph
     edges = {id for each in graph.composites for id in (*each.inputs, *each.outputs)}
     boxes, copied_edges = boxes_used(nodes, {*graph.kn.outputs, *edges}), set[int]()
-    thresholds = thresholds or Thresholds()
+    thresholds, in_step = thresholds or Thresholds(), step_nodes(nodes)
 
     def add(kn: KernelGraph, id: int, node: Node) -> int:
         operands = [Traced(kn, arg, (each := kn.node(arg)).shape, each.dtype) for arg in node.args]
@@ -45,7 +46,7 @@ def expanded(
             new = segments.scattered(
                 node.op, *operands, thresholds=thresholds, kept=copied_edges, sizes=(sizes or {}).get(id)
             ).id
-        elif node.kind in SORTS:
+        elif node.kind in SORTS and id not in in_step:  # a step's values are in no memory to gather from
             new = merging.ordered(
                 node.kind, operands[0], node.dims[0], boxes[id][node.dims[0]], thresholds
             ).id
