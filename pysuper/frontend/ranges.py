@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from pysuper.frontend.examples import Lengths
 from pysuper.frontend.extents import most
-from pysuper.frontend.primitives import apply, cast, iota, reduce, scalar, stored
+from pysuper.frontend.primitives import apply, broadcast, cast, iota, reduce, scalar, stored
 from pysuper.frontend.searching import count
 from pysuper.frontend.traced import Traced, numpy
 from pysuper.ir._core import identity
@@ -44,20 +44,24 @@ def reduce_ranges(
     bound = most(length)
     mean, run = bound / max(most(start.shape[0]), 1), max(SHORTEST_RUN, 1 << bound.bit_length() // 2)
 
-    def over(table: Rows, first: Traced, stop: Traced, longest: int, expected: float) -> Traced:
-        is_term = first_terms(stop - first, longest, Lengths(min(math.ceil(expected), longest)))
-        return reduce_where(op, is_term, table(numpy.where(is_term, first[:, None] + count(longest), bound)))
+    def over(table: Rows, number: Traced, place: Rows, longest: int, expected: float) -> Traced:
+        is_term = first_terms(number, longest, Lengths(min(math.ceil(expected), longest)))
+        return reduce_where(op, is_term, table(numpy.where(is_term, place(count(longest)), bound)))
 
     if bound <= 4 * run:
-        return over(rows, start, end, bound, mean)
+        return over(rows, end - start, start[:, None].__add__, bound, mean)
     edges = cast(iota(bound // run), "int32") * run
-    stops = edges + run
     if are_apart:
-        is_inside = numpy.searchsorted(start, edges, "right") == numpy.searchsorted(start, stops, "left")
-        stops = numpy.where(is_inside, stops, edges)
-    totals = over(rows, edges, stops, run, mean if are_apart else run)
-    first, last = (start + run - 1) // run, end // run
-    middle = numpy.minimum(first * run, end)
-    head = over(rows, start, middle, run, min(mean, run / 2))
-    tail = over(rows, numpy.maximum(last * run, middle), end, run, min(mean, run) / 2)
-    return apply(op, apply(op, head, over(totals.__getitem__, first, last, bound // run, mean / run)), tail)
+        is_needed = numpy.searchsorted(start, edges, "right") == numpy.searchsorted(start, edges + run, "left")
+    else:
+        is_needed = broadcast((end - start).max(initial=0) >= run, edges.shape)
+    totals = over(rows, cast(is_needed, "int32") * run, edges[:, None].__add__, run, mean * (2 * mean >= run))
+    first = (start + run - 1) // run
+    runs = numpy.maximum(end // run - first, 0)
+
+    def outside_runs(turn: Traced) -> Traced:
+        place = start[:, None] + turn
+        return place + numpy.where(place >= (first * run)[:, None], (runs * run)[:, None], 0)
+
+    middle = over(totals.__getitem__, runs, first[:, None].__add__, bound // run, mean // run)
+    return apply(op, middle, over(rows, end - start - runs * run, outside_runs, 2 * run, min(mean, run)))

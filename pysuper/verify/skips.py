@@ -22,19 +22,19 @@ BITS = 64
 
 
 def is_proved(claim: Claim) -> bool:
-    return _Proof(claim).succeeds()
+    return all(_Proof(claim, band).succeeds() for band in range(claim.tiling.bands))
 
 
 class _Proof:
-    def __init__(self, claim: Claim) -> None:
+    def __init__(self, claim: Claim, band: int) -> None:
         """Each position along the mask's rows and keys is some tile's first, plus an offset inside it."""
         nodes, tiling, mask = claim.nodes, claim.tiling, claim.tiling.mask
         rank, extents = len(mask.shape), [*mask.shape, tiling.group, tiling.span]
         index = list(map(Index.axis, range(rank)))
-        for axis, inner in ((tiling.row, rank), (mask.key, rank + 1)):
+        for axis, inner, bands in ((tiling.row, rank, tiling.bands), (mask.key, rank + 1, 1)):
             if axis is not None:
-                extents[axis] = -(-extents[axis] // extents[inner])
-                index[axis] = index[axis] * extents[inner] + Index.axis(inner)
+                extents[axis] = -(-extents[axis] // (extents[inner] * bands))
+                index[axis] = (index[axis] * bands + band % bands) * extents[inner] + Index.axis(inner)
         self.nodes, self.witnesses = nodes, (rank, rank + 1, mask.key)
         self.terms = terms = Terms(nodes, extents, (rank, rank + 1))
         condition = terms.at(mask.condition, [each.substitute(index) for each in mask.index])
@@ -53,8 +53,13 @@ class _Proof:
         elif term.op == "le" and outcome and self._at_most(*term.args):
             return True
         elif term.op == "has_bit" and not outcome:
-            return (bit := self._bit(*term.args)) is not None and self._is(bit, False)
+            return self._lacks_bit(*term.args)
         return outcome and self._at_most(self.shown, term)
+
+    def _lacks_bit(self, word: Term, place: Term) -> bool:
+        if word.op == "and":
+            return any(self._lacks_bit(each, place) for each in word.args)
+        return (bit := self._bit(word, place)) is not None and self._is(bit, False)
 
     def _at_most(self, a: Term, b: Term) -> bool:
         """Likewise."""
@@ -86,6 +91,8 @@ class _Proof:
         """Some of those of which it is the minimum, or the maximum. A `select` that is decided has one."""
         if term.op == "select" and term.dtype != "bool" and self._is(term.args[0], True):
             yield term.args[1]
+        if term.op == op:
+            yield from term.args
         if not self._reduces(term, op):
             return
         node = self.nodes[term.node]

@@ -137,6 +137,15 @@ def test_rows_are_computed_where_they_are_read():
     )
 
 
+@pytest.mark.parametrize("limits", [(-4, 4), (0.1, 0.7), (1000, 1000.1), (-3e37, 3e37)])
+def test_an_element_at_an_even_edge_falls_as_in_numpy(limits):
+    edges = np.histogram_bin_edges(np.zeros(0, np.float32), 777, limits)
+    x = np.concatenate([edges, *(np.nextafter(edges, np.float32(end)) for end in (-np.inf, np.inf))])
+    x[5:8] = np.nan, np.inf, -np.inf
+    got = pysuper.trace(lambda x: np.histogram(x, 777, limits)[0], x).evaluate(x)
+    np.testing.assert_array_equal(got, np.histogram(x[np.isfinite(x)], edges)[0])
+
+
 def test_counts_and_histograms():
     def function(ids, x):
         return (

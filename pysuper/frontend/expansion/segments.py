@@ -31,6 +31,8 @@ from pysuper.ir._core import identity
 
 Number = TypeVar("Number", int, Traced)
 
+UNSEEN = 8  # terms for which a loop is planned that the examples leave empty, since other data may not
+
 
 def scattered(
     op: str,
@@ -50,7 +52,7 @@ def scattered(
         totals = reduce_where(op, cast(count(places), ids.type)[:, None] == ids, values[None])
     elif op == "add" and each is not None and values.type != "bool" and math.isfinite(each):
         offsets = grouped(ids, places, thresholds, only_counts=True).offsets
-        counts = cast(take(offsets, count(places) + 1) - take(offsets, count(places)), values.type)
+        counts = cast(offsets[1:] - offsets[:-1], values.type)
         totals = broadcast(before_columns(counts if each == 1 else counts * each, table.ndim), table.shape)
     else:
         totals = _Segments(op, values, grouped(ids, places, thresholds), thresholds, kept, sizes).totals()
@@ -95,6 +97,7 @@ class _Segments:
         joined = self._rows_of(self._joined(pieces), numpy.where(is_cut, second, -1))
         whole = self._rows_of(pieces, numpy.where(is_long & ~is_cut, slot, -1))
         usual = self._usual(self.sizes[self.sizes <= self.short], self.places)
+        usual = usual._replace(most=min(usual.most or self.short, self.short))
         own = self._over_rows(start, numpy.where(is_long, 0, end - start), self.short, usual)
         return _chosen(is_long, _chosen(is_cut, joined, whole), own)
 
@@ -111,7 +114,7 @@ class _Segments:
         longest = self.chunk + self.short - 1
         usual = self._usual(np.minimum(long, longest), slots, np.maximum(long / longest, 1))
         return self._over_rows(
-            first, numpy.where(is_used, stop - first, 0), max(longest, self.shortest_loop), usual
+            first, numpy.where(is_used, stop - first, 0), longest, usual
         )
 
     def _joined(self, pieces: Traced) -> Traced:
@@ -146,7 +149,7 @@ class _Segments:
         """Of so many loops, if some have these lengths, each so many `times`, and the others are empty."""
         if not self.is_measured:
             return Lengths(math.ceil(lengths.sum()))
-        return Lengths.rounded((lengths * times).sum() / loops, lengths.max(initial=0))
+        return Lengths.rounded((lengths * times).sum() / loops, lengths.max() if lengths.size else UNSEEN)
 
     def _bounds(self, group: Traced) -> tuple[Traced, Traced]:
         """The rows that are in no group end at zero."""
@@ -159,6 +162,7 @@ class _Segments:
         return self._bounds(take(groups, place // step))
 
     def _over_rows(self, first: Traced, number: Traced, most: int, usual: Lengths) -> Traced:
+        most = max(most, self.shortest_loop)
         is_term = first_terms(number, most, usual)
         return reduce_where(self.op, is_term, self.values.at(first[:, None] + count(most), is_term))
 

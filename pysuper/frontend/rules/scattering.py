@@ -18,6 +18,7 @@ from pysuper.frontend.primitives import (
     broadcast,
     cast,
     positions,
+    promote,
     reduce,
     replaced,
     scalar,
@@ -38,6 +39,7 @@ COMBINERS = {"add": "add", "subtract": "add", "multiply": "mul", "maximum": "max
 ATOMIC: dict[str, Combiner] = {"add": "add", "max": "max", "min": "min"}
 ATOMIC_TYPES = ("int32", "uint32", "int64", "uint64")
 LONGEST_PAIRED = 64  # of the indices in a row or of its places, for each to be compared with all the others
+MOST_GUESSED = 2**16  # even bins, among which float32 finds an element's to within one
 
 
 def combine_at(name: str, x: Any, key: Any, value: Any) -> None:
@@ -143,12 +145,24 @@ def histogram(
     if np.ndim(edges) != 1 or np.shape(edges)[0] < 2:
         raise ValueError(f"the bins need a vector of two edges or more, not shape {np.shape(edges)}")
     table = as_traced(edges)
-    ids = numpy.where(x == table[-1], np.shape(edges)[0] - 2, numpy.searchsorted(table, x, side="right") - 1)
+    if np.ndim(bins) or has_traced(edges) or not is_float(x.type) or not LONGEST_PAIRED < bins <= MOST_GUESSED:
+        ids = numpy.where(x == table[-1], np.shape(edges)[0] - 2, numpy.searchsorted(table, x, side="right") - 1)
+    else:
+        ids = _even_bins(x, table, float(edges[0]), float(edges[-1]))
     values = scalar(1, "int64", x.shape) if weights is None else as_traced(weights).ravel()
     if weights is not None and np.shape(weights) != np.shape(a):
         raise ValueError(f"the weights have shape {np.shape(weights)}, not {np.shape(a)}")
     counts = scatter("add", scalar(0, values.type, [np.shape(edges)[0] - 1]), values, ids)
     return (counts / numpy.diff(table) / counts.sum() if density else counts), edges
+
+
+def _even_bins(x: Traced, edges: Traced, low: float, high: float) -> Traced:
+    """Rounding can put a guess one bin off, so it is held against that bin's edges."""
+    bins, is_inside = len(edges) - 1, (x >= edges[0]) & (x <= edges[-1])
+    share = (promote(x, "float32") / 2 - low / 2) / (high / 2 - low / 2)  # no difference of halves overflows
+    guess = cast(numpy.clip(numpy.where(is_inside, share * bins, 0), 0, bins - 1), "int32")
+    guess = guess - cast(x < edges[guess], "int32") + cast(x >= edges[guess + 1], "int32")
+    return numpy.where(is_inside, numpy.minimum(guess, bins - 1), -1)
 
 
 def _even_edges(x: Traced, bins: Any, limits: Any) -> Any:

@@ -118,7 +118,7 @@ class _Chooser:
                 left = self._coarsened(live, tiling).sum(-1) * tiling.span
                 ways.append(("bitmap", tiling, np.minimum(left, self.keys), cost * GAPS_COST))
             for kind, tiling, left, cost in ways:
-                choice = Choice(kind, tiling, Lengths.of(left), is_exact, self.is_constant)  # type: ignore[arg-type]
+                choice = Choice(kind, self._in_bands(tiling, is_exact), Lengths.of(left), is_exact, self.is_constant)  # type: ignore[arg-type]
                 yield self._saving(walked - cost * left.mean(), is_exact), choice
 
     def _assumed(self, terms: Sequence[Term]) -> Choice | None:
@@ -133,7 +133,15 @@ class _Chooser:
             return Choice("bitmap", tiling, lengths, is_measured=False)
         if self.coarse.row is None or any(leaf.dtype == "bool" for leaf in leaves):
             return None
-        return Choice("hull", self.coarse, lengths, is_exact, is_measured=False)
+        return Choice("hull", self._in_bands(self.coarse, is_exact), lengths, is_exact, is_measured=False)
+
+    def _in_bands(self, tiling: Tiling, is_exact: bool) -> Tiling:
+        """So that a pass over the whole mask has a block for most SMs."""
+        while is_exact and not self.is_constant and tiling.group % (2 * GROUPS[-1]) == 0:
+            if 2 * self.elements // (self.keys * tiling.group) > self.device.sms:
+                break
+            tiling = replace(tiling, group=tiling.group // 2, bands=tiling.bands * 2)
+        return tiling
 
     def _packed(self, tiling: Tiling, span: int) -> Tiling:
         while span * BITS * MOST_WORDS < self.keys:

@@ -8,9 +8,9 @@ rows. Whatever else the mask needs is taken to be true. An *exact* summary is `a
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from pysuper.frontend.examples import Copier
 from pysuper.frontend.primitives import (
@@ -43,9 +43,10 @@ class Tiling:
     row: int | None
     group: int  # rows in a tile
     span: int  # keys in a tile
+    bands: int = 1  # a block reads the entries of so many groups, and joins them
     is_packed: bool = False  # the tiles along the keys fill whole words, or less than one
 
-    @cached_property
+    @functools.cached_property
     def extents(self) -> tuple[int, ...]:
         shape, tiles = list(self.mask.shape), -(-self.mask.shape[self.mask.key] // self.span)
         shape[self.mask.key] = -(-tiles // BITS) * BITS if self.is_packed and tiles > BITS else tiles
@@ -69,13 +70,15 @@ class Tiling:
         condition = terms.at(mask.condition, [each.substitute(index) for each in mask.index])
         return terms, condition if mask.keeps_if else terms.map("not", condition)
 
-    def spread(self, table: Traced, key: Index | int) -> Traced:
+    def spread(self, table: Traced, key: int, join: str) -> Traced:
         """From a table with an entry for each group of rows, that of each element of the mask."""
-        index = replaced(axes(len(self.mask.shape)), self.mask.key, key)
-        if self.row is not None:
-            index[self.row] //= self.group
-        pairs = zip(index, table.shape, strict=True)
-        return view(table, self.mask.shape, [each if extent > 1 else 0 for each, extent in pairs])
+        index, bands = replaced(axes(len(self.mask.shape)), self.mask.key, key), []
+        for band in range(self.bands):
+            if self.row is not None:
+                index[self.row] = Index.axis(self.row) // (self.group * self.bands) * self.bands + band
+            pairs = zip(index, table.shape, strict=True)
+            bands.append(view(table, self.mask.shape, [each if extent > 1 else 0 for each, extent in pairs]))
+        return functools.reduce(functools.partial(apply, join), bands)
 
 
 class Summary:

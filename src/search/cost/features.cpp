@@ -345,7 +345,8 @@ class FeatureFinder {
     if (graph_.values[load].args.empty()) return true;
     return std::ranges::all_of(sources_of(graph_.values[load].args), [&](int id) {
       const Value& source = graph_.values[id];
-      return source.kind == ValueKind::load ? has_plain_address(id) : source.args.empty();
+      return source.args.empty() ||
+             (source.kind == ValueKind::load && features_.accesses[marks_[id].access].has_plain_address);
     });
   }
 

@@ -77,6 +77,11 @@ bool fits_cp_async(const Tiling& tiling, const TileFootprint& footprint) {
 
 bool fits_producer(const Tiling& tiling) {
   if (tiling.features.step_axes) return false;
+  const auto is_outside = [](const Product& product) {
+    return product.scope < 0 && (product.unit != Unit::scalar || (product.side(0) && product.side(1)));
+  };
+  const bool shares_tiles = tiling.config.splits > 1 && tiling.features.shareable_loop >= 0;
+  if (shares_tiles && std::ranges::any_of(tiling.features.products, is_outside)) return false;
   const int warps = tiling.config.block_warps;
   if (!tma_of(tiling) || warps % kWarpgroupWarps != 0 || warps > kMostConsumerWarpgroups * kWarpgroupWarps)
     return false;

@@ -73,9 +73,10 @@ int shareable_loop(const TBGraph& program, const Nest& nest) {
   const Statement& loop = *std::ranges::find_if(nest.body, is_loop);
   if (program.loops[loop.id].split_axis >= 0 || program.loops[loop.id].is_scan() || has_store(loop.body))
     return -1;
-  // Only the last block runs what follows the loop, so that must need nothing of a producer warp.
+  // Only the last block runs what follows the loop, so a matrix product there rules out a producer warp. That
+  // is worth it only where data makes some loops much longer than others.
   const std::vector<AxisSet> axes = program.value_axes();
-  for (size_t id = 0; id < program.values.size(); ++id) {
+  for (size_t id = 0; id < program.values.size() && program.loops[loop.id].limits.empty(); ++id) {
     const Value& value = program.values[id];
     if (value.kind != ValueKind::product || nest.scope[id] >= 0) continue;
     const AxisSet first = axes[value.args[0]], second = axes[value.args[1]];

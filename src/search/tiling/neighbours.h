@@ -45,6 +45,11 @@ class Moves {
         tiled_.push_back(axis);
     }
     tensor_ = members(features.tensor_axes);
+    for (const DataBound& bound : features.data_bounds) {
+      const std::vector<int>& walked = graph_.loops[bound.loop].axes;
+      if (bound.expected >= 0) narrow_ |= bound.axes;
+      if (bound.limit.is_bitmap && walked.size() > 1) narrow_ |= bit(walked[0]);
+    }
     const auto is_product = [&](int consumer) { return features.consumers[consumer].product >= 0; };
     pipelined_ = std::ranges::any_of(features.accesses, [&](const Access& access) {
       return features.is_in_innermost_loop(access) &&
@@ -251,14 +256,15 @@ class Moves {
     return points;
   }
 
-  // Those that are contiguous somewhere come first.
+  // Those that are contiguous somewhere come first, and those along which a wide tile would lose a limit
+  // last.
   std::vector<int> by_preference(AxisSet axes) const {
     std::vector<int> order = members(axes);
     std::ranges::stable_sort(order, std::greater{}, [&](int axis) {
       const auto leads = [&](const Access& access) {
         return !access.steps.empty() && access.steps[0].axis == axis;
       };
-      return std::pair(std::ranges::any_of(features_.accesses, leads), extent(axis));
+      return std::tuple(!(narrow_ & bit(axis)), std::ranges::any_of(features_.accesses, leads), extent(axis));
     });
     return order;
   }
@@ -407,6 +413,7 @@ class Moves {
   const Features& features_;
   const TBGraph& graph_;
   std::vector<int> tiled_, tensor_;
+  AxisSet narrow_ = 0;
   bool pipelined_;
 };
 
