@@ -52,7 +52,9 @@ def reduce_ranges(
         return over(rows, end - start, start[:, None].__add__, bound, mean)
     edges = cast(iota(bound // run), "int32") * run
     if are_apart:
-        is_needed = numpy.searchsorted(start, edges, "right") == numpy.searchsorted(start, edges + run, "left")
+        is_needed = numpy.searchsorted(start, edges, "right") == numpy.searchsorted(
+            start, edges + run, "left"
+        )
     else:
         is_needed = broadcast((end - start).max(initial=0) >= run, edges.shape)
     totals = over(rows, cast(is_needed, "int32") * run, edges[:, None].__add__, run, mean * (2 * mean >= run))

@@ -23,6 +23,7 @@ Indices = tuple[Index, ...]
 Span = tuple[int, int]  # inclusive
 
 LARGEST_POSITION = 2**30  # so that the product of two cannot overflow
+LONGEST_COUNT = 32  # terms of a sum that is read as additions
 _COMMUTATIVE = ("add", "mul", "min", "max", "and", "or", "xor", "eq", "ne")
 # For each operand, whether the result rises with it or falls. Over booleans, false is less than true.
 _RISES = {
@@ -130,6 +131,10 @@ class Terms:
             return self._intern(
                 Term("gather", node.dtype, _range_of(node.dtype), axes, places, (), node.args[0])
             )
+        if self._is_short_count(node):
+            (dim,), extent = node.dims, self.nodes[node.args[0]].shape[node.dims[0]]
+            counted = (self.at(node.args[0], [*index[:dim], Index(n), *index[dim:]]) for n in range(extent))
+            return functools.reduce(functools.partial(self.map, "add"), counted)
         if node.kind != "map":
             return self._element(id, index)
         args = [self.at(arg, index) for arg in node.args]
@@ -138,6 +143,13 @@ class Terms:
             if node.op in ("expect", "stored")
             else self.map(node.op, *args, dtype=node.dtype, node=id)
         )
+
+    def _is_short_count(self, node: Node) -> bool:
+        """As a search among a few edges is."""
+        if (node.kind, node.op, len(node.dims)) != ("reduce", "add", 1):
+            return False
+        counted = self.nodes[node.args[0]]
+        return counted.op == "cast" and 0 < counted.shape[node.dims[0]] <= LONGEST_COUNT
 
     def _element(self, id: int, index: Indices) -> Term:
         node = self.nodes[id]

@@ -8,6 +8,7 @@ import pytest
 import pysuper
 from pysuper import Dim, in_place, spec
 from pysuper.frontend.expansion import Thresholds, expanded, grouping, merging, segments
+from pysuper.ir.traverse import nodes_of
 from pysuper.verify import expansions, miniatures
 
 SMALL = Thresholds(
@@ -167,6 +168,15 @@ def test_counts_and_histograms():
 def test_reduceat(ufunc, starts):
     x = RNG.integers(-99, 99, (2, 1000))
     assert_as_in_numpy(lambda x, starts: ufunc.reduceat(x, starts, axis=1), x, np.array(starts))
+
+
+def test_ranges_of_gathered_rows_are_read_from_their_table():
+    def bags(table, ids, weights, starts):
+        return np.add.reduceat(table[ids] * weights[:, None], starts)
+
+    arrays = RNG.integers(-99, 99, (50, 3)), *RNG.integers(-50, 50, (2, 1000)), np.array([0, 7, 8, 300, 128])
+    assert_as_in_numpy(bags, *arrays)
+    assert (1000, 3) not in [node.shape for node in nodes_of(pysuper.trace(bags, *arrays).kn)]
 
 
 def test_the_last_of_many_assignments_wins():

@@ -131,6 +131,27 @@ def test_a_split_loop_shares_the_tiles_that_gaps_leave():
     assert_agrees(best, decode, *arrays, np.array([1, 2**31 - 1], np.int32))
 
 
+def test_a_length_that_is_joined_with_a_tree_mask_is_shared_among_blocks():
+    def verify_drafts(q, k, v, new_k, new_v, lengths, tree):
+        past = np.broadcast_to(np.arange(2048, like=q) < lengths[:, None, None], (2, 16, 2048))
+        seen, keys = np.concatenate([past, tree], -1), np.concatenate([k, new_k], 1)
+        return attend(np.where(seen, q @ keys.mT, -np.inf), np.concatenate([v, new_v], 1))
+
+    new, cache = spec((2, 16, 64), "float16"), spec((2, 2048, 64), "float16")
+    lengths, tree = (
+        np.array([2048, 100], np.int32),
+        np.tril(RNG.random((2, 16, 16)) < 0.3) | np.eye(16, dtype=bool),
+    )
+    best, arrays = (
+        optimized(verify_drafts, new, cache, cache, new, new, lengths, tree),
+        drawn([new, cache, cache, new, new]),
+    )
+    (counters,) = assert_agrees(best, verify_drafts, *arrays, lengths, tree)
+    assert "share tiles among blocks, and merge them in the last" in best.report.steps
+    assert counters.footprint_bytes < 0.8 * sum(each.nbytes for each in arrays)
+    assert_agrees(best, verify_drafts, *arrays, np.array([0, 1999], np.int32), tree)
+
+
 def near(q, k, v, position):
     wide = position.astype(np.int64)
     return attend(np.where(abs(wide[:, None] - wide) < 40, q @ k.mT, -np.inf), v)
@@ -167,7 +188,11 @@ def test_a_table_never_changes_a_result(function, example):
 def test_a_mask_that_hides_no_more_than_its_positions_is_left_alone():
     assert not prepared(by_flags, *HEADS, RNG.random((TOKENS, TOKENS)) < 0.5).notes
     assert not prepared(by_flags, *HEADS, spec((TOKENS, TOKENS), "bool")).notes
-    for function, example in ((by_documents, spec(TOKENS, "int32")), (by_blocks, spec((8, 8), "bool"))):
+    for function, example in (
+        (by_documents, spec(TOKENS, "int32")),
+        (by_offsets, spec(5, "int32")),
+        (by_blocks, spec((8, 8), "bool")),
+    ):
         assert "for want of examples" in prepared(function, *HEADS, example).notes[0]
 
 

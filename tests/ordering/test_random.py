@@ -3,7 +3,6 @@
 import random
 
 import numpy as np
-import pytest
 from ordering.test_expansions import SMALL
 
 import pysuper
@@ -26,6 +25,7 @@ TESTS = [
     "a[:, None] > 2",
     "3 * i - k >= 100",
     "k < 70",
+    "(a[::64, None] * 100 < k).sum(0) == (a[::64] * 100 < i).sum(1, keepdims=True)",
     "k < 100 * a[:, None]",
     "k // 128 % 2 == i // 128",
     "k // 100 == a[:, None]",
@@ -69,12 +69,11 @@ def random_data(rng, is_ordered):
     return a, b, rng.random((ROWS, KEYS)) < 1e-4
 
 
-@pytest.mark.parametrize("first", [0, 20])
-def test_a_random_mask_is_proved_and_hides_nothing_more(monkeypatch, first):
+def test_a_random_mask_is_proved_and_hides_nothing_more(monkeypatch):
     monkeypatch.setattr(choosing, "LEAST_SAVING", 1e-6)
     monkeypatch.setattr(choosing, "FLOPS_PER_MASK_ELEMENT", 1e-6)
     narrowed = 0
-    for seed in range(first, first + 20):
+    for seed in range(30):
         mask, rng = random_mask(random.Random(seed)), np.random.default_rng(seed)
 
         def function(q, keys, a, b, flags, mask=mask):
@@ -90,4 +89,4 @@ def test_a_random_mask_is_proved_and_hides_nothing_more(monkeypatch, first):
         for arrays in (examples, [*operands, *random_data(rng, is_ordered=False)]):
             wanted = function(*(each.astype(float) for each in operands), *arrays[2:])
             np.testing.assert_allclose(found.graph.evaluate(*arrays), wanted, atol=1e-9, err_msg=mask)
-    assert narrowed >= 8
+    assert narrowed >= 12

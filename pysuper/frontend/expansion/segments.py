@@ -31,6 +31,7 @@ from pysuper.ir._core import identity
 
 Number = TypeVar("Number", int, Traced)
 
+SPARSE = 6  # places for each row, from which a slot for every row costs less than a loop in every place
 UNSEEN = 8  # terms for which a loop is planned that the examples leave empty, since other data may not
 
 
@@ -64,6 +65,8 @@ def short_and_chunk(rows: int, places: int, thresholds: Thresholds) -> tuple[int
     short = power_of_two_from(thresholds.short_segment * max(rows / places, 1))
     if rows > places:
         short = max(thresholds.shortest_loop, short)
+    elif SPARSE * rows <= places:
+        short = 1
     chunk = max(thresholds.shortest_loop, power_of_two_from(math.sqrt(rows / 2)))
     # There are many more slots than chunks, so their loops should be the shorter.
     return short, chunk if short >= chunk else max(2 * short, power_of_two_from(math.cbrt(rows * short / 2)))
@@ -113,9 +116,7 @@ class _Segments:
         )
         longest = self.chunk + self.short - 1
         usual = self._usual(np.minimum(long, longest), slots, np.maximum(long / longest, 1))
-        return self._over_rows(
-            first, numpy.where(is_used, stop - first, 0), longest, usual
-        )
+        return self._over_rows(first, numpy.where(is_used, stop - first, 0), longest, usual)
 
     def _joined(self, pieces: Traced) -> Traced:
         chunk, turn = count(self.chunks), count(self.chunks)
@@ -162,7 +163,7 @@ class _Segments:
         return self._bounds(take(groups, place // step))
 
     def _over_rows(self, first: Traced, number: Traced, most: int, usual: Lengths) -> Traced:
-        most = max(most, self.shortest_loop)
+        most = max(most, self.shortest_loop) if most > 1 else most
         is_term = first_terms(number, most, usual)
         return reduce_where(self.op, is_term, self.values.at(first[:, None] + count(most), is_term))
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from pysuper.errors import Error
-from pysuper.frontend import in_place
+from pysuper.frontend import in_place, sinking
 from pysuper.frontend.extents import broadcast_shapes, most, span
 from pysuper.frontend.operands import as_traced, has_traced
 from pysuper.frontend.primitives import (
@@ -25,7 +25,7 @@ from pysuper.frontend.primitives import (
     scatter,
     stored,
 )
-from pysuper.frontend.ranges import reduce_ranges
+from pysuper.frontend.ranges import Rows, before_columns, reduce_ranges
 from pysuper.frontend.recording import current_graph
 from pysuper.frontend.rules.assignment import linear_ids, updated, with_slice
 from pysuper.frontend.rules.indexing import as_tuple, entries_of, index_arrays, is_index_array, sliced
@@ -34,6 +34,7 @@ from pysuper.frontend.traced import Traced, numpy, rule
 from pysuper.ir._core import identity
 from pysuper.ir.records import Combiner
 from pysuper.ir.specs import is_float
+from pysuper.ir.symbolic import SymbolicGraph
 
 COMBINERS = {"add": "add", "subtract": "add", "multiply": "mul", "maximum": "max", "minimum": "min"}
 ATOMIC: dict[str, Combiner] = {"add": "add", "max": "max", "min": "min"}
@@ -145,8 +146,15 @@ def histogram(
     if np.ndim(edges) != 1 or np.shape(edges)[0] < 2:
         raise ValueError(f"the bins need a vector of two edges or more, not shape {np.shape(edges)}")
     table = as_traced(edges)
-    if np.ndim(bins) or has_traced(edges) or not is_float(x.type) or not LONGEST_PAIRED < bins <= MOST_GUESSED:
-        ids = numpy.where(x == table[-1], np.shape(edges)[0] - 2, numpy.searchsorted(table, x, side="right") - 1)
+    if (
+        np.ndim(bins)
+        or has_traced(edges)
+        or not is_float(x.type)
+        or not LONGEST_PAIRED < bins <= MOST_GUESSED
+    ):
+        ids = numpy.where(
+            x == table[-1], np.shape(edges)[0] - 2, numpy.searchsorted(table, x, side="right") - 1
+        )
     else:
         ids = _even_bins(x, table, float(edges[0]), float(edges[-1]))
     values = scalar(1, "int64", x.shape) if weights is None else as_traced(weights).ravel()
@@ -177,6 +185,21 @@ def _even_edges(x: Traced, bins: Any, limits: Any) -> Any:
     return numpy.where(place == bins, high, low + (high - low) / bins * cast(place, low.type))
 
 
+def _reader_of(rows: Traced) -> Rows:
+    """Rows that are gathered, and perhaps weighted, are read from their table and never stored."""
+    graph = current_graph()
+    kinds = {graph.node(id).kind for id in (rows.id, *graph.node(rows.id).args)}
+    if "gather" not in kinds or isinstance(graph, SymbolicGraph):
+        return rows.__getitem__
+
+    def read(place: Traced) -> Traced:
+        shape = (*place.shape, *rows.shape[1:])
+        columns = [positions(shape, dim) for dim in range(place.ndim, len(shape))]
+        return sinking.through_maps(rows, [before_columns(place, len(shape)), *columns])
+
+    return read
+
+
 def reduce_at(name: str, a: Any, indices: Any, axis: int = 0, dtype: Any = None) -> Traced:
     """As in NumPy, a range that would be empty is its first element."""
     op, start = COMBINERS[name], as_traced(indices, np.int64)
@@ -186,5 +209,5 @@ def reduce_at(name: str, a: Any, indices: Any, axis: int = 0, dtype: Any = None)
         raise ValueError(f"the indices must be a vector, not of shape {start.shape}")
     end = numpy.concatenate([start[1:], numpy.full_like(start[:1], x.shape[dim])])
     rows = numpy.moveaxis(x, dim, 0)
-    totals = reduce_ranges(op, rows.__getitem__, rows.shape[0], start, numpy.maximum(end, start + 1))
+    totals = reduce_ranges(op, _reader_of(rows), rows.shape[0], start, numpy.maximum(end, start + 1))
     return numpy.moveaxis(totals, 0, dim)

@@ -114,11 +114,15 @@ def _near(choice: Choice, data: Data, copy: Copier) -> Traced:
     else:
         tables = tables_from(copy)
     if choice.kind == "hull":
-        (first, last), key = map(tiling.spread, tables, (0, 0), ("min", "max")), places_along(mask.shape, mask.key)
+        (first, last), key = (
+            map(tiling.spread, tables, (0, 0), ("min", "max")),
+            places_along(mask.shape, mask.key),
+        )
         return (first <= key) & (key <= choice.lengths.attached_to(last))
     tile = broadcast(positions(mask.shape, mask.key), mask.shape) // tiling.span
     words = [
-        choice.lengths.attached_to(tiling.spread(tables[0], n, "and")) for n in range(tables[0].shape[mask.key])
+        choice.lengths.attached_to(tiling.spread(tables[0], n, "and"))
+        for n in range(tables[0].shape[mask.key])
     ]
     return ~functools.reduce(
         operator.or_, (apply("has_bit", x, tile - BITS * n) for n, x in enumerate(words))

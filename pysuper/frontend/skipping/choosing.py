@@ -30,12 +30,14 @@ LEAST_SAVING = 3  # launches
 GAPS_COST, SMALL_TILES_COST = 1.1, 1.3  # times that of the same keys in one run, and in large tiles
 NEARLY_ALL = 7 / 8
 
+Kind = Literal["limits", "hull", "bitmap"]
+
 
 @dataclass(frozen=True)
 class Choice:
     """With `limits`, the search finds the mask's own, and only their cost is told to it."""
 
-    kind: Literal["limits", "hull", "bitmap"]
+    kind: Kind
     tiling: Tiling
     lengths: Lengths
     is_exact: bool = False
@@ -110,6 +112,7 @@ class _Chooser:
         for is_exact, live in ((False, samples.by_intervals), (True, samples.exactly)):
             if live is None or (is_exact and self.is_constant and self.elements > MOST_EVALUATED):
                 continue
+            ways: list[tuple[Kind, Tiling, np.ndarray, float]]
             ways = [("hull", self.coarse, self._hulls(self._coarsened(live, self.coarse)), 1.0)]
             for tiling, cost in (
                 (self._packed(self.coarse, 2 * SPAN), 1),
@@ -118,7 +121,9 @@ class _Chooser:
                 left = self._coarsened(live, tiling).sum(-1) * tiling.span
                 ways.append(("bitmap", tiling, np.minimum(left, self.keys), cost * GAPS_COST))
             for kind, tiling, left, cost in ways:
-                choice = Choice(kind, self._in_bands(tiling, is_exact), Lengths.of(left), is_exact, self.is_constant)  # type: ignore[arg-type]
+                choice = Choice(
+                    kind, self._in_bands(tiling, is_exact), Lengths.of(left), is_exact, self.is_constant
+                )
                 yield self._saving(walked - cost * left.mean(), is_exact), choice
 
     def _assumed(self, terms: Sequence[Term]) -> Choice | None:
@@ -194,9 +199,10 @@ class _Chooser:
         return None
 
     def _reads_missing_vector(self, term: Term) -> bool:
-        """Data that is the same for all rows and keys may be a length, for which a number can stand in."""
+        """One element for all rows and keys may be a length, for which a number can stand in."""
         plane = {self.mask.key, self.fine.row, *self.fine.inner}
-        return any(leaf.axes & plane and self.data.missing([leaf.node]) for leaf in term.leaves())
+        leaves = [leaf for leaf in term.leaves() if self.data.missing([leaf.node])]
+        return len({leaf.node for leaf in leaves}) < len(leaves) or any(leaf.axes & plane for leaf in leaves)
 
     def _sampled(self, stand_in: int) -> _Samples:
         """Pairs of fine groups stay together, so that they can be joined."""

@@ -85,6 +85,7 @@ class Summary:
     def __init__(self, tiling: Tiling, terms: Terms, copy: Copier) -> None:
         self.tiling, self.terms, self.copy = tiling, terms, copy
         self.inner = frozenset(tiling.inner)
+        self._follows: dict[Term, bool] = {}
         self._arrays: dict[Term, Traced] = {}
         self._bounds: dict[tuple[Term, bool], Traced | None] = {}
 
@@ -109,7 +110,7 @@ class Summary:
                 is_last = (index.coefficient(axis) > 0) == is_upper
                 corner[axis] = Index((self.terms.extents[axis] - 1) * is_last)
             return self._position(index.substitute(corner), term.dtype)
-        if not self.inner <= term.axes:
+        if not self.inner <= term.axes and not self._follows_positions(term):
             return self._extreme(term, is_upper)
         term = self.terms.in_monotone_operators(term)
         if term.op == "position" or not term.rises:
@@ -119,6 +120,14 @@ class Summary:
         ]
         known = [each for each in bounds if each is not None]
         return _mapped(term, known) if len(known) == len(bounds) else None
+
+    def _follows_positions(self, term: Term) -> bool:
+        """Whether it varies in a tile only by monotone operators on positions, and so needs no reduction."""
+        if term not in self._follows:
+            varying = [each for each in term.args if each.axes & self.inner]
+            is_monotone = bool(term.rises and varying) and all(map(self._follows_positions, varying))
+            self._follows[term] = is_monotone or term.op == "position"
+        return self._follows[term]
 
     def _extreme(self, term: Term, is_upper: bool) -> Traced:
         dims = tuple(sorted(self.inner & term.axes))
