@@ -46,11 +46,12 @@ def compare(name: str, small: bool, budget: float) -> Comparison:
             _guarded(lambda each=each: TorchProgram(name, small, compiled=each)) for each in (False, True)
         ]
     inputs = benchmark.draw(small, seed=0)
-    best = pysuper.superoptimize(benchmark.function, *inputs, cache=False, budget=budget, ref_input=inputs)
+    expected, examples = benchmark.expected(inputs), benchmark.marked(inputs)
+    best = pysuper.superoptimize(benchmark.function, *examples, cache=False, budget=budget, ref_input=inputs)
     report = best.report
     with sharing_the_gpu():
         outputs = best(*inputs) if report.timing == "measured" else best.simulate(*inputs)[0]
-    error = checked_error(as_tuple(outputs), benchmark.expected(inputs))
+    error = checked_error(as_tuple(outputs), expected)
 
     times = [
         each if isinstance(each, JobFailed) else _guarded(each.microseconds) if on_gpu else None

@@ -20,6 +20,7 @@ PRINTS = {
     "alibi_attention.py": r"1 launch.*rescaled",
     "serving.py": r"(\w+ +\d+\.\d us modelled\n){16}",
     "top_p_sampling.py": r"expansion of a sort.*same token as NumPy: True",
+    "linear_attention.py": r"mamba2: .* chunks.*: \de-03.*deltanet: .* chunks.*: \de-03",
     "packed_prefill.py": r"as in the examples.*computed 1\d% of the tiles. Largest error: \d\.\de-0[34]",
     "check_a_rewrite.py": r"centred_afterwards: equal.*centred_wrongly: different",
     "offload_convolutions.py": r"2 composites.*relu_1 covers mine.conv_bias_relu.*error: \d\.\de-07",

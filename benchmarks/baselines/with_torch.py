@@ -83,3 +83,61 @@ def cross_entropy_backward(x: Tensor, w: Tensor, labels: Tensor) -> tuple[Tensor
         return functional.cross_entropy(functional.linear(x, w), labels.long())
 
     return _gradients(loss, x, w, by=x.new_ones(()))
+
+
+CHUNK = 64
+
+
+def _in_chunks(
+    state: Tensor, q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """Linear attention with a decay of exp(g), and with `beta` the delta rule."""
+    wide = torch.promote_types(v.dtype, torch.float32)
+    state, out = state.to(wide), []
+    for start in range(0, len(v), CHUNK):
+        queries, keys, values, logs = (
+            x[start : start + CHUNK].transpose(0, 1).to(wide) for x in (q, k, v, g)
+        )
+        logs = logs.cumsum(1)[..., None]
+        between = (logs - logs.mT).clamp(max=0).exp().tril()
+        if beta is not None:
+            rates = beta[start : start + CHUNK].T[..., None].to(wide)
+            system, wanted = (
+                rates * (keys @ keys.mT) * between,
+                rates * (values - logs.exp() * (keys @ state)),
+            )
+            values = torch.linalg.solve_triangular(system, wanted, upper=False, unitriangular=True)
+        out.append(logs.exp() * (queries @ state) + (queries @ keys.mT * between) @ values)
+        state = logs[:, -1:].exp() * state + keys.mT @ ((logs[:, -1:] - logs).exp() * values)
+    return state.to(v.dtype), torch.cat(out, 1).transpose(0, 1).to(v.dtype)
+
+
+def mamba2_prefill(
+    state: Tensor, x: Tensor, dt: Tensor, b: Tensor, c: Tensor, a: Tensor
+) -> tuple[Tensor, Tensor]:
+    last, y = _in_chunks(state.mT, c[:, None], b[:, None], dt[..., None] * x, dt * a, None)
+    return last.mT, y
+
+
+def mamba2_decoding(
+    state: Tensor, x: Tensor, dt: Tensor, b: Tensor, c: Tensor, a: Tensor
+) -> tuple[Tensor, Tensor]:
+    state = torch.addcmul(
+        (dt * a).exp()[..., None, None] * state, (dt[..., None] * x)[..., None], b[:, None, None]
+    )
+    return state, (state @ c[:, None, :, None])[..., 0]
+
+
+def deltanet_prefill(
+    state: Tensor, q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor
+) -> tuple[Tensor, Tensor]:
+    return _in_chunks(state, q, k, v, g, beta)
+
+
+def deltanet_decoding(
+    state: Tensor, q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor
+) -> tuple[Tensor, Tensor]:
+    state = g.exp()[..., None, None] * state
+    update = beta[..., None, None] * (v[..., None, :] - k[..., None, :] @ state)
+    state = torch.addcmul(state, k[..., None], update)
+    return state, (q[..., None, :] @ state)[..., 0, :]

@@ -50,17 +50,18 @@ def figures_of(name: str, device: Device, small: bool, read_sass: bool = False) 
     benchmark = PROGRAMS[name]
     examples = benchmark.draw(small, seed=0)
     started = time.perf_counter()
-    best = superoptimize(benchmark.function, *examples, target=device, cache=False)
+    best = superoptimize(benchmark.function, *benchmark.marked(examples), target=device, cache=False)
     call_seconds = time.perf_counter() - started
     peak_bytes = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
     inputs, report = benchmark.draw(small, seed=1), best.report  # not those that the search has seen
-    outputs, counters = simulate_with_l2(best.executable, inputs, device)
+    expected = benchmark.expected(inputs)
+    outputs, counters = simulate_with_l2(best.executable, [each.copy() for each in inputs], device)
     if report.timing == "measured":
         outputs = list(as_tuple(best(*inputs)))
     launches = profiles(best.executable, counters, device, [each.shape for each in report.launches])
     return Figures(
-        error=checked_error(outputs, benchmark.expected(inputs)),
+        error=checked_error(outputs, expected),
         traffic=sum(memory_bytes(each, device) for each in counters)
         / sum(each.nbytes for each in (*inputs, *outputs)),
         local_bytes=sum(each.local_bytes for each in report.launches),

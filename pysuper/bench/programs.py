@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from pysuper.bench import recurrences
 from pysuper.errors import Error
 from pysuper.frontend import trace
 from pysuper.frontend.autodiff import grad, vjp
-from pysuper.ir.specs import Spec, numpy_dtype, spec
+from pysuper.ir.specs import Spec, in_place, numpy_dtype, spec
 
 Array = Any  # NumPy's, or a traced one
 Function = Callable[..., Any]
@@ -23,7 +24,8 @@ class Benchmark:
     sizes: Mapping[str, tuple[int, int]]  # of each dimension: in full, and for a quick trial
     is_batched: bool = False  # each row of the first axis is a problem of its own
     differentiates: bool = False
-    # By position, for integers that have a structure: each gives them from a generator and the extents.
+    changes_first: bool = False  # its first argument is written in place
+    # By position, for values that have a structure: each gives them from a generator and the extents.
     draws: Mapping[int, Callable[[np.random.Generator, Mapping[str, int]], np.ndarray]] = field(
         default_factory=dict
     )
@@ -31,7 +33,10 @@ class Benchmark:
     def specs(self, small: bool, **changes: int) -> list[Spec]:
         extents = {name: sizes[small] for name, sizes in self.sizes.items()} | changes
         described = (each.split() for each in self.inputs)
-        return [spec(tuple(extents[name] for name in names), dtype) for dtype, *names in described]
+        return self.marked([spec(tuple(extents[x] for x in names), dtype) for dtype, *names in described])
+
+    def marked(self, examples: Sequence[Any]) -> list[Any]:
+        return [in_place(each) if self.changes_first and not at else each for at, each in enumerate(examples)]
 
     def draw(self, small: bool, seed: int) -> list[np.ndarray]:
         """Matrices are scaled so that their products stay near 1."""
@@ -80,7 +85,7 @@ def select(names: Sequence[str] | None) -> list[str]:
     for name in names or ():
         if name not in PROGRAMS:
             raise Error(f"there is no benchmark {name}; there are {', '.join(PROGRAMS)}")
-    return list(BENCHMARKS | GRADIENTS | RAGGED if names is None else names)
+    return list(BENCHMARKS | RECURRENT | GRADIENTS | RAGGED if names is None else names)
 
 
 def as_tuple(result: Any) -> tuple[Any, ...]:
@@ -249,7 +254,45 @@ RAGGED = {
     ),
 }
 
-PROGRAMS = BENCHMARKS | LARGER_THAN_L2 | GRADIENTS | RAGGED
+
+def _uniform(low: float, high: float, *names: str) -> Callable[..., np.ndarray]:
+    return lambda rng, extents: rng.uniform(low, high, [extents[name] for name in names])
+
+
+def _recurrent(
+    function: Function, inputs: Sequence[str], draws: Any, n: tuple[int, int], **sizes: Any
+) -> Benchmark:
+    """Decoding takes one token of each of `n` sequences, where prefill takes `n` tokens of one."""
+    decodes = function.__name__.endswith("decoding")
+    state = f"bfloat16 {'n ' * decodes}{inputs[0]}"
+    described = [state, *(f"bfloat16 {each}" for each in inputs[1:])]
+    return Benchmark(function, described, {"n": n, **sizes}, changes_first=decodes, draws=draws)
+
+
+def _mamba2(function: Function, n: tuple[int, int]) -> Benchmark:
+    inputs = ["heads p d", "n heads p", "n heads", "n d", "n d", "heads"]
+    draws = {2: _uniform(0.001, 0.1, "n", "heads"), 5: _uniform(-16, -1, "heads")}
+    return _recurrent(function, inputs, draws, n, heads=(80, 2), p=(64, 32), d=(128, 32))
+
+
+def _deltanet(function: Function, n: tuple[int, int]) -> Benchmark:
+    inputs = ["heads d d", *["n heads d"] * 3, "n heads", "n heads"]
+    draws = dict.fromkeys((1, 2), _uniform(-0.15, 0.15, "n", "heads", "d"))
+    draws |= {4: _uniform(-0.2, 0, "n", "heads"), 5: _uniform(0, 1, "n", "heads")}
+    return _recurrent(function, inputs, draws, n, heads=(32, 2), d=(128, 32))
+
+
+RECURRENT = {
+    each.function.__name__: each
+    for each in (
+        _mamba2(recurrences.mamba2_prefill, (768, 100)),
+        _mamba2(recurrences.mamba2_decoding, (16, 2)),
+        _deltanet(recurrences.deltanet_prefill, (768, 100)),
+        _deltanet(recurrences.deltanet_decoding, (16, 2)),
+    )
+}
+
+PROGRAMS = BENCHMARKS | RECURRENT | LARGER_THAN_L2 | GRADIENTS | RAGGED
 
 
 def decoder(x: Array, *weights: Array) -> Array:

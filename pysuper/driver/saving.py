@@ -158,7 +158,9 @@ class _Costs:
         broadcast = set[int]()
         for id in reversed(ids):
             node = self._nodes[id]
-            expands = node.kind == "view" and math.prod(node.shape) > math.prod(self._nodes[node.args[0]].shape)
+            expands = node.kind == "view" and math.prod(node.shape) > math.prod(
+                self._nodes[node.args[0]].shape
+            )
             if expands or (id in broadcast and node.kind in ("map", "view")):
                 broadcast.update(node.args)
             if id in broadcast and node.kind == "map" and not operators()[node.op].cuda_integer:

@@ -37,6 +37,7 @@ class Rewriter(Recording):
 
     name: ClassVar[str]  # as the report shows it
     needs_numbers: ClassVar[bool] = False  # it rests on an order or on values that finite fields lack
+    regroups_steps: ClassVar[bool] = False  # of a recurrence, which then rounds otherwise
     rounds: ClassVar[bool] = False  # it lets the tensor cores round what the program does not
 
     def __init__(self, source: KernelGraph) -> None:

@@ -18,11 +18,12 @@ from pysuper.ir.traverse import nodes_of
 from pysuper.rewrites import Rewritten
 from pysuper.verify import draws, fields
 from pysuper.verify._eval import Pipeline
-from pysuper.verify.accuracy import AccuracyTest
+from pysuper.verify.accuracy import AccuracyTest, Trial
 from pysuper.verify.roles import roles_of
 from pysuper.verify.sampling import Domain, Pair
 
 WORK = fields.WORK / 4
+STABLE_SCALES = (1 / 8, 1 / 64)  # on larger inputs most recurrences explode, and any two forms then differ
 OPAQUE = ("update", "scatter", *SORTS)  # where a rule keeps one, its operands are compared
 
 
@@ -63,7 +64,11 @@ def find_fault(change: Rewritten) -> str | None:
     if not change.rule.rounds:
         return None
     test = AccuracyTest(graphs[0], pair, roles)
-    return next(filter(None, map(test.find_fault, test.choose_trials(()))), None)
+    trials = test.choose_trials(())
+    if change.rule.regroups_steps:
+        floats = tuple(number for number, role in enumerate(roles) if is_float(role.node.dtype))
+        trials = [Trial(floats, scale) for scale in STABLE_SCALES]
+    return next(filter(None, map(test.find_fault, trials)), None)
 
 
 def _is_sum(node: Node) -> bool:

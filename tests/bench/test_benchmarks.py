@@ -9,7 +9,15 @@ import pysuper
 from pysuper.bench.counted import counted_launches, memory_bytes, simulate_with_l2
 from pysuper.bench.figures import checked_error
 from pysuper.bench.inner_loop import inner_loop
-from pysuper.bench.programs import BENCHMARKS, GRADIENTS, LARGER_THAN_L2, PROGRAMS, RAGGED, as_tuple
+from pysuper.bench.programs import (
+    BENCHMARKS,
+    GRADIENTS,
+    LARGER_THAN_L2,
+    PROGRAMS,
+    RAGGED,
+    RECURRENT,
+    as_tuple,
+)
 from pysuper.bench.rivals import count_triton
 from pysuper.devices import DEVICES
 from pysuper.ir.specs import numpy_dtype
@@ -23,7 +31,8 @@ def test_each_program_is_right_when_small(name):
     benchmark = PROGRAMS[name]
     best = pysuper.superoptimize(benchmark.function, *benchmark.specs(small=True), measure=False)
     inputs = benchmark.draw(small=True, seed=0)
-    assert checked_error(as_tuple(best.simulate(*inputs)[0]), benchmark.expected(inputs)) < 1e-2
+    expected = benchmark.expected(inputs)
+    assert checked_error(as_tuple(best.simulate(*inputs)[0]), expected) < 1e-2
     assert not [each for each in best.report.rejections if each.by.startswith("check")]
 
 
@@ -36,13 +45,13 @@ def test_each_torch_baseline_computes_the_same(name):
     np.testing.assert_allclose(got, *PROGRAMS[name].expected(inputs), atol=1e-9)
 
 
-@pytest.mark.parametrize("name", GRADIENTS)
-def test_autograd_gives_the_same_gradients(name):
+@pytest.mark.parametrize("name", GRADIENTS | RECURRENT)
+def test_each_torch_baseline_with_several_results_computes_the_same(name):
     torch = pytest.importorskip("torch")
-    inputs = GRADIENTS[name].draw(small=True, seed=0)
+    inputs = PROGRAMS[name].draw(small=True, seed=0)
     baseline = getattr(importlib.import_module("pysuper.bench.baselines.with_torch"), name)
     tensors = [torch.from_numpy(x if x.dtype == np.int32 else x.astype(np.float64)) for x in inputs]
-    for got, wanted in zip(baseline(*tensors), GRADIENTS[name].expected(inputs), strict=True):
+    for got, wanted in zip(baseline(*tensors), PROGRAMS[name].expected(inputs), strict=True):
         np.testing.assert_allclose(got, wanted, atol=1e-9)
 
 

@@ -149,3 +149,12 @@ def test_associative_scan():
         return associative_scan_op(lambda *x: combine(x[:2], x[2:]), [a, b], ())[1]
 
     assert_as_in_pytorch(Calling(function), (6, 3), (6, 3))
+
+
+def test_a_layer_under_torch_compile(monkeypatch):
+    monkeypatch.setenv("PYSUPER_SIMULATE", "1")
+    layer, x = nn.GRU(8, 16, bidirectional=True).eval(), torch.randn(5, 2, 8)
+    model = Calling(lambda own, x: own(x), layer)
+    with torch.no_grad():
+        got = torch.compile(model, backend="pysuper", fullgraph=True, options={"fallback": False})(x)
+        torch.testing.assert_close(got, model(x), rtol=1e-4, atol=1e-5)

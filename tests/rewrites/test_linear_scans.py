@@ -7,7 +7,7 @@ import pysuper
 from pysuper.ir.recurrence import recurrences, step_nodes
 from pysuper.ir.traverse import nodes_of
 from pysuper.rewrites import rewritten
-from pysuper.rewrites.scans import ChunkedScans, HoistedWork, ParallelScans, SunkReads
+from pysuper.rewrites.scans import ChunkedScans, HoistedWork, ParallelScans, SunkReads, UnrolledScans
 from tests import linear_steps
 from tests.frontend.checks import as_tuple, widened
 from tests.linear_steps import STEPS, arrays, looped, outer, read
@@ -116,6 +116,13 @@ def test_a_projection_leaves_the_loop():
         return pysuper.scan(lambda h, row: (np.tanh(np.sin(row) @ w[0] + h @ w[1]), h), x[0], x)
 
     assert products_in_steps(after([HoistedWork], function, X, W)) == 1
+
+
+def test_unrolling():
+    def function(x, w):
+        return pysuper.scan(lambda h, row: (np.tanh(h @ w[0] + row), h), x[0], x, reverse=True)
+
+    assert not lengths_of(after([UnrolledScans], function, X[:4], W))
 
 
 def test_a_state_that_only_accumulates_is_a_reduction():

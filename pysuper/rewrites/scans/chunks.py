@@ -34,7 +34,7 @@ NARROWEST = 4  # of the keys and of the values; less is no matrix
 
 class ChunkedScans(LoopRewriter):
     name = "run a linear recurrence in chunks, as products of matrices"
-    rounds = True
+    rounds = regroups_steps = True
 
     def results(self, loop: Loop) -> tuple[dict[int, Traced], dict[int, Traced]] | None:
         used = self.step_of([*loop.carries.values(), *loop.stacked])
@@ -171,7 +171,10 @@ class _State:
             atoms.append(Labelled(promote(value, space.dtype), [STEP, *own[1:]]))
         elif term.atom:
             raise NotLinear
-        return space.with_factors(term.factors, lambda each: self._here(space.factor(each)), *atoms)
+        gates, others = self._decay.gates(term.factors)
+        return space.with_factors(
+            others, lambda x: self._here(space.factor(x)), *map(self._here, gates), *atoms
+        )
 
     def _inverse(self, scores: Labelled) -> Labelled:
         """Of the identity less the scores."""

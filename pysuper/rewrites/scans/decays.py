@@ -13,7 +13,7 @@ from pysuper.frontend import scanning
 from pysuper.frontend.primitives import state
 from pysuper.rewrites.scans.labelled import CHUNK, EARLIER, STEP, Labelled, Space
 from pysuper.rewrites.scans.structure import Reading, Structure, Write, multiple_of
-from pysuper.rewrites.scans.terms import Factors, Term, in_order
+from pysuper.rewrites.scans.terms import Factors, Term, in_order, without
 
 Place = Callable[[Labelled], Labelled]  # takes an array of all the chunks to where it is used
 
@@ -30,6 +30,9 @@ class Decay(Protocol):
     def covers(self, reading: Reading, own: Write) -> bool:
         """Whether those scores include what the read sees of this write of its own step."""
 
+    def gates(self, factors: Factors) -> tuple[list[Labelled], Factors]:
+        """The product of those factors of a value that it has at hand, if any; and the other factors."""
+
     def written(self, write: Write, value: Labelled, place: Place) -> Labelled:
         """What is left of a chunk's writes at its end."""
 
@@ -39,7 +42,7 @@ def decay_of(space: Space, structure: Structure, readings: Sequence[Reading]) ->
     if structure.decay != (Term(()),) and space.loop.length % space.size:
         decay = space.apply("select", space.is_real(), decay, space.number(1))
     if space.keys.isdisjoint(decay.labels):
-        return _SharedDecay(space, structure, None if structure.decay == (Term(()),) else decay)
+        return _SharedDecay(space, structure, None if structure.decay == (Term(()),) else decay, readings)
     return _ChannelDecay(space, structure, decay, readings)
 
 
@@ -82,6 +85,10 @@ class _Scan:
         self._carries.append((old, space.apply("select", self.is_now, entering, space.product(decay, old))))
         return old
 
+    def collect(self, value: Labelled) -> None:
+        """As a state, which has a chunk's steps side by side in memory, where a stack would not."""
+        self.decayed(self._space.number(1), value)
+
     def running_product(self, decay: Labelled) -> Labelled:
         old = self.state(1, self._space.labels(decay))
         self._carries.append((old, self._space.product(decay, old)))
@@ -99,18 +106,49 @@ class _Scan:
 class _SharedDecay:
     """The decay is the same along the key axes, so it scales the results of products."""
 
-    def __init__(self, space: Space, structure: Structure, decay: Labelled | None) -> None:
+    def __init__(
+        self, space: Space, structure: Structure, decay: Labelled | None, readings: Sequence[Reading]
+    ) -> None:
         self._space, self._structure = space, structure
-        self.total = self._before = self._between = self._after = space.number(1)
-        if decay is not None:
-            scan = _Scan(space)
-            states = [scan.running_product(scan.now(decay)), scan.decayed(scan.now(decay), space.number(1))]
-            (self.total, self._after), (self._before, self._between) = scan.results(states)
+        self.total = self._between = self._after = space.number(1)
+        self._weights = {each: space.evaluated(each.scale) for each in readings}  # of the state
+        self._gates: dict[Factors, Labelled] = {}
+        self._axes = set(decay.labels if decay else ()) | {space.time}
+        if decay is None:
+            return
+        scan = _Scan(space)
+        before, between = (
+            scan.running_product(scan.now(decay)),
+            scan.decayed(scan.now(decay), space.number(1)),
+        )
+        given = structure.correction.given if structure.correction else ()
+        terms = [*given, *(term for write in structure.writes for term in write.value if not term.atom)]
+        gates = [own for own in dict.fromkeys(self._gates_among(each.factors) for each in terms) if own]
+        for each in self._weights.values():
+            scan.collect(space.product(scan.now(each), before))
+        for own in gates:
+            scan.collect(scan.now(space.evaluated([Term(own)])))
+        (self.total, self._after, *collected), (self._between,) = scan.results([between])
+        vectors = [
+            Labelled(x.array, [STEP if each == EARLIER else each for each in x.labels]) for x in collected
+        ]
+        self._weights = dict(zip(self._weights, vectors, strict=False))
+        self._gates = dict(zip(gates, vectors[len(self._weights) :], strict=True))
+
+    def _gates_among(self, factors: Factors) -> Factors:
+        """One number for each step and decay, as a learning rate is."""
+        return tuple(
+            x for x in factors if x.role != "if" and self._space.time in x.axes and x.axes <= self._axes
+        )
+
+    def gates(self, factors: Factors) -> tuple[list[Labelled], Factors]:
+        own = self._gates_among(factors)
+        return ([self._gates[own]], without(factors, own)) if own in self._gates else ([], factors)
 
     def of_state(self, reading: Reading, start: Labelled, place: Place) -> Labelled:
         space = self._space
-        weight = space.product(space.evaluated(reading.scale), self._before)
-        return space.product(place(weight), space.summed(space.keys, self._query(reading, place), start))
+        read = space.summed(space.keys, self._query(reading, place), start)
+        return space.product(place(self._weights[reading]), read)
 
     def scores(self, reading: Reading, write: Write, place: Place) -> Labelled:
         space, steps = self._space, list(map(self._space.position, (EARLIER, STEP)))
@@ -181,6 +219,9 @@ class _ChannelDecay:
 
     def covers(self, reading: Reading, own: Write) -> bool:
         return _source(self._structure, own) is not None
+
+    def gates(self, factors: Factors) -> tuple[list[Labelled], Factors]:
+        return [], factors
 
     def written(self, write: Write, value: Labelled, place: Place) -> Labelled:
         return self._space.summed([EARLIER], place(self._keys[write]), self._space.earlier(value))

@@ -22,7 +22,7 @@ class Space:
     """A label is one of those three, or an axis of a state's expansion other than time."""
 
     def __init__(self, rule: StepRewriter, loop: Loop, expansion: Expansion, size: int) -> None:
-        self._rule, self.loop, self._time, self.size = rule, loop, expansion.time, size
+        self._rule, self.loop, self.time, self.size = rule, loop, expansion.time, size
         self.keys, self.dtype = expansion.keys, rule.node(expansion.state).dtype
         self.extents: dict[Hashable, int] = {CHUNK: -(-loop.length // size), STEP: size, EARLIER: size}
         self.extents |= dict(enumerate(expansion.extents))
@@ -97,10 +97,10 @@ class Space:
         return result
 
     def factor(self, factor: Factor) -> Labelled:
-        own = sorted(factor.axes, key=lambda axis: axis != self._time)
+        own = sorted(factor.axes, key=lambda axis: axis != self.time)
         x = self.viewed(self._rule.array(factor.id), factor.at, own)
         x = x if factor.role == "if" else promote(x, self.dtype)
-        if self._time not in own:
+        if self.time not in own:
             return Labelled(x, own)
         return Labelled(self.loop.in_chunks(x, self.size), [CHUNK, STEP, *own[1:]])
 

@@ -46,7 +46,7 @@ Element = tuple[int, tuple[int | None, ...]]  # a state, and a position along ea
 
 class ParallelScans(LoopRewriter):
     name = "run a linear recurrence as a parallel scan"
-    rounds = True
+    rounds = regroups_steps = True
 
     def results(self, loop: Loop) -> tuple[Values, Values] | None:
         elements = sum(math.prod(self.node(each).shape) for each in loop.carries)
