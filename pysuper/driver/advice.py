@@ -114,7 +114,7 @@ def _of_products(case: Case, options: Options) -> str | None:
     if is_scalar and any(value.gathered for value in values):
         return (
             "an operand of its product is gathered, so rows do not share it and it misses the tensor cores; "
-            "group the rows that take the same one, and multiply each group"
+            "pass examples in which many rows take the same one, or see docs/grouped-products.md"
         )
     if work.computing_in_tf32 < work.computing:
         return _FLOAT32

@@ -72,8 +72,8 @@ def cheapest_form(
     grouped = ((each, each[-1].after.pruned()) for each in first)
     for changes, candidate in itertools.chain(grouped, _candidates(form), _last_resort(form, progress)):
         is_grouping = any(changes is each for each in first)
-        plan = _best(form.search, progress)
-        allowed = WORTHWHILE * _microseconds(plan)
+        floor = _least_ungrouped(changes[-1], options) if not form.changes else 0  # may spare its search
+        plan = None if floor else _best(form.search, progress)
         stages = {step.stage for step in plan.steps} if plan else set()
         left = None if options.budget is None else options.budget - form.seconds
         form.was_cut_short = progress.interrupted or (left is not None and left <= 0)
@@ -82,7 +82,8 @@ def cheapest_form(
             break
         prepared = prepare(candidate, examples, options.device)
         other = start(prepared.graph, replace(options, budget=left))
-        gains = _microseconds(_best(other, progress)) < allowed
+        time = _microseconds(_best(other, progress))
+        gains = time < floor or time < WORTHWHILE * _microseconds(plan or _best(form.search, progress))
         if gains and not (verifies and any(_is_refuted(each, form, progress) for each in changes)):
             form.graph, form.prepared, form.search, other = candidate, prepared, other, form.search
             form.changes = changes if is_grouping else [*form.changes, *changes]
@@ -91,6 +92,11 @@ def cheapest_form(
     form.prepared.notes.extend(_notes(form.changes))
     progress.on_interrupt(form.search.stop)
     return form
+
+
+def _least_ungrouped(change: Rewritten, options: Options) -> float:
+    """Microseconds. Ungrouped, each element of each row's matrix takes at least a multiply-add's time."""
+    return 2 * change.terms / options.device.float32_tflops / 1e6 if isinstance(change, Grouped) else 0
 
 
 def _notes(changes: list[Rewritten]) -> list[str]:

@@ -49,6 +49,7 @@ MOST_INLINED = 32  # nodes in a row
 class Grouped(Rewritten):
     keys: Mapping[Key, Sequence[Edges] | None]  # with their edges, if they come in runs
     tiles: Mapping[Key, Sequence[int]]  # the rewritten graph's nodes for the fields of `Tiles`
+    terms: int  # the elements of all the rows' matrices
     has_dense_products: bool  # that could be, or are, computed in the tiles too
 
 
@@ -63,7 +64,7 @@ def grouped(
     if not rule.products or not (change := applied(graph, rule)):
         return None
     return Grouped(
-        **vars(change), keys=rule.edges, tiles=rule.tile_nodes, has_dense_products=rule.meets_dense
+        **vars(change), keys=rule.edges, tiles=rule.tile_nodes, terms=rule.terms, has_dense_products=rule.meets_dense
     )
 
 
@@ -82,10 +83,15 @@ class GroupedProducts(Rewriter):
                 self._users[arg].append(id)
         self.products: dict[int, GatheredProduct] = {}
         self.edges: dict[Key, list[Edges] | None] = {}
+        self.terms = 0
         self.tilings: dict[Key, Tiling] = {}
         self._find_products(examples, always)
         self._keys: dict[int, Key] = {}  # of the products, and of what follows from them row by row
         self._steps: dict[int, Steps] = {}
+        self._ready: list[int] = []  # the last sum or sort that each node needs
+        for id, node in enumerate(self._old):
+            is_anchor = node.kind not in ("map", "view", "gather") and node.args
+            self._ready.append(id if is_anchor else max(map(self._ready.__getitem__, node.args), default=-1))
         for id in range(min(self.products, default=len(self._old)), len(self._old)):
             if id not in self._in_scans:
                 self._follow(id)
@@ -129,6 +135,7 @@ class GroupedProducts(Rewriter):
             least = LEAST_MEASURED_SHARING if segments.is_measured else LEAST_ASSUMED_SHARING
             if always or key.rows >= least * len(segments.sizes):
                 self.products |= products
+                self.terms += terms
                 self.edges[key], self.tilings[key] = edges, (tiling := tiling_for(segments.sizes))
                 self.assumed.append(
                     f"{key.rows:,} rows choose {len(segments.sizes):,} of {key.choice.groups:,} matrices and "
@@ -141,6 +148,8 @@ class GroupedProducts(Rewriter):
         if product := self.products.get(id):
             key, steps = product.key, tuple(product.steps.get(label, 0) for label in node.labels[2])
         elif len(rows) == 1 and node.kind in ("map", "view") and node.op != "stored":
+            if all(self._ready[arg] < self._ready[id] for arg in node.args if arg in self._keys):
+                return  # it waits for a later sum, whose launch would part a product from its stores
             key, steps = rows.pop()
             if node.kind == "view":
                 steps = steps_of_view(node, self._old[node.args[0]], steps, key.rows) or ()
