@@ -44,5 +44,5 @@ def tiles_counterexample(thresholds: Thresholds | None) -> np.ndarray | None:
         marks = numpy.where(has_it, cast(tiles.group, "int32") * UNIT + 1, 0)
         recording.kn.mark_output(reduce("add", marks, [1, 2]).id)
     (got,) = reference.evaluate(batched(recording.kn, len(inputs)), [inputs.T])
-    is_right = (got.T == np.where(keys < GROUPS, keys % GROUPS, GROUPS) * UNIT + 1).all(1)
+    is_right = (np.where(keys < GROUPS, keys % GROUPS, GROUPS) * UNIT + 1 == got.T).all(1)
     return None if is_right.all() else inputs[is_right.argmin()]

@@ -64,7 +64,11 @@ def grouped(
     if not rule.products or not (change := applied(graph, rule)):
         return None
     return Grouped(
-        **vars(change), keys=rule.edges, tiles=rule.tile_nodes, terms=rule.terms, has_dense_products=rule.meets_dense
+        **vars(change),
+        keys=rule.edges,
+        tiles=rule.tile_nodes,
+        terms=rule.terms,
+        has_dense_products=rule.meets_dense,
     )
 
 
