@@ -141,3 +141,23 @@ def deltanet_decoding(
     update = beta[..., None, None] * (v[..., None, :] - k[..., None, :] @ state)
     state = torch.addcmul(state, k[..., None], update)
     return state, (q[..., None, :] @ state)[..., 0, :]
+
+
+def expert_layer(x: Tensor, router: Tensor, gate_and_up: Tensor, down: Tensor) -> Tensor:
+    """With fewer choices than experts, their matrices are gathered. Otherwise the tokens are sorted."""
+    logits, chosen = functional.linear(x.float(), router.float()).topk(2)
+    ids, weights = chosen.flatten(), logits.softmax(-1)
+    if len(ids) < len(router):
+        gate, up = (gate_and_up[ids] @ x.repeat_interleave(2, 0)[..., None]).chunk(2, dim=1)
+        results = down[ids] @ (functional.silu(gate) * up)
+    else:
+        ids, order = ids.sort()
+        ends = torch.searchsorted(ids, torch.arange(len(router), device=x.device), right=True, out_int32=True)
+        gate, up = grouped_linear(x[order // 2], gate_and_up, ends).chunk(2, dim=-1)
+        results = grouped_linear(functional.silu(gate) * up, down, ends)
+        results = torch.empty_like(results).index_copy_(0, order, results)
+    return (results.view(len(x), 2, -1) * weights[..., None]).sum(1).to(x.dtype)
+
+
+def grouped_linear(x: Tensor, w: Tensor, ends: Tensor) -> Tensor:
+    return torch._grouped_mm(x, w.mT, ends)

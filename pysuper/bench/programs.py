@@ -12,6 +12,7 @@ from pysuper.errors import Error
 from pysuper.frontend import trace
 from pysuper.frontend.autodiff import grad, vjp
 from pysuper.ir.specs import Spec, in_place, numpy_dtype, spec
+from pysuper.ops import top_k
 
 Array = Any  # NumPy's, or a traced one
 Function = Callable[..., Any]
@@ -24,6 +25,7 @@ class Benchmark:
     sizes: Mapping[str, tuple[int, int]]  # of each dimension: in full, and for a quick trial
     is_batched: bool = False  # each row of the first axis is a problem of its own
     differentiates: bool = False
+    reference: Function | None = None  # the same function, if NumPy would need too much memory for it
     changes_first: bool = False  # its first argument is written in place
     # By position, for values that have a structure: each gives them from a generator and the extents.
     draws: Mapping[int, Callable[[np.random.Generator, Mapping[str, int]], np.ndarray]] = field(
@@ -62,7 +64,7 @@ class Benchmark:
             return as_tuple(trace(self.function, *arrays).evaluate(*arrays))
         parts = [np.split(each, len(each) if self.is_batched else 1) for each in arrays]
         results = [
-            as_tuple(self.function(*[each.astype(np.float64) for each in part]))
+            as_tuple((self.reference or self.function)(*[each.astype(np.float64) for each in part]))
             for part in zip(*parts, strict=True)
         ]
         return tuple(
@@ -85,7 +87,7 @@ def select(names: Sequence[str] | None) -> list[str]:
     for name in names or ():
         if name not in PROGRAMS:
             raise Error(f"there is no benchmark {name}; there are {', '.join(PROGRAMS)}")
-    return list(BENCHMARKS | RECURRENT | GRADIENTS | RAGGED if names is None else names)
+    return list(BENCHMARKS | EXPERTS | RECURRENT | GRADIENTS | RAGGED if names is None else names)
 
 
 def as_tuple(result: Any) -> tuple[Any, ...]:
@@ -292,7 +294,59 @@ RECURRENT = {
     )
 }
 
-PROGRAMS = BENCHMARKS | RECURRENT | LARGER_THAN_L2 | GRADIENTS | RAGGED
+CHOSEN = 2  # experts for each token
+
+
+def _routed(x: Array, router: Array) -> tuple[Array, Array]:
+    logits, chosen = top_k(x @ router.T, CHOSEN)
+    return _probabilities(logits), chosen
+
+
+def expert_layer(x: Array, router: Array, gate_and_up: Array, down: Array) -> Array:
+    weights, chosen = _routed(x, router)
+    gate, up = np.split(np.einsum("td,tkfd->tkf", x, gate_and_up[chosen]), 2, axis=-1)
+    return np.einsum("tkf,tkdf,tk->td", _swish(gate) * up, down[chosen], weights)
+
+
+def _by_expert(x: Array, router: Array, gate_and_up: Array, down: Array) -> Array:
+    (weights, chosen), total = _routed(x, router), np.zeros_like(x)
+    for expert, (first, second) in enumerate(zip(gate_and_up, down, strict=True)):
+        tokens, rank = np.nonzero(chosen == expert)
+        total[tokens] += packed_swiglu(x[tokens], first) @ second.T * weights[tokens, rank, None]
+    return total
+
+
+def _experts(tokens: tuple[int, int]) -> Benchmark:
+    inputs = ["bfloat16 n d", "bfloat16 experts d", "bfloat16 experts both d", "bfloat16 experts d wide"]
+    sizes = {"n": tokens, "d": (1024, 128), "experts": (32, 4), "both": (1024, 256), "wide": (512, 128)}
+    return Benchmark(expert_layer, inputs, sizes, reference=_by_expert)
+
+
+def grouped_linear(x: Array, w: Array, ends: Array) -> Array:
+    return np.einsum("md,mnd->mn", x, w[np.searchsorted(ends, np.arange(len(x), like=x), side="right")])
+
+
+def _by_group(x: Array, w: Array, ends: Array) -> Array:
+    return np.concatenate([a @ b.T for a, b in zip(np.split(x, ends[:-1].astype(int)), w, strict=True)])
+
+
+def _ends(rng: np.random.Generator, extents: Mapping[str, int]) -> np.ndarray:
+    return np.append(np.sort(rng.integers(0, extents["n"], extents["groups"] - 1)), extents["n"])
+
+
+EXPERTS = {
+    "expert_decode": _experts((1, 1)),
+    "expert_prefill": _experts((2048, 200)),
+    "grouped_linear": Benchmark(
+        grouped_linear,
+        ["bfloat16 n d", "bfloat16 groups out d", "int32 groups"],
+        {"n": (6144, 500), "d": (1024, 128), "groups": (12, 3), "out": (1536, 128)},
+        reference=_by_group,
+        draws={2: _ends},
+    ),
+}
+
+PROGRAMS = BENCHMARKS | EXPERTS | RECURRENT | LARGER_THAN_L2 | GRADIENTS | RAGGED
 
 
 def decoder(x: Array, *weights: Array) -> Array:
