@@ -269,6 +269,8 @@ def _sample(launch: Launch, arrays: Sequence[np.ndarray] | None = None) -> list[
     """
     rng, start, blocks = np.random.default_rng(0), 0, set()
     each = launch.counts.get("warp_instructions", 0) / sum(program.blocks for program in launch.programs)
+    if any(loop.carries for loop in launch.programs[0].loops):  # all its cluster runs, through every step
+        each *= launch.programs[0].cluster
     affordable = max(1, int(simulator.MOST_INSTRUCTIONS / max(each, 1)))
     every = -(-len(launch.programs) // MOST_SAMPLED_PROGRAMS)
     for number, program in enumerate(launch.programs):

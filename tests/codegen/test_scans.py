@@ -41,7 +41,8 @@ def resized(program, rng):
     else:
         return program
     gathers = any(each.gathered for each in program.values)
-    steps = 1 if gathers else rng.choice([1, 1, 2, 4, 8, 16, 64])
+    length = program.axes[program.loops[0].axes[0]].extent
+    steps = 1 if gathers else rng.choice([each for each in (1, 1, 2, 4, 8, 16, 64) if each < 2 * length])
     loops = [replace(loop, steps=steps) for loop in program.loops]
     return program.replace(axes=axes, loops=loops, warps=warps, stages=rng.randint(1, 4), cluster=cluster)
 

@@ -232,3 +232,15 @@ def test_run_time_sizes_and_outputs_in_place_are_shown():
     kernels = titles(panel, "kernel")
     assert len(set(kernels)) == len(kernels) == len(best.executable.launches)
     assert any(each.startswith("tokens") and "32" in each for each in texts(best.drawing()))
+
+
+def test_a_scan_is_drawn_with_its_state_and_its_next_value(tmp_path):
+    def totals(x):
+        return pysuper.scan(lambda h, row: (np.tanh(h + row), h), x[0], x, reverse=True)[1]
+
+    graph = pysuper.trace(totals, spec((300, 64), "float32"))
+    graph.visualize(str(tmp_path / "graph.dot"))
+    pysuper.superoptimize(graph, target="a100").visualize(str(tmp_path / "result.dot"))
+    assert all(word in (tmp_path / "graph.dot").read_text() for word in ["scan(", "becomes", "in reverse"])
+    words = ["a scan in reverse", "steps to a tile", "state(", "then v"]
+    assert all(word in (tmp_path / "result.dot").read_text() for word in words)

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scan_programs import PROGRAMS as SCANS
 
 import pysuper
 from pysuper.bench.figures import checked_error
@@ -32,3 +33,13 @@ def test_it_computes_each_benchmark(name):
 def test_it_computes_views_gathers_and_constants(function):
     x, i = np.arange(24, dtype=np.float32).reshape(4, 6), np.array([3, -4, 1])
     np.testing.assert_array_equal(run_plainly(function, x, i)[0], function(x, i))
+
+
+@pytest.mark.parametrize("name", ["returns", "delta_rule", "automaton", "one_after_another"])
+def test_it_runs_a_scan_as_a_loop(name):
+    function, inputs = SCANS[name]
+    wanted = function(*inputs)
+    for got, want in zip(
+        run_plainly(function, *inputs), wanted if type(wanted) is tuple else [wanted], strict=True
+    ):
+        np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4)
