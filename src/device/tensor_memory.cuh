@@ -144,10 +144,11 @@ PS_DEVICE void drain_boxes(Ring<Slots, 1, IsRead>& ring) {
   kind(word[at]), kind(word[at + 1]), kind(word[at + 2]), kind(word[at + 3]), kind(word[at + 4]), \
       kind(word[at + 5]), kind(word[at + 6]), kind(word[at + 7])
 
-// Calls `visit(at, sum)` for a thread's part of 16 rows, in the order of mma.sync's accumulators.
-template <int Columns, class Sum, class Visit>
+// Calls `visit(at, sum)` for a thread's part of 16 rows, in the order of mma.sync's accumulators. Beside
+// other sums in registers, the assembler finds no room for `Wide` reads.
+template <int Columns, class Sum, bool Wide = true, class Visit>
 PS_DEVICE void read_sums(unsigned address, Visit visit) {
-  constexpr int kWords = Columns % 64 == 0 ? 32 : 8;
+  constexpr int kWords = Wide && Columns % 64 == 0 ? 32 : 8;
   PS_UNROLL(piece, Columns / 2 / kWords) {
     unsigned word[kWords];
     if constexpr (kWords == 8) {

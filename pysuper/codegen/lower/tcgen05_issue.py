@@ -65,7 +65,7 @@ def read_accumulator(values: Values, block: Block, id: int, sums: Tile, take: Ta
     body, address, point = _visit_sums(body, handover, mma)
     statements = take(point) if take else f"{sums.cell(point)} = sum;"
     arguments = [address, f"[&](int at, {c_type(sums.dtype)} sum) {{ {statements} }}"]
-    function = f"ps::read_sums<{mma.column_side.size}, {c_type(sums.dtype)}>"
+    function = f"ps::read_sums<{mma.column_side.size}, {c_type(sums.dtype)}{', false' if take else ''}>"
     body.add(Call(function, arguments, changes=[sums.name], lines="hanging"))
     block.items += [handover.call("release"), handover.call("advance")]
 
