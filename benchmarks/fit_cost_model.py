@@ -8,7 +8,6 @@ Each file is a CSV table with the columns `device`, `dtype` (bf16 or fp16) and `
     batch, heads, kv_heads, q_len, kv_len, head_dim, causal       for attention.
 
 The fit minimises the mean of |log(modelled / measured)|. Each of its steps searches every row again.
-Where the libraries use a faster instruction than pysuper has, as on a B200, pass --memory-bound.
 """
 
 import argparse
@@ -16,7 +15,7 @@ import csv
 import dataclasses
 import math
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -77,19 +76,7 @@ def _is_telling(row: Row) -> bool:
     return int(row["kv_len"]) >= LEAST_KEYS and float(row["microseconds"]) > LEAST_ATTENTION_MICROSECONDS
 
 
-def is_memory_bound(row: Row, device: Device) -> bool:
-    """At the rate of the fastest instruction that pysuper has there, with half of that to spare."""
-    if "kv_len" in row:
-        intensity = int(row["q_len"]) * int(row["heads"]) / int(row["kv_heads"])
-    else:
-        intensity = 1 / sum(1 / int(row[key]) for key in "mnk")
-    share = max(each.share for each in device.architecture.mmas.values() if each.unit == "float16")
-    return 2 * intensity * device.memory_gbps < 1e3 * share * device.tensor_tflops
-
-
-def read_timings(
-    path: Path, device: str, source: str | None, count: int, seed: int, keeps: Callable[[Row], bool] = bool
-) -> list[Timing]:
+def read_timings(path: Path, device: str, source: str | None, count: int, seed: int) -> list[Timing]:
     """A random sample of a device's rows, in which no two are of one program."""
     with path.open(newline="") as file:
         table = csv.DictReader(file)
@@ -100,10 +87,7 @@ def read_timings(
         rows = {
             tuple(row[key] for key in shape): row
             for row in table
-            if row["device"] == device
-            and source in (None, row.get("source"))
-            and _is_telling(row)
-            and keeps(row)
+            if row["device"] == device and source in (None, row.get("source")) and _is_telling(row)
         }
     if len(rows) < count:
         raise pysuper.Error(f"{path} has {len(rows)} usable rows for {device}, and {count} are needed")
@@ -157,19 +141,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--device", required=True, help="as the column `device` spells it")
     parser.add_argument("--target", required=True, choices=DEVICES, help="with its published figures")
     parser.add_argument("--source", help="take only the rows with this in the column `source`")
-    parser.add_argument("--memory-bound", action="store_true", help="take only the rows that are")
     parser.add_argument("--rows", type=int, default=60, help="of each file to fit, and as many to hold out")
     parser.add_argument("--steps", type=int, default=4)
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args(arguments)
     rows, shipped = options.rows, DEVICES[options.target]
 
-    def keeps(row: Row) -> bool:
-        return not options.memory_bound or is_memory_bound(row, shipped)
-
     try:
         tables = [
-            read_timings(each, options.device, options.source, 2 * rows, options.seed, keeps)
+            read_timings(each, options.device, options.source, 2 * rows, options.seed)
             for each in options.timings
         ]
     except (OSError, pysuper.Error) as error:

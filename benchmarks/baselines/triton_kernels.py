@@ -47,12 +47,12 @@ def squared_relu_layer(
 def squared_relu_layer_tma(
     x, w, bias, out,
     M: tl.constexpr, N: tl.constexpr, K: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr,
-    GRID: tl.constexpr,
+    GRID: tl.constexpr, SPECIALIZES: tl.constexpr,
 ):  # fmt: skip
     """Persistent, with one pipeline through all of a block's tiles. A result is stored in two halves."""
     rows: tl.constexpr = (M + BM - 1) // BM
     columns: tl.constexpr = (N + BN - 1) // BN
-    for tile in tl.range(tl.program_id(0), rows * columns, GRID, flatten=True):
+    for tile in tl.range(tl.program_id(0), rows * columns, GRID, flatten=True, warp_specialize=SPECIALIZES):
         row, column = grouped(tile, rows, columns, 8)
         total = tl.zeros((BM, BN), tl.float32)
         for step in range((K + BK - 1) // BK):

@@ -6,6 +6,7 @@ from triton import cdiv, next_power_of_2
 
 from pysuper.bench.baselines import triton_kernels as kernels
 from pysuper.bench.triton_programs import Configuration, Launch
+from pysuper.devices import Device
 
 Shape = tuple[int, ...]
 
@@ -78,19 +79,30 @@ def grouped_decoding(q: Shape, k: Shape, v: Shape) -> Iterator[Configuration]:
         )
 
 
-def squared_relu_layer_tma(x: Shape, w: Shape, bias: Shape, *, sms: int) -> Iterator[Configuration]:
+def squared_relu_layer_tma(x: Shape, w: Shape, bias: Shape, *, device: Device) -> Iterator[Configuration]:
+    """Its warps are specialized where the accumulators lie in tensor memory."""
     (m, k), n = x, w[0]
+    specializes = ("tcgen05", "float16") in device.architecture.mmas
     for bm, bn, warps, stages, resident in [
         (128, 256, 8, 3, 1), (128, 256, 8, 4, 1), (256, 128, 8, 4, 1), (128, 128, 4, 3, 2),
         (128, 128, 8, 5, 1), (64, 256, 4, 4, 1),
     ]:  # fmt: skip
-        blocks = min(sms * resident, cdiv(m, bm) * cdiv(n, bn))
-        sizes = {"M": m, "N": n, "K": k, "BM": bm, "BN": bn, "BK": 64, "GRID": blocks}
+        blocks = min(device.sms * resident, cdiv(m, bm) * cdiv(n, bn))
+        sizes = {
+            "M": m,
+            "N": n,
+            "K": k,
+            "BM": bm,
+            "BN": bn,
+            "BK": 64,
+            "GRID": blocks,
+            "SPECIALIZES": specializes,
+        }
         boxes = {"x": (bm, 64), "w": (bn, 64), "out": (bm, bn // 2)}
         yield Configuration([Launch(kernels.squared_relu_layer_tma, blocks, warps, stages, sizes, boxes)])
 
 
-def masked_self_attention_tma(q: Shape, *others: Shape, sms: int) -> Iterator[Configuration]:
+def masked_self_attention_tma(q: Shape, *others: Shape, device: Device) -> Iterator[Configuration]:
     heads, n, d = q
     for bm, bn, warps, stages in [
         (64, 64, 4, 2), (64, 64, 4, 3), (64, 128, 4, 2), (128, 64, 8, 3), (128, 128, 8, 2), (128, 128, 8, 3),

@@ -22,6 +22,7 @@ SECTOR_BYTES = 32
 L2_OVER_MEMORY = 2.5  # in bandwidth
 SM_BYTES_PER_CLOCK = 64  # from L2
 SCHEDULERS = 4
+TENSOR_COLUMNS = 512  # of an SM's tensor memory
 L2_PARTITIONS = 2  # each keeps its own copy of what its SMs read
 
 
@@ -95,8 +96,13 @@ def _tensor_share(binary: Binary, device: Device) -> float:
         for each in device.architecture.mmas.values()
         if each.kind == "mma.sync" or (f"{each.kind}." in ptx and not is_serial)
     ]
-    operands = set(re.findall(r"mma\S*\.(\w+)\.\1\b", ptx))
-    return max(used) * (2 if operands and operands <= {"s8", "u8", "e4m3", "e5m2"} else 1)
+    products = re.findall(r"(?:mma\.sync|wgmma\.mma_async|tcgen05\.mma)\S*", ptx)
+    return max(used) * min(map(_speed, products), default=1)
+
+
+def _speed(product: str) -> int:
+    """Of an instruction's operands, over 16-bit ones."""
+    return 4 if "kind::mxf4" in product else 2 if re.search(r"f8f6f4|e4m3|e5m2|[.:][sui]8\b", product) else 1
 
 
 def resident_blocks(binary: Binary, device: Device) -> int:
@@ -104,7 +110,9 @@ def resident_blocks(binary: Binary, device: Device) -> int:
     threads, resources, architecture = binary.kernel.threads, binary.resources, device.architecture
     registers = threads * max(8, -(-resources.registers // 8) * 8)
     shared = binary.kernel.shared_bytes + resources.static_shared + architecture.reserved_shared_bytes
+    columns = re.search(r"tcgen05\.alloc[^;]*, *(\d+);", binary.compiled.ptx)
     limits = (
+        TENSOR_COLUMNS // int(columns[1]) if columns else architecture.blocks_per_sm,
         architecture.blocks_per_sm,
         device.threads_per_sm // threads,
         architecture.registers_per_sm // registers,

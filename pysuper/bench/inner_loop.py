@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 KINDS = {  # the first that matches an opcode is its kind
-    "tensor": r"mma\.|wgmma\.mma_async",
-    "wait": r"bar|mbarrier|fence|membar|wgmma\.|cp\.async\.(bulk\.)?(commit|wait)|elect",
+    "tensor": r"mma\.|wgmma\.mma_async|tcgen05\.mma",
+    "wait": r"bar|mbarrier|fence|membar|wgmma\.|tcgen05\.(commit|fence|wait)|cp\.async\.(bulk\.)?(commit|wait)|elect",
     "shared": r"ldmatrix|stmatrix|(ld|st|atom|red)\..*shared",
+    "tensor memory": r"tcgen05\.",
     "local": r"(ld|st)\.local",
     "global": r"cp\.|prefetch|(ld|st|atom|red)\.(?!param)",
     "shuffle": r"shfl|redux|vote",

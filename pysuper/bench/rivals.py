@@ -73,7 +73,7 @@ def _triton_executables(name: str, device: Device, small: bool) -> list[tuple[st
     graph, shapes = trace(function, *specs), [each.shape for each in specs]
     families = [getattr(with_triton, function.__name__)(*shapes)]
     if "tma" in device.architecture.copies and function.__name__ in with_triton.WITH_TMA:
-        families.append(with_triton.WITH_TMA[function.__name__](*shapes, sms=device.sms))
+        families.append(with_triton.WITH_TMA[function.__name__](*shapes, device=device))
     configurations = [each for family in families for each in list(family)[: 1 if small else None]]
     compiled = [(str(each), executable_of(each, graph, device)) for each in configurations]
     return [

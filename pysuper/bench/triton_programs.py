@@ -50,6 +50,7 @@ class Configuration:
             f"{name}={size}" for name, size in first.sizes.items() if re.match("B.|SPAN|GROUP", name)
         )
         about = f"{tiles}, {counted(first.warps, 'warp')}, {counted(first.stages, 'stage')}"
+        about += ", specialized" if first.sizes.get("SPECIALIZES") else ""
         return f"{about}, TMA" if first.boxes else about
 
 
@@ -83,7 +84,7 @@ def _call(launch: Launch, buffers: Sequence[Buffer], device: Device) -> Call:
     ptx, count = _with_maps_last(compiled.asm["ptx"], maps)
     slots = (*(numbers[each.name] for each in arrays), *[numbers[UNUSED]] * (count - len(arrays)))
     kernel = Kernel(
-        metadata.name, "", device.arch, launch.blocks, 32 * launch.warps, metadata.shared, slots, maps
+        metadata.name, "", device.arch, launch.blocks, 32 * metadata.num_warps, metadata.shared, slots, maps
     )
     return Call(Binary(kernel, "", _assembled(ptx, device)), slots)
 

@@ -68,15 +68,17 @@ def test_each_triton_kernel_is_right_and_has_eight_configurations(name, target):
     assert len(set(map(str, getattr(with_triton, name)(*shapes)))) >= 8
 
 
-@pytest.mark.parametrize("name", ["wide_layer", "many_heads"])
-def test_triton_uses_tma_on_hopper(name, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "target"), [("wide_layer", "h100"), ("many_heads", "h100"), ("wide_layer", "b200")]
+)
+def test_triton_uses_tma_from_hopper_on(name, target, monkeypatch):
     pytest.importorskip("triton")
     from pysuper.bench.baselines import with_triton
 
     monkeypatch.setattr(with_triton, PROGRAMS[name].function.__name__, lambda *shapes: [])
     monkeypatch.setattr(with_triton, "GROUP_BYTES", 400_000)  # two heads of the five
-    (launch,) = count_triton(name, replace(DEVICES["h100"], sms=3), small=True).launches
-    assert launch.about.endswith("TMA")
+    (launch,) = count_triton(name, replace(DEVICES[target], sms=3), small=True).launches
+    assert launch.about.endswith("specialized, TMA" if target == "b200" else "TMA")
     assert launch.mix.counts["tensor"]
 
 
