@@ -2,7 +2,8 @@
 
 A formula of a few bits, or a constant table, that gives the values of FP4 becomes that format's own operator.
 Scales that lie in memory in tiles, as `torch._scaled_mm` takes them, are stored in rows first: their
-addresses would otherwise cut the product's axes into pieces.
+addresses would otherwise cut the product's axes into pieces. Elements and scales that the program has just
+quantized are stored too, since the instructions take them from memory.
 """
 
 from __future__ import annotations
@@ -15,17 +16,24 @@ import numpy as np
 from pysuper.frontend.primitives import apply, axes, cast
 from pysuper.frontend.storing import stored
 from pysuper.frontend.traced import Traced, add_node
-from pysuper.ir._core import Index
+from pysuper.ir._core import Index, KernelGraph
 from pysuper.ir.records import Node
-from pysuper.ir.specs import E8M0, FLOAT4, FLOAT8, is_float, numpy_dtype
+from pysuper.ir.specs import E5M2, E8M0, FLOAT4, FLOAT8, ROUNDINGS, is_float, numpy_dtype
+from pysuper.ir.traverse import nodes_of
 from pysuper.rewrites.tables import Formula, FormulaRewriter
 
 FLOAT4_VALUES = np.arange(16, dtype=np.uint8).view(numpy_dtype(FLOAT4)).astype(np.float64)
+QUANTIZED = {ROUNDINGS[each]: each for each in (FLOAT8, E5M2, E8M0)}
+UNPACKING = ("cast", "mul", "select", "and", "shr")
 
 
 class BlockScaledOperands(FormulaRewriter):
     name = "read FP4 and its scales as the tensor cores do"
     most_entries = 256
+
+    def __init__(self, source: KernelGraph) -> None:
+        super().__init__(source)
+        self._readers = _readers_of_quantized(nodes_of(source))
 
     @staticmethod
     def may_apply(nodes: Sequence[Node]) -> bool:
@@ -33,6 +41,9 @@ class BlockScaledOperands(FormulaRewriter):
         return is_narrow and any(node.kind == "contract" and is_float(node.dtype) for node in nodes)
 
     def replacement(self, id: int, node: Node) -> Traced | None:
+        if dtypes := self._readers.get(self.original):
+            self.has_changed = True
+            return self.like(node, [self._stored_as(arg, dtypes.get(at)) for at, arg in enumerate(node.args)])
         if node.kind == "map" and node.op == "cast" and self._is_tiled_scale(node.args[0]):
             self.has_changed = True
             return self.like(node, [stored(self.array(node.args[0]))])
@@ -45,10 +56,14 @@ class BlockScaledOperands(FormulaRewriter):
             return None
         self.has_changed = True
         key = self.array(formula.key)
-        value = apply("from_bits_e2m1", cast((key >> 4 if shifts[0] else key) & 15, "uint32"))
-        if node.dtype == "float32":
-            return value
-        return add_node(Node("map", node.dtype, args=(value.id,), op="cast"))
+        return _cast(
+            apply("from_bits_e2m1", cast((key >> 4 if shifts[0] else key) & 15, "uint32")), node.dtype
+        )
+
+    def _stored_as(self, id: int, dtype: str | None) -> Traced:
+        if dtype is None:
+            return self.array(id)
+        return _cast(stored(_cast(self.array(id), dtype)), self.node(id).dtype)
 
     def _looked_up(self, id: int, node: Node) -> Formula | None:
         if node.kind != "gather" or len(node.args) != 2 or node.args[1] not in self.formulas:
@@ -75,3 +90,28 @@ class BlockScaledOperands(FormulaRewriter):
         is_permuted = prod(node.shape) <= prod(self.node(source).shape) and self.node(source).kind == "input"
         steps = (each * stride for each, stride in zip(index, self.node(source).strides, strict=False))
         return is_permuted and bool(sum(steps, Index()).simplify(node.shape).divided_axes)
+
+
+def _cast(x: Traced, dtype: str) -> Traced:
+    """Of a value that the dtype holds exactly."""
+    return x if x.type == dtype else add_node(Node("map", dtype, args=(x.id,), op="cast"))
+
+
+def _readers_of_quantized(nodes: Sequence[Node]) -> dict[int, dict[int, str]]:
+    """The nodes on the way to a product that read what a quantizer gave, with the dtype of each such operand."""
+    if not any(node.op in (ROUNDINGS[E8M0], ROUNDINGS[FLOAT4]) for node in nodes):
+        return {}
+    found: dict[int, dict[int, str]] = {}
+    wanted = {id for id, node in enumerate(nodes) if node.kind == "contract"}
+    for id in reversed(range(len(nodes))):
+        for at, arg in enumerate(nodes[id].args if id in wanted else ()):
+            source = nodes[arg]
+            while source.op == "cast":
+                source = nodes[source.args[0]]
+            if dtype := "uint8" if (source.op, source.dtype) == ("or", "uint8") else QUANTIZED.get(source.op):
+                found.setdefault(id, {})[at] = dtype
+            elif nodes[arg].kind in ("view", "gather") or (
+                nodes[arg].kind == "map" and nodes[arg].op in UNPACKING
+            ):
+                wanted.add(arg)
+    return found

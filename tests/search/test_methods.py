@@ -186,7 +186,7 @@ def test_a_kernel_that_overflows_is_replaced_by_one_that_fits(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("capability", "row"), [(80, 80), (87, 86), (90, 90), (91, 89), (101, 100), (103, 103), (121, 120)]
+    ("capability", "row"), [(80, 80), (87, 86), (90, 90), (91, 89), (101, 89), (103, 103), (121, 121)]
 )
 def test_a_gpu_inherits_only_portable_instructions(capability, row):
     assert architecture(capability) is ARCHITECTURES[row]

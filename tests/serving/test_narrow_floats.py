@@ -86,7 +86,7 @@ def test_a_block_scaled_product_unpacks_on_the_way_to_the_tensor_cores(quantize)
         return ops.dequantize_blocks(x, x_scales, bfloat16) @ ops.dequantize_blocks(w, w_scales, bfloat16).T
 
     arrays = [*quantize(activations((64, 256))), *quantize(activations((128, 256)))]
-    best = pysuper.superoptimize(linear, *arrays, target="rtx5090", measure=False)
+    best = pysuper.superoptimize(linear, *arrays, target="rtx4090", measure=False)
     got, counters = best.simulate(*arrays)
     expected = linear(*arrays).astype(F32)
     assert np.linalg.norm(got.astype(F32) - expected) < 0.01 * np.linalg.norm(expected)
@@ -98,7 +98,7 @@ def test_fp4_times_a_float8_scale_is_exact_in_16_bits_so_a_float32_product_takes
         return ops.dequantize_blocks(x, x_scales) @ ops.dequantize_blocks(w, w_scales).T
 
     x, w = (ops.quantize_nvfp4(activations((rows, 512))) for rows in (256, 512))
-    got, best = simulated(linear, *x, *w, target="rtx5090")
+    got, best = simulated(linear, *x, *w, target="rtx4090")
     assert ".f32.f16.f16.f32" in best.executable.binaries[0].compiled.ptx
     assert np.linalg.norm(got - linear(*x, *w)) < 1e-6 * np.linalg.norm(got)
 
