@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 KINDS = {  # the first that matches an opcode is its kind
     "tensor": r"mma\.|wgmma\.mma_async|tcgen05\.mma",
-    "wait": r"bar|mbarrier|fence|membar|wgmma\.|tcgen05\.(commit|fence|wait)|cp\.async\.(bulk\.)?(commit|wait)|elect",
+    "wait": r"bar|mbarrier|fence|membar|wgmma\.|(tcgen05|cp\.async(\.bulk)?)\.(commit|fence|wait)|elect",
     "shared": r"ldmatrix|stmatrix|(ld|st|atom|red)\..*shared",
     "tensor memory": r"tcgen05\.",
     "local": r"(ld|st)\.local",

@@ -98,7 +98,7 @@ def _cast(x: Traced, dtype: str) -> Traced:
 
 
 def _readers_of_quantized(nodes: Sequence[Node]) -> dict[int, dict[int, str]]:
-    """The nodes on the way to a product that read what a quantizer gave, with the dtype of each such operand."""
+    """The nodes on the way to a product that read a quantizer's results, with each such operand's dtype."""
     if not any(node.op in (ROUNDINGS[E8M0], ROUNDINGS[FLOAT4]) for node in nodes):
         return {}
     found: dict[int, dict[int, str]] = {}

@@ -22,7 +22,8 @@ from pysuper.runtime.nvrtc import compile_cuda
 DEVICE = replace(DEVICES["b200"], sms=2, tensor_tflops=30, float32_tflops=1, memory_gbps=200)
 # Between them these have each source of each operand.
 BORROWED = """ragged_layer transposed_and_sliced normed_gate integer_product causal_attention two_layers
-    two_projections deep_product small_pages gathered_keys both_converted convolution_channels_last tf32_attention"""
+    two_projections deep_product small_pages gathered_keys both_converted
+    convolution_channels_last tf32_attention"""
 CASES = {name: test_hopper.CASES[name][:2] for name in BORROWED.split()}
 
 
