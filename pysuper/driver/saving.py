@@ -10,12 +10,13 @@ tell. So there is a cut for each guess, and the search models those that differ.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from importlib import import_module
 
 from pysuper.devices import Device
 from pysuper.driver.bounded_search import WorkspaceError
+from pysuper.driver.nested_reads import with_nested_reads_stored
 from pysuper.driver.options import Options
 from pysuper.driver.run import modelled_microseconds
 from pysuper.frontend.autodiff.joint import Joint, Passes, cut
@@ -38,7 +39,7 @@ def cheapest_passes(joint: Joint, options: Options) -> Passes:
     joint = _with_known_sums(joint)
     costs = _Costs(joint, options.device)
     cuts = {tuple(each): None for each in (costs.minimum_cut(trips) for trips in PRODUCT_TRIPS)}
-    choices = {saved: cut(joint, {id: costs.dtype(id) for id in saved}) for saved in cuts}
+    choices = {saved: _passes(joint, {id: costs.dtype(id) for id in saved}) for saved in cuts}
 
     def microseconds(saved: tuple[int, ...]) -> float:
         passes = choices[saved].forward, choices[saved].backward
@@ -50,6 +51,12 @@ def cheapest_passes(joint: Joint, options: Options) -> Passes:
             return math.inf
 
     return choices[min(choices, key=microseconds) if len(choices) > 1 else next(iter(choices))]
+
+
+def _passes(joint: Joint, saved: Mapping[int, str]) -> Passes:
+    passes = cut(joint, saved)
+    forward, backward = map(with_nested_reads_stored, (passes.forward, passes.backward))
+    return replace(passes, forward=forward, backward=backward)
 
 
 def _with_known_sums(joint: Joint) -> Joint:

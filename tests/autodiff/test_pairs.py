@@ -107,3 +107,17 @@ def test_a_modules_parameters_are_arguments():
 def test_what_has_no_pair_is_an_error(examples, options, message):
     with pytest.raises(pysuper.Error, match=message):
         pysuper.forward_and_backward(lambda x: x * 2, *examples, **options)
+
+
+def test_a_tree_of_pairwise_products_is_stored_now_and_then():
+    def tree(x):
+        while len(x) > 1:
+            x = x[::2] * x[1::2]
+        return x
+
+    x = rng.uniform(0.9, 1.1, (256, 4)).astype(np.float32)
+    passes = passes_of(tree, x)
+    assert '"stored"' in passes.forward.to_json()
+    values = [x, *passes.forward.evaluate(x)]
+    (found,) = passes.backward.evaluate(*(values[at] for at in passes.saved), np.ones((1, 4)))
+    np.testing.assert_allclose(found, x.prod(0) / x, rtol=1e-4)
