@@ -113,6 +113,18 @@ def test_edges_and_a_tensor_s_scale(target):
     assert f"kind::{kind}" in checked(scaled, arrays, target)
 
 
+@pytest.mark.parametrize("target", ["b200", "rtx5090"])
+def test_two_products_share_an_operand_whose_scales_have_signs(target):
+    dequantize, operand, kind = SPELLINGS["nvfp4 by table"]
+
+    def gated(x, s, a, t, b, u):
+        rows = dequantize(x, s)
+        return np.maximum(rows @ dequantize(a, t).T, 0) * (rows @ dequantize(b, u).T)
+
+    ptx = checked(gated, [*operand(256, 512), *operand(256, 512), *operand(256, 512)], target)
+    assert f"kind::{kind}" in ptx and ptx.count(".entry") == 1
+
+
 def test_another_order_of_the_halves_is_not_taken_for_the_format_s():
     _, operand, _ = SPELLINGS["nvfp4 by table"]
 

@@ -288,24 +288,27 @@ class FeatureFinder {
     }
   }
 
-  // Nothing but such products may read the elements, since they may take their scales' signs where they lie.
+  // Nothing may read the elements but such products with the same scales, whose signs they may take in place.
   void find_block_scales() {
     const Terms terms{graph_.buffers, extents_, [&](int id) -> const Value& { return graph_.values[id]; },
                       [&](int id) { return axes_[id]; }};
+    std::map<std::pair<int, int>, size_t> readers;  // of each load of elements, with each of scales
     for (int id = 0; id < int(graph_.values.size()); ++id) {
       const Value& value = graph_.values[id];
       if (!is_block_scaled(value.unit)) continue;
       const auto found = scaled_operands(terms, {value.args[0], value.args[1]}, value.over);
-      const auto is_private = [&](int side) {
-        const auto takes_it = [&](const Value& user) {
-          return user.unit == value.unit && std::ranges::count(user.args, value.args[side]);
-        };
-        return std::ranges::count_if(graph_.values, takes_it) ==
-               std::ssize(marks_[found->elements[side]].consumers);
-      };
-      if (!found || found->unit != value.unit || !is_private(0) || !is_private(1)) continue;
+      if (!found || found->unit != value.unit) continue;
       scaled_[id] = *found;
-      for (int arg : value.args) mark_unpacking(arg, 0);
+      for (int side : {0, 1}) ++readers[{found->elements[side], found->scales[side]}];
+    }
+    const auto is_shared = [&](const auto& product) {
+      const auto [a, b] = product.second.elements;
+      return readers[{a, product.second.scales[0]}] != marks_[a].consumers.size() ||
+             readers[{b, product.second.scales[1]}] != marks_[b].consumers.size();
+    };
+    if (std::ranges::any_of(scaled_, is_shared)) scaled_.clear();
+    for (const auto& [id, operands] : scaled_) {
+      for (int arg : graph_.values[id].args) mark_unpacking(arg, 0);
     }
   }
 
