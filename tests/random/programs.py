@@ -10,9 +10,9 @@ from hypothesis import strategies
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import erf, erfc
 
-from pysuper import stored
+from pysuper import scan, stored
 from pysuper.ir.specs import DTYPES, FLOATS, INTEGERS, is_float, numpy_dtype
-from tests.random.steps import EXACT, STEPS, WEIGHTS
+from tests.random.steps import EXACT, STEPS, WEIGHTS, function, loop
 
 # One, primes, whole tiles, and one past a tile.
 EXTENTS = [
@@ -62,7 +62,18 @@ def combined_at(ufunc, x, axis, ids, values):
     return result
 
 
-NAMES = {each.__name__: each for each in (softmax, combined_at, erf, erfc, sliding_window_view, stored)} | {
+def looped(step, xs, ys, style, reverse):
+    """Every state of a recurrence."""
+    state = ys[0] + xs[0]
+    if style == "scanned":
+        return scan(lambda h, row: (step(h, *row),) * 2, state, (xs, ys), reverse)[1]
+    out = np.zeros_like(xs + ys) if style == "assigned" else [None] * len(xs)
+    for t in range(len(xs))[:: -1 if reverse else 1]:
+        out[t] = state = step(state, xs[t], ys[t])
+    return out if style == "assigned" else np.stack(out)
+
+
+NAMES = {each.__name__: each for each in (looped, softmax, combined_at, erf, erfc, sliding_window_view, stored)} | {
     "np": np
 }
 NAMES |= {each: numpy_dtype(each) for each in DTYPES}
@@ -274,6 +285,14 @@ class Builder:
 
 def program_from(random, most_statements=MOST_STATEMENTS):
     return Builder(random).program(most_statements)
+
+
+def program_with_a_loop(random):
+    builder = Builder(random)
+    builder.input((builder.between(12, 70), *builder.sample([1, 3, 8, 17], builder.between(0, 2))), builder.usual_float)
+    for step in (function, loop):
+        builder.attempt(step)
+    return builder.program(4)
 
 
 def programs():

@@ -333,3 +333,15 @@ def gather(p):
         shape = (*x.shape[:axis], p.extent(), *x.shape[axis + 1 :])
         return f"np.take_along_axis({x}, {p.input(shape, dtype, (-n, max(n, 1)))}, {axis})"
     return f"np.take({x}, {p.input(p.shape(p.between(0, 2)), dtype, (-n, max(n, 1)))}, {axis})"
+
+
+RECURRENCES = rows("""
+    0.5 * h + x; np.tanh(h * y + x); np.maximum(h * 0.75, x); np.where(y > 1, x, h / 2 - x); np.sin(h) * y + x
+    h * np.tanh(y) + np.mean(h) / 4 + x
+""")
+
+
+def loop(p):
+    x = p.operand("f", rank=1)
+    body, style = f"lambda h, x, y: {p.choice(RECURRENCES)}", p.choice(["appended", "assigned", "scanned"])
+    return f"looped({body}, {x}, {p.shaped(x.shape, x)}, {style!r}, {p.chance(0.3)})"
