@@ -31,14 +31,18 @@ class _Opaque(Exception):
 class Tape:
     """Its slots hold the operands' ids, and then those of the nodes."""
 
-    nodes: Sequence[tuple[Node, Sequence[int]]]  # each with the slots of its operands
+    nodes: Sequence[tuple[Node, Sequence[int]] | int]  # each with the slots of its operands; or a constant
     result: int
     shape: tuple[int, ...]
     type: str
 
     def play(self, recording: Recording, operands: Sequence[int]) -> int:
         slots, name = list(operands), recording.name_of_new_nodes()
-        for node, args in self.nodes:
+        for entry in self.nodes:
+            if isinstance(entry, int):
+                slots.append(entry)
+                continue
+            node, args = entry
             slots.append(
                 recording.append(node.but(args=tuple([slots[at] for at in args]), name=node.name or name))
             )
@@ -99,15 +103,17 @@ def _tape(
     recording: Recording, operands: Sequence[int], added: Sequence[tuple[Node, int]], result: Any
 ) -> Tape | None:
     """None if two nodes happen to be one, so that it is not known which of them the rule meant."""
-    slots, nodes = {id: at for at, id in enumerate(operands)}, list[tuple[Node, Sequence[int]]]()
-    seen = set[Node]()
+    slots, nodes = {id: at for at, id in enumerate(operands)}, list[tuple[Node, Sequence[int]] | int]()
+    seen, constants = set[Node](), set[int]()
     for node, id in added:
         if node in seen or _is_identity(node, recording):
             continue
         if id in slots or not slots.keys() >= set(node.args):
             return None
         seen.add(node)
-        nodes.append((node, [slots[arg] for arg in node.args]))
+        if constants.issuperset(node.args) and node.kind in ("scalar", "iota", "array", "view"):
+            constants.add(id)
+        nodes.append(id if id in constants else (node, [slots[arg] for arg in node.args]))
         slots[id] = len(slots)
     return Tape(nodes, slots[result.id], result.shape, result.type) if result.id in slots else None
 

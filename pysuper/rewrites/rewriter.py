@@ -37,6 +37,7 @@ class Rewriter(Recording):
 
     name: ClassVar[str]  # as the report shows it
     needs_numbers: ClassVar[bool] = False  # it rests on an order or on values that finite fields lack
+    delays_reads: ClassVar[bool] = True  # it may move a read of an argument past a write
     regroups_steps: ClassVar[bool] = False  # of a recurrence, which then rounds otherwise
     rounds: ClassVar[bool] = False  # it lets the tensor cores round what the program does not
 
@@ -132,8 +133,9 @@ def _fits(span: tuple[int, int], dtype: str) -> bool:
 
 def worth_trying(graph: Graph, rules: Sequence[type[Rewriter]]) -> list[type[Rewriter]]:
     nodes = nodes_of(graph.kn)
-    is_fixed = graph.composites or _reads_overwritten(nodes)
-    return [rule for rule in rules if not is_fixed and rule.may_apply(nodes)]
+    if _reads_overwritten(nodes):
+        rules = [rule for rule in rules if not rule.delays_reads]
+    return [rule for rule in rules if not graph.composites and rule.may_apply(nodes)]
 
 
 def rewritten(graph: Graph, rule: type[Rewriter]) -> Rewritten | None:

@@ -73,9 +73,9 @@ def looped(step, xs, ys, style, reverse):
     return out if style == "assigned" else np.stack(out)
 
 
-NAMES = {each.__name__: each for each in (looped, softmax, combined_at, erf, erfc, sliding_window_view, stored)} | {
-    "np": np
-}
+NAMES = {
+    each.__name__: each for each in (looped, softmax, combined_at, erf, erfc, sliding_window_view, stored)
+} | {"np": np}
 NAMES |= {each: numpy_dtype(each) for each in DTYPES}
 WIDE_NAMES = NAMES | dict.fromkeys(FLOATS, np.float64)  # a program means its value over the reals
 
@@ -289,7 +289,9 @@ def program_from(random, most_statements=MOST_STATEMENTS):
 
 def program_with_a_loop(random):
     builder = Builder(random)
-    builder.input((builder.between(12, 70), *builder.sample([1, 3, 8, 17], builder.between(0, 2))), builder.usual_float)
+    builder.input(
+        (builder.between(12, 70), *builder.sample([1, 3, 8, 17], builder.between(0, 2))), builder.usual_float
+    )
     for step in (function, loop):
         builder.attempt(step)
     return builder.program(4)

@@ -22,6 +22,17 @@ def test_chunked_kernels_with_a_ragged_chunk_and_decays_of_zero(step):
     assert sum(each.tensor_flops for each in assert_agrees(best, looped(step), *given))
 
 
+def test_prefill_with_the_state_in_place():
+    def prefill(state, *tokens):
+        state[...], ys = looped(linear_steps.no_decay)(state, *tokens)
+        return state, ys
+
+    first, *tokens = arrays(200, keys=64, values=64, dtype=np.float16)
+    best = optimized(prefill, pysuper.in_place(first), *tokens)
+    assert ChunkedScans.name in best.report.steps
+    assert_agrees(best, prefill, first, *tokens)
+
+
 def filtered(x):
     def step(past, sample):
         y = sample + 1.2 * past[0] - 0.5 * past[1]

@@ -15,7 +15,7 @@ from pysuper.frontend.assemblies import FEWEST_STEPS
 from pysuper.frontend.extents import axis as sized_axis
 from pysuper.frontend.extents import has_sizes, minimum, most
 from pysuper.frontend.operands import as_traced, promoted
-from pysuper.frontend.primitives import broadcast, positions, replaced, scalar_value, shifted
+from pysuper.frontend.primitives import apply, broadcast, positions, replaced, scalar_value, shifted
 from pysuper.frontend.recording import current_graph, current_recording
 from pysuper.frontend.rules.elementwise import where
 from pysuper.frontend.rules.views import at_least, expand_dims, remapped
@@ -73,8 +73,12 @@ def _join(parts: Sequence[Traced], dim: int) -> Traced:
         if high - low == 1:
             return shifted(parts[low], shape, replaced([0] * len(shape), dim, starts[low]))
         middle = (low + high) // 2
-        return where(positions(shape, dim) < starts[middle], joined(low, middle), joined(middle, high))
+        is_before = apply("lt", place, as_traced(starts[middle]))
+        return apply("select", is_before, joined(low, middle), joined(middle, high))
 
+    if len(parts) == 1:
+        return joined(0, 1)
+    place = positions(shape, dim)
     return joined(0, len(parts))
 
 

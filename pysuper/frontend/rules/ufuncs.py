@@ -35,6 +35,10 @@ REDUCTIONS: dict[tuple[str, str], Any] = {
 
 @rule(np.ufunc)
 def call_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **options: Any) -> Any:
+    if method == "__call__" and not (out or options) and ufunc.nout == 1 and ufunc.__name__ in UFUNCS:
+        return call_repeatable(
+            RULES.get(ufunc) or UFUNCS[ufunc.__name__], ufunc.__name__, *inputs
+        ).handle()  # most calls
     name, casting = ufunc.__name__, options.pop("casting", "same_kind")
     if method == "at" and name in COMBINERS:
         return combine_at(name, *inputs)

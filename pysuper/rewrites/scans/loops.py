@@ -97,6 +97,8 @@ class StepRewriter(Rewriter):
 class LoopRewriter(StepRewriter):
     """It replaces all the results of a loop at once."""
 
+    delays_reads = False
+
     def __init__(self, source: KernelGraph) -> None:
         super().__init__(source)
         self._originals = nodes_of(source)
