@@ -226,3 +226,31 @@ def decode_join(means, sizes, out, D: tl.constexpr, PARTS: tl.constexpr, BP: tl.
     shares = tl.exp2(logs - tl.max(logs))
     y = tl.sum(partial * shares[:, None], 0) / tl.sum(shares)
     tl.store(out + tl.program_id(0) * D + d, y.to(out.dtype.element_ty))
+
+
+@triton.jit
+def grouped_linear(
+    x, w, ends, out,
+    G: tl.constexpr, N: tl.constexpr, K: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr,
+    PADDED: tl.constexpr,
+):  # fmt: skip
+    """Each block finds its group in the ends. The grid is for the most tiles that any ends can need."""
+    tl.static_assert(K % BK == 0 and N % BN == 0)
+    tile, column, g = tl.program_id(0) // (N // BN), tl.program_id(0) % (N // BN), tl.arange(0, PADDED)
+    end = tl.load(ends + g, mask=g < G, other=0)
+    start = tl.load(ends + g - 1, mask=(g > 0) & (g < G), other=0)
+    tiles = (end - start + BM - 1) // BM
+    rank = tile - (tl.cumsum(tiles, 0) - tiles)
+    is_own = (rank >= 0) & (rank < tiles)
+    group, stop = tl.sum(tl.where(is_own, g, 0)), tl.sum(tl.where(is_own, end, 0))
+    if stop > 0:
+        m = tl.sum(tl.where(is_own, start + rank * BM, 0)) + tl.arange(0, BM)
+        n, k = column * BN + tl.arange(0, BN), tl.arange(0, BK)
+        left = x + tl.minimum(m, stop - 1)[:, None] * K + k[None, :]
+        right = w + (group * N + n[:, None]) * K + k[None, :]
+        total = tl.zeros((BM, BN), tl.float32)
+        for _ in range(K // BK):
+            total = tl.dot(tl.load(left), tl.trans(tl.load(right)), total)
+            left += BK
+            right += BK
+        tl.store(out + m[:, None] * N + n[None, :], total.to(out.dtype.element_ty), mask=m[:, None] < stop)

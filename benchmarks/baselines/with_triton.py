@@ -79,6 +79,17 @@ def grouped_decoding(q: Shape, k: Shape, v: Shape) -> Iterator[Configuration]:
         )
 
 
+def grouped_linear(x: Shape, w: Shape, ends: Shape) -> Iterator[Configuration]:
+    (m, k), (groups, n, _) = x, w
+    for bm, bn, bk, warps, stages in [
+        (128, 128, 32, 4, 4), (128, 128, 64, 4, 3), (128, 128, 64, 8, 4), (128, 256, 64, 8, 3),
+        (256, 128, 64, 8, 3), (128, 256, 32, 8, 4), (64, 128, 64, 4, 4), (64, 256, 64, 4, 3),
+    ]:  # fmt: skip
+        sizes = {"G": groups, "N": n, "K": k, "BM": bm, "BN": bn, "BK": bk, "PADDED": next_power_of_2(groups)}
+        blocks = (m + groups * (bm - 1)) // bm * cdiv(n, bn)
+        yield Configuration([Launch(kernels.grouped_linear, blocks, warps, stages, sizes)])
+
+
 def squared_relu_layer_tma(x: Shape, w: Shape, bias: Shape, *, device: Device) -> Iterator[Configuration]:
     """Its warps are specialized where the accumulators lie in tensor memory."""
     (m, k), n = x, w[0]

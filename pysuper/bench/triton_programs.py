@@ -24,7 +24,7 @@ from pysuper.report import counted
 from pysuper.runtime.executable import Binary, Call, Executable
 from pysuper.runtime.nvrtc import Compiled, read_resources
 
-POINTERS = {"float16": "*fp16", "bfloat16": "*bf16", "float32": "*fp32", "int8": "*i8"}
+POINTERS = {"float16": "*fp16", "bfloat16": "*bf16", "float32": "*fp32", "int8": "*i8", "int32": "*i32"}
 SWIZZLES = (0, 32, 64, 128)  # bytes, by the driver's numbers
 UNUSED = "unused"  # a buffer for the scratch pointers that Triton adds to every kernel
 

@@ -11,6 +11,7 @@ from pysuper.bench.figures import checked_error
 from pysuper.bench.inner_loop import inner_loop
 from pysuper.bench.programs import (
     BENCHMARKS,
+    EXPERTS,
     GRADIENTS,
     LARGER_THAN_L2,
     PROGRAMS,
@@ -23,7 +24,7 @@ from pysuper.devices import DEVICES
 from pysuper.ir.specs import numpy_dtype
 
 WITH_TRITON = ["squared_relu_layer", "packed_swiglu", "residual_layer_norm", "log_probabilities"]
-WITH_TRITON += ["masked_self_attention", "grouped_decoding"]
+WITH_TRITON += ["masked_self_attention", "grouped_decoding", "grouped_linear"]
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
@@ -64,7 +65,7 @@ def test_each_triton_kernel_is_right_and_has_eight_configurations(name, target):
 
     figures = count_triton(name, DEVICES[target], small=True)
     assert all(each.counted.microseconds > DEVICES[target].launch_microseconds for each in figures.launches)
-    shapes = [each.shape for each in BENCHMARKS[name].specs(small=False)]
+    shapes = [each.shape for each in PROGRAMS[name].specs(small=False)]
     assert len(set(map(str, getattr(with_triton, name)(*shapes)))) >= 8
 
 
@@ -140,3 +141,15 @@ def test_the_inner_loop_is_the_one_that_holds_no_other_and_does_not_only_wait():
     once = dict.fromkeys(["wait", "shared", "special", "convert", "float", "integer"], 1)
     assert inner_loop(ptx).counts == {"tensor": 2, "branch": 2, **once}
     assert "10 instructions, 5.0 for each on the tensor cores" in str(inner_loop(ptx))
+
+
+@pytest.mark.parametrize("name", EXPERTS)
+def test_the_experts_are_the_same_as_written_as_in_pytorch_and_in_their_reference(name):
+    torch, benchmark = pytest.importorskip("torch"), EXPERTS[name]
+    inputs = benchmark.draw(small=True, seed=0)
+    wide = [x if x.dtype == np.int32 else x.astype(np.float32) for x in inputs]
+    baseline = getattr(
+        importlib.import_module("pysuper.bench.baselines.with_torch"), benchmark.function.__name__
+    )
+    for got in (benchmark.function(*wide), baseline(*map(torch.from_numpy, wide)).numpy()):
+        assert checked_error([got], benchmark.expected(inputs)) < 1e-5

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +29,8 @@ MOST_OWN_ROWS = 31  # that share a matrix as the product is written; more fill a
 MOST_VISITS = 512
 
 
-class Choice(NamedTuple):
+@dataclass(frozen=True)
+class Choice:
     """The integers that index one dimension of a gather's table."""
 
     node: int
@@ -78,7 +79,7 @@ def gathered_product(nodes: Sequence[Node], product: Node) -> GatheredProduct | 
                 place = [digit(steps.get(label, 0), extent, rows) for label, extent in enumerate(shape)]
                 by_row = tuple(each.substitute(place).simplify([rows]) for each in choice.index)
                 real = real_rows(product, tuple(steps.get(label, 0) for label in product.labels[2]))
-                return GatheredProduct(Key(choice._replace(index=by_row), rows, real), side, steps, matrix)
+                return GatheredProduct(Key(replace(choice, index=by_row), rows, real), side, steps, matrix)
     return None
 
 

@@ -46,6 +46,7 @@ class RowReader:
     def read(self, id: int, place: Place) -> Traced:
         if (id, place) not in self._done:
             node = self.nodes[id]
+            found: Traced | None
             if node.kind == "scalar":
                 found = scalar(node.scalar, node.dtype, (1, 1, *columns_of(node, place)))
             elif all(each is None for each in place):

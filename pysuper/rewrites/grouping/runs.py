@@ -16,6 +16,8 @@ from pysuper.ir.records import Node
 from pysuper.ir.specs import INTEGERS
 from pysuper.rewrites.grouping.finding import MOST_GROUPS, ROW, Indices, Key, axes_of, pads, under_copies
 
+_Visit = tuple[int, Indices, tuple[int, ...]]  # a node, its index, and the extents of that index's axes
+
 MOST_VISITS = 2048
 
 
@@ -29,11 +31,11 @@ class Edges(NamedTuple):
 def edges_of(nodes: Sequence[Node], key: Key) -> list[Edges] | None:
     """None if the key may change at any row."""
     found = dict[Edges, None]()
-    waiting = [(key.choice.node, key.choice.index, (key.rows,))]
+    waiting: list[_Visit] = [(key.choice.node, key.choice.index, (key.rows,))]
     seen = set(waiting)
     while waiting:
         id, index, shape = waiting.pop()
-        node, sources = nodes[id], list[tuple[int, Indices, tuple[int, ...]]]()
+        node, sources = nodes[id], list[_Visit]()
         if node.kind == "scalar" or 0 not in axes_of(index):
             continue
         if len(seen) > MOST_VISITS:
