@@ -76,7 +76,10 @@ def adapters(rows=70, groups=5, width=32):
 @program
 def summed_over_choices(rows=35, groups=5, width=32):
     def layer(x, w, chosen, weights):
-        return np.einsum("td,tkfd,tk->tf", x, w[chosen], weights), np.einsum("td,tkfd->tf", x, w[chosen])
+        scaled = x[:, None] * weights[..., None]
+        return np.einsum("td,tkfd,tk->tf", x, w[chosen], weights), np.einsum(
+            "tkd,tkfd->tf", scaled, w[chosen]
+        )
 
     return layer, normal(rows, width), normal(groups, width, width), keys(groups, rows, 3), normal(rows, 3)
 

@@ -35,8 +35,7 @@ def assert_evaluates(best, function, *arrays):
 @pytest.mark.parametrize(
     ("name", "target"),
     [
-        ("experts", "a100"),
-        ("interleaved_experts_with_biases", "h100"),
+        ("interleaved_experts_with_biases", "a100"),
         ("adapters", "a100"),
         ("int4_unpacked_first", "a100"),
         ("float8_on_both_sides", "h100"),

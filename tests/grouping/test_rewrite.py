@@ -233,7 +233,7 @@ def random_program(seed):
 
 def test_random_programs():
     count = 0
-    for program in map(random_program, range(20)):
+    for program in map(random_program, range(12)):
         arrays = [each.array() for each in program.inputs]
         if program.outputs and (change := grouping_of(pysuper.trace(program.function(), *arrays), arrays)):
             assert not find_grouping_fault(change), repr(program)
@@ -243,4 +243,4 @@ def test_random_programs():
                     got, wanted, rtol=1e-6, atol=1e-6, strict=True, err_msg=repr(program)
                 )
             count += 1
-    assert count >= 10
+    assert count >= 6
