@@ -41,7 +41,7 @@ ARITHMETIC = rows("""
 CHOICES = rows("""
     -{x}; abs({x}); np.maximum({x}, {y}); np.minimum({x}, {y}); np.maximum({x}, 0); np.clip({x}, 1, 3)
     np.floor({x}); np.ceil({x}); np.trunc({x}); np.sign({x}); np.where({x} > {y}, {x}, 1)
-    {x} < {y}; {x} <= {y}; {x} == {y}; {x} != {y}; {x} > 0; {x} >= 1; stored({x})
+    {x} < {y}; {x} <= {y}; {x} == {y}; {x} != {y}; {x} > 0; {x} >= 1; stored(-{x})
 """)
 INTEGER_OPERATORS = rows("""
     {x} + {y}; {x} - {y}; {x} * {y}; {x} // {y}; {x} % {y}; {x} // 3; {x} % 5; {x} & {y}; {x} | {y}; {x} ^ {y}

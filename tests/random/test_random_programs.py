@@ -38,9 +38,9 @@ def test_random_programs_trace_right_and_reach_every_operator_dtype_and_rank():
         for got, wanted in zip(graph.evaluate(*arrays), run_in_numpy(program, arrays), strict=True):
             np.testing.assert_allclose(got, wanted, rtol=1e-6, atol=1e-6, strict=True, err_msg=repr(program))
         nodes += map(graph.kn.node, range(len(graph.kn)))
-    # Those that tests/serving and test_bit_casts.py reach, and two that only bound loops.
+    # Those that tests/serving and test_bit_casts.py reach, and one that only a mask's table needs.
     elsewhere = {"round_e4m3", "round_e5m2", "round_e2m1", "round_e8m0", *TO_BITS, *FROM_BITS}
-    elsewhere |= {"expect", "has_bit"}
+    elsewhere |= {"has_bit"}
     elsewhere |= {"detach", "surrogate", "opaque", "philox"}  # tests/autodiff and tests/ops reach these
     assert {node.op for node in nodes} == set(operators()) - elsewhere
     assert {node.dtype for node in nodes if node.kind == "input"} == set(DTYPES)
