@@ -146,4 +146,11 @@ def test_a_window_that_every_thread_would_read_whole_gets_no_halo():
 
     x, w = pysuper.spec((10, 512, 14, 14), "float32"), pysuper.spec((512, 3, 3), "float32")
     best = pysuper.superoptimize(layer, x, w, target="h100", cache=False)
-    assert HALO not in best.report.steps
+    assert HALO not in best.report.steps and not best.report.rejections
+
+
+def test_a_tile_that_is_too_large_to_unroll_is_refused_before_it_is_compiled(monkeypatch):
+    monkeypatch.setattr("pysuper.codegen.kernel.MOST_UNROLLED", 16)
+    best = pysuper.superoptimize(heat, pysuper.spec((1024, 1024), "float32"), cache=False)
+    assert {each.by for each in best.report.rejections} == {"generator"}
+    assert "elements of one tile" in best.report.rejections[0].reason

@@ -15,7 +15,6 @@ namespace {
 constexpr size_t kMostPrograms = 16;
 constexpr size_t kMostPursued = 3;  // choices of loops for which every role is tried
 constexpr size_t kFewChoices = 5;
-constexpr int kFirstParts = 8;
 // Of a tile of stream-K. The executor checks such a tile whole, and beyond this a second launch costs under
 // 3%.
 constexpr double kMostSharedBytes = 1 << 28;
@@ -211,7 +210,7 @@ class Enumerator {
       const double score =
           sketch(choice, split->partial(), roles, {.split = split, .repaired = &form != &region_});
       if (!only_shared_passes_ && (!constraints_.prune || score - spared_ < kSharingMargin * cutoff_))
-        sketch(choice, form, {.looped = choice.looped}, {.repaired = &form != &region_}, kFirstParts);
+        sketch(choice, form, {.looped = choice.looped}, {.repaired = &form != &region_}, kFirstSplits);
     }
   }
 

@@ -19,6 +19,16 @@ constexpr Extent kLongSides[] = {32, 64, 96, 128, 160, 192, 224, 256, 512, 1024,
 constexpr Extent kShortSides[] = {4, 8, 16, 24, 32, 48, 64, 96, 128, 256, 512};
 constexpr Extent kFirstElements = 4096;  // of a tile
 
+// Threads divide a window only along the axes that nothing reduces.
+bool reduces_a_whole_window(const Region& region) {
+  AxisSet reduced = 0;
+  for (int id : region.reductions()) reduced |= region[id].over;
+  return std::ranges::any_of(region.live(), [&](int id) {
+    const AxisSet places = axes_of(region[id].index);
+    return region[id].kind == ValueKind::window && places && !(places & ~reduced);
+  });
+}
+
 class HaloSizer {
  public:
   HaloSizer(Halos& halos, bool allow_tf32, Constraints constraints, Effort& effort)
@@ -37,6 +47,7 @@ class HaloSizer {
     const Region region = halos_.lowered(probe, allow_tf32_);
     if (std::ranges::any_of(region.reductions(), [&](int id) { return region.is_matrix_product(id); }))
       return {};
+    if (reduces_a_whole_window(region)) return {};
     for (int dim : dims_) list_tiles(dim);
 
     std::vector<int> at = start();

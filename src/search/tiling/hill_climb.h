@@ -10,6 +10,8 @@
 
 namespace pysuper {
 
+constexpr int kFirstSplits = 8;  // of split-K or stream-K, from which a climb starts
+
 // What the user has chosen of a launch's configs. A zero, or an axis that is not named, is left to the climb.
 struct FixedSizes {
   std::map<std::string, int> tiles, axis_warps;

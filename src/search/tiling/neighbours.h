@@ -15,7 +15,7 @@ namespace pysuper {
 constexpr int kLargestTile = 1 << 17;
 constexpr int kTilesPerOctave = 4;  // so a tile is a power of two, times 1, 3, 5 or 7
 constexpr int kMostTensorWarps = 8, kMostStages = 6, kMostSplits = 512;
-constexpr int kFirstStages = 3, kFirstSplits = 8, kFirstWarpgroupTile = 64, kFirstChainColumns = 128;
+constexpr int kFirstStages = 3, kFirstWarpgroupTile = 64, kFirstChainColumns = 128;
 constexpr int kFirstSteps = 16, kMostSteps = 512;  // of a scan, to a tile
 constexpr int kExactTileUnit = 32;  // a product's whole axis of any multiple of this is not padded
 constexpr int kShortAxis = 8;       // an axis under this, such as the taps of a window, is tried whole
