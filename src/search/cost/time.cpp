@@ -27,14 +27,14 @@ Work on_busiest_sm(std::span<const Usage> programs, const Device& device, double
   const bool even = heaviest->longest < kEvenBlocks;
   busiest.add(mean, even ? share : 1 / device.sms);
   if (!even) busiest.add(heaviest->work, kTail * heaviest->longest);
-  if (programs.size() > 1) {  // a block with few instructions may yet have the longest products
-    for (const Usage& usage : programs)
-      busiest.tensor_time = std::max(busiest.tensor_time, usage.work.tensor_time * usage.longest);
+  if (busiest.instructions < heaviest->work.instructions * heaviest->longest) {
+    busiest = {};
+    busiest.add(heaviest->work, heaviest->longest);
   }
-  if (busiest.instructions >= heaviest->work.instructions * heaviest->longest) return busiest;
-  Work alone;
-  alone.add(heaviest->work, heaviest->longest);
-  return alone;
+  if (programs.size() == 1) return busiest;
+  for (const Usage& usage : programs)  // a block with few instructions may yet have the longest products
+    busiest.tensor_time = std::max(busiest.tensor_time, usage.work.tensor_time * usage.longest);
+  return busiest;
 }
 
 double weighted_overhead(const Device& device, double bytes) {
