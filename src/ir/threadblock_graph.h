@@ -172,7 +172,7 @@ struct Edge {
 };
 
 // buffer[index] = value, at each point of its axes. If it lacks a grid axis, that axis's first tile writes
-// it. A place outside the buffer is not written.
+// it, but inside a split loop each block writes its own run. A place outside the buffer is not written.
 struct Store {
   int buffer = -1;
   std::vector<Index> index;
