@@ -16,7 +16,7 @@ from pysuper.devices import DEVICES
 from pysuper.formats import block_json
 from pysuper.ir._core import ARCHITECTURES, architecture
 from pysuper.ir.plan import Launch
-from pysuper.ir.records import Copy, TileSchedule
+from pysuper.ir.records import BLOCK_SCALED, Copy, TileSchedule
 from pysuper.runtime import simulator
 from pysuper.runtime.nvrtc import compile_cuda
 
@@ -201,6 +201,8 @@ def test_a_gpu_before_the_first_row_is_refused():
 def test_each_architecture_runs_each_of_its_products(capability):
     device = replace(H100, capability=capability)
     for mma, unit in device.architecture.mmas:
+        if unit in BLOCK_SCALED:  # serving/test_block_scaled_products.py gives them their scales
+            continue
         dtype = "float32" if "tf32" in unit else unit
         program, arrays, want = product(device, mma, m=64, n=64, dtype=dtype, unit=unit)
         kernel = generate(program, device)

@@ -17,6 +17,10 @@ TARGETS = {
     name: replace(DEVICES[name], sms=2, tensor_tflops=DEVICES[name].tensor_tflops / 80, float32_tflops=1)
     for name in ("b200", "rtx5090", "a100")
 }
+TARGETS |= {
+    "b300": replace(TARGETS["b200"], capability=103),
+    "sm_121": replace(TARGETS["rtx5090"], capability=121),
+}
 rng = np.random.default_rng(0)
 
 
@@ -94,6 +98,8 @@ def product_of(dequantize):
     [
         *((each, "b200") for each in ("nvfp4 by table", "mxfp4 by ldexp", "mxfp8 by ops")),
         *((each, "rtx5090") for each in ("nvfp4 by sign and size", "mxfp4 by ops", "mxfp8 by ops")),
+        ("nvfp4 by table", "b300"),
+        ("mxfp4 by ops", "sm_121"),
     ],
 )
 def test_each_spelling_reaches_its_instruction(spelling, target):
