@@ -5,7 +5,7 @@ import numpy as np
 
 import pysuper
 
-TOKENS, HEADS, DEPTH = 300, 4, 64
+TOKENS, HEADS, DEPTH = 600, 4, 64
 RNG = np.random.default_rng(0)
 
 
