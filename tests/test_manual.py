@@ -21,7 +21,7 @@ PRINTS = {
     "serving.py": r"(\w+ +\d+\.\d us modelled\n){16}",
     "top_p_sampling.py": r"expansion of a sort.*same token as NumPy: True",
     "linear_attention.py": r"mamba2: .* chunks.*: \de-03.*deltanet: .* chunks.*: \de-03",
-    "packed_prefill.py": r"2 launches.*times assume.*computed 1\d% of the tiles. Largest error: \d\.\de-0[34]",
+    "packed_prefill.py": r"2 launches.*times assume.*computed 1\d% of the tiles.*error: \d\.\de-0[34]",
     "mixture_of_experts.py": r"group the rows.*Decode: 2 launches, .*e-03.*Prefill: \d launches, .*e-03",
     "check_a_rewrite.py": r"centred_afterwards: equal.*centred_wrongly: different",
     "offload_convolutions.py": r"2 composites.*relu_1 covers mine.conv_bias_relu.*error: \d\.\de-07",

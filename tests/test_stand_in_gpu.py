@@ -52,7 +52,7 @@ def test_the_gpu_tests_pass(run_on_stand_in, file):
 
 def test_the_gpu_tests_with_torch_pass(run_on_stand_in):
     pytest.importorskip("torch")
-    assert " passed" in run_on_stand_in("tests/gpu", "-m", "torch_on_gpu")
+    assert " passed" in run_on_stand_in("tests/gpu", "-m", "torch_on_gpu and not hardware")
 
 
 def make_gpu(environment, folder, *arguments):

@@ -50,7 +50,7 @@ def test_a_key_in_device_memory_gives_each_replay_its_own_mask(cupy, gpu):
             np.testing.assert_array_equal(y.get(), pysuper.random.dropout(replay, ones, 0.5))
 
 
-@pytest.mark.torch_on_gpu
+@pytest.mark.hardware
 def test_a_compiled_dropout_differs_in_each_replay(torch):
     from pysuper.pytorch import backend
 

@@ -34,6 +34,14 @@ def _to_gpu(tensor, device=0):
     return copy.copy_(tensor).as_subclass(CudaTensor)
 
 
+def _saved_tensors(ctx):
+    """Autograd rebuilds a saved output as a plain tensor, where a real one would stay on its device."""
+    return tuple(
+        each.as_subclass(CudaTensor) if each.untyped_storage().data_ptr() in gpu.allocations else each
+        for each in torch._C._FunctionBase.saved_tensors.__get__(ctx)
+    )
+
+
 @contextlib.contextmanager
 def _using(stream):
     streams.append(stream)
@@ -78,6 +86,7 @@ class Event:
 
 def install():
     torch.Tensor.cuda = _to_gpu
+    torch.autograd.function.BackwardCFunction.saved_tensors = property(_saved_tensors)
     torch.compile = lambda function, **options: function  # Inductor would need a real GPU
     torch._C._cuda_getCurrentRawStream = lambda device: streams[-1].cuda_stream
     vars(torch.cuda).update(
