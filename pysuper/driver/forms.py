@@ -23,7 +23,7 @@ Start = Callable[[Graph, Options], BoundedSearch]
 
 WORTHWHILE = 0.98  # a rewrite must leave at most this share of the modelled time
 MOST_SCHEDULES = 20_000  # of all the searches, after which no other rewrite is tried
-MOST_STAGES = 64  # distinct ones in a plan; a rewrite searches them all again, which takes minutes
+MOST_STAGES = 32  # distinct ones in a plan; a rewrite searches them all again, which takes minutes
 
 
 @dataclass

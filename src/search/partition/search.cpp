@@ -25,7 +25,7 @@ constexpr long kCostly = 100;         // schedules; a piece that takes more is a
 constexpr int kLongestChain = 3;      // of products, in a piece that is not the whole graph
 constexpr int kMostMisses = 2;        // a stage stops growing once it has been far worse this often in a row
 constexpr double kSameCutoff = 1.02;  // a piece is not planned again for less than this
-constexpr double kAmpleWork = 3e6, kWorkPerRoot = 2e4;  // a million takes a few seconds
+constexpr double kAmpleWork = 1.5e6, kWorkPerRoot = 2e3;  // a million takes a few seconds
 constexpr double kQuickWork = 3e5;  // of a whole graph as one piece; a slower one waits until it has a cutoff
 constexpr double kRegisterStep = 0.8;   // of a stage's registers, that its successor may use if it spilled
 constexpr double kLeastExcess = 1.02;   // by which shared memory is cut after an overflow
