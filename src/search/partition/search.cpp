@@ -26,6 +26,8 @@ constexpr int kLongestChain = 3;      // of products, in a piece that is not the
 constexpr int kMostMisses = 2;        // a stage stops growing once it has been far worse this often in a row
 constexpr double kSameCutoff = 1.02;  // a piece is not planned again for less than this
 constexpr double kAmpleWork = 1.5e6, kWorkPerRoot = 2e3;  // a million takes a few seconds
+constexpr double kSpentWork = 1.5;  // times that, after which only short runs are planned
+constexpr int kLongestWhenSpent = 4;
 constexpr double kQuickWork = 3e5;  // of a whole graph as one piece; a slower one waits until it has a cutoff
 constexpr double kRegisterStep = 0.8;   // of a stage's registers, that its successor may use if it spilled
 constexpr double kLeastExcess = 1.02;   // by which shared memory is cut after an overflow
@@ -98,6 +100,8 @@ bool recomputes(const FusionRoots& roots, int begin, int end, std::optional<std:
   }
   return false;
 }
+
+double ample_work(const FusionRoots& roots) { return kAmpleWork + kWorkPerRoot * roots.size(); }
 
 int longest_chain(const KNGraph& graph) {
   std::vector<int> chains{0};
@@ -295,9 +299,7 @@ std::optional<Search::Cuts> Search::unfused_cuts(int first, int last) {
   return cuts;
 }
 
-bool Search::is_thrifty() const {
-  return options_.prune && effort_.work > kAmpleWork + kWorkPerRoot * roots_->size();
-}
+bool Search::is_thrifty() const { return options_.prune && effort_.work > ample_work(*roots_); }
 
 // The best cuts of the roots in [first, last). Inside, roots are counted from `first`.
 std::optional<Search::Cuts> Search::partition(int first, int last) {
@@ -335,6 +337,8 @@ std::optional<Search::Cuts> Search::partition(int first, int last) {
       const bool has_a_way = std::isfinite(std::min(best[end], whole));
       if (has_a_way && effort_.spent() && piece.stage < 0) continue;
       if (has_a_way && is_thrifty() && !piece.tried && !is_aligned(begin, end)) continue;
+      const bool is_spent = is_thrifty() && effort_.work > kSpentWork * ample_work(*roots_);
+      if (has_a_way && is_spent && !piece.tried && end - begin > kLongestWhenSpent) continue;
       const double rival = best[end] - best[begin];
       const double far = options_.prune ? std::max(rival, launch) + kFarWorse * launch : INFINITY;
       const Attempt attempt{.score = score_within(piece, room, std::min(far, allowed - best[begin])),
