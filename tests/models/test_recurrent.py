@@ -50,6 +50,29 @@ def test_a_layer_with_a_first_state_and_no_batch():
     assert_as_in_pytorch(Calling(lambda own, x, h: own(x, h), nn.RNN(3, 4)), (5, 3), (1, 4))
 
 
+def test_pytorch_runs_no_step_of_a_layer():
+    """A million would take it an hour."""
+    graph = pysuper.trace(nn.GRU(3, 4, batch_first=True), pysuper.spec((2, 10**6, 3), "float32"))
+    assert [each.shape for each in graph.outputs] == [(2, 10**6, 4), (1, 2, 4)]
+
+
+@pytest.mark.filterwarnings("ignore:.*_flat_weights")
+def test_a_saved_layer_with_a_random_first_state_takes_a_key(tmp_path):
+    layer, x = nn.RNN(3, 4), torch.randn(5, 2, 3)
+    model = Calling(lambda own, x: own(x, torch.randn(1, 2, 4))[0], layer)
+    torch.export.save(torch.export.export(model, (x,)), tmp_path / "model.pt2")
+    graph, key = pysuper.load(tmp_path / "model.pt2"), np.array(7)
+    assert list(graph.inputs)[-1] == "random_key"
+    first = torch.as_tensor(pysuper.ops.random.normal(key, (1, 2, 4), "float32"))
+    np.testing.assert_allclose(graph.evaluate(x, key), layer(x, first)[0].detach(), atol=1e-5)
+
+
+def test_a_saved_model_whose_dropout_is_on_is_refused(tmp_path):
+    torch.export.save(torch.export.export(nn.Dropout(), (torch.ones(4),)), tmp_path / "model.pt2")
+    with pytest.raises(pysuper.Error, match=r"call \.eval"):
+        pysuper.load(tmp_path / "model.pt2")
+
+
 def test_scan():
     def function(x, w):
         def step(h, row):

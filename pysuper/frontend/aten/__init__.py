@@ -14,6 +14,7 @@ from pysuper.frontend.aten import grouped_products as grouped_products  # these 
 from pysuper.frontend.aten import recurrent as recurrent
 from pysuper.frontend.aten import scaled_products as scaled_products
 from pysuper.frontend.aten.decompositions import first_line, simplified
+from pysuper.frontend.aten.draws import asks_for_draws
 from pysuper.frontend.aten.dynamic import module_cases, saved_cases
 from pysuper.frontend.aten.grad_modes import detach_under_no_grad, following_grad_modes
 from pysuper.frontend.aten.interpreter import Interpreter as Interpreter
@@ -73,7 +74,7 @@ def load(path: Path, sizes: Mapping[str, Any]) -> Graph:
         finally:
             log.disabled = was_disabled
     detach_under_no_grad(program)
-    return graph_of(program, path.stem, sizes)
+    return graph_of(program, path.stem, sizes, may_take_key=True)
 
 
 def _check_archive(file: BinaryIO) -> None:
@@ -86,7 +87,9 @@ def _check_archive(file: BinaryIO) -> None:
     file.seek(0)
 
 
-def graph_of(program: torch.export.ExportedProgram, name: str, sizes: Mapping[str, Any]) -> Graph:
+def graph_of(
+    program: torch.export.ExportedProgram, name: str, sizes: Mapping[str, Any], *, may_take_key: bool = False
+) -> Graph:
     """`sizes` gives dynamic inputs their shapes, by name. Otherwise they keep those of the export."""
     simple = simplified(program)
     known = simple.graph_signature.user_inputs
@@ -95,6 +98,8 @@ def graph_of(program: torch.export.ExportedProgram, name: str, sizes: Mapping[st
     specs = [
         _spec(node.name, node.meta["val"], sizes) for node in user_placeholders(simple) if tensors_of(node)
     ]
+    if may_take_key and asks_for_draws(simple.graph):
+        specs.append(spec((), "int64"))
     if not dims_of(specs):
         return lowered(simple, name, specs, Recording())
     return saved_cases(program, simple, name, specs)

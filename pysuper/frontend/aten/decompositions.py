@@ -7,8 +7,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._inductor import inductor_prims
 
 from pysuper.errors import Error
+from pysuper.frontend.aten.layer_shapes import recurrent_layers_kept_whole
 from pysuper.frontend.aten.layouts import is_dense, memory_order, span
 from pysuper.frontend.aten.rules import rule_for
 from pysuper.frontend.aten.views import check_views
@@ -35,7 +37,7 @@ FOREACH_SPELLED: dict[str, Callable[..., Tensor]] = {
 def simplified(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
     """Without changes in place, and with each operator that has no rule spelled in simpler ones."""
     try:
-        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        with torch.no_grad(), warnings.catch_warnings(action="ignore"), recurrent_layers_kept_whole():
             check_views(program)
             return program.run_decompositions(dict(_table()))
     except Error as error:
@@ -71,7 +73,7 @@ def _table() -> dict[Any, Any]:
         aten.full_like.default: _full_like,
         aten.as_strided.default: _as_strided,
         aten.var_mean.correction: _variance_and_mean,
-        torch.ops.prims.fma.default: lambda a, b, c: a * b + c,
+        inductor_prims.fma: lambda a, b, c: a * b + c,
     }
     for each in (aten._native_batch_norm_legit_functional, aten._batch_norm_with_update_functional):
         table[each.default] = functools.partial(

@@ -46,10 +46,16 @@ def is_random(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
     return not any(isinstance(given.get(name), int | float) and not given[name] for name in OFF_SWITCHES)
 
 
+def asks_for_draws(graph: torch.fx.Graph) -> bool:
+    """Whether it is random, and not by dropout, which most likely was left on by mistake."""
+    drawn = [node.target for node in graph.nodes if is_random(node.target, node.args, node.kwargs)]
+    return bool(drawn) and not any(each.name in OFF_SWITCHES for op in drawn for each in op._schema.arguments)
+
+
 def _drawn(function: Callable[..., Array], *args: Any, generator: Any = None) -> Array:
     if not (draws := _current.get()):
         raise Error(
-            "it is random, and only torch.compile has a key for it; if the model trains, call .eval() first"
+            "it is random, and has no key; if the model trains, call .eval() first, or else use torch.compile"
         )
     if generator is not None:
         raise Error("it draws from a generator of its own")

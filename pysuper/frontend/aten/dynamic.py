@@ -64,13 +64,13 @@ def saved_cases(
     specs: Sequence[Spec],
 ) -> Graph:
     """`simple` is the program, simplified."""
-    assumptions = Assumptions(user_inputs(simple))
+    assumptions = Assumptions(fakes := user_inputs(simple))
     check_guards = getattr(program.module(), "_guards_fn", None)  # since PyTorch 2.9
 
     def case(guards: Guards) -> Graph:
         """As in PyTorch, an export whose sizes may be 2 is taken to hold at 0 and 1."""
         traced = {dim.name: maximum(number(Size.of(dim.name), guards), LEAST_TRACED) for dim in guards.dims}
-        shapes = [[size.at(traced) for size in each.sizes] or each.shape for each in specs]
+        shapes = [[size.at(traced) for size in each.sizes] or each.shape for each in specs[: len(fakes)]]
         if violation := assumptions.violation(shapes):
             raise Error(f"the export needs {violation}")
         if check_guards:

@@ -10,7 +10,9 @@ from torch.export.graph_signature import InputKind, OutputKind
 
 from pysuper.errors import Error
 from pysuper.frontend.aten.decompositions import first_line
+from pysuper.frontend.aten.draws import KEY, Draws
 from pysuper.frontend.aten.interpreter import Interpreter, tensors_of
+from pysuper.frontend.aten.layer_shapes import recurrent_layers_kept_whole
 from pysuper.frontend.dynamic.cases import SymbolicRecording
 from pysuper.frontend.recording import Recording
 from pysuper.frontend.rolling import roll_loops
@@ -36,7 +38,7 @@ def export(
     for tensor, dims in zip(tensors, varying, strict=False):
         shapes[tensor] = dict.fromkeys(dims, torch.export.Dim.AUTO)
     try:
-        with torch.no_grad(), warnings.catch_warnings():
+        with torch.no_grad(), warnings.catch_warnings(), recurrent_layers_kept_whole():
             warnings.filterwarnings("ignore", ".*_flat_weights")  # which a recurrent layer notes for itself
             program = torch.export.export(
                 module, tuple(tensors), dynamic_shapes=shapes if any(varying) else None, strict=False
@@ -61,7 +63,7 @@ def user_placeholders(program: torch.export.ExportedProgram) -> list[torch.fx.No
 def lowered(
     program: torch.export.ExportedProgram, name: str, specs: Sequence[Spec], recording: Recording
 ) -> Graph:
-    """The program has been simplified. `specs` are those of its tensor arguments."""
+    """The program has been simplified. `specs` are those of its tensor arguments, and of any random key."""
     signature, stored = program.graph_signature, program.state_dict | program.constants
     check_pure(program)
     with recording:
@@ -73,6 +75,8 @@ def lowered(
                 interpreter.values[node] = add_input(node.name, next(waiting))
             else:
                 interpreter.values[node] = node.meta["val"]
+        if key := next(waiting, None):
+            interpreter.draws = Draws(add_input(KEY, key))
         for node in program.graph.nodes:
             if node.op == "get_attr":
                 interpreter.values[node] = getattr(program.graph_module, node.target)
