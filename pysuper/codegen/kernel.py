@@ -91,7 +91,7 @@ def generate(
         )
 
     first = lowered[0].code
-    has_issuers = any(each.code.roles and each.code.roles.issuers for each in lowered)
+    has_issuers = _has_issuers(launch)
     threads = warp_specialize.all_threads(first.threads, has_issuers) if first.roles else first.threads
     shared_bytes = max(each.code.shared_bytes for each in lowered)
     resident = 1  # if its consumers take every register that the producer gives up, or it has tensor memory
@@ -211,14 +211,18 @@ def expected_block_size(launch: Launch, device: Device) -> BlockSize:
     """What a block will take of an SM, from the search's estimates."""
     architecture, threads = device.architecture, LANES * launch.programs[0].warps
     registers = min(_registers(launch, device), architecture.registers_per_thread + 1)
-    values = [value for program in launch.programs for value in program.values]
-    has_issuers = any(value.instruction == "tcgen05" for value in values)
-    if has_issuers or any(value.copy.method == "tma" for value in values):
+    has_issuers = _has_issuers(launch)
+    if has_issuers or any(value.copy.method == "tma" for each in launch.programs for value in each.values):
         if threads > warp_specialize.WARPGROUP:
             registers = architecture.registers_per_sm // warp_specialize.all_threads(threads)
         threads = warp_specialize.all_threads(threads, has_issuers)
     shared_bytes = int(launch.counts.get("shared_bytes", device.shared_per_block))
     return BlockSize(threads, threads * registers, shared_bytes + architecture.reserved_shared_bytes)
+
+
+def _has_issuers(launch: Launch) -> bool:
+    """Warps of their own issue the products that sum in tensor memory."""
+    return any(value.instruction == "tcgen05" for program in launch.programs for value in program.values)
 
 
 def _registers(launch: Launch, device: Device) -> int:

@@ -446,13 +446,15 @@ bool FusionRoots::respects_passes(int begin, int end) const {
 }
 
 std::vector<int> FusionRoots::in_workspace(int begin, int end) const {
+  const auto is_callers = [&](int memory) {
+    const auto lies_there = [&](int output) { return graph_.memory_of(output) == memory; };
+    return graph_.node(memory).kind != NodeKind::empty || std::ranges::any_of(graph_.outputs(), lies_there);
+  };
   std::vector<int> found;
   for (int root = 0; root < end; ++root) {
     const FusionRoot& own = roots_[root];
     const bool is_elsewhere =
-        own.serving >= 0 ||
-        (is_update(graph_.node(own.node)) &&
-         (!own.outputs.empty() || graph_.node(graph_.memory_of(own.node)).kind != NodeKind::empty));
+        own.serving >= 0 || (is_update(graph_.node(own.node)) && is_callers(graph_.memory_of(own.node)));
     if (own.last_user >= (root < begin ? begin : end) && !is_elsewhere) found.push_back(root);
   }
   return found;

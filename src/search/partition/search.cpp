@@ -93,15 +93,18 @@ bool is_aligned(int begin, int end) {
   return std::has_single_bit(unsigned(end - begin)) && begin % (end - begin) == 0;
 }
 
-// Whether a run reads a product that is recomputed, of one kind or of any.
-bool recomputes(const FusionRoots& roots, int begin, int end, std::optional<std::size_t> kind = {}) {
+Kinds kinds_recomputed(const FusionRoots& roots, int begin, int end) {
+  Kinds kinds;
   for (int root = begin; root < end; ++root) {
-    if (roots[root].recomputes && (!kind || roots[root].recomputes->kind == kind)) return true;
+    if (roots[root].recomputes) kinds.insert(roots[root].recomputes->kind);
   }
-  return false;
+  return kinds;
 }
 
-double ample_work(const FusionRoots& roots) { return kAmpleWork + kWorkPerRoot * roots.size(); }
+// The more work a search has done, as a share of what is ample, the fewer new runs of roots it plans.
+bool is_affordable(int begin, int end, double share) {
+  return share <= 1 || (is_aligned(begin, end) && (share <= kSpentWork || end - begin <= kLongestWhenSpent));
+}
 
 int longest_chain(const KNGraph& graph) {
   std::vector<int> chains{0};
@@ -299,10 +302,12 @@ std::optional<Search::Cuts> Search::unfused_cuts(int first, int last) {
   return cuts;
 }
 
-bool Search::is_thrifty() const { return options_.prune && effort_.work > ample_work(*roots_); }
+std::optional<Search::Cuts> Search::unfused_cuts() {
+  return in_each_scope([&](int first, int last) { return unfused_cuts(first, last); });
+}
 
 // The best cuts of the roots in [first, last). Inside, roots are counted from `first`.
-std::optional<Search::Cuts> Search::partition(int first, int last) {
+std::optional<Search::Cuts> Search::best_cuts(int first, int last, double to_beat) {
   const int count = last - first;
   std::vector<double> best(count + 1, INFINITY);  // for all the roots before each
   std::vector<int> start(count + 1);
@@ -313,11 +318,12 @@ std::optional<Search::Cuts> Search::partition(int first, int last) {
                             !roots_->spans_stored(first, last) && room_for_scratch(first, last) >= 0;
   Problem* const all = may_be_whole ? &problem(first, last) : nullptr;
   const bool small = all && (count <= kWindow || all->chain == 0) && all->graph.nodes().size() <= kMostJoined;
-  const bool is_likely = small && recomputed_.empty() && !std::isfinite(to_beat_);
+  const bool is_likely = small && recomputed_.empty() && !std::isfinite(to_beat);
   const auto first_score = is_likely ? score_if_quick(*all, room_for_scratch(first, last)) : std::nullopt;
   best[count] = first_score.value_or(INFINITY);
-  const double whole = std::min(best[count], to_beat_);
+  const double whole = std::min(best[count], to_beat);
   const double launch = least_score(device_);
+  const double ample_work = options_.prune ? kAmpleWork + kWorkPerRoot * roots_->size() : INFINITY;
   for (int end = 1; end <= count; ++end) {
     // However the later roots are cut, they move at least what they would as one piece.
     const double allowed =
@@ -336,9 +342,7 @@ std::optional<Search::Cuts> Search::partition(int first, int last) {
       if (end - begin > 1 && piece.graph.nodes().size() > kMostJoined) break;
       const bool has_a_way = std::isfinite(std::min(best[end], whole));
       if (has_a_way && effort_.spent() && piece.stage < 0) continue;
-      if (has_a_way && is_thrifty() && !piece.tried && !is_aligned(begin, end)) continue;
-      const bool is_spent = is_thrifty() && effort_.work > kSpentWork * ample_work(*roots_);
-      if (has_a_way && is_spent && !piece.tried && end - begin > kLongestWhenSpent) continue;
+      if (has_a_way && !piece.tried && !is_affordable(begin, end, effort_.work / ample_work)) continue;
       const double rival = best[end] - best[begin];
       const double far = options_.prune ? std::max(rival, launch) + kFarWorse * launch : INFINITY;
       const Attempt attempt{.score = score_within(piece, room, std::min(far, allowed - best[begin])),
@@ -368,11 +372,12 @@ std::optional<Search::Cuts> Search::partition(int first, int last) {
   return cuts;
 }
 
-std::optional<Search::Cuts> Search::in_each_scope(std::optional<Cuts> (Search::*cut)(int first, int last)) {
+std::optional<Search::Cuts> Search::in_each_scope(
+    const std::function<std::optional<Cuts>(int first, int last)>& cut) {
   Cuts cuts;
   for (int first = 0; first < roots_->size(); first = cuts.back()) {
     const int last = roots_->end_of_scope(first);
-    const auto own = stage_by_hand(first) < 0 ? (this->*cut)(first, last) : Cuts{last};
+    const auto own = stage_by_hand(first) < 0 ? cut(first, last) : Cuts{last};
     if (!own) return {};
     cuts.insert(cuts.end(), own->begin(), own->end());
   }
@@ -390,9 +395,7 @@ Plan Search::plan_of(const Cuts& cuts, int Problem::* stage) {
   int begin = 0;
   for (int end : cuts) {
     const int id = stage_of(begin, end, stage);
-    std::vector<std::string>& rewrites = stages_[id].candidate.rewrites;
-    if (recomputes(*roots_, begin, end) && !std::ranges::count(rewrites, kRecompute))
-      rewrites.push_back(kRecompute);
+    if (!kinds_recomputed(*roots_, begin, end).empty()) stages_[id].candidate.note(kRecompute);
     pieces.push_back({roots_->piece(begin, end), (*roots_)[begin].scope, id, &stages_[id].candidate.buffers});
     begin = end;
   }
@@ -420,57 +423,34 @@ bool Search::inline_less() {
   return true;
 }
 
-// Of all the stages, or of those that recompute one kind of product.
-double Search::score_of(const Cuts& cuts, std::optional<std::size_t> kind) {
-  double total = 0;
+std::optional<Partition> Search::partition(const Kinds& recomputed, double to_beat) {
+  recompute(recomputed);
+  const auto cuts = in_each_scope([&](int first, int last) { return best_cuts(first, last, to_beat); });
+  if (!cuts) return {};
+  Partition found{recomputed, *cuts};
   int begin = 0;
-  for (int end : cuts) {
-    if (!kind || recomputes(*roots_, begin, end, kind))
-      total += stages_[stage_of(begin, end, &Problem::stage)].candidate.score();
+  for (int end : *cuts) {
+    const double score = stages_[stage_of(begin, end, &Problem::stage)].candidate.score();
+    found.score += score;
+    for (std::size_t kind : kinds_recomputed(*roots_, begin, end)) found.score_by_kind[kind] += score;
     begin = end;
   }
-  return total;
-}
-
-// It starts by recomputing all that is cheap, or all that there is if the workspace demands it. Each kind is
-// then stored instead, unless writing and reading it once would take longer than its passes now do.
-std::optional<Search::Cuts> Search::cuts_with_recomputation() {
-  Kinds cheap, all;
-  std::map<std::size_t, double> bytes;
-  for (const Recomputable& each : recomputable_) {
-    if (each.is_cheap) cheap.insert(each.kind);
-    if (each.is_cheap || std::isfinite(most_workspace_)) all.insert(each.kind);
-    bytes[each.kind] += 2 * each.bytes;
-  }
-  const auto cuts_under = [&](const Kinds& kinds, double to_beat) {
-    recompute(kinds);
-    to_beat_ = to_beat;
-    return in_each_scope(&Search::partition);
-  };
-  std::optional<Cuts> cuts = cuts_under(cheap, INFINITY);
-  if (!cuts && all != cheap) cuts = cuts_under(all, INFINITY);
-  if (!cuts && !all.empty()) return cuts_under({}, INFINITY);
-  for (std::size_t kind : Kinds(recomputed_)) {
-    if (effort_.spent() || (options_.prune && least_score(device_, bytes[kind]) > score_of(*cuts, kind)))
-      continue;
-    const double score = score_of(*cuts);
-    const Kinds before = recomputed_;
-    Kinds fewer = before;
-    fewer.erase(kind);
-    if (const auto other = cuts_under(fewer, score); other && score_of(*other) < score) {
-      cuts = other;
-    } else {
-      recompute(before);
-    }
-  }
-  return cuts;
+  return found;
 }
 
 std::optional<Plan> Search::best() {
   const Effort::Running running(effort_);
+  const bool limits_workspace = std::isfinite(most_workspace_);
+  const Partitioner partitioner{
+      .best = std::bind_front(&Search::partition, this), .is_worth_storing = [&](double bytes, double score) {
+        return !effort_.spent() && !(options_.prune && least_score(device_, bytes) > score);
+      }};
   do {
-    if (const auto cuts = cuts_with_recomputation()) return plan_of(cuts_ = *cuts, &Problem::stage);
-    if (std::isfinite(most_workspace_) && in_each_scope(&Search::unfused_cuts)) break;  // the limit is why
+    if (const auto chosen = choose_recomputed(recomputable_, limits_workspace, partitioner)) {
+      recompute(chosen->recomputed);
+      return plan_of(cuts_ = chosen->cuts, &Problem::stage);
+    }
+    if (limits_workspace && unfused_cuts()) break;  // the limit is why
   } while (inline_less());
   return {};
 }
@@ -503,7 +483,7 @@ Plan Search::unfused() {
   const Kinds of_the_best = recomputed_;
   recompute({});
   do {
-    if (const auto cuts = in_each_scope(&Search::unfused_cuts)) {
+    if (const auto cuts = unfused_cuts()) {
       const Plan plan = plan_of(*cuts, &Problem::written);
       recompute(of_the_best);
       return plan;

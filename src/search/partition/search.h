@@ -10,9 +10,9 @@
 #include <deque>
 #include <map>
 #include <memory>
-#include <set>
 
 #include "search/partition/plan.h"
+#include "search/partition/recomputation_choice.h"
 
 namespace pysuper {
 
@@ -76,8 +76,6 @@ class Search {
   };
   using Cuts = std::vector<int>;  // where each stage ends
 
-  using Kinds = std::set<std::size_t>;  // of the products that are recomputed
-
   // What is known of a composite that has a program.
   struct ByHand {
     Constraints constraints;
@@ -95,16 +93,15 @@ class Search {
   std::optional<double> score_if_quick(Problem& problem, double scratch_bytes);
   int stage_by_hand(int begin);
   std::optional<Cuts> unfused_cuts(int first, int last);
-  bool is_thrifty() const;
-  std::optional<Cuts> partition(int first, int last);
-  std::optional<Cuts> in_each_scope(std::optional<Cuts> (Search::*cut)(int first, int last));
+  std::optional<Cuts> unfused_cuts();
+  std::optional<Cuts> best_cuts(int first, int last, double to_beat);
+  std::optional<Cuts> in_each_scope(const std::function<std::optional<Cuts>(int first, int last)>& cut);
   int stage_of(int begin, int end, int Problem::* stage);
   Plan plan_of(const Cuts& cuts, int Problem::* stage);
   void recompute(const Kinds& kinds);
   void find_roots();
   bool inline_less();
-  double score_of(const Cuts& cuts, std::optional<std::size_t> kind = {});
-  std::optional<Cuts> cuts_with_recomputation();
+  std::optional<Partition> partition(const Kinds& recomputed, double to_beat);
   void reject_by_hand(int stage, Reason reason, double excess);
 
   const ScopedGraph scoped_;
@@ -115,7 +112,6 @@ class Search {
   double most_workspace_ = INFINITY;
   const std::vector<Recomputable> recomputable_;
   Kinds recomputed_;
-  double to_beat_ = INFINITY;  // the score of the best partition of other roots
   std::unique_ptr<FusionRoots> roots_;
   std::deque<Problem> problems_;
   std::unordered_multimap<std::size_t, Problem*> by_hash_;

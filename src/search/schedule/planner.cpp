@@ -26,14 +26,10 @@ constexpr const char* kScan = "run a scan step by step, with its state on chip";
 constexpr const char* kShareState = "share a state among the blocks of a cluster";
 constexpr const char* kCut = "store a new sum between launches";
 
-void note(std::vector<std::string>& rewrites, const std::string& rewrite) {
-  if (!std::ranges::count(rewrites, rewrite)) rewrites.push_back(rewrite);
-}
-
 void append(Candidate& first, Candidate second) {
   first.buffers = std::move(second.buffers);
   std::ranges::move(second.launches, std::back_inserter(first.launches));
-  for (const std::string& rewrite : second.rewrites) note(first.rewrites, rewrite);
+  for (const std::string& rewrite : second.rewrites) first.note(rewrite);
 }
 
 class Planner {
@@ -86,7 +82,7 @@ class Planner {
     auto second = best(consumer, cutoff - first->score(), cuts - 1, true);
     if (!second) return {};
     append(*first, std::move(*second));
-    note(first->rewrites, kCut);
+    first->note(kCut);
     return first;
   }
 
@@ -97,19 +93,19 @@ class Planner {
     if (may_split) sized = with_last_wave_shared(rough.programs(), constraints_.limits, std::move(sized));
     Candidate candidate{rough.program_features[0]->unsized.graph.buffers,
                         {launch_at(rough, sized, constraints_.limits)}};
-    if (candidate.launches[0].programs[0].schedule.parts > 1) note(candidate.rewrites, kStreamK);
-    if (rough.repaired) note(candidate.rewrites, kRepair);
-    if (rough.program_features.size() > 1) note(candidate.rewrites, kShare);
+    if (candidate.launches[0].programs[0].schedule.parts > 1) candidate.note(kStreamK);
+    if (rough.repaired) candidate.note(kRepair);
+    if (rough.program_features.size() > 1) candidate.note(kShare);
     for (const auto& features : rough.program_features) {
-      if (!features->unsized.masks.empty()) note(candidate.rewrites, kSkip);
+      if (!features->unsized.masks.empty()) candidate.note(kSkip);
     }
     for (const TBGraph& program : candidate.launches[0].programs) {
-      if (std::ranges::any_of(program.loops, &Loop::is_scan)) note(candidate.rewrites, kScan);
-      if (program.cluster > 1 && program.exchanged_axes()) note(candidate.rewrites, kShareState);
+      if (std::ranges::any_of(program.loops, &Loop::is_scan)) candidate.note(kScan);
+      if (program.cluster > 1 && program.exchanged_axes()) candidate.note(kShareState);
     }
     if (!rough.split) return candidate;
-    note(candidate.rewrites, kSplit);
-    if (rough.split->shares_its_pass()) note(candidate.rewrites, kSharePass);
+    candidate.note(kSplit);
+    if (rough.split->shares_its_pass()) candidate.note(kSharePass);
     const double allowed = cutoff - candidate.score();
     double& expected = combine_scores[rough.split->axes()];
     if (constraints_.prune && expected >= allowed) return {};
@@ -175,6 +171,10 @@ double Candidate::score() const {
   double total = 0;
   for (const Launch& launch : launches) total += launch.score;
   return total;
+}
+
+void Candidate::note(const std::string& rewrite) {
+  if (!std::ranges::count(rewrites, rewrite)) rewrites.push_back(rewrite);
 }
 
 void Candidate::settle_buffers() {

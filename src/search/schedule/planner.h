@@ -38,6 +38,7 @@ struct Candidate {
   size_t stream_k_buffers = 0;  // the last so many
 
   double score() const;
+  void note(const std::string& rewrite);  // once
   // After its launches have changed: makes stream-K's buffers anew, and gives each program the list.
   void settle_buffers();
 };
