@@ -7,7 +7,7 @@ import numpy as np
 
 from pysuper.devices import Device
 from pysuper.frontend.examples import Data, Examples
-from pysuper.frontend.expansion import Thresholds, expanded
+from pysuper.frontend.expansion import Thresholds, expanded, methods_of
 from pysuper.frontend.expansion.sizes import described, segment_sizes
 from pysuper.frontend.skipping import Choices, choices_for, claim_of, with_skips
 from pysuper.graph import Graph
@@ -31,7 +31,7 @@ def prepare(graph: Graph, examples: Examples, device: Device) -> Prepared:
     choices = {x: sites for x, sites in wanted.items() if x.kind == "limits" or is_proved(claim_of(x, data))}
     if (narrowed := with_skips(graph, data, choices)) is not graph:
         data = Data(nodes_of(narrowed.kn), examples)
-    sizes = segment_sizes(data, thresholds)
+    sizes = segment_sizes(data, methods_of(narrowed, thresholds))
     notes = [*_assumed(choices, data, sizes), *[PROVED] * any(each.kind != "limits" for each in choices)]
     unproved = Rejection("skip a mask's tiles", "verifier", "the mask is not shown to lie inside its table")
     return Prepared(expanded(narrowed, thresholds, sizes), notes, [unproved] * (len(choices) < len(wanted)))
@@ -40,7 +40,7 @@ def prepare(graph: Graph, examples: Examples, device: Device) -> Prepared:
 def assumptions(graph: Graph, examples: Examples, device: Device) -> list[str]:
     """All that the search takes from the examples."""
     data = Data(nodes_of(graph.kn), examples)
-    sizes = segment_sizes(data, Thresholds(sms=device.sms))
+    sizes = segment_sizes(data, methods_of(graph, Thresholds(sms=device.sms)))
     return [*_assumed(_choices(graph, data, device), data, sizes), *rough_tilings(graph, examples)]
 
 

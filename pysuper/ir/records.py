@@ -69,6 +69,8 @@ Unit = Literal[
     "nvfp4",
 ]
 Combiner = Literal["", "add", "max", "min"]
+ATOMIC_OPS: dict[str, Combiner] = {"add": "add", "max": "max", "min": "min"}
+ATOMIC_TYPES = ("int32", "uint32", "int64", "uint64")
 # Empty until it is decided.
 CopyMethod = Literal["", "parameter", "registers", "shuffle", "staged", "cp.async", "tma"]
 Mma = Literal["", "fma", "tiled_fma", "mma.sync", "wgmma", "tcgen05"]  # likewise

@@ -15,7 +15,7 @@ from dataclasses import replace
 import numpy as np
 
 from pysuper.errors import Error
-from pysuper.frontend.expansion import Thresholds, boxes_used, expanded
+from pysuper.frontend.expansion import Method, Thresholds, boxes_used, expanded, methods_of
 from pysuper.frontend.expansion.merging import FEW
 from pysuper.graph import Graph
 from pysuper.ir import reference
@@ -32,25 +32,20 @@ def check_expansions(graph: Graph, sms: int = Thresholds.sms) -> list[str]:
     """Says what was shown. An expansion has no rival, so a difference is an error."""
     nodes, real = reference.live_nodes(graph.kn), Thresholds(sms=sms)
     boxes, shown = boxes_used(nodes, set(graph.kn.outputs)), list[str]()
+    for id, method in methods_of(graph, real).items():
+        if method != "pairs":  # which is the definition, and has no tables
+            extents = nodes[nodes[id].args[1]].shape[0], nodes[id].shape[0]
+            shown += [_prove_scatter(*extents, method, real), _check_scatter(*extents, method, sms)]
     for id, node in nodes.items():
-        if node.kind == "scatter" and all((values := nodes[node.args[1]]).shape) and node.shape[0]:
-            if not real.is_dense(values.shape, node.shape[0]):  # which is the definition, and has no tables
-                extents, only_counts = (values.shape[0], node.shape[0]), values.kind == "scalar"
-                shown += [
-                    _prove_scatter(*extents, only_counts, real),
-                    _check_scatter(*extents, only_counts, sms),
-                ]
-        elif (
-            node.kind in SORTS and all(boxes[id]) and (length := node.shape[node.dims[0]]) > real.longest_sort
-        ):
+        if node.kind in SORTS and all(boxes[id]) and (length := node.shape[node.dims[0]]) > real.longest_sort:
             dtype, ranks = nodes[node.args[0]].dtype, boxes[id][node.dims[0]]
             dtype = "float32" if is_float(dtype) else dtype
             shown += [_prove_sort(node.kind, length, ranks), _check_sort(node.kind, dtype, length, ranks)]
     return list(dict.fromkeys(shown))
 
 
-def _prove_scatter(rows: int, places: int, only_counts: bool, real: Thresholds) -> str:
-    ids = miniatures.scatter_counterexample(miniatures.scatter_like(rows, places, real), only_counts)
+def _prove_scatter(rows: int, places: int, method: Method, real: Thresholds) -> str:
+    ids = miniatures.scatter_counterexample(miniatures.scatter_like(rows, places, real), method)
     if ids is not None:
         raise Error(f"a scatter's expansion loses or repeats a row for the indices {ids}; please report this")
     return f"a scatter is proved to take each row once for all indices, in a miniature of {miniatures.ROWS}"
@@ -76,20 +71,21 @@ def _scaled_down(extent: int) -> tuple[int, Thresholds]:
     tiles = {
         name: getattr(full, name) // by for name in ("longest_sort", "merge_tile", "radix_tile", "cells")
     }
-    return divisor, replace(full, **tiles, dense_terms=0, shortest_loop=max(full.shortest_loop // by, 8))
+    return divisor, replace(full, **tiles, shortest_loop=max(full.shortest_loop // by, 8))
 
 
 @functools.cache
-def _check_scatter(rows: int, places: int, only_counts: bool, sms: int) -> str:
+def _check_scatter(rows: int, places: int, method: Method, sms: int) -> str:
     divisor, thresholds = _scaled_down(max(rows, places))
     thresholds = replace(thresholds, sms=sms)
     few, fewer = -(-rows // divisor), -(-places // divisor)
     kn, rng = KernelGraph(), np.random.default_rng(0)
     values, ids = (kn.add(Node("input", "int64", (few,), name=name)) for name in ("values", "ids"))
-    values = kn.add(Node("scalar", "int64", (few,), scalar=1)) if only_counts else values
+    values = kn.add(Node("scalar", "int64", (few,), scalar=1)) if "counts" in method else values
     kn.mark_output(kn.add(Node("scatter", args=(kn.add(Node("scalar", "int64", (fewer,))), values, ids))))
     trials = {name: [rng.integers(0, 2**62, few), each] for name, each in _ids(rng, few, fewer)}
-    return _compared(f"a scatter of {rows:,} rows among {places:,}", kn, thresholds, trials, divisor)
+    spelled = expanded(Graph(kn), thresholds, method=method).kn
+    return _compared(f"a scatter of {rows:,} rows among {places:,}", kn, spelled, trials, divisor)
 
 
 def _ids(rng: np.random.Generator, rows: int, places: int) -> Iterator[tuple[str, np.ndarray]]:
@@ -110,7 +106,9 @@ def _check_sort(kind: str, dtype: str, length: int, ranks: range) -> str:
     ordered = kn.add(Node(kind, args=(kn.add(Node("input", dtype, (few,), name="x")),), dims=(0,)))  # type: ignore[arg-type]
     kn.mark_output(kn.add(Node("view", shape=(wanted,), args=(ordered,), index=(Index.axis(0) + first,))))
     trials = {name: [each] for name, each in _keys(rng, few, np.dtype(dtype))}
-    return _compared(f"a sort of {length:,} elements", kn, thresholds, trials, divisor)
+    return _compared(
+        f"a sort of {length:,} elements", kn, expanded(Graph(kn), thresholds).kn, trials, divisor
+    )
 
 
 def _keys(rng: np.random.Generator, count: int, dtype: np.dtype) -> Iterator[tuple[str, np.ndarray]]:
@@ -125,9 +123,8 @@ def _keys(rng: np.random.Generator, count: int, dtype: np.dtype) -> Iterator[tup
 
 
 def _compared(
-    what: str, kn: KernelGraph, thresholds: Thresholds, trials: dict[str, list[np.ndarray]], divisor: int
+    what: str, kn: KernelGraph, spelled: KernelGraph, trials: dict[str, list[np.ndarray]], divisor: int
 ) -> str:
-    spelled = expanded(Graph(kn), thresholds).kn
     for name, arrays in trials.items():
         (got,), (wanted,) = (reference.evaluate(each, arrays) for each in (spelled, kn))
         if not np.array_equal(got, wanted, equal_nan=got.dtype.kind == "f"):

@@ -14,7 +14,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pysuper.frontend.expansion import Thresholds, expanded
+from pysuper.frontend.expansion import Method, Thresholds, expanded
 from pysuper.frontend.expansion.grouping import radix_plan
 from pysuper.frontend.expansion.segments import short_and_chunk
 from pysuper.graph import Graph
@@ -23,9 +23,12 @@ from pysuper.ir._core import Index, KernelGraph
 from pysuper.ir.records import Node
 
 ROWS, PLACES = 7, 3
+WRITE = 8**ROWS  # what each plain store at a place that is data adds to it
 KEYS = (-1.0, 0.0, np.nan)
 LENGTH = 8  # of a sort
-TINY = Thresholds(longest_sort=2, merge_tile=2, radix_tile=2, dense_terms=0, dense_extent=0, shortest_loop=1)
+TINY = Thresholds(
+    longest_sort=2, merge_tile=2, radix_tile=2, shortest_loop=1, segment_tile=2, longest_queue=4
+)
 
 
 def scatter_like(rows: int, places: int, real: Thresholds) -> Thresholds:
@@ -42,12 +45,10 @@ def scatter_like(rows: int, places: int, real: Thresholds) -> Thresholds:
 
 
 @functools.cache
-def scatter_counterexample(thresholds: Thresholds, only_counts: bool) -> np.ndarray | None:
+def scatter_counterexample(thresholds: Thresholds, method: Method) -> np.ndarray | None:
     """Indices for which a row is lost, repeated or misplaced. `PLACES` stands for any out of range."""
-    kn, values = (
-        KernelGraph(),
-        np.ones(ROWS, np.int32) if only_counts else 8 ** np.arange(ROWS, dtype=np.int32),
-    )
+    kn, only_counts = KernelGraph(), "counts" in method
+    values = np.ones(ROWS, np.int32) if only_counts else 8 ** np.arange(ROWS, dtype=np.int32)
     rows = (
         Node("scalar", "int32", (ROWS,), scalar=1)
         if only_counts
@@ -57,7 +58,8 @@ def scatter_counterexample(thresholds: Thresholds, only_counts: bool) -> np.ndar
     kn.mark_output(kn.add(Node("scatter", args=tuple(map(kn.add, args)))))
     ids = every_vector(range(PLACES + 1), ROWS).astype(np.int32)
     wanted = (ids[:, None] == np.arange(PLACES)[:, None]) @ values
-    return _first_wrong(kn, thresholds, ids, wanted)
+    wanted += WRITE * (wanted > 0) * (method == "sparse")
+    return _first_wrong(expanded(Graph(kn), thresholds, method=method).kn, ids, wanted)
 
 
 @functools.cache
@@ -70,23 +72,24 @@ def sort_counterexample(kind: str, ranks: range) -> np.ndarray | None:
     )
     keys = every_vector(KEYS, LENGTH).astype(np.float32)
     wanted = np.sort(keys) if kind == "sort" else np.argsort(keys, stable=True)
-    return _first_wrong(kn, TINY, keys, wanted[:, ranks])
+    return _first_wrong(expanded(Graph(kn), TINY).kn, keys, wanted[:, ranks])
 
 
 def every_vector(elements: Sequence[float], length: int) -> np.ndarray:
     return np.array(list(itertools.product(elements, repeat=length)))
 
 
-def _first_wrong(
-    kn: KernelGraph, thresholds: Thresholds, inputs: np.ndarray, wanted: np.ndarray
-) -> np.ndarray | None:
-    (got,) = reference.evaluate(batched(expanded(Graph(kn), thresholds).kn, len(inputs)), [inputs.T])
+def _first_wrong(kn: KernelGraph, inputs: np.ndarray, wanted: np.ndarray) -> np.ndarray | None:
+    (got,) = reference.evaluate(batched(kn, len(inputs)), [inputs.T])
     is_right = ((wanted == got.T) | ((got.T != got.T) & (wanted != wanted))).all(1)
     return None if is_right.all() else inputs[is_right.argmin()]
 
 
 def batched(kn: KernelGraph, count: int) -> KernelGraph:
-    """The same graph for so many inputs at once. Every node gains a last dimension that counts them."""
+    """The same graph for so many inputs at once. Every node gains a last dimension that counts them.
+
+    A store at places that are data adds its value and a `WRITE`, so a place that is written twice shows.
+    """
     batch, ids = KernelGraph(), dict[int, int]()
 
     def along(id: int, shape: tuple[int, ...], index: Sequence[Index]) -> int:
@@ -96,6 +99,15 @@ def batched(kn: KernelGraph, count: int) -> KernelGraph:
         args, last = tuple(ids[arg] for arg in node.args), Index.axis(len(node.shape))
         if node.kind == "input":
             ids[id] = batch.add(Node("input", node.dtype, (*node.shape, count), name=node.name))
+        elif node.kind == "empty":
+            ids[id] = batch.add(Node("empty", node.dtype, (*node.shape, count)))
+        elif node.kind == "update":
+            index = (*node.index, Index.axis(len(kn.node(node.args[1]).shape)))
+            if node.dims and not node.combine:
+                write = batch.add(Node("scalar", node.dtype, batch.node(args[1]).shape, scalar=WRITE))
+                marked = batch.add(Node("map", op="add", args=(args[1], write)))
+                node, args = replace(node, combine="add"), (args[0], marked, *args[2:])
+            ids[id] = batch.add(replace(node, args=args, index=index))
         elif node.kind == "view":
             ids[id] = along(args[0], node.shape, [*node.index, last])
         elif node.kind == "gather":

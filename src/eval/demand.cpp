@@ -11,7 +11,8 @@ namespace {
 
 constexpr double kLargestTile = 1 << 14;  // elements, where the interpreter chooses
 constexpr double kElementWork = 8, kProductWork = 1.5, kSortWork = 80, kTileWork = 600;
-constexpr int kMostSweeps = 6;  // through a scan, after which an axis that still grows is taken whole
+constexpr double kLoggingWork = 200;  // for each write into a log, which is sorted
+constexpr int kMostSweeps = 6;        // through a scan, after which an axis that still grows is taken whole
 
 // What is known of something of this dtype that depends on an input.
 Knowledge of_data(DType dtype, Domain domain) {
@@ -302,6 +303,16 @@ double work_of(const ProgramDemand& demand) {
   return work;
 }
 
+double logging_work(const Pipeline& pipeline, const ProgramDemand& demand) {
+  double writes = 0;
+  for (const Store& store : demand.program.stores) {
+    double elements = pipeline.is_logged(store.buffer);
+    for (int axis : members(store.axes())) elements *= demand.axes[axis].size();
+    writes += elements;
+  }
+  return writes * kLoggingWork;
+}
+
 }  // namespace
 
 AxisSet free_axes(const Store& store) {
@@ -367,7 +378,7 @@ Demand demand_of(const Pipeline& pipeline, const std::vector<PositionSet>& outpu
     want_some_position(all_axes(own.program), own);
     if (!pipeline.tiled && !has_scan(own.program)) choose_tiles(own);
     want_loads(pipeline, number, demand);
-    demand.work += work_of(own);
+    demand.work += work_of(own) + logging_work(pipeline, own);
   }
   for (const BufferDemand& buffer : demand.buffers) {
     double words = buffer.planes.count();

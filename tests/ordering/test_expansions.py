@@ -7,7 +7,17 @@ import pytest
 
 import pysuper
 from pysuper import Dim, in_place, spec
-from pysuper.frontend.expansion import Thresholds, expanded, grouping, merging, segments
+from pysuper.frontend.expansion import (
+    Thresholds,
+    atomics,
+    expanded,
+    grouping,
+    merging,
+    methods_of,
+    rows,
+    segments,
+    sparse,
+)
 from pysuper.ir.traverse import nodes_of
 from pysuper.verify import expansions, miniatures
 
@@ -17,11 +27,11 @@ SMALL = Thresholds(
 RNG = np.random.default_rng(0)
 
 
-def assert_as_in_numpy(function, *arrays, limits=SMALL):
+def assert_as_in_numpy(function, *arrays, limits=SMALL, method=None):
     with np.errstate(all="ignore"):
         wanted = function(*(each.astype(float if each.dtype.kind == "f" else each.dtype) for each in arrays))
     graph = pysuper.Graph.from_json(pysuper.trace(function, *arrays).to_json())
-    for each in (graph, expanded(graph, limits)):
+    for each in (graph, expanded(graph, limits, method=method)):
         got = each.evaluate(*arrays)
         for mine, theirs in zip(*(x if type(x) is tuple else [x] for x in (got, wanted)), strict=True):
             assert mine.shape == theirs.shape
@@ -85,15 +95,17 @@ SPREADS = {
 @pytest.mark.parametrize(
     ("rows", "places"), [(12, 9), (20, 9), (30, 5000), (500, 3), (700, 400), (300, 2000), (4200, 100)]
 )
-def test_every_row_is_added_once(spread, rows, places):
+@pytest.mark.parametrize("method", ["segments", "sparse", "atomics"])
+def test_every_row_is_added_once(spread, rows, places, method):
     table, values = (RNG.integers(-(2**40), 2**40, (each, 2)) for each in (places, rows))
-    assert_as_in_numpy(combining(np.add), table, SPREADS[spread](rows, places), values)
+    assert_as_in_numpy(combining(np.add), table, SPREADS[spread](rows, places), values, method=method)
 
 
+@pytest.mark.parametrize("method", ["segments", "sparse"])
 @pytest.mark.parametrize("ufunc", [np.subtract, np.multiply, np.maximum, np.minimum])
-def test_other_combiners(ufunc):
+def test_other_combiners(ufunc, method):
     table, values = keys("float32", 50, 3), RNG.standard_normal((200, 3), np.float32)
-    assert_as_in_numpy(combining(ufunc), table, SPREADS["skewed"](200, 50), values)
+    assert_as_in_numpy(combining(ufunc), table, SPREADS["skewed"](200, 50), values, method=method)
 
 
 @pytest.mark.parametrize(
@@ -121,7 +133,7 @@ def test_an_index_out_of_range_touches_nothing():
     ids[:2] = 2**32 + 1, -(2**40)
     inside = (ids >= -20) & (ids < 20)
     graph = pysuper.trace(combining(np.add), np.zeros(20, int), ids, rows)
-    for each in (graph, expanded(graph, SMALL)):
+    for each in (graph, *(expanded(graph, SMALL, method=x) for x in ("segments", "sparse", "atomics"))):
         wanted = combining(np.add)(np.zeros(20, int), ids[inside], rows[inside])
         np.testing.assert_array_equal(each.evaluate(np.zeros(20, int), ids, rows), wanted)
 
@@ -277,6 +289,8 @@ def test_the_verifier_catches_a_damaged_expansion(monkeypatch, module, name, dam
 
     graph = pysuper.trace(function, spec(20000, "float32"), spec(20000, "int32"))
     monkeypatch.setattr(module, name, damage)
+    if name == "first_terms":
+        monkeypatch.setattr(rows, name, damage)
     for kind in ("sort", "scatter"):  # both checks remember what passed
         proof, trials = f"{kind}_counterexample", f"_check_{kind}"
         monkeypatch.setattr(expansions, trials, getattr(expansions, trials).__wrapped__)
@@ -298,9 +312,66 @@ def test_a_miniature_takes_the_path_of_its_scatter(rows, places):
 
     tiny = miniatures.scatter_like(rows, places, Thresholds())
     assert path(miniatures.ROWS, miniatures.PLACES, tiny) == path(rows, places, Thresholds())
-    assert miniatures.scatter_counterexample(tiny, False) is None
+    assert miniatures.scatter_counterexample(tiny, "segments") is None
+
+
+def rows_by_id(x, ids, places=30000):
+    table = np.zeros((places, *x.shape[1:]), x.dtype, like=x)
+    np.add.at(table, ids, x)
+    return table
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype", "methods"),
+    [
+        (rows_by_id, "float32", ["sparse"]),
+        (lambda x, ids: rows_by_id(x, ids) * 2, "float32", ["segments"]),
+        (lambda x, ids: rows_by_id(x, ids, 9000), "float32", ["segments"]),
+        (lambda x, ids: rows_by_id(x, ids, 9), "float32", ["pairs"]),
+        (rows_by_id, "int64", ["atomics"]),
+        (lambda x, ids: np.bincount(ids, minlength=30000), "float32", ["atomic counts"]),
+        (
+            lambda x, ids: (rows_by_id(x, ids), np.bincount(ids, minlength=30000)),
+            "float32",
+            ["sparse", "counts"],
+        ),
+    ],
+)
+def test_each_scatter_gets_its_method_and_is_proved(function, dtype, methods):
+    graph = pysuper.trace(function, spec((8000, 2), dtype), spec(8000, "int32"))
+    assert list(methods_of(graph, Thresholds()).values()) == methods
+    assert bool(expansions.check_expansions(graph)) == (methods != ["pairs"])
+
+
+def writing_zeros_again(table, dim, place, rows, combine="", real=sparse.written_at):
+    return real(table, dim, np.maximum(place, 0), rows, combine)
+
+
+def losing_a_place(table, dim, place, rows, combine="", real=sparse.written_at):
+    return real(table, dim, np.where(place == 1, -1, place), rows, combine)
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "damage"),
+    [
+        (sparse, "written_at", writing_zeros_again),
+        (sparse, "written_at", losing_a_place),
+        (segments, "first_terms", counting_a_row_twice),
+        (atomics, "written_at", losing_a_place),
+    ],
+)
+def test_the_proof_catches_damaged_writes(monkeypatch, module, name, damage):
+    monkeypatch.setattr(module, name, damage)
+    method = "atomics" if module is atomics else "sparse"
+    assert miniatures.scatter_counterexample.__wrapped__(miniatures.TINY, method) is not None
 
 
 def test_no_limit_changes_a_result():
     limits = replace(SMALL, radix_tile=4, cells=8)  # many passes, and more tiles than a paired scan takes
-    assert_as_in_numpy(combining(np.add), np.zeros(900, int), *RNG.integers(0, 900, (2, 1100)), limits=limits)
+    assert_as_in_numpy(
+        combining(np.add),
+        np.zeros(900, int),
+        *RNG.integers(0, 900, (2, 1100)),
+        limits=limits,
+        method="segments",
+    )

@@ -71,7 +71,9 @@ def add_rows(places):
     return function
 
 
-@pytest.mark.parametrize(("rows", "places", "target"), [(5000, 9000, "a100"), (20000, 700, "h100")])
+@pytest.mark.parametrize(
+    ("rows", "places", "target"), [(5000, 9000, "a100"), (20000, 700, "h100"), (3001, 20000, "h100")]
+)
 def test_work_is_linear_however_the_rows_fall(rows, places, target):
     x, function = RNG.standard_normal((rows, 8), np.float32), add_rows(places)
     best = optimized(function, x, spec(rows, "int32"), target=target)
@@ -85,6 +87,33 @@ def test_work_is_linear_however_the_rows_fall(rows, places, target):
         work.append(sum(each.warp_instructions for each in counters))
     assert max(work) < 2 * min(work) < 400 * (rows + places)
     assert not [each for each in best.executable.binaries if "atomic" in each.kernel.source]
+
+
+def test_a_large_output_is_filled_beside_the_sort_and_then_written_only_where_it_changes():
+    def function(table, ids, rows):
+        table = table.copy()
+        np.maximum.at(table, ids, rows)
+        return table
+
+    table, rows = tied("float16", 8000, 24), tied("float16", 1000, 24)
+    ids = np.minimum(RNG.zipf(1.2, 1000), 8000) - 1
+    best = pysuper.superoptimize(function, table, ids, rows, measure=False, max_workspace=table.nbytes // 2)
+    counters = assert_agrees(best, function, table, ids, rows)
+    assert sum(each.footprint_bytes for each in counters[1:]) < table.nbytes
+
+
+def highest(ids, x):
+    table = np.full(5000, -7, x.dtype, like=x)
+    np.maximum.at(table, ids, x)
+    return table
+
+
+@pytest.mark.parametrize("function", [highest, lambda ids, x: np.bincount(ids, minlength=5000)])
+def test_integers_are_combined_by_atomics_in_three_launches(function):
+    ids, x = np.minimum(RNG.zipf(1.2, 100_001), 5000) - 1, tied("int64", 100_001)
+    best = optimized(function, ids, x)
+    assert len(best.report.launches) == 3
+    assert_agrees(best, function, ids, x)
 
 
 def test_run_time_sizes():

@@ -9,9 +9,11 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from pysuper.frontend import sinking
+from pysuper.frontend.examples import Lengths
 from pysuper.frontend.primitives import apply, axes, broadcast, cast, gather, positions, view
+from pysuper.frontend.ranges import before_columns, first_terms, reduce_where
 from pysuper.frontend.recording import current_graph
-from pysuper.frontend.searching import take
+from pysuper.frontend.searching import count, places_along, take
 from pysuper.frontend.traced import Traced, numpy
 from pysuper.ir._core import Index
 from pysuper.ir.records import Node
@@ -27,6 +29,18 @@ class OrderedRows:
     def at(self, place: Traced, is_read: Traced) -> Traced:
         """`values[order[place]]`. Where a row is not read, no load takes place and its value is any."""
         return _Reader(self, place, is_read).read(self.values.id, axes(self.values.ndim))
+
+    def reduced(self, op: str, first: Traced, number: Traced, most: int, usual: Lengths) -> Traced:
+        """Of so many rows from each `first` on."""
+        is_term = first_terms(number, most, usual)
+        return reduce_where(op, is_term, self.at(first[:, None] + count(most), is_term))
+
+
+def rows_of(table: Traced, row: Traced) -> Traced:
+    """Zeros, for a row outside the table on either side."""
+    shape = (*row.shape, *table.shape[1:])
+    columns = [places_along(shape, dim) for dim in range(row.ndim, len(shape))]
+    return take(table, before_columns(row, len(shape)), *columns)
 
 
 class _Reader:

@@ -21,13 +21,12 @@ import numpy as np
 
 from pysuper.frontend.examples import Lengths
 from pysuper.frontend.expansion.grouping import Groups, grouped
-from pysuper.frontend.expansion.rows import OrderedRows
+from pysuper.frontend.expansion.rows import OrderedRows, rows_of
 from pysuper.frontend.expansion.thresholds import Thresholds, power_of_two_from
-from pysuper.frontend.primitives import apply, broadcast, cast, scalar_value
+from pysuper.frontend.primitives import apply
 from pysuper.frontend.ranges import before_columns, first_terms, reduce_where
-from pysuper.frontend.searching import count, places_along, take
+from pysuper.frontend.searching import count, take
 from pysuper.frontend.traced import Traced, numpy
-from pysuper.ir._core import identity
 
 Number = TypeVar("Number", int, Traced)
 
@@ -35,29 +34,43 @@ SPARSE = 6  # places for each row, from which a slot for every row costs less th
 UNSEEN = 8  # terms for which a loop is planned that the examples leave empty, since other data may not
 
 
-def scattered(
+def counts(ids: Traced, places: int, thresholds: Thresholds) -> Traced:
+    offsets = grouped(ids, places, thresholds, only_counts=True).offsets
+    return offsets[1:] - offsets[:-1]
+
+
+def totals(
     op: str,
-    table: Traced,
     values: Traced,
     ids: Traced,
+    places: int,
     *,
     thresholds: Thresholds,
     kept: Collection[int],
     sizes: np.ndarray | None,
 ) -> Traced:
     """The values are computed where they are read, but for the nodes in `kept`."""
-    if not table.size or not values.size:
-        return table
-    places, each = len(table), scalar_value(values)
-    if thresholds.is_dense(values.shape, places):
-        totals = reduce_where(op, cast(count(places), ids.type)[:, None] == ids, values[None])
-    elif op == "add" and each is not None and values.type != "bool" and math.isfinite(each):
-        offsets = grouped(ids, places, thresholds, only_counts=True).offsets
-        counts = cast(offsets[1:] - offsets[:-1], values.type)
-        totals = broadcast(before_columns(counts if each == 1 else counts * each, table.ndim), table.shape)
-    else:
-        totals = _Segments(op, values, grouped(ids, places, thresholds), thresholds, kept, sizes).totals()
-    return totals if scalar_value(table) == identity(op, table.type) else apply(op, table, totals)
+    return _Segments(op, values, grouped(ids, places, thresholds), thresholds, kept, sizes).totals()
+
+
+def usual_lengths(lengths: np.ndarray, loops: int, times: np.ndarray | int = 1) -> Lengths:
+    """Of so many loops, if some have these lengths, each so many `times`, and the others are empty."""
+    return Lengths.rounded((lengths * times).sum() / loops, lengths.max(initial=0) or UNSEEN)
+
+
+def over_chunks(
+    op: str, rows: OrderedRows, partials: Traced, chunk: int, start: Traced, end: Traced, usual: Lengths
+) -> Traced:
+    """Of ranges that each lie inside a segment and end with it.
+
+    Each chunk has a partial result, of its rows that are in the segment of its first.
+    """
+    later = _ceiling(start, chunk)
+    head, turn = numpy.minimum(end, later * chunk) - start, count(chunk + len(partials))
+    is_term = first_terms(head + _ceiling(end, chunk) - later, len(turn), usual)
+    is_row = turn < head[:, None]
+    rest = rows_of(partials, numpy.where(is_term & ~is_row, (later - head)[:, None] + turn, -1))
+    return reduce_where(op, is_term, _chosen(is_row, rows.at(start[:, None] + turn, is_row), rest))
 
 
 def short_and_chunk(rows: int, places: int, thresholds: Thresholds) -> tuple[int, int]:
@@ -82,7 +95,7 @@ class _Segments:
         kept: Collection[int],
         sizes: np.ndarray | None,
     ) -> None:
-        self.op, self.groups, self.columns = op, groups, values.shape[1:]
+        self.op, self.groups = op, groups
         self.values = OrderedRows(values, groups.row_at(count(len(values))), kept)
         self.rows, self.places = len(values), len(groups.offsets) - 1
         self.short, self.chunk = short_and_chunk(self.rows, self.places, thresholds)
@@ -97,8 +110,8 @@ class _Segments:
         pieces, is_long, slot = self._pieces(), end - start > self.short, _ceiling(start, self.short)
         second = slot * self.short // self.chunk + 1
         is_cut = is_long & (second * self.chunk < end)
-        joined = self._rows_of(self._joined(pieces), numpy.where(is_cut, second, -1))
-        whole = self._rows_of(pieces, numpy.where(is_long & ~is_cut, slot, -1))
+        joined = rows_of(self._joined(pieces), numpy.where(is_cut, second, -1))
+        whole = rows_of(pieces, numpy.where(is_long & ~is_cut, slot, -1))
         usual = self._usual(self.sizes[self.sizes <= self.short], self.places)
         usual = usual._replace(most=min(usual.most or self.short, self.short))
         own = self._over_rows(start, numpy.where(is_long, 0, end - start), self.short, usual)
@@ -129,28 +142,18 @@ class _Segments:
         slots = numpy.where(
             turn == 0, slot[:, None], (chunk[:, None] + turn - 1) * (self.chunk // self.short)
         )
-        return reduce_where(self.op, is_term, self._rows_of(pieces, numpy.where(is_term, slots, -1)))
+        return reduce_where(self.op, is_term, rows_of(pieces, numpy.where(is_term, slots, -1)))
 
     def _in_chunks(self, start: Traced, end: Traced) -> Traced:
         first, reach = count(self.chunks) * self.chunk, np.minimum(self.sizes, self.chunk)
         usual = self._usual(reach, self.chunks, self.sizes / self.chunk)
         partials = self._over_rows(first, self._bounds_around(first)[1] - first, self.chunk, usual)
-        later = _ceiling(start, self.chunk)
-        head, turn = numpy.minimum(end, later * self.chunk) - start, count(self.chunk + self.chunks)
         heads = reach if self.is_measured else np.minimum(reach, self.chunk / 2)
         usual = self._usual(heads + self.sizes // self.chunk, self.places)
-        is_term = first_terms(head + _ceiling(end, self.chunk) - later, len(turn), usual)
-        is_row = turn < head[:, None]
-        rest = self._rows_of(partials, numpy.where(is_term & ~is_row, (later - head)[:, None] + turn, -1))
-        return reduce_where(
-            self.op, is_term, _chosen(is_row, self.values.at(start[:, None] + turn, is_row), rest)
-        )
+        return over_chunks(self.op, self.values, partials, self.chunk, start, end, usual)
 
     def _usual(self, lengths: np.ndarray, loops: int, times: np.ndarray | int = 1) -> Lengths:
-        """Of so many loops, if some have these lengths, each so many `times`, and the others are empty."""
-        if not self.is_measured:
-            return Lengths(math.ceil(lengths.sum()))
-        return Lengths.rounded((lengths * times).sum() / loops, lengths.max() if lengths.size else UNSEEN)
+        return usual_lengths(lengths, loops, times) if self.is_measured else Lengths(math.ceil(lengths.sum()))
 
     def _bounds(self, group: Traced) -> tuple[Traced, Traced]:
         """The rows that are in no group end at zero."""
@@ -164,13 +167,7 @@ class _Segments:
 
     def _over_rows(self, first: Traced, number: Traced, most: int, usual: Lengths) -> Traced:
         most = max(most, self.shortest_loop) if most > 1 else most
-        is_term = first_terms(number, most, usual)
-        return reduce_where(self.op, is_term, self.values.at(first[:, None] + count(most), is_term))
-
-    def _rows_of(self, table: Traced, row: Traced) -> Traced:
-        shape = (*row.shape, *self.columns)
-        columns = [places_along(shape, dim) for dim in range(row.ndim, len(shape))]
-        return take(table, before_columns(row, len(shape)), *columns)
+        return self.values.reduced(self.op, first, number, most, usual)
 
 
 def _chosen(condition: Traced, rows: Traced, others: Traced) -> Traced:

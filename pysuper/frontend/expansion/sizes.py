@@ -3,26 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from pysuper.frontend.examples import Data, Lengths
-from pysuper.frontend.expansion.thresholds import Thresholds
+from pysuper.frontend.expansion.methods import Method
 from pysuper.ir.records import Node
 
 MOST_ELEMENTS = 2**26  # that are computed on the way from the examples to the indices
 
 
-def segment_sizes(data: Data, thresholds: Thresholds) -> dict[int, np.ndarray | None]:
+def segment_sizes(data: Data, methods: Mapping[int, Method]) -> dict[int, np.ndarray | None]:
     """By node, for those scatters whose work depends on them. None where the examples do not tell."""
     nodes, sizes = data.nodes, dict[int, np.ndarray | None]()
-    for id, node in enumerate(nodes):
-        if node.kind != "scatter" or nodes[node.args[1]].kind == "scalar":
-            continue
-        places, ids = node.shape[0], node.args[2]
-        if not all(node.shape) or thresholds.is_dense(nodes[node.args[1]].shape, places):
-            continue
+    for id in (id for id, method in methods.items() if method in ("segments", "sparse")):
+        places, ids = nodes[id].shape[0], nodes[id].args[2]
         sizes[id] = None
         computed = [
             nodes[each] for each in data.cone([ids]) if nodes[each].kind not in ("input", "view", "scalar")

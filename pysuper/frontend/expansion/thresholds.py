@@ -20,6 +20,10 @@ class Thresholds:
     shortest_loop: int = SHORTEST_RUN  # over rows
     short_segment: float = 4  # times the mean length
     paired_tiles: int = 256  # up to so many, one sum places a cell
+    sparse: int = 3  # places for each row, from which an output is filled and then written where it changes
+    segment_tile: int = 8  # rows that are compared with each other there
+    atomic_columns: int = 4  # wider rows of integers are sorted
+    longest_queue: int = 2**16  # of atomics on one address; it takes about as long as a sort
 
     def is_dense(self, rows: tuple[int, ...], places: int) -> bool:
         """For a scatter of values with this shape."""

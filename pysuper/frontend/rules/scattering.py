@@ -32,13 +32,11 @@ from pysuper.frontend.rules.indexing import as_tuple, entries_of, index_arrays, 
 from pysuper.frontend.rules.reductions import accumulated
 from pysuper.frontend.traced import Traced, numpy, rule
 from pysuper.ir._core import identity
-from pysuper.ir.records import Combiner
+from pysuper.ir.records import ATOMIC_OPS, ATOMIC_TYPES
 from pysuper.ir.specs import is_float
 from pysuper.ir.symbolic import SymbolicGraph
 
 COMBINERS = {"add": "add", "subtract": "add", "multiply": "mul", "maximum": "max", "minimum": "min"}
-ATOMIC: dict[str, Combiner] = {"add": "add", "max": "max", "min": "min"}
-ATOMIC_TYPES = ("int32", "uint32", "int64", "uint64")
 LONGEST_PAIRED = 64  # of the indices in a row or of its places, for each to be compared with all the others
 MOST_GUESSED = 2**16  # even bins, among which float32 finds an element's to within one
 
@@ -66,8 +64,8 @@ def scatter_at(op: str, x: Traced, key: Any, values: Traced) -> Traced:
     values = broadcast(values, x[key].shape)
     if not most(values.size):
         return x
-    if x.in_memory == x.id and x.type in ATOMIC_TYPES and op in ATOMIC:  # integers allow any order
-        return in_place.written(x, entries, parted, values, ATOMIC[op])
+    if x.in_memory == x.id and x.type in ATOMIC_TYPES and op in ATOMIC_OPS:  # integers allow any order
+        return in_place.written(x, entries, parted, values, ATOMIC_OPS[op])
     if not any(map(is_index_array, entries)):
         return updated(x, key, apply(op, x[key], values))
     table, (arrays, first) = sliced(x, entries), index_arrays(entries, parted)
