@@ -17,6 +17,10 @@ PS_DEVICE bool is_leader() {
 PS_DEVICE void fence_before_sync() { asm volatile("tcgen05.fence::before_thread_sync;" ::: "memory"); }
 PS_DEVICE void fence_after_sync() { asm volatile("tcgen05.fence::after_thread_sync;" ::: "memory"); }
 
+// For all of the warp's own.
+PS_DEVICE void wait_for_reads() { asm volatile("tcgen05.wait::ld.sync.aligned;" ::: "memory"); }
+PS_DEVICE void wait_for_writes() { asm volatile("tcgen05.wait::st.sync.aligned;" ::: "memory"); }
+
 // By one warp of each block. It leaves the address in shared memory.
 template <int Blocks, int Columns>
 PS_DEVICE void allocate_columns(int offset) {
@@ -100,8 +104,7 @@ struct Handover {
   template <bool ByThreads>
   PS_DEVICE void signal() const {
     if constexpr (ByThreads) {
-      if constexpr (!FromThreads) asm volatile("tcgen05.wait::ld.sync.aligned;" ::: "memory");
-      if constexpr (FromThreads) asm volatile("tcgen05.wait::st.sync.aligned;" ::: "memory");
+      FromThreads ? wait_for_writes() : wait_for_reads();
       fence_before_sync();
       __syncwarp();
       if (threadIdx.x % 32 == 0) arrive_at_leader<Blocks>(shared_address(barriers) + 8 * slot);
@@ -140,55 +143,74 @@ PS_DEVICE void drain_boxes(Ring<Slots, 1, IsRead>& ring) {
   PS_UNROLL(i, Slots) wait_for_phase(ring.empty(ring.slot), ring.phase ^ 1), ring.advance();
 }
 
-#define PS_EIGHT(kind, at)                                                                        \
+#define PS_8(kind, at)                                                                            \
   kind(word[at]), kind(word[at + 1]), kind(word[at + 2]), kind(word[at + 3]), kind(word[at + 4]), \
       kind(word[at + 5]), kind(word[at + 6]), kind(word[at + 7])
+#define PS_32(kind) PS_8(kind, 0), PS_8(kind, 8), PS_8(kind, 16), PS_8(kind, 24)
+#define PS_LIST_8 "{%0, %1, %2, %3, %4, %5, %6, %7}"
+#define PS_LIST_32                                                                                   \
+  "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, " \
+  "%21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}"
+#define PS_READ(kind)                                                                                      \
+  if constexpr (Words == 8)                                                                                \
+    asm volatile("tcgen05.ld.sync.aligned.16x256b.x2.b32 " PS_LIST_8 ", [%8];" : PS_8(kind, 0) : "r"(at)); \
+  else                                                                                                     \
+    asm volatile("tcgen05.ld.sync.aligned.16x256b.x8.b32 " PS_LIST_32 ", [%32];" : PS_32(kind) : "r"(at))
 
-// Calls `visit(at, sum)` for a thread's part of 16 rows, in the order of mma.sync's accumulators. Beside
-// other sums in registers, the assembler finds no room for `Wide` reads.
+// A thread's part of 16 rows by 2 * `Words` columns, in the order of mma.sync's accumulators.
+template <class Sum, int Words>
+PS_DEVICE void read_piece(Sum (&word)[Words], unsigned at) {
+  if constexpr (is_same<Sum, float>) {
+    PS_READ("=f");
+  } else {
+    PS_READ("=r");
+  }
+}
+
+template <int Words>
+PS_DEVICE void write_piece(const float (&word)[Words], unsigned at) {
+  if constexpr (Words == 8)
+    asm volatile("tcgen05.st.sync.aligned.16x256b.x2.b32 [%8], " PS_LIST_8 ";" ::PS_8("f", 0), "r"(at));
+  else
+    asm volatile("tcgen05.st.sync.aligned.16x256b.x8.b32 [%32], " PS_LIST_32 ";" ::PS_32("f"), "r"(at));
+}
+
+#undef PS_READ
+#undef PS_LIST_32
+#undef PS_LIST_8
+#undef PS_32
+#undef PS_8
+
+template <int Columns, bool Wide = true>
+constexpr int kPieceWords = Wide && Columns % 64 == 0 ? 32 : 8;
+
+// Calls `visit(at, sum)` for a thread's part of 16 rows. Beside other sums in registers, the assembler finds
+// no room for `Wide` reads.
 template <int Columns, class Sum, bool Wide = true, class Visit>
 PS_DEVICE void read_sums(unsigned address, Visit visit) {
-  constexpr int kWords = Wide && Columns % 64 == 0 ? 32 : 8;
+  constexpr int kWords = kPieceWords<Columns, Wide>;
   PS_UNROLL(piece, Columns / 2 / kWords) {
-    unsigned word[kWords];
-    if constexpr (kWords == 8) {
-      asm volatile("tcgen05.ld.sync.aligned.16x256b.x2.b32 {%0, %1, %2, %3, %4, %5, %6, %7}, [%8];"
-                   : PS_EIGHT("=r", 0)
-                   : "r"(address + 2 * kWords * piece));
-    } else {
-      asm volatile(
-          "tcgen05.ld.sync.aligned.16x256b.x8.b32 {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, "
-          "%13, "
-          "%14, %15, %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, [%32];"
-          : PS_EIGHT("=r", 0), PS_EIGHT("=r", 8), PS_EIGHT("=r", 16), PS_EIGHT("=r", 24)
-          : "r"(address + 2 * kWords * piece));
-    }
-    PS_UNROLL(i, kWords) {
-      if constexpr (is_same<Sum, float>)
-        visit(piece * kWords + i, __uint_as_float(word[i]));
-      else
-        visit(piece * kWords + i, Sum(word[i]));
-    }
+    Sum word[kWords];
+    read_piece(word, address + 2 * kWords * piece);
+    PS_UNROLL(i, kWords) visit(piece * kWords + i, word[i]);
   }
 }
 
 // Multiplies them by `factor(at)` where they lie. Once a running maximum has settled, every factor is 1.
 template <int Columns, class Factor>
 PS_DEVICE void rescale_sums(unsigned address, Factor factor) {
+  constexpr int kWords = kPieceWords<Columns>;
   bool changes = false;
   PS_UNROLL(at, Columns / 2) changes |= factor(at) != 1;
   if (!__any_sync(~0u, changes)) return;
-  unsigned word[8];
-  read_sums<Columns, float>(address, [&](int at, float sum) {
-    word[at % 8] = __float_as_uint(sum * factor(at));
-    if (at % 8 < 7) return;
-    asm volatile(
-        "tcgen05.st.sync.aligned.16x256b.x2.b32 [%8], {%0, %1, %2, %3, %4, %5, %6, %7};" ::PS_EIGHT("r", 0),
-        "r"(address + at / 8 * 16));
-  });
+  PS_UNROLL(piece, Columns / 2 / kWords) {
+    float word[kWords];
+    read_piece(word, address + 2 * kWords * piece);
+    wait_for_reads();  // a dependence through registers does not order two accesses
+    PS_UNROLL(i, kWords) word[i] *= factor(piece * kWords + i);
+    write_piece(word, address + 2 * kWords * piece);
+  }
 }
-
-#undef PS_EIGHT
 
 // 16 rows of one instruction's first operand, which a warp holds as it would for mma.sync.
 PS_DEVICE void write_fragment(unsigned address, unsigned a0, unsigned a1, unsigned a2, unsigned a3) {

@@ -141,6 +141,14 @@ def test_each_product_of_attention_has_an_issuer_and_its_sum_is_rescaled_where_i
     assert "ps::rescale_sums" in source and "ps::write_fragment" in source
 
 
+def test_a_rescaled_sum_is_stored_only_once_its_load_has_ended():
+    """The manual asks for that. The executor cannot, since CUTLASS does not wait."""
+    kernel = run("causal_attention")[0]
+    ptx = compile_cuda(codegen.prelude([kernel]) + kernel.source, kernel.arch).ptx
+    steps = " ".join(re.findall(r"tcgen05\.(ld|st|wait::ld)\b", ptx))
+    assert "ld wait::ld st" in steps and not re.search(r"(?<!:)ld st", steps)
+
+
 def test_too_many_columns_are_refused():
     function, inputs = CASES["plain_product"]
     (block,) = plan_in_tensor_memory(pysuper.trace(function, *inputs)).steps[0].stage.launches[0].programs
