@@ -178,7 +178,12 @@ def test_misuse_of_tensor_memory_is_caught(ptx, old, new, kind):
 
 @pytest.mark.parametrize(
     ("described", "words"),
-    [(descriptor(96), "shape"), (descriptor(128) | 4, "sparse"), (descriptor(128) | 1 << 7, "types")],
+    [
+        (descriptor(96), "shape"),
+        (descriptor(128) | 4, "sparse"),
+        (descriptor(128) | 1 << 7, "types"),
+        (descriptor(128) | 1 << 23, "reserved"),
+    ],
 )
 def test_a_bad_descriptor_is_named(ptx, described, words):
     with pytest.raises(pysuper.Error, match=words):

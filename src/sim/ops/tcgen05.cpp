@@ -243,7 +243,7 @@ SharedMatrix::SharedMatrix(const Issue& issue, Block& block, u64 descriptor)
       first_row_(descriptor >> 49 & 7),
       wide_atoms_(descriptor >> 61 == 1) {
   const u32 mode = descriptor >> 61;
-  issue.require((descriptor >> 46 & 7) == 1 && (mode % 2 == 0 || wide_atoms_),
+  issue.require((descriptor >> 46 & 7) == 1 && !(descriptor >> 53 & 0xff) && (mode % 2 == 0 || wide_atoms_),
                 {hex(descriptor), " is not a matrix descriptor of tcgen05"});
   issue.require(!(descriptor >> 52 & 1), {"an absolute leading address is not supported"});
   swizzle_ = wide_atoms_ ? 128 : mode ? 256 >> mode / 2 : 0;

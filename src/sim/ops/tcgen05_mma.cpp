@@ -60,6 +60,10 @@ bool is_valid_shape(const Instruction& m, const Product& product) {
          columns % (m.blocks * (is_coarse ? 16 : 8)) == 0;
 }
 
+u32 reserved_bits(const Instruction& m) {
+  return is_scaled(m) ? 0b11 | 1 << 3 | 1 << 6 | 0b111 << 24 | 1u << 31 : 1 << 6 | 1 << 23 | 1 << 29;
+}
+
 Product read_descriptor(const Issue& issue, const Instruction& m) {
   const u32 bits = issue.input(kDescriptor);
   const auto field = [&](u32 shift, u32 width) -> u32 { return bits >> shift & low_bits(width); };
@@ -68,6 +72,7 @@ Product read_descriptor(const Issue& issue, const Instruction& m) {
   };
   require(!field(2, 1), "asks for a sparse product, which is not supported");
   require(m.mode < kScaledFp4 || !field(31, 1), "asks for a depth of 96, which is not supported");
+  require(!(bits & reserved_bits(m)), "sets a reserved bit");
   const auto left = operand_type(m.mode, field(7, 3)), right = operand_type(m.mode, field(10, 3));
   require(left && right, "names an operand type that this kind lacks");
   constexpr Type kSums[] = {kF16, kF32, kS32, kPred};
