@@ -5,6 +5,8 @@ from pysuper.ir._core import BlockProgram
 from pysuper.ir.dims import Dim
 from pysuper.ir.records import Mma
 
+MOST_HELD_OPERAND_WORDS: int  # of the largest operand that stays in a thread's registers through a loop
+
 def with_methods(
     programs: Sequence[BlockProgram], device: Device, dims: Sequence[Dim] = (), mma: Mma = "mma.sync"
 ) -> tuple[BlockProgram, ...]:

@@ -13,6 +13,11 @@ cdef extern from "search/methods/recording.h" namespace "pysuper" nogil:
     ) except +raise_python_error
     string c_why_illegal "pysuper::why_illegal"(TBGraph, CArchitecture, cmap[string, SizeFacts]) except +raise_python_error
 
+cdef extern from "search/cost/constants.h" namespace "pysuper":
+    const double kMostHeldOperandWords
+
+MOST_HELD_OPERAND_WORDS = int(kMostHeldOperandWords)
+
 
 cdef CDevice device_struct(object device) except *:
     cdef CDevice gpu

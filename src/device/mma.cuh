@@ -11,7 +11,8 @@ namespace ps {
                : "=" sum(c0), "=" sum(c1), "=" sum(c2), "=" sum(c3)                   \
                : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1), sum(c0), sum(c1), sum(c2), sum(c3))
 
-template <class T, class Sum>
+// Only FP8 may have another format in the second operand.
+template <class T, class Second = T, class Sum>
 PS_DEVICE void mma(Sum& c0, Sum& c1, Sum& c2, Sum& c3, unsigned a0, unsigned a1, unsigned a2, unsigned a3,
                    unsigned b0, unsigned b1) {
   if constexpr (is_same<T, f16>)
@@ -20,8 +21,12 @@ PS_DEVICE void mma(Sum& c0, Sum& c1, Sum& c2, Sum& c3, unsigned a0, unsigned a1,
     PS_MMA("m16n8k16.row.col.f32.bf16.bf16.f32", "f");
   else if constexpr (is_same<T, tf32>)
     PS_MMA("m16n8k8.row.col.f32.tf32.tf32.f32", "f");
-  else if constexpr (is_same<T, e4m3>)
+  else if constexpr (is_same<T, e4m3> && is_same<Second, e4m3>)
     PS_MMA("m16n8k32.row.col.f32.e4m3.e4m3.f32", "f");
+  else if constexpr (is_same<T, e4m3>)
+    PS_MMA("m16n8k32.row.col.f32.e4m3.e5m2.f32", "f");
+  else if constexpr (is_same<Second, e4m3>)
+    PS_MMA("m16n8k32.row.col.f32.e5m2.e4m3.f32", "f");
   else if constexpr (is_same<T, e5m2>)
     PS_MMA("m16n8k32.row.col.f32.e5m2.e5m2.f32", "f");
   else

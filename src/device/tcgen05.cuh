@@ -31,17 +31,17 @@ constexpr unsigned kShape = kTypeCode<A> << 7 | kTypeCode<B> << 10 | Columns / 8
     PS_TCGEN05(kind, "[%5], %3, %4", "r"(a))
 
 // `Rows` are one block's. `a` describes a matrix in shared memory, or is an address in tensor memory.
-template <class T, int Blocks, int Rows, int Columns, int TransposedA, int TransposedB, class Source>
+template <class A, class B, int Blocks, int Rows, int Columns, int TransposedA, int TransposedB, class Source>
 PS_DEVICE void tcgen05_mma(unsigned sums, Source a, Descriptor b, bool adds) {
-  constexpr bool kIsInteger = is_same<T, signed char>;
-  constexpr unsigned form = kShape<T, T, Blocks * Rows, Columns> | (kIsInteger ? 2 : 1) << 4 |
+  constexpr bool kIsInteger = is_same<A, signed char>;
+  constexpr unsigned form = kShape<A, B, Blocks * Rows, Columns> | (kIsInteger ? 2 : 1) << 4 |
                             TransposedA << 15 | TransposedB << 16;
   if (!is_leader<Blocks>()) return;
   if constexpr (kIsInteger) {
     PS_EITHER_SOURCE("i8");
-  } else if constexpr (sizeof(T) == 1) {
+  } else if constexpr (sizeof(A) == 1) {
     PS_EITHER_SOURCE("f8f6f4");
-  } else if constexpr (sizeof(T) == 2) {
+  } else if constexpr (sizeof(A) == 2) {
     PS_EITHER_SOURCE("f16");
   } else {
     PS_EITHER_SOURCE("tf32");

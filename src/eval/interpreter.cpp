@@ -322,10 +322,13 @@ class Interpreter {
     if (kept && std::exchange(kept->version, versions_[arg]) == versions_[arg]) return kept->words.data();
     Words& spare = kept ? kept->words : spares_[side];
     const Words& tile = sampled_terms(operand(arg, plane, groups, spare), product, plane, spare);
-    const bool rounds = plane == kPlain && product.unit != Unit::scalar;
+    const Value& source = program_.values[arg];
+    const bool keeps_its_format = is_float8(product.unit) && source.kind == ValueKind::load &&
+                                  is_float8(program_.buffers[source.buffer].dtype);
+    const bool rounds = plane == kPlain && product.unit != Unit::scalar && !keeps_its_format;
     if (!rounds && !kept) return tile.data();
     spare = tile;
-    if (rounds) numbers_.plain().round_for_unit(product.unit, program_.values[arg].dtype, spare);
+    if (rounds) numbers_.plain().round_for_unit(product.unit, source.dtype, spare);
     return spare.data();
   }
 

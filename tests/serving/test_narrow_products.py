@@ -1,5 +1,6 @@
 """Products of FP8 and of packed integers, from plain code to the executor."""
 
+import re
 from dataclasses import replace
 
 import ml_dtypes
@@ -71,6 +72,23 @@ def test_scaled_float8_runs_on_the_narrowest_tensor_cores(function, dtype, targe
     best = optimized(function, *examples, target=target)
     assert instruction in source(best, tmp_path)
     assert_agrees(best, function, *drawn(examples))
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "target", "instruction"),
+    [
+        (E4M3, E5M2, "l4", r"mma<ps::e.m., ps::e.m.>"),
+        (E5M2, E4M3, "rtx5090", r"mma<ps::e.m., ps::e.m.>"),
+        (E5M2, E4M3, "h100", r"wgmma_float8_\w+_by_float8"),
+        (E4M3, E5M2, "b200", r"tcgen05_mma<ps::e.m., ps::e.m."),
+    ],
+)
+def test_each_float8_operand_keeps_its_own_format(first, second, target, instruction, tmp_path):
+    x, w, *scales = scaled(by_rows, m=600, n=768, k=480)
+    examples = [spec(x.shape, first), spec(w.shape, second), *scales]
+    best = optimized(by_rows, *examples, target=target)
+    assert re.search(instruction, source(best, tmp_path)) and not best.report.rejections
+    assert_agrees(best, by_rows, *drawn(examples))
 
 
 def test_a_tall_tile_sums_its_runs_a_band_at_a_time(tmp_path):

@@ -6,7 +6,7 @@ Maps have no layout of their own: they are computed in whichever layout their us
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 from math import gcd, inf, log2, prod
@@ -21,6 +21,7 @@ from pysuper.codegen.mma import mma_sync, tcgen05, wgmma
 from pysuper.codegen.spelling import operand_type, size_of
 from pysuper.ir.architecture import MmaInstruction
 from pysuper.ir.records import BLOCK_SCALED
+from pysuper.ir.specs import E5M2, FLOAT8
 
 MOST_SUMS = 64  # of one thread in a register-tiled product
 
@@ -152,6 +153,18 @@ class Arrangement:
         return sides if len(sides) == 2 else None
 
     def _on_tensor_cores(self, id: int, instruction: MmaInstruction) -> mma_sync.Mma:
+        mma = self._arranged(id, instruction)
+        dtypes = tuple(self._format_of(each.id, mma.packing.dtype) for each in (mma.a, mma.b))
+        return replace(mma, dtypes=dtypes)
+
+    def _format_of(self, operand: int, dtype: str) -> str:
+        """The FP8 units take a load of either format as it is, whether or not its edges are masked."""
+        while self.program.values[operand].op == "select":
+            operand = self.program.values[operand].args[1]
+        stored = self.program.loads[operand].buffer.dtype if operand in self.program.loads else dtype
+        return stored if {stored, dtype} == {FLOAT8, E5M2} else dtype
+
+    def _arranged(self, id: int, instruction: MmaInstruction) -> mma_sync.Mma:
         program, value = self.program, self.program.values[id]
         sides, is_scaled = self._sides(id), value.unit in BLOCK_SCALED
         if is_scaled:  # a byte is laid out whole

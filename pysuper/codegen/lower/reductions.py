@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
 
+from pysuper.codegen._methods import MOST_HELD_OPERAND_WORDS
 from pysuper.codegen.context import PARTIAL, Frame
 from pysuper.codegen.layout.layouts import Digit, Layout, Spread
 from pysuper.codegen.loop_ir.nodes import Assign, Block, Scope
@@ -28,7 +29,6 @@ from pysuper.codegen.spelling import c_type, is_float, literal, operation
 from pysuper.ir._core import identity
 from pysuper.ir.records import BLOCK_SCALED
 
-HELD_WORDS = 64  # the largest operand that stays in registers through a loop
 _IDEMPOTENT = ("max", "min")  # every thread may start an iteration from the result so far
 
 
@@ -149,7 +149,7 @@ class Reductions:
         ]:
             return tcgen05_issue.issue(self.values, issued)
         products = [
-            Product(id, mma, sums, self._operand(mma.a, mma.packing) if mma.first_load is None else None)
+            Product(id, mma, sums, self._operand(mma.a, mma.packings[0]) if mma.first_load is None else None)
             for id, sums in targets.items()
             if isinstance(mma := self.work[id].mma, Wgmma)
         ]
@@ -158,7 +158,7 @@ class Reductions:
     def _whole_operand(self, mma: Tcgen05) -> Tile:
         """The first, in its own scope: tensor memory keeps it through any loops inside that."""
         with self.context.inside(self.context.frame_of(mma.a.id)):
-            return self._operand(mma.a, mma.packing)
+            return self._operand(mma.a, mma.packings[0])
 
     def _add_terms(self, id: int, sums: Tile) -> None:
         context, value, work = self.context, self.program.values[id], self.work[id]
@@ -166,7 +166,10 @@ class Reductions:
             multiply_scaled(context, self.values.words, work.mma, sums)
             return
         if work.mma:
-            a, b = (self._operand(each, work.mma.packing, value.rereads) for each in (work.mma.a, work.mma.b))
+            a, b = (
+                self._operand(each, packing, value.rereads)
+                for each, packing in zip((work.mma.a, work.mma.b), work.mma.packings, strict=True)
+            )
             if value.delayed:
                 delay_step(context, id, work.mma, sums, (a, b))
             else:
@@ -201,7 +204,7 @@ class Reductions:
             id = self.program.values[id].args[0]
         own, source = context.frame_of(id), values.arrangement.natural(id)
         is_invariant = own.scope != context.frame.scope
-        is_held = is_invariant and layout.registers // packing.width <= HELD_WORDS
+        is_held = is_invariant and layout.registers // packing.width <= MOST_HELD_OPERAND_WORDS
         is_held &= not (rereads and id in self.program.loads)
         is_computed_once = is_invariant and not is_held and id not in self.program.loads
         with context.inside(own if is_held else context.frame):

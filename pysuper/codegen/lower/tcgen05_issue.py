@@ -203,7 +203,7 @@ class _Batch:
         else:
             transposed = f"{int(bool(first and first.is_transposed))}, {int(second.is_transposed)}"
             shape = f"{program.cluster}, {mma.matrix_rows}, {columns}"
-            form = f"tcgen05_mma<{c_type(mma.packing.dtype)}, {shape}, {transposed}>"
+            form = f"tcgen05_mma<{', '.join(map(c_type, mma.dtypes))}, {shape}, {transposed}>"
         arguments.append(" || ".join(filter(None, [accumulator.adds, f"{step} > 0"])))
         body.add(Call(f"ps::{form}", arguments, issuer=self.issuer, lines="each"))
 

@@ -120,7 +120,8 @@ def multiply(values: Values, block: Block, product: Product) -> list[Allocation]
     operands = [each.descriptor(corner) for each in shared]
     if first:
         operands.insert(0, wgmma.words(first, band, step))
-    instruction = Instruction(wgmma.packing.dtype, wgmma.column_side.size, first is not None)
+    types = "_by_".join(dict.fromkeys(wgmma.dtypes))
+    instruction = Instruction(types, wgmma.column_side.size, first is not None)
     transposed = ", ".join(str(int(each.is_transposed)) for each in shared)
     point = wgmma.sum_at(band, variable("at", instruction.columns // 2))
     accumulates = "true" if id in program.walks else f"{step} > 0"

@@ -53,7 +53,7 @@ def in_place(values: Values, load: int, wgmma: Wgmma) -> SharedOperand:
 
 
 def written(values: Values, wgmma: Wgmma, slot: Expr) -> SharedOperand:
-    context, id, dtype = values.context, wgmma.b.id, wgmma.packing.dtype
+    context, id, dtype = values.context, wgmma.b.id, wgmma.dtypes[1]
     panels = Panels({_DEPTH: wgmma.depth_side.size, _COLUMN: wgmma.column_side.size}, size_of(dtype))
 
     def place(coordinates: Mapping[int, Expr]) -> Expr:

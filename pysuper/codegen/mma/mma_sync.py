@@ -54,10 +54,15 @@ class Mma:
     b: Operand
     result: Layout
     packing: Packing  # of both operands
+    dtypes: tuple[str, ...]  # of each, since two FP8 operands may differ in format
     rows: _Assigned
     columns: _Assigned
     depth: _Assigned
     second: Mapping[int, int]  # registers to a step's second instruction, if it has two to read in wide loads
+
+    @property
+    def packings(self) -> list[Packing]:
+        return [self.packing._replace(dtype=each) for each in self.dtypes]
 
     @property
     def steps(self) -> dict[int, int]:
@@ -71,7 +76,7 @@ class Mma:
         """Adds to `sums` the product of one step of each operand, which starts at the registers `depth`."""
         block, half = block.unrolled("half", 2 if self.second else 1)
         depth = shifted(depth, {axis: half * step for axis, step in self.second.items()})
-        function, word = f"ps::mma<{c_type(self.packing.dtype)}>", Tile.word
+        function, word = f"ps::mma<{', '.join(map(c_type, dict.fromkeys(self.dtypes)))}>", Tile.word
         if self.packing.dtype == "float32":
             block, function, word = block.add(Scope()), "ps::mma_3xtf32", Tile.cell
             a, b = self._split(block, "a_halves", a, depth), self._split(block, "b_halves", b, depth)
@@ -152,6 +157,7 @@ def arrange(
         Operand(b, replace(second, word_order=(*depth.bits[-1],))),
         rows.layout | columns.layout | batch.layout,
         Packing(dtype, ordered[0], per_word),
+        (dtype, dtype),
         rows,
         columns,
         depth,

@@ -14,6 +14,8 @@ _TYPES = {
     "int8": "k32.s32.s8.s8",
     "float8_e4m3fn": "k32.f32.e4m3.e4m3",
     "float8_e5m2": "k32.f32.e5m2.e5m2",
+    "float8_e4m3fn_by_float8_e5m2": "k32.f32.e4m3.e5m2",
+    "float8_e5m2_by_float8_e4m3fn": "k32.f32.e5m2.e4m3",
 }
 _TRANSPOSABLE = ("float16", "bfloat16")
 _NAME = re.compile(r"wgmma_(\w+)_n(\d+)_from_(registers|shared)")

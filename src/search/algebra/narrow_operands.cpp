@@ -43,15 +43,12 @@ std::optional<ScaledProduct> as_scaled_product(Region& region, int id) {
   return may_leave && region.volume(found.run) >= kShortestRun ? std::optional(found) : std::nullopt;
 }
 
-// That of the FP8 format in which memory holds both operands, or else the scalar unit.
+// That of the first operand's format, if memory holds both in FP8. Or else the scalar unit.
 Unit float8_unit(const Region& region, const ScaledProduct& product) {
-  for (DType dtype : {DType::e4m3, DType::e5m2}) {
-    const auto is_held = [&](int id) {
-      return region[id].kind == ValueKind::load && region.buffers[region[id].buffer].dtype == dtype;
-    };
-    if (std::ranges::all_of(product.operands, is_held)) return unit_named(dtype_name(dtype));
-  }
-  return Unit::scalar;
+  const auto stored = [&](int id) { return region.buffers[region[id].buffer].dtype; };
+  const auto is_held = [&](int id) { return region[id].kind == ValueKind::load && is_float8(stored(id)); };
+  if (!std::ranges::all_of(product.operands, is_held)) return Unit::scalar;
+  return unit_named(dtype_name(stored(product.operands[0])));
 }
 
 // The axis of an FP8 product's run along which memory is nearest, or -1 if it is no such product.
