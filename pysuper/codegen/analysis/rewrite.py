@@ -149,8 +149,8 @@ class _Rewriter:
         scores, shift = self.values[exponent.id].args
         is_moderate = self._map("lt", self._map("abs", shift), self._constant(LARGEST_SHIFT / factor))
         slope = self._map("select", is_moderate, self._constant(factor), self._constant(1.0))
-        offset = self._map("mul", shift, slope, precision=Precision.EXACT)
-        fused = self._map("sub", self._map("mul", scores, slope), offset)
+        offset = self._map("mul", self._map("neg", shift), slope, precision=Precision.EXACT)
+        fused = self._map("add", self._map("mul", scores, slope), offset)  # nvcc fuses no difference
         return _Scaled(self._add(Value("map", args=(fused,), op="exp2", scalar=1.0)))
 
     def _quotient(self, numerator: int, divisor: int) -> int:

@@ -92,6 +92,7 @@ class FeatureFinder {
 
   // feature_unpacking.cpp
   bool absorbs(const Value& user, const Value& arg) const;
+  bool is_shifted_power(int id) const;
   bool is_byte(int id) const;
   bool is_bit_field(int id, int depth = kDeepestBitField) const;
   bool is_unpacked(int id) const;

@@ -50,6 +50,7 @@ void FeatureFinder::add_map(int id) {
     return add_arithmetic(id, {.all = 1, .floats = 1});  // by a reciprocal
   if (map.op == Op::cast && graph_.values[map.args[0]].kind == ValueKind::position)
     return add_arithmetic(id, {.all = 1, .floats = 1});  // one conversion serves many
+  if (is_shifted_power(id)) return add_arithmetic(id, {.all = 1, .special = 1});
   const double instructions = exact_ && op.special && map.op != Op::div
                                   ? std::max(op.instructions, kExactInstructions)
                                   : op.instructions;
@@ -254,9 +255,11 @@ int FeatureFinder::plain_load(int id, Unit unit) const {
   if (value.kind == ValueKind::map && value.op == Op::cast && unit == Unit::i8 &&
       graph_.values[value.args[0]].dtype == DType::i8)
     return plain_load(value.args[0], unit);
-  const bool is_plain = value.kind == ValueKind::load && !is_mapped(id) &&
-                        dtype_name(graph_.buffers[value.buffer].dtype) ==
-                            (unit == Unit::tf32x3 ? dtype_name(DType::f32) : unit_name(unit));
+  if (value.kind != ValueKind::load || is_mapped(id)) return -1;
+  const DType stored = graph_.buffers[value.buffer].dtype;
+  const bool is_plain = is_float8(unit)        ? is_float8(stored)
+                        : unit == Unit::tf32x3 ? stored == DType::f32
+                                               : dtype_name(stored) == unit_name(unit);
   return is_plain ? marks_[id].access : -1;
 }
 

@@ -13,6 +13,17 @@ bool FeatureFinder::absorbs(const Value& user, const Value& arg) const {
          (user.op != Op::mul && std::ranges::any_of(arg.args, is_constant));
 }
 
+// Between two products on the tensor cores, one multiply-add shifts an exponent and scales it.
+bool FeatureFinder::is_shifted_power(int id) const {
+  const auto& values = graph_.values;
+  if (exact_ || (values[id].op != Op::exp && values[id].op != Op::exp2)) return false;
+  const Value& exponent = values[values[id].args[0]];
+  const auto is_on_tensor_cores = [](const Value& value) { return value.unit != Unit::scalar; };
+  return exponent.kind == ValueKind::map && exponent.op == Op::sub && axes_[exponent.args[1]] != axes_[id] &&
+         std::any_of(values.begin(), values.begin() + id, is_on_tensor_cores) &&
+         std::any_of(values.begin() + id, values.end(), is_on_tensor_cores);
+}
+
 bool FeatureFinder::is_byte(int id) const {
   const Value& value = graph_.values[id];
   return value.kind == ValueKind::map && value.op == Op::cast &&

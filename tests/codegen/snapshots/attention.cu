@@ -140,20 +140,23 @@ extern "C" __global__ void __launch_bounds__(128, 1) kernel(
         v16[m] = v16_3 ? 0.15869646f : 1.0f;
       }
       float v16_4[2];
-      PS_UNROLL(m, 2) v16_4[m] = __fmul_rn(v13[m], v16[m]);
-      float v16_5[2][8];
-      PS_UNROLL(m, 2) PS_UNROLL(n, 8) {
-        const float v16_6 = v7[m][n] * v16[m];
-        const float v16_7 = v16_6 - v16_4[m];
-        v16_5[m][n] = ps::fast::exp2(v16_7);
+      PS_UNROLL(m, 2) {
+        const float v16_5 = -v13[m];
+        v16_4[m] = __fmul_rn(v16_5, v16[m]);
       }
-      PS_UNROLL(n, 8) PS_UNROLL(m, 2) v19[m] = v19[m] + v16_5[m][n];
+      float v16_6[2][8];
+      PS_UNROLL(m, 2) PS_UNROLL(n, 8) {
+        const float v16_7 = v7[m][n] * v16[m];
+        const float v16_8 = v16_7 + v16_4[m];
+        v16_6[m][n] = ps::fast::exp2(v16_8);
+      }
+      PS_UNROLL(n, 8) PS_UNROLL(m, 2) v19[m] = v19[m] + v16_6[m][n];
       PS_UNROLL(m, 2) PS_UNROLL(e, 16) v21[m][e] *= v18[m];
-      ps::Pack<ps::f16, 2> v16_5_packed[2][4];
+      ps::Pack<ps::f16, 2> v16_6_packed[2][4];
       PS_UNROLL(m, 2) PS_UNROLL(n, 4) {
         float run[2];
-        PS_UNROLL(j, 2) run[j] = v16_5[m][n * 2 + j];
-        v16_5_packed[m][n] = ps::pack<ps::f16>(run);
+        PS_UNROLL(j, 2) run[j] = v16_6[m][n * 2 + j];
+        v16_6_packed[m][n] = ps::pack<ps::f16>(run);
       }
       PS_UNROLL(n_step, 2) {
         ps::Pack<ps::f16, 2> v_in[8][2];
@@ -165,8 +168,8 @@ extern "C" __global__ void __launch_bounds__(128, 1) kernel(
         PS_UNROLL(e, 8) {
           ps::mma<ps::f16>(
               v21[0][e * 2], v21[0][e * 2 + 1], v21[1][e * 2], v21[1][e * 2 + 1],
-              v16_5_packed[0][n_step * 2].word[0], v16_5_packed[1][n_step * 2].word[0],
-                  v16_5_packed[0][n_step * 2 + 1].word[0], v16_5_packed[1][n_step * 2 + 1].word[0],
+              v16_6_packed[0][n_step * 2].word[0], v16_6_packed[1][n_step * 2].word[0],
+                  v16_6_packed[0][n_step * 2 + 1].word[0], v16_6_packed[1][n_step * 2 + 1].word[0],
               v_in[e][0].word[0], v_in[e][1].word[0]);
         }
       }
