@@ -38,7 +38,6 @@ void Counter::add_tma_store(const Access& store, const TileFootprint& tile) {
   scope(store.scope).work.instructions +=
       kMatrixReadInstructions * tile.bytes / (kMatricesPerRead * kWavefrontBytes) +
       kTmaInstructions * panels + kSwizzleInstructions * warps_;
-  staging_bytes_ = kStagingBuffers * kStagingRows * kWavefrontBytes * warps_;
   usage_.store_waits += std::ceil(panels / (kStagingBuffers * warps_));
 }
 
@@ -264,16 +263,13 @@ void Counter::add_transpose(const Access& load, const TileFootprint& tile, const
 void Counter::add_tma_load(const Access& load, const TileFootprint& tile, const Copy& copy) {
   Scope& own = scope(load.scope);
   if (copy.within >= 0) return;
-  const double buffers = copy.prefetched ? config_.stages : 1;
   own.work.sectors += copy.multicast ? tile.sectors / methods_.cluster : tile.sectors;
   const bool has_issuers = config_.mma == Mma::tcgen05;
-  const double share = has_issuers && copy.multicast ? 1.0 / methods_.cluster : 1;
-  own.work.wavefronts += share * tile.bytes / kWavefrontBytes;
+  own.work.wavefronts += landing_share(tiling_, methods_, copy) * tile.bytes / kWavefrontBytes;
   own.work.instructions += kTmaInstructions * elements(load.gathering);
   if (!std::exchange(own.has_tma, true))
     own.work.instructions += kConsumerInstructions * (has_issuers ? 1 : warps_);
   own.prefetches |= copy.prefetched;
-  tma_bytes_ += buffers * share * (load.block_axis < 0 ? tile.shared_bytes : tile.bytes);
 }
 
 }  // namespace pysuper

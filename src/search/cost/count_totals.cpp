@@ -25,7 +25,7 @@ void Counter::total() {
     usage_.registers = std::max(usage_.registers, base_registers + registers);
     shared_bytes = std::max(shared_bytes, live_bytes);
   }
-  usage_.shared_bytes = shared_bytes + tma_bytes_ + staging_bytes_;
+  usage_.shared_bytes = shared_bytes + tma_bytes(tiling_, methods_);
   usage_.longest = longest / usage_.work.instructions;
   count_side_passes();
 }

@@ -134,8 +134,6 @@ class Counter {
   double exchange_bytes_ = 0;       // of the partial results that take the tiles' place at the end
   double epilogue_bytes_ = 0;       // of a staged store, likewise
   double epilogue_load_bytes_ = 0;  // of the loads that wait for the epilogue, likewise
-  double tma_bytes_ = 0;            // of TMA loads, which keep them all through the kernel
-  double staging_bytes_ = 0;        // of TMA stores, likewise
   bool loads_apart_ = false;        // a tile outside the loops is too large to fetch beside theirs
   Usage usage_;
 };

@@ -10,6 +10,23 @@
 namespace pysuper {
 namespace {
 
+double tma_load_bytes(const Tiling& tiling, const Methods& methods) {
+  double bytes = 0;
+  for (size_t at = 0; at < methods.copies.size(); ++at) {
+    const Access& load = tiling.features.accesses[at];
+    const Copy& copy = methods.copies[at];
+    const TileFootprint& tile = methods.footprints[at];
+    if (copy.method != CopyMethod::tma || load.stores || copy.within >= 0) continue;
+    bytes += (copy.prefetched ? tiling.config.stages : 1) * landing_share(tiling, methods, copy) *
+             (load.block_axis < 0 ? tile.shared_bytes : tile.bytes);
+  }
+  return bytes;
+}
+
+double tma_store_bytes(const TileConfig& config) {
+  return kStagingBuffers * kStagingRows * kWavefrontBytes * config.block_warps;
+}
+
 class MethodChooser {
  public:
   MethodChooser(const Tiling& tiling, Methods& methods)
@@ -176,12 +193,7 @@ class MethodChooser {
 
   // TMA loads keep their buffers to the end. Where they leave no room, stores go straight from registers.
   void make_room() {
-    double bytes = kStagingBuffers * kStagingRows * kWavefrontBytes * config_.block_warps;
-    for (size_t at = 0; at < features_.accesses.size(); ++at) {
-      const Copy& copy = methods_.copies[at];
-      if (copy.method == CopyMethod::tma && !features_.accesses[at].stores && copy.within < 0)
-        bytes += methods_.footprints[at].shared_bytes * (copy.prefetched ? config_.stages : 1);
-    }
+    const double bytes = tma_load_bytes(tiling_, methods_) + tma_store_bytes(config_);
     if (bytes <= kMostSharedBytes - kSpareSharedBytes || config_.stages > 2) return;
     for (size_t at = 0; at < features_.accesses.size(); ++at) {
       if (features_.accesses[at].stores && methods_.copies[at].is_in_shared())
@@ -278,6 +290,18 @@ void choose_methods(const Tiling& tiling, Methods& methods, AxisSet resized) {
       methods.footprints[at] = tiling.footprint(accesses[at]);
   }
   MethodChooser(tiling, methods).run();
+}
+
+double tma_bytes(const Tiling& tiling, const Methods& methods) {
+  if (!methods.has_producer) return 0;
+  bool stores = false;
+  for (size_t at = 0; at < methods.copies.size(); ++at)
+    stores |= tiling.features.accesses[at].stores && methods.copies[at].method == CopyMethod::tma;
+  return tma_load_bytes(tiling, methods) + (stores ? tma_store_bytes(tiling.config) : 0);
+}
+
+double landing_share(const Tiling& tiling, const Methods& methods, const Copy& copy) {
+  return tiling.config.mma == Mma::tcgen05 && copy.multicast ? 1.0 / methods.cluster : 1;
 }
 
 bool is_read_singly(const Tiling& tiling, const Methods& methods, int access, int consumer) {

@@ -57,6 +57,12 @@ struct Methods {
 // If `methods` are those of another config of the program, `resized` may name the axes whose tiles differ.
 void choose_methods(const Tiling& tiling, Methods& methods, AxisSet resized = ~AxisSet{0});
 
+// The shared memory that TMA's loads and stores keep all through the kernel.
+double tma_bytes(const Tiling& tiling, const Methods& methods);
+
+// The part of a TMA load's tile that lands in one block: each of a pair takes half of what they share.
+double landing_share(const Tiling& tiling, const Methods& methods, const Copy& copy);
+
 // Whether a product reads a load's staged tile an element at a time, unless it is transposed.
 bool is_read_singly(const Tiling& tiling, const Methods& methods, int access, int consumer);
 
