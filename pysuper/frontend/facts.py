@@ -18,6 +18,7 @@ from pysuper.ir.specs import E8M0, FLOAT4, ROUNDINGS, is_float, numpy_dtype
 Fact = TypeVar("Fact")
 Rule = Callable[["Facts", int, Node, Callable[[int], Fact]], Fact]
 
+LARGEST_TABLE = 512  # of the constants whose entries are looked at
 _PICKING = ("max", "min", "abs", "neg")
 _LINEAR = ("add", "sub", "mul", "div", "cast", "select", *_PICKING, *MARKS)
 
@@ -76,6 +77,11 @@ def holding(*dtypes: str) -> frozenset[str]:
 def rounded(number: float, dtype: str) -> float:
     with np.errstate(over="ignore"):
         return float(np.asarray(number, np.float64).astype(numpy_dtype(dtype)))
+
+
+def _digits_of(number: float) -> int:
+    numerator = abs(number.as_integer_ratio()[0]) if math.isfinite(number) and number else 1
+    return (numerator // (numerator & -numerator)).bit_length()
 
 
 class Facts:
@@ -158,6 +164,28 @@ class Facts:
             return holding("float16")
         stored = [node.dtype] if node.kind in ("input", "array", "update") else []
         return holding(*stored, *(dtype for dtype, op in ROUNDINGS.items() if op == node.op))
+
+    @_memoized
+    def digits(self, id: int, node: Node, of: Callable[[int], float]) -> float:
+        """The most significant bits that a value has. A power of two adds none to a product."""
+        if not is_float(node.dtype):
+            return math.ceil(math.log2(max(self.largest(id), 2)))
+        if node.kind == "scalar" or (node.kind == "array" and math.prod(node.shape) <= LARGEST_TABLE):
+            data = (
+                node.scalar
+                if node.kind == "scalar"
+                else np.frombuffer(node.data or b"", numpy_dtype(node.dtype))
+            )
+            return max(map(_digits_of, np.unique(np.asarray(data, np.float64))), default=1)
+        if sources := node.args if node.op == "cast" else passed_on(node):
+            return max(map(of, sources))
+        if node.kind == "map" and node.op == "mul":
+            a, b = map(of, node.args)
+            return a + b - (1 in (a, b))
+        if node.kind == "map" and node.op == "exp2" and self.is_whole(node.args[0]):
+            return 1
+        formats = [FLOAT4] if node.op == "from_bits_e2m1" else self.formats(id)
+        return min((ml_dtypes.finfo(each).nmant + 1 for each in formats), default=math.inf)
 
     @_memoized
     def outgrows_float16(self, id: int, node: Node, of: Callable[[int], bool]) -> bool:

@@ -22,6 +22,7 @@ from pysuper.ir.specs import E5M2, E8M0, FLOAT4, FLOAT8, ROUNDINGS, is_float, nu
 from pysuper.ir.traverse import nodes_of
 from pysuper.rewrites.tables import Formula, FormulaRewriter
 
+BYTE_VALUES = 256
 FLOAT4_VALUES = np.arange(16, dtype=np.uint8).view(numpy_dtype(FLOAT4)).astype(np.float64)
 QUANTIZED = {ROUNDINGS[each]: each for each in (FLOAT8, E5M2, E8M0)}
 UNPACKING = ("cast", "mul", "select", "and", "shr")
@@ -29,7 +30,7 @@ UNPACKING = ("cast", "mul", "select", "and", "shr")
 
 class BlockScaledOperands(FormulaRewriter):
     name = "read FP4 and its scales as the tensor cores do"
-    most_entries = 256
+    most_entries = BYTE_VALUES
 
     def __init__(self, source: KernelGraph) -> None:
         super().__init__(source)
@@ -37,7 +38,10 @@ class BlockScaledOperands(FormulaRewriter):
 
     @staticmethod
     def may_apply(nodes: Sequence[Node]) -> bool:
-        is_narrow = any(node.dtype == E8M0 for node in nodes) or FormulaRewriter.may_apply(nodes)
+        is_narrow = FormulaRewriter.may_apply(nodes) or any(
+            node.dtype == E8M0 or (node.kind == "array" and node.shape[:1] == (BYTE_VALUES,))
+            for node in nodes
+        )
         return is_narrow and any(node.kind == "contract" and is_float(node.dtype) for node in nodes)
 
     def replacement(self, id: int, node: Node) -> Traced | None:
@@ -47,40 +51,50 @@ class BlockScaledOperands(FormulaRewriter):
         if node.kind == "map" and node.op == "cast" and self._is_tiled_scale(node.args[0]):
             self.has_changed = True
             return self.like(node, [stored(self.array(node.args[0]))])
-        formula = self.formula(id, node) or self._looked_up(id, node)
-        if not formula or not is_float(node.dtype) or not all(node.shape):
+        formulas = [found] if (found := self.formula(id, node)) else self._looked_up(id, node)
+        if not formulas or not is_float(node.dtype) or not all(node.shape):
             return None
-        keys = self.formulas[formula.key].values
-        shifts = [by for by in (0, 4) if np.array_equal(formula.values, FLOAT4_VALUES[keys >> by & 15])]
-        if not shifts or len(set(keys >> shifts[0] & 15)) < len(FLOAT4_VALUES):
+        shifts = [by for by in map(self._float4_shift, formulas) if by is not None]
+        if len(shifts) < len(formulas):
             return None
         self.has_changed = True
-        key = self.array(formula.key)
-        return _cast(
-            apply("from_bits_e2m1", cast((key >> 4 if shifts[0] else key) & 15, "uint32")), node.dtype
-        )
+        key = self.array(formulas[0].key)
+        fields = [(key >> by if by else key) & 15 for by in shifts]
+        codes = fields[0] if len(fields) == 1 else apply("select", self.array(node.args[2]) < 1, *fields)
+        return _cast(apply("from_bits_e2m1", cast(codes, "uint32")), node.dtype)
+
+    def _float4_shift(self, formula: Formula) -> int | None:
+        """Where the four bits lie in its key, if it is their value as FP4."""
+        keys = self.formulas[formula.key].values
+        for by in (0, 4):
+            codes = keys >> by & 15
+            if len(set(codes)) == len(FLOAT4_VALUES) and np.array_equal(formula.values, FLOAT4_VALUES[codes]):
+                return by
+        return None
 
     def _stored_as(self, id: int, dtype: str | None) -> Traced:
         if dtype is None:
             return self.array(id)
         return _cast(stored(_cast(self.array(id), dtype)), self.node(id).dtype)
 
-    def _looked_up(self, id: int, node: Node) -> Formula | None:
-        if node.kind != "gather" or len(node.args) != 2 or node.args[1] not in self.formulas:
-            return None
+    def _looked_up(self, id: int, node: Node) -> list[Formula]:
+        """In a constant table: one formula, or two if each of its rows is a pair."""
+        if node.kind != "gather" or node.args[1] not in self.formulas:
+            return []
         table, index = self.node(node.args[0]), self.formulas[node.args[1]]
-        if table.kind != "array" or len(table.shape) != 1 or node.shape != self.node(node.args[1]).shape:
-            return None
-        entries, places = (
-            np.frombuffer(table.data or b"", numpy_dtype(table.dtype)),
-            index.values.astype(np.int64),
-        )
-        if places.min() < 0 or places.max() >= len(entries):
-            return None
-        self.formulas[id] = index._replace(
-            values=entries[places].astype(np.float64 if is_float(table.dtype) else table.dtype)
-        )
-        return self.formulas[id]
+        column = self.position(node.args[2]) if table.shape[1:] == (2,) else None
+        is_pair = column is not None and tuple(column.range(node.shape)) == (0, 1)
+        if table.kind != "array" or not (is_pair or len(table.shape) == 1):
+            return []
+        places = index.values.astype(np.int64)
+        if places.min() < 0 or places.max() >= table.shape[0]:
+            return []
+        entries = np.frombuffer(table.data or b"", numpy_dtype(table.dtype)).reshape(table.shape[0], -1)
+        columns = entries[places].astype(np.float64 if is_float(table.dtype) else table.dtype).T
+        found = [index._replace(values=each) for each in columns]
+        if len(found) == 1:
+            self.formulas[id] = found[0]
+        return found
 
     def _is_tiled_scale(self, id: int) -> bool:
         node = self.node(id)

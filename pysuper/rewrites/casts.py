@@ -2,7 +2,8 @@
 
     (h.astype(float32) @ w.astype(float32)).astype(bfloat16)    becomes    h @ w
 
-The algebra narrows the operands that it sees computed, but not one that an earlier launch stores.
+The algebra narrows the operands that it sees computed, but not one that an earlier launch stores. So this
+also lets a large product unpack its scaled FP4 or FP8 operands once, into bfloat16.
 """
 
 from __future__ import annotations
@@ -14,12 +15,13 @@ from pysuper.frontend.primitives import cast, view
 from pysuper.frontend.traced import Traced
 from pysuper.ir._core import KernelGraph
 from pysuper.ir.records import Node
-from pysuper.ir.specs import is_float
+from pysuper.ir.specs import E5M2, FLOAT8, is_float
 from pysuper.ir.traverse import nodes_of
 from pysuper.rewrites.rewriter import Rewriter
 
 HALVES = ("bfloat16", "float16")
 LINEAR = ("add", "sub", "mul", "div", "neg", "max", "min", "abs", "select", "cast")
+BFLOAT16_DIGITS = 8
 DEEPEST_BYTE_SUM = 2**17 - 1  # products of int8 whose sum an int32 holds
 
 
@@ -42,7 +44,7 @@ class WidenedOperands(Rewriter):
 
     @staticmethod
     def may_apply(nodes: Sequence[Node]) -> bool:
-        narrow = {node.dtype for node in nodes} & {*HALVES, "int8"}
+        narrow = {node.dtype for node in nodes} & {*HALVES, "int8", "uint8", FLOAT8, E5M2}
         return bool(narrow) and any(node.kind == "contract" and node.dtype not in HALVES for node in nodes)
 
     def replacement(self, id: int, node: Node) -> Traced | None:
@@ -65,7 +67,8 @@ class WidenedOperands(Rewriter):
 
     def fits(self, id: int, half: str) -> bool:
         is_hidden = self.node(id).dtype == half and self.results[self.original] <= set(HALVES)
-        return is_hidden or half in self.facts.formats(id)
+        is_short = half == "bfloat16" and self.facts.digits(id) <= BFLOAT16_DIGITS  # it has float32's range
+        return is_hidden or is_short or half in self.facts.formats(id)
 
     def _before_widening(self, id: int) -> int:
         while (node := self.node(id)).kind == "view" or self._widens(node):

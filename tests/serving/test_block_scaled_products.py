@@ -1,5 +1,6 @@
 """MXFP8, MXFP4 and NVFP4 products reach the block-scaled instructions, however they are spelled."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -47,6 +48,12 @@ def by_sign_and_size(packed):
     return np.array(FP4[:8], like=packed)[fields & 7] * np.where(fields & 8, -1, 1).astype(F32)
 
 
+def by_table_of_pairs(packed):
+    return np.array(by_table(np.arange(256, dtype=np.uint8)[:, None]), like=packed)[packed].reshape(
+        len(packed), -1
+    )
+
+
 def high_half_first(packed):
     return by_table(packed >> 4 | packed << 4)
 
@@ -75,6 +82,8 @@ def fp8_operand(rows, depth):
 SPELLINGS = {
     "nvfp4 by table": (nvfp4(by_table), fp4_operand(signed_scales, 16), "mxf4nvf4"),
     "nvfp4 by sign and size": (nvfp4(by_sign_and_size), fp4_operand(signed_scales, 16), "mxf4nvf4"),
+    "nvfp4 by pairs": (nvfp4(by_table_of_pairs), fp4_operand(signed_scales, 16), "mxf4nvf4"),
+    "nvfp4 high half first": (nvfp4(high_half_first), fp4_operand(signed_scales, 16), "mxf4nvf4"),
     "mxfp4 by ldexp": (with_exponents, fp4_operand(exponents, 32), "mxf4"),
     "mxfp4 by ops": (ops.dequantize_blocks, fp4_operand(powers, 32), "mxf4"),
     "mxfp8 by ops": (ops.dequantize_blocks, fp8_operand, "mxf8f6f4"),
@@ -98,7 +107,8 @@ def product_of(dequantize):
     [
         *((each, "b200") for each in ("nvfp4 by table", "mxfp4 by ldexp", "mxfp8 by ops")),
         *((each, "rtx5090") for each in ("nvfp4 by sign and size", "mxfp4 by ops", "mxfp8 by ops")),
-        ("nvfp4 by table", "b300"),
+        ("nvfp4 by pairs", "b200"),
+        ("nvfp4 high half first", "b300"),
         ("mxfp4 by ops", "sm_121"),
     ],
 )
@@ -142,9 +152,15 @@ def test_another_order_of_the_halves_is_not_taken_for_the_format_s():
 
 def test_an_older_gpu_unpacks_a_float32_table_on_the_way_to_16_bit_products():
     dequantize, operand, _ = SPELLINGS["nvfp4 by table"]
-    assert ".f32.f16.f16.f32" in checked(
-        product_of(dequantize), [*operand(128, 512), *operand(256, 512)], "a100"
-    )
+    ptx = checked(product_of(dequantize), [*operand(16, 512), *operand(256, 512)], "a100")
+    assert re.search(r"mma\S*\.f32\.b?f16", ptx) and ptx.count(".entry") == 1
+
+
+@pytest.mark.parametrize("spelling", ["nvfp4 by table", "mxfp4 by ldexp"])
+def test_an_older_gpu_unpacks_a_large_product_s_operands_once_and_exactly(spelling):
+    dequantize, operand, _ = SPELLINGS[spelling]
+    ptx = checked(product_of(dequantize), [*operand(512, 256), *operand(768, 256)], "a100")
+    assert ".f32.bf16.bf16.f32" in ptx and ptx.count(".entry") > 1
 
 
 def test_activations_are_quantized_by_the_kernel_before():

@@ -62,7 +62,7 @@ class ByteFormula {
   bool is_stored_float8() const { return root_ == load && is_float8(stored(load)); }
 
   // The MX formats take the byte of 2^128, which no float32 holds, for a NaN.
-  bool decodes(DType format) {
+  bool decodes(DType format, bool is_high_first = false) {
     const AxisSet halves = terms_.axes(root_) & ~terms_.axes(load);
     const bool is_packed = format == DType::e2m1;
     if (is_float(stored(load))) return root_ == load && stored(load) == format && !is_packed;
@@ -73,7 +73,7 @@ class ByteFormula {
     }
     for (int byte = 0; byte < kByteValues; ++byte) {
       for (int half = 0; half <= int(is_packed); ++half) {
-        const double found = at(byte, half), wanted = decoded(format, byte, half);
+        const double found = at(byte, half), wanted = decoded(format, byte, half ^ is_high_first);
         if (std::isnan(wanted) ? std::abs(found) < 0x1p128 : found != wanted) return false;
       }
     }
@@ -126,7 +126,7 @@ class ByteFormula {
 };
 
 // The first of each pair is this operand's.
-std::optional<ScaledOperands> scaled_operand(const Terms& terms, int id, AxisSet over) {
+std::optional<ScaledOperands> scaled_operand(const Terms& terms, int id, AxisSet over, bool is_high_first) {
   const Value& product = terms.value(id);
   if (product.kind != ValueKind::map || product.op != Op::mul || over & ~terms.axes(id)) return {};
   const int first = terms.axes(product.args[0]) == terms.axes(id) ? 0 : 1;
@@ -142,7 +142,8 @@ std::optional<ScaledOperands> scaled_operand(const Terms& terms, int id, AxisSet
   if (offset.coefficient(inner) != 1 || irregular & bytes) return {};
   for (const BlockFormat& format : kBlockFormats) {
     if (format.bytes != terms.extents[inner]) continue;
-    const bool fits = format.bits == 8 ? elements.is_stored_float8() : elements.decodes(DType::e2m1);
+    const bool fits =
+        format.bits == 8 ? elements.is_stored_float8() : elements.decodes(DType::e2m1, is_high_first);
     for (int axis : members(over & ~block & ~irregular)) {
       if (fits && offset.coefficient(axis) == format.bytes && scales.decodes(format.scale))
         return ScaledOperands{format.unit, {elements.load}, {scales.load}, block, axis};
@@ -170,8 +171,10 @@ std::optional<std::array<int, 2>> with_their_scales(Region& region, int sum) {
 }  // namespace
 
 std::optional<ScaledOperands> scaled_operands(const Terms& terms, std::array<int, 2> operands, AxisSet over) {
-  auto found = scaled_operand(terms, operands[0], over);
-  const auto other = found ? scaled_operand(terms, operands[1], over) : std::nullopt;
+  auto found = scaled_operand(terms, operands[0], over, false);
+  const bool is_high_first = !found;  // the same terms are summed, if both operands have that order
+  if (is_high_first) found = scaled_operand(terms, operands[0], over, true);
+  const auto other = found ? scaled_operand(terms, operands[1], over, is_high_first) : std::nullopt;
   if (!other || other->unit != found->unit || other->within_block != found->within_block ||
       other->block_axis != found->block_axis)
     return {};
