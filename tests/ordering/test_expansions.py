@@ -279,13 +279,13 @@ def repeating_a_row(ids, groups, limits, real=grouping.grouped):
         (segments, "grouped", keeping_strays),
         (segments, "grouped", repeating_a_row),
         (merging, "comes_before", lambda a, b: a < b),
-        (merging, "comes_before", lambda a, b, real=merging.comes_before: ~real(b, a)),
+        (merging, "_as_integers", lambda x, real=merging._as_integers: real(np.where(x == x, x, 0))),
     ],
 )
 @pytest.mark.parametrize("check", ["proof", "trials"])
 def test_the_verifier_catches_a_damaged_expansion(monkeypatch, module, name, damage, check):
     def function(x, ids):
-        return np.argsort(x) if module is merging else np.bincount(ids, x, 5000)
+        return (np.sort(x), np.argsort(x)) if module is merging else np.bincount(ids, x, 5000)
 
     graph = pysuper.trace(function, spec(20000, "float32"), spec(20000, "int32"))
     monkeypatch.setattr(module, name, damage)

@@ -45,6 +45,14 @@ def test_sorts(dtype, shape, axis):
     assert_agrees(optimized(both_sorts(axis), x), both_sorts(axis), x)
 
 
+def test_a_long_argsort_of_computed_keys():
+    def function(x):
+        return np.argsort(-x, stable=True)
+
+    x = tied("float16", 9000)
+    assert_agrees(optimized(function, x), function, x)
+
+
 def test_a_sort_fuses_with_what_is_around_it():
     def gaps(x):
         return np.diff(np.sort(abs(x - x.mean(-1, keepdims=True)))).max(-1)

@@ -2,6 +2,7 @@
 
 All ranks: a merge sort. Each pass merges pairs of runs. A search along the merge path finds the elements that
 belong in each tile of the result, and the tile sorts them. The earlier run's stand first, so it is stable.
+An `argsort` is a `sort` of integers that have each element's key above its position.
 
 The first or last k ranks: the axis is cut into runs. Those k elements all lie in the k runs with the most
 extreme elements, so short sorts find them. The chosen runs keep their order, so ties fall as in the whole.
@@ -19,6 +20,8 @@ from pysuper.frontend.traced import Traced, numpy
 from pysuper.ir._core import identity
 from pysuper.ir.specs import is_float
 
+POSITION_BITS = 30
+INFINITY_BITS = 0x7F800000  # of float32
 FEW = 8  # ranks are few if the axis has so many times more
 
 
@@ -70,19 +73,29 @@ def _whole(kind: str, x: Traced, thresholds: Thresholds) -> Traced:
     length, tile = x.shape[-1], thresholds.merge_tile
     if length <= thresholds.longest_sort:
         return sort(kind, x, x.ndim - 1)
-    tiles = _in_runs(x, tile, _highest(x))
-    flat = (*x.shape[:-1], tiles.shape[-2] * tile)
-    values = sort("sort", tiles, x.ndim)
-    origins = sort("argsort", tiles, x.ndim) + count(tiles.shape[-2])[:, None] * tile
     if kind == "argsort":
-        values = _along_rows(tiles.reshape(flat), origins)
-    for doublings in range((tiles.shape[-2] - 1).bit_length()):
-        values, origins = _merged(kind, values.reshape(flat), origins.reshape(flat), tile << doublings, tile)
-    return (values if kind == "sort" else origins).reshape(flat)[..., :length]
+        packed = (_as_integers(x) << POSITION_BITS) + positions(x.shape, x.ndim - 1)
+        return cast(_whole("sort", packed, thresholds) & (1 << POSITION_BITS) - 1, "int32")
+    values = sort("sort", _in_runs(x, tile, _highest(x)), x.ndim)
+    flat = (*x.shape[:-1], values.shape[-2] * tile)
+    for doublings in range((values.shape[-2] - 1).bit_length()):
+        values = _merged(values.reshape(flat), tile << doublings, tile)
+    return values.reshape(flat)[..., :length]
 
 
-def _merged(kind: str, values: Traced, origins: Traced, run: int, tile: int) -> tuple[Traced, Traced]:
-    """Both in tiles. The last pair of runs may be short."""
+def _as_integers(x: Traced) -> Traced:
+    """Of 32 bits or fewer, in the same order. The two zeros are equal, and so are all NaNs."""
+    if not is_float(x.type):
+        return cast(x, "int64")
+    bits = cast(apply("to_bits", cast(x, "float32")), "int32")
+    size = bits & 2**31 - 1
+    return cast(
+        numpy.where(size > INFINITY_BITS, INFINITY_BITS + 1, numpy.where(bits < 0, -size, size)), "int64"
+    )
+
+
+def _merged(values: Traced, run: int, tile: int) -> Traced:
+    """In tiles. The last pair of runs may be short."""
     total, lead = values.shape[-1], (None,) * (values.ndim - 1)
     start = count(total // tile)[(*lead, ..., None)] * tile
     first = start // (2 * run) * (2 * run)
@@ -98,13 +111,9 @@ def _merged(kind: str, values: Traced, origins: Traced, run: int, tile: int) -> 
     taken = last_true_by_block(is_taken, run)
     before, share = taken[..., 0, :], taken[..., 1, :] - taken[..., 0, :]
 
-    def source(place: Traced) -> Traced:
-        return numpy.where(place < share, first + before, second + start - first - before - share) + place
-
-    order = sort(kind, _along_rows(values, source(count(tile))), values.ndim)
-    if kind == "sort":
-        return order, origins
-    return _along_rows(values, source(order)), _along_rows(origins, source(order))
+    place = count(tile)
+    source = numpy.where(place < share, first + before, second + start - first - before - share) + place
+    return sort("sort", _along_rows(values, source), values.ndim)
 
 
 def _extremes(kind: str, x: Traced, wanted: int, is_last: bool, thresholds: Thresholds) -> Traced:
