@@ -86,7 +86,19 @@ def separate_removal(state, q, k, v, a, b):
     return state, read(q, state)
 
 
+def mapped_keys(state, q, k, v, a, b):
+    state = a[..., None] * state + outer(np.where(k > 0, k + 1, np.exp(k)) * (1 - a), v)
+    return state, read(q / (1 + b) - k, state)
+
+
+def two_writes(state, q, k, v, a, b):
+    state = a[:, :1, None] * state + (outer(k, v) + outer(b, v * v)) / 2
+    return state, read(q, state)
+
+
 STEPS = [
+    mapped_keys,
+    two_writes,
     no_decay,
     scalar_decay,
     constant_decay,

@@ -49,6 +49,14 @@ def test_chunks_with_decays_that_are_zero_tiny_or_negative(step):
     after([ChunkedScans], looped(step), *given)
 
 
+def test_a_function_of_the_keys_adds_no_products():
+    plain, mapped = (
+        products_in_steps(after([ChunkedScans], looped(step), *arrays(64, heads=4)))
+        for step in (linear_steps.channel_decay, linear_steps.mapped_keys)
+    )
+    assert mapped == plain
+
+
 def test_chunks_of_a_python_loop_with_a_second_state_and_another_first_step():
     def normalized(first, q, k, v, a, b):
         out, products = [], k[..., None] * v[:, :, None]

@@ -6,6 +6,7 @@ is no logarithm and no quotient, so a decay may be zero, negative or very strong
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from typing import Protocol
 
@@ -13,7 +14,7 @@ from pysuper.frontend import scanning
 from pysuper.frontend.primitives import state
 from pysuper.rewrites.scans.labelled import CHUNK, EARLIER, STEP, Labelled, Space
 from pysuper.rewrites.scans.structure import Reading, Structure, Write, multiple_of
-from pysuper.rewrites.scans.terms import Factors, Term, in_order, without
+from pysuper.rewrites.scans.terms import Factors, Term, in_order, times, without
 
 Place = Callable[[Labelled], Labelled]  # takes an array of all the chunks to where it is used
 
@@ -62,6 +63,18 @@ def _source(structure: Structure, own: Write) -> tuple[Write, Factors] | None:
     return next(((write, extra) for write, extra in found if extra is not None), None)
 
 
+def _query_after_the_step(
+    structure: Structure, reading: Reading, write: Write, own: Sequence[Term]
+) -> Term | None:
+    """If the read sees the state decayed and written. Its own step's score then needs no sum apart."""
+    if len(own) != 1:
+        return None
+    query = Term(without(own[0].factors, write.key))
+    sees_write = in_order(query.factors + write.key) == in_order(own[0].factors)
+    sees_decay = Counter(times([query], structure.decay)) == Counter(times(reading.query, reading.scale))
+    return query if sees_write and sees_decay else None
+
+
 class _Scan:
     """A scan over the steps of a chunk."""
 
@@ -84,6 +97,9 @@ class _Scan:
         old = self.state(0, space.labels(decay, entering, self.is_now))
         self._carries.append((old, space.apply("select", self.is_now, entering, space.product(decay, old))))
         return old
+
+    def next(self, old: Labelled) -> Labelled:
+        return next(new for each, new in self._carries if each is old)
 
     def collect(self, value: Labelled) -> None:
         """As a state, which has a chunk's steps side by side in memory, where a stack would not."""
@@ -200,9 +216,14 @@ class _ChannelDecay:
             query, scale = (scan.now(space.evaluated(each)) for each in (reading.query, reading.scale))
             ys[reading] = space.product(query, before)
             for write, key in keys.items():
-                scores = space.product(scale, space.summed(space.keys, space.product(query, key)))
                 sources = ((own, _source(structure, own)) for own in reading.own)
-                if own := [Term(x.key + found[1]) for x, found in sources if found and found[0] == write]:
+                own = [Term(x.key + found[1]) for x, found in sources if found and found[0] == write]
+                if late := _query_after_the_step(structure, reading, write, own):
+                    terms = space.product(scan.now(space.evaluated([late])), scan.next(key))
+                    ys[reading, write] = space.summed(space.keys, terms)
+                    continue
+                scores = space.product(scale, space.summed(space.keys, space.product(query, key)))
+                if own:
                     diagonal = space.summed(space.keys, scan.now(space.evaluated(own)))
                     scores = space.apply("select", scan.is_now, diagonal, scores)
                 ys[reading, write] = scores

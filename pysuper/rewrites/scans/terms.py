@@ -10,7 +10,6 @@ the program spelled, ordered or broadcast its factors is gone by then.
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
@@ -26,6 +25,7 @@ from pysuper.rewrites.scans.loops import Loop, NotLinear, StepRewriter
 
 MOST_TERMS = 32
 DEEPEST = 100
+FACTORED = ("mul", "neg", "cast")  # maps that add no terms
 
 Indices = tuple[Index, ...]
 Role = Literal["times", "over", "if"]
@@ -179,8 +179,10 @@ class Expansion:
             return [Term((), whole)]
         if id in self.reads and at == self.place_of(id):
             return [Term((), self.read(id))]
-        is_wide = is_stateful or self._size(whole.axes - {self.time}) >= self._size(self.keys) * 2
-        if node.kind == "map" and (found := self._of_map(node, at, is_deep, is_wide)) is not None:
+        if node.kind == "map" and (is_stateful or node.op in FACTORED):
+            if (found := self._of_map(node, at, is_deep)) is not None:
+                return found
+        elif node.kind == "map" and (found := self._outer_products(node, whole)):
             return found
         if node.kind == "contract" or (node.kind, node.op) == ("reduce", "add"):
             places = dict(zip(node.einsum_labels[-1], at, strict=True))
@@ -192,11 +194,15 @@ class Expansion:
             raise NotLinear
         return [Term((self._lowest(id, at, "times"),))]
 
-    def _size(self, own: Iterable[int]) -> int:
-        return math.prod(self.extents[axis] for axis in own)
+    def _outer_products(self, node: Node, whole: Factor) -> list[Term] | None:
+        """A sum that needs no state is multiplied out only if it has those: `1 - f` stays one key."""
+        if not whole.axes & self.keys or not whole.axes - self.keys - {self.time}:
+            return None
+        found = self._of_map(node, whole.at, is_deep=False) or []
+        spans = [[each.axes - {self.time} for each in term.factors] for term in found]
+        return found if any(own and set().union(*own) not in own for own in spans) else None
 
-    def _of_map(self, node: Node, at: Indices, is_deep: bool, is_wide: bool) -> list[Term] | None:
-        """A sum is multiplied out only if its terms might be outer products."""
+    def _of_map(self, node: Node, at: Indices, is_deep: bool) -> list[Term] | None:
         rule = self._rule
 
         def of(side: int) -> list[Term]:
@@ -217,11 +223,11 @@ class Expansion:
                 return times(self._minus, of(0))
             case "cast" if is_float(node.dtype) and is_float(rule.node(node.args[0]).dtype):
                 return of(0)
-            case "add" | "sub" if is_wide:
+            case "add" | "sub":
                 return of(0) + (times(self._minus, of(1)) if node.op == "sub" else of(1))
-            case "div" if is_wide:
+            case "div":
                 return times(of(0), plain(node.args[1], "over"))
-            case "select" if is_wide:
+            case "select":
                 opposite = apply("not", rule.array(node.args[0])).id
                 return times(plain(node.args[0], "if"), of(1)) + times(plain(opposite, "if"), of(2))
         return None
