@@ -81,6 +81,10 @@ class Recording:
             self._attribute(id, node)
         return id
 
+    def shape_of(self, id: int) -> tuple[int, ...]:
+        """As a traced array has it."""
+        return self.kn.node(id).shape
+
     def name_of_new_nodes(self) -> str:
         return (self._running.name if self._running else self.label) or user_frame().f_code.co_name
 

@@ -217,6 +217,17 @@ def test_the_first_steps_are_in_the_scan_too(function):
     assert loop.reversed == (function in (backward, changed_in_place))
 
 
+@pytest.mark.parametrize("function", [*ONE_LOOP, no_state])
+def test_a_loop_is_rolled_beside_a_run_time_size(function):
+    rows = pysuper.spec((20, pysuper.Dim("batch", 2, 9), 4), "float32")
+    graph = pysuper.trace(function, rows, rows)
+    assert all(len(loops_in(case)) == (function is not no_state) for case in graph.cases)
+    x, a = arrays(20)
+    got, wanted = graph.evaluate(x, a), function(widened(x), widened(a))
+    for pair in zip(got, wanted, strict=True) if graph.returns_tuple else [(got, wanted)]:
+        np.testing.assert_allclose(*pair, rtol=1e-5, atol=1e-5)
+
+
 def test_a_step_that_differs_parts_the_loop():
     def function(x, a):
         h, out = a[0], []

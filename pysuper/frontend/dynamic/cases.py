@@ -57,7 +57,10 @@ class SymbolicRecording(Recording):
         if any(isinstance(each, SymInt) for each in node.shape):
             node = replace(node, sizes=tuple(map(size_of, node.shape)))
         id, node = super().add(node)
-        return id, replace(node, shape=tuple(number(each, self.guards) for each in self.kn.extents[id]))
+        return id, replace(node, shape=self.shape_of(id))
+
+    def shape_of(self, id: int) -> tuple[int, ...]:
+        return tuple(number(each, self.guards) for each in self.kn.extents[id])
 
 
 def _digest(array: np.ndarray) -> bytes:

@@ -25,7 +25,6 @@ from pysuper.frontend.rolling.rebuilding import Rebuilding
 from pysuper.frontend.rolling.trace import Trace
 from pysuper.frontend.rolling.worth import is_worth_rolling
 from pysuper.frontend.traced import Traced
-from pysuper.ir.symbolic import SymbolicGraph
 
 MULTIPLES = (1, 2, 3, 4)  # of the shortest period, since a step may do the same twice with other operands
 
@@ -33,7 +32,7 @@ MULTIPLES = (1, 2, 3, 4)  # of the shortest period, since a step may do the same
 def roll_loops(results: Sequence[Traced]) -> dict[int, int]:
     """Gives the arrays their nodes in the rolled program. Returns the new node for each that has changed."""
     recording = current_recording()
-    if isinstance(recording.kn, SymbolicGraph) or len(recording.kn) < FEWEST_STEPS:
+    if len(recording.kn) < FEWEST_STEPS:
         return {}
     starts = [each.id for each in results]
     finder = _Finder(trace := Trace(recording))

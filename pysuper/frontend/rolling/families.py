@@ -175,6 +175,8 @@ class Steps:
         is_recurrent = any(id in each[max(self.middle - 4, 0) : self.middle + 5] for each in self._open)
         if own.node.kind not in BATCHED_KINDS or is_recurrent or len(self._open) > DEEPEST:
             raise Irregular
+        if own.node.has_sized_index:
+            raise Irregular
         entries = [trace[each] for each in column]
         self.require([each.form == own.form for each in entries])
         args = zip(*[each.args if each.form == own.form else own.args for each in entries], strict=True)

@@ -12,7 +12,9 @@ from pysuper.frontend import in_place
 from pysuper.frontend.assemblies import FEWEST_STEPS, Assembly, Row
 from pysuper.frontend.batching import batched, copied
 from pysuper.frontend.constants import constant
+from pysuper.frontend.extents import has_sizes, length, span
 from pysuper.frontend.primitives import apply, axes, broadcast, gather, iota, promote, replaced, scalar, view
+from pysuper.frontend.recording import current_recording
 from pysuper.frontend.rolling.families import (
     Applied,
     Carried,
@@ -49,7 +51,7 @@ class Rebuilding:
     """A first pass finds what the results need, since a scan must know all that is asked of it."""
 
     def __init__(self, trace: Trace, places: Places, results: Sequence[int]) -> None:
-        self._trace, self._places = trace, places
+        self._trace, self._places, self._shape = trace, places, current_recording().shape_of
         self._rows: dict[int, list[tuple[Row, list[_Run]]]] = {}  # of the assemblies that are rolled
         self._versions = Counter[Assembly]()
         self._wanted = defaultdict[Loop, dict[Family, None]](dict)  # last states, and members to stack
@@ -136,29 +138,32 @@ class Rebuilding:
         )
 
     def _array(self, id: int) -> Traced:
-        node = self._trace[id].node
-        return Traced(self._trace.kn, self.ids.get(id, id), node.shape, node.dtype)
+        return Traced(self._trace.kn, self.ids.get(id, id), self._shape(id), self._trace[id].node.dtype)
 
     def _assembled(self, id: int) -> Traced:
         assembly, _ = self._trace.assemblies[id]
         result = None if assembly.base is None else self._array(assembly.base)
         for row, runs in self._rows[id]:
-            joined = numpy.concatenate([self._in_place_of(run, row, assembly) for run in runs], row.dim)
+            pairs = zip(row.box, self._shape(id), strict=True)
+            box = [span(extent) if has_sizes(extent) else each for each, extent in pairs]
+            joined = numpy.concatenate(
+                [self._in_place_of(run, row.dim, box, assembly) for run in runs], row.dim
+            )
             if result is None:
                 result = joined
             elif assembly.in_place:
-                result = in_place.written(result, row.box, False, joined)
+                result = in_place.written(result, box, False, joined)
             else:
-                result = with_slice(result, row.box, joined)
+                result = with_slice(result, box, joined)
         assert result is not None
         return result
 
-    def _in_place_of(self, run: _Run, row: Row, assembly: Assembly) -> Traced:
+    def _in_place_of(self, run: _Run, dim: int, box: Sequence[range], assembly: Assembly) -> Traced:
         """The pieces side by side, with all the dimensions of the assembly."""
-        grid, along = assembly.grid, Index.axis(row.dim)
-        width = grid[row.dim].width
-        places = replaced(axes(len(grid)), row.dim, along % width)
-        shape = replaced([each.width for each in grid], row.dim, width * len(run.steps))
+        grid, along = assembly.grid, Index.axis(dim)
+        width = grid[dim].width
+        places = replaced(axes(len(grid)), dim, along % width)
+        shape = replaced(list(map(length, box)), dim, width * len(run.steps))
         index = [along // width, *(place for place, each in zip(places, grid, strict=True) if each.is_kept)]
         return view(self._stacked(run.family, run.steps), shape, index)
 
@@ -169,7 +174,8 @@ class Rebuilding:
             if isinstance(family, Applied):
                 args = [values[each] for each in family.operands]
                 are_stacked = [not isinstance(each, Fixed) for each in family.operands]
-                values[family] = batched(family.id, self._trace[family.id].node, args, are_stacked)
+                node = self._trace[family.id].node
+                values[family] = batched(family.id, node, args, are_stacked, self._shape(family.id))
             else:
                 values[family] = (
                     self._array(family.id) if isinstance(family, Fixed) else self._leaf(family, steps)
@@ -184,7 +190,7 @@ class Rebuilding:
             inner = axes(len(node.shape) + 1)[1:]
             pairs = zip(node.index, family.strides, strict=True)
             index = [each.substitute(inner) + (step - family.step) * stride for each, stride in pairs]
-            return view(self._array(family.source), (len(steps), *node.shape), index)
+            return view(self._array(family.source), (len(steps), *self._shape(family.id)), index)
         if isinstance(family, Earlier):
             stack, order = self._scan(family.loop)[family.member], family.loop.order
             row = (step * family.stride + family.start - order.start) * order.step
@@ -192,7 +198,7 @@ class Rebuilding:
         assert isinstance(family, Constants)
         some = next(iter(family.ids.values()))
         nodes = [self._trace[family.ids.get(each, some)].node for each in steps]
-        dtype, shape = nodes[0].dtype, (len(steps), *nodes[0].shape)
+        dtype, shape = nodes[0].dtype, (len(steps), *self._shape(some))
         if nodes[0].kind == "array":
             data = b"".join(each.data or b"" for each in nodes)
             return constant(np.frombuffer(data, numpy_dtype(dtype)).reshape(shape), dtype, nodes[0].name)
@@ -220,8 +226,8 @@ class Rebuilding:
         return self._scans[loop]
 
     def _first(self, loop: Loop, state: Carried) -> Traced:
-        id, node = loop.firsts.get(state), self._trace[loop.members[state.column].id].node
-        return scalar(0, node.dtype, node.shape) if id is None else self._array(id)
+        id, like = loop.firsts.get(state), loop.members[state.column].id
+        return scalar(0, self._trace[like].node.dtype, self._shape(like)) if id is None else self._array(id)
 
     def _body(
         self,

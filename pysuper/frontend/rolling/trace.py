@@ -56,15 +56,17 @@ class Trace(dict[int, Entry]):
                 (next(kept) if x.is_kept else Index()) + at * x.width
                 for at, x in zip(cell, grid, strict=True)
             ]
-            widths = tuple(each.width for each in grid if each.is_kept)
-            piece = Node("view", shape=widths, args=(assembly.base,), index=tuple(index))
+            like = self.kn.node(assembly.writes[0][1])
+            piece = Node(
+                "view", shape=like.shape, sizes=like.sizes, args=(assembly.base,), index=tuple(index)
+            )
             assembly.unwritten[cell] = self.kn.add(piece.but(name=self.kn.node(assembly.base).name))
 
     def __missing__(self, id: int) -> Entry:
         node = self.kn.node(id)
         args, offsets = node.args, tuple([each.constant for each in node.index])
         moves = tuple([each + -offset for each, offset in zip(node.index, offsets, strict=True)])
-        key = node.kind, node.op, node.dtype, node.shape, node.dims, node.labels, moves, len(args)
+        key = node.kind, node.op, node.dtype, node.shape, node.sizes, node.dims, node.labels, moves, len(args)
         operands = [
             self[arg] for arg in args if arg in self or arg not in self.assemblies
         ]  # those chains are deep
@@ -99,13 +101,16 @@ class Trace(dict[int, Entry]):
         """The nodes of which `id` may be such a view. Views of views and of scalars have been folded."""
         node, like = self[id].node, self[view.args[0]].node
         if node.kind == "scalar":
-            candidates = [self.kn.add(node.but(shape=like.shape))]
+            candidates = [self.kn.add(node.but(shape=like.shape, sizes=like.sizes))]
         elif node.kind == "view":
             candidates = [node.args[0], *self._views.get((node.args[0], like.shape), ())]
         else:
             candidates = self._views.get((id, like.shape), [])
         for each in candidates:
-            if self[each].node.shape == like.shape and self.kn.add(view.but(args=(each,))) == id:
+            own = self[each].node
+            if (own.shape, own.sizes) == (like.shape, like.sizes) and self.kn.add(
+                view.but(args=(each,))
+            ) == id:
                 yield each
 
     @functools.cached_property

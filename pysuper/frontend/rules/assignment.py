@@ -19,6 +19,8 @@ from pysuper.frontend.extents import axis as sized_axis
 from pysuper.frontend.extents import broadcast_shapes, has_sizes, length, most, same_shape, span, surely
 from pysuper.frontend.operands import as_traced, has_traced
 from pysuper.frontend.primitives import (
+    apply,
+    axes,
     broadcast,
     broadcast_together,
     cast,
@@ -35,13 +37,15 @@ from pysuper.frontend.rules.elementwise import where
 from pysuper.frontend.rules.indexing import (
     Entry,
     as_tuple,
+    box_of,
     entries_of,
     index_arrays,
     is_index_array,
+    layout_of,
     slab_of,
     sliced,
 )
-from pysuper.frontend.traced import Traced, numpy, rule
+from pysuper.frontend.traced import Traced, call_repeatable, numpy, rule
 from pysuper.ir._core import Index, KernelGraph
 from pysuper.ir.symbolic import SymbolicGraph
 
@@ -92,17 +96,20 @@ def _are_same(a: list[Entry], b: list[Entry]) -> bool:
 def updated(x: Traced, key: Any, value: Traced) -> Traced:
     """What `x` becomes."""
     entries, parted = entries_of(x.shape, key)
-    shape = x[key].shape
-    value = broadcast(value.reshape(_without_leading_ones(value.shape, len(shape))), shape)
+    has_arrays = any(map(is_index_array, entries))
+    shape = x[key].shape if has_arrays else layout_of(x.shape, entries)[0]
+    if value.ndim > len(shape):
+        value = value.reshape(_without_leading_ones(value.shape, len(shape)))
+    value = broadcast(value, shape)
     if not most(value.size):
         return x
     recording, table = current_recording(), x.id
     at_once, start = in_place.is_written_at_once(x, entries, value), len(recording.kn)
     result = in_place.written(x, entries, parted, value) if at_once else _selected(x, entries, parted, value)
-    is_box = all(type(each) in (int, range) for each in entries)
-    if is_box and not isinstance(recording.kn, SymbolicGraph) and value.size < x.size:
+    is_box = not has_arrays and all(each is not None for each in entries)
+    if is_box and most(value.size) < most(x.size) and (box := box_of(x.shape, entries)):
         made = range(start, len(recording.kn))
-        recording.assemblies.note_assignment(result.id, table, entries, value.id, made, at_once)
+        recording.assemblies.note_assignment(result.id, table, box, value.id, made, at_once)
     return result
 
 
@@ -114,7 +121,24 @@ def _selected(x: Traced, entries: list[Entry], parted: bool, value: Traced) -> T
         entries = [
             whole if is_index_array(each) else each for each, whole in zip(entries, spans, strict=True)
         ]
+    assembly = current_recording().assemblies.latest(x.id)
+    if assembly and assembly.is_long and (dim := _only_integer(x.shape, entries)) is not None:
+        return call_repeatable(_with_row, "assignment", x, dim, scalar(entries[dim], "int64", x.shape), value)
     return with_slice(x, entries, value)
+
+
+def _only_integer(shape: Sequence[int], entries: list[Entry]) -> int | None:
+    """The dimension of the one integer in a key that takes all the others whole."""
+    if has_sizes((shape, entries)) or len(entries) != len(shape):
+        return None
+    partial = [dim for dim, each in enumerate(entries) if each != range(shape[dim])]
+    return partial[0] if len(partial) == 1 and type(entries[partial[0]]) is int else None
+
+
+def _with_row(x: Traced, dim: int, row: Traced, value: Traced) -> Traced:
+    """As `with_slice`, in the fewest nodes, since a loop that assigns to rows adds them at every step."""
+    is_row = apply("eq", broadcast(positions(x.shape, dim), x.shape), row)
+    return apply("select", is_row, view(value, x.shape, [*axes(dim), *axes(x.ndim)[dim + 1 :]]), x)
 
 
 def linear_ids(indices: Sequence[Any], extents: Sequence[int]) -> Traced:
@@ -274,14 +298,14 @@ def with_slice(x: Traced, entries: list[Entry], value: Traced) -> Traced:
         elif isinstance(entry, range):
             index.append((sized_axis(dim) - low if is_rising else sized_axis(dim) * -1 + high) // step)
         if not surely(low < step):
-            tests.append(place >= low)
+            tests.append(apply("le", as_traced(low), place))
         if not surely(high + step >= x.shape[dim]):
-            tests.append(place <= high)
+            tests.append(apply("le", place, as_traced(high)))
         if most(step) > 1:
             tests.append(place % step == low % step)
         dim += 1
     placed = view(value, x.shape, index)
-    return where(functools.reduce(operator.and_, tests), placed, x) if tests else placed
+    return where(functools.reduce(functools.partial(apply, "and"), tests), placed, x) if tests else placed
 
 
 @rule(np.fill_diagonal)

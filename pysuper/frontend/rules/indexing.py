@@ -12,6 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from pysuper.errors import Error
+from pysuper.frontend.assemblies import Box
 from pysuper.frontend.constants import ramp_of
 from pysuper.frontend.dynamic.numbers import SymInt
 from pysuper.frontend.extents import (
@@ -24,6 +25,7 @@ from pysuper.frontend.extents import (
     least,
     length,
     most,
+    same_shape,
     sliced_range,
     span,
 )
@@ -114,12 +116,13 @@ def is_index_array(entry: Entry) -> bool:
 
 def sliced(x: Traced, entries: list[Entry]) -> Traced:
     """Applies the entries that are not arrays, and leaves the dimensions of those that are."""
-    shape, index = _layout(x.shape, entries)
+    shape, index = layout_of(x.shape, entries)
     piece = _view_of_piece(x, shape, index, entries)
     return view(x, shape, index) if piece is None else piece
 
 
-def _layout(extents: Sequence[int], entries: list[Entry]) -> tuple[list[int], list[Index | int]]:
+def layout_of(extents: Sequence[int], entries: list[Entry]) -> tuple[list[int], list[Index | int]]:
+    """The shape and the index of the view that `sliced` takes."""
     shape: list[int] = []
     index: list[Index | int] = []
     for entry in entries:
@@ -137,11 +140,11 @@ def _view_of_piece(
     x: Traced, shape: Sequence[int], index: Sequence[Any], entries: list[Entry]
 ) -> Traced | None:
     """The view, of what was assigned there, or of what the array was before."""
-    recording, box = current_recording(), [each for each in entries if each is not None]
+    recording = current_recording()
     assembly = recording.assemblies.latest(x.id)
-    if not assembly or assembly.base is None or assembly.in_place or any(map(is_index_array, box)):
+    if not assembly or assembly.base is None or assembly.in_place or any(map(is_index_array, entries)):
         return None
-    if (cell := assembly.cell_around(box)) is None:
+    if (box := box_of(x.shape, entries)) is None or (cell := assembly.cell_around(box)) is None:
         return None
     if cell not in assembly.cells:
         return view(Traced(current_graph(), assembly.base, x.shape, x.type), shape, index)
@@ -150,8 +153,20 @@ def _view_of_piece(
         for each, at, ruling in zip(index, cell, assembly.grid, strict=True)
         if ruling.is_kept
     ]
-    piece = Traced(current_graph(), assembly.cells[cell], tuple(ruling.width for *_, ruling in kept), x.type)
+    piece = Traced(current_graph(), assembly.cells[cell], recording.shape_of(assembly.cells[cell]), x.type)
     return view(piece, shape, [each - ruling.origin - at * ruling.width for each, at, ruling in kept])
+
+
+def box_of(shape: Sequence[int], entries: list[Entry]) -> Box | None:
+    """What a key without arrays selects, at the largest sizes. It must take each varying extent whole."""
+    box = [each for each in entries if each is not None]
+    for dim, (entry, extent) in enumerate(zip(box, shape, strict=True)):
+        if has_sizes((entry, extent)):
+            ends = (entry.start, entry.stop, entry.step) if isinstance(entry, range) else ()
+            if not same_shape(ends, (0, extent, 1)):
+                return None
+            box[dim] = range(most(extent))
+    return box
 
 
 def along_range(positions: range, dim: int) -> Any:
@@ -200,7 +215,7 @@ def _at_zeros(shape: tuple[int, ...], pattern: tuple[Any, ...]) -> tuple[Node, S
     """The view with 0 for each integer, what it covers, and the dimensions of the integers."""
     key = tuple(0 if each is int else slice(*each) if type(each) is tuple else each for each in pattern)
     entries = entries_of(shape, key)[0]
-    extents, index = _layout(shape, entries)
+    extents, index = layout_of(shape, entries)
     dims = [dim for dim, each in enumerate(x for x in entries if x is not None) if type(each) is int]
     return Node("view", shape=tuple(extents), index=tuple(map(as_index, index))), slab_of(entries), dims
 

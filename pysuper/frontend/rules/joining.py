@@ -16,11 +16,10 @@ from pysuper.frontend.extents import axis as sized_axis
 from pysuper.frontend.extents import has_sizes, minimum, most
 from pysuper.frontend.operands import as_traced, promoted
 from pysuper.frontend.primitives import apply, broadcast, positions, replaced, scalar_value, shifted
-from pysuper.frontend.recording import current_graph, current_recording
+from pysuper.frontend.recording import current_recording
 from pysuper.frontend.rules.elementwise import where
 from pysuper.frontend.rules.views import at_least, expand_dims, remapped
 from pysuper.frontend.traced import Traced, rule
-from pysuper.ir.symbolic import SymbolicGraph
 
 MOST_PARTS = 32  # of one join; each is padded to the whole, so the work is the square of their number
 
@@ -49,16 +48,17 @@ def concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None, casting
 def _noted_join(parts: Sequence[Traced], dim: int) -> Traced:
     """Many equal parts in a row are joined first, so that a loop can take their place."""
     recording = current_recording()
-    if isinstance(current_graph(), SymbolicGraph) or len(parts) == 1:
+    recording.questions += 1  # a replay would note nothing
+    if len(parts) == 1 or has_sizes([each.shape[dim] for each in parts]):
         return _join(parts, dim)
-    groups = [list(group) for _, group in itertools.groupby(parts, lambda each: each.shape)]
+    groups = [list(group) for _, group in itertools.groupby(parts, lambda each: each.shape[dim])]
     if len(groups) > 1:
         parts = [
             x for each in groups for x in ([_noted_join(each, dim)] if len(each) >= FEWEST_STEPS else each)
         ]
     start = len(recording.kn)
     whole = _join(parts, dim)
-    ids, shapes = [each.id for each in parts], [each.shape for each in parts]
+    ids, shapes = [each.id for each in parts], [tuple(map(most, each.shape)) for each in parts]
     recording.assemblies.note_join(whole.id, dim, ids, shapes, range(start, len(recording.kn)))
     return whole
 
