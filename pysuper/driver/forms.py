@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from pysuper.driver.bounded_search import BoundedSearch
 from pysuper.driver.options import Options
@@ -13,16 +14,16 @@ from pysuper.frontend.examples import Examples
 from pysuper.graph import Graph
 from pysuper.ir.plan import Plan
 from pysuper.report import Rejection
-from pysuper.rewrites import REWRITES, Rewritten, rewritten, worth_trying
-from pysuper.rewrites.grouping import Grouped, groupings
+from pysuper.rewrites import OPENINGS, REWRITES, Rewritten, rewritten, worth_trying
 from pysuper.rewrites.scans import AllUnrolled
-from pysuper.verify.groupings import SHOWN, find_grouping_fault
-from pysuper.verify.rewrites import find_fault
+from pysuper.verify.rewrites import find_fault, shown_of
 
 Start = Callable[[Graph, Options], BoundedSearch]
 
 WORTHWHILE = 0.98  # a rewrite must leave at most this share of the modelled time
+PROMISING = 1.25  # times the modelled time, under which a rewrite's variants are tried too
 MOST_SCHEDULES = 20_000  # of all the searches, after which no other rewrite is tried
+MOST_VARIED_SCHEDULES = 400  # and after which no variant is, since those gain only a few percent
 MOST_STAGES = 32  # distinct ones in a plan; a rewrite searches them all again, which takes minutes
 
 
@@ -67,42 +68,98 @@ def cheapest_form(
     """
     prepared = prepare(graph, examples, options.device)
     form = Form(graph, prepared, start(prepared.graph, options))
-    # Beside a product that should be grouped, no other rule's gain would show. So those come first.
-    first = list(groupings(graph, examples))
-    grouped = ((each, each[-1].after.pruned()) for each in first)
-    for changes, candidate in itertools.chain(grouped, _candidates(form), _last_resort(form, progress)):
-        is_grouping = any(changes is each for each in first)
-        floor = _least_ungrouped(changes[-1], options) if not form.changes else 0  # may spare its search
-        plan = None if floor else _best(form.search, progress)
-        stages = {step.stage for step in plan.steps} if plan else set()
-        left = None if options.budget is None else options.budget - form.seconds
-        form.was_cut_short = progress.interrupted or (left is not None and left <= 0)
-        is_spent = form.schedules > MOST_SCHEDULES or len(stages) > MOST_STAGES
-        if form.was_cut_short or (is_spent and not is_grouping):
+    chooser = _Chooser(form, options, start, progress, verifies, examples)
+    chains = (changes for opening in OPENINGS for changes in opening(graph, examples))
+    openings = ((each, each[-1].after.pruned()) for each in chains)
+    for changes, candidate in itertools.chain(openings, _candidates(form), _last_resort(form, progress)):
+        if not chooser.consider(changes, candidate):
             break
-        prepared = prepare(candidate, examples, options.device)
-        other = start(prepared.graph, replace(options, budget=left))
-        time = _microseconds(_best(other, progress))
-        gains = time < floor or time < WORTHWHILE * _microseconds(plan or _best(form.search, progress))
-        if gains and not (verifies and any(_is_refuted(each, form, progress) for each in changes)):
-            form.graph, form.prepared, form.search, other = candidate, prepared, other, form.search
-            form.changes = changes if is_grouping else [*form.changes, *changes]
-        form.other_seconds += other.seconds
-        form.other_schedules += other.schedules
-    form.prepared.notes.extend(_notes(form.changes))
+    assumed = dict.fromkeys(fact for each in form.changes for fact in each.assumed)
+    form.prepared.notes.extend(f"times assume that {each}; results do not" for each in assumed)
+    form.prepared.notes.extend(dict.fromkeys(fact for each in form.changes for fact in shown_of(each)))
     progress.on_interrupt(form.search.stop)
     return form
 
 
-def _least_ungrouped(change: Rewritten, options: Options) -> float:
-    """Microseconds. Ungrouped, each element of each row's matrix takes at least a multiply-add's time."""
-    return 2 * change.terms / options.device.float32_tflops / 1e6 if isinstance(change, Grouped) else 0
+class _Trial(NamedTuple):
+    microseconds: float
+    changes: list[Rewritten]
+    graph: Graph
+    prepared: Prepared
+    search: BoundedSearch
 
 
-def _notes(changes: list[Rewritten]) -> list[str]:
-    assumed = dict.fromkeys(fact for each in changes for fact in each.assumed)
-    shown = [SHOWN] * any(isinstance(each, Grouped) for each in changes)
-    return [*(f"times assume that {each}; results do not" for each in assumed), *shown]
+@dataclass
+class _Chooser:
+    form: Form
+    options: Options
+    start: Start
+    progress: Progress
+    verifies: bool
+    examples: Examples
+
+    def consider(self, changes: list[Rewritten], graph: Graph) -> bool:
+        """Takes the chain, or the best of its variants, if that gains. False if no more are to be tried."""
+        form, last = self.form, changes[-1]
+        floor = 0 if form.changes else last.spared_flops / self.options.device.float32_tflops / 1e6
+        plan = None if floor else _best(form.search, self.progress)  # the floor may spare that search
+        if not self._may_search(plan, last.rule.is_essential):
+            return False
+
+        def is_under(trial: _Trial, share: float) -> bool:
+            time = trial.microseconds
+            return time < floor or time < share * _microseconds(_best(form.search, self.progress))
+
+        trials = [first := self._searched(changes, graph)]
+        for variant in last.variants() if self._may_vary and is_under(first, PROMISING) else ():
+            if not self._may_vary or not self._may_search(None):
+                break
+            trials.append(self._searched([*changes[:-1], variant], variant.after.pruned()))
+        for trial in sorted(trials, key=lambda each: each.microseconds):
+            if is_under(trial, WORTHWHILE) and not any(map(self._is_refuted, trial.changes)):
+                self._take(trial)
+                break
+        return True
+
+    @property
+    def _seconds_left(self) -> float | None:
+        return None if self.options.budget is None else self.options.budget - self.form.seconds
+
+    @property
+    def _may_vary(self) -> bool:
+        return self.form.schedules < MOST_VARIED_SCHEDULES
+
+    def _may_search(self, plan: Plan | None, is_essential: bool = False) -> bool:
+        form, left = self.form, self._seconds_left
+        form.was_cut_short = self.progress.interrupted or (left is not None and left <= 0)
+        stages = {step.stage for step in plan.steps} if plan else set()
+        is_spent = form.schedules > MOST_SCHEDULES or len(stages) > MOST_STAGES
+        return not form.was_cut_short and (is_essential or not is_spent)
+
+    def _searched(self, changes: list[Rewritten], graph: Graph) -> _Trial:
+        prepared = prepare(graph, self.examples, self.options.device)
+        search = self.start(prepared.graph, replace(self.options, budget=self._seconds_left))
+        time = _microseconds(_best(search, self.progress))
+        self.form.other_seconds += search.seconds
+        self.form.other_schedules += search.schedules
+        return _Trial(time, changes, graph, prepared, search)
+
+    def _take(self, trial: _Trial) -> None:
+        form = self.form
+        form.other_seconds += form.search.seconds - trial.search.seconds
+        form.other_schedules += form.search.schedules - trial.search.schedules
+        earlier = form.changes if trial.changes[0].before is form.graph.kn else []
+        form.graph, form.prepared, form.search = trial.graph, trial.prepared, trial.search
+        form.changes = [*earlier, *trial.changes]
+
+    def _is_refuted(self, change: Rewritten) -> bool:
+        if not self.verifies:
+            return False
+        with self.progress.phase("verify", "verifying a rewrite"):
+            problem = find_fault(change)
+        if problem:
+            self.form.rejections.append(Rejection(change.rule.name, "verifier", problem))
+        return bool(problem)
 
 
 def _candidates(form: Form) -> Iterator[tuple[list[Rewritten], Graph]]:
@@ -138,11 +195,3 @@ def _best(search: BoundedSearch, progress: Progress) -> Plan | None:
 
 def _microseconds(plan: Plan | None) -> float:
     return plan.microseconds if plan else math.inf
-
-
-def _is_refuted(change: Rewritten, form: Form, progress: Progress) -> bool:
-    with progress.phase("verify", "verifying a rewrite"):
-        problem = find_grouping_fault(change) if isinstance(change, Grouped) else find_fault(change)
-    if problem:
-        form.rejections.append(Rejection(change.rule.name, "verifier", problem))
-    return bool(problem)

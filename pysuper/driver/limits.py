@@ -2,8 +2,8 @@
 
 A product is any sum of products, however it is spelled and wherever its operands come from. Its useful flops
 are the fewest of three counts: as the program writes it, as the algebra has reordered it, and as the kernel
-issues it, since a mask lets tiles be skipped. Issued flops also have the padding of tiles and whatever blocks
-compute again.
+issues it, since a mask lets tiles be skipped. Where a grid is sized for any data, only the positions that are
+expected to have some count. Issued flops also have the padding of tiles and whatever blocks compute again.
 """
 
 import math
@@ -14,7 +14,7 @@ from typing import Any
 from pysuper.devices import Device
 from pysuper.driver.bounded_search import buffers_of
 from pysuper.frontend.facts import Facts
-from pysuper.ir._core import BlockProgram, KernelGraph
+from pysuper.ir._core import BlockProgram, Index, KernelGraph
 from pysuper.ir.plan import Launch, Plan, Stage
 from pysuper.ir.records import Buffer, Node, Value
 from pysuper.ir.specs import is_float
@@ -76,11 +76,11 @@ class Limits:
         """For each launch."""
         if stage not in self._known:
             written = _products(stage.graph)
-            planned = [sum(_flops(each)[0] for each in launch.programs) for launch in stage.launches]
-            share = min(1, sum(each.flops for each in written) / (sum(planned) or 1)) if written else 1
+            planned = sum(_flops(each)[0] for launch in stage.launches for each in launch.programs)
+            share = min(1, sum(each.flops for each in written) / (planned or 1)) if written else 1
             self._known[stage] = [
-                self._work(stage, launch, written, flops * share)
-                for launch, flops in zip(stage.launches, planned, strict=True)
+                self._work(stage, launch, written, share * sum(map(_expected_flops, launch.programs)))
+                for launch in stage.launches
             ]
         return self._known[stage]
 
@@ -158,6 +158,17 @@ def _units(product: Node, facts: Facts) -> frozenset[str]:
         return frozenset(["int8"] if max(map(facts.largest, product.args)) <= 128 else [])
     exact = facts.formats(product.args[0]) & facts.formats(product.args[1])
     return exact | {"3xtf32" if product.dtype == "float32" else product.dtype}
+
+
+def _expected_flops(program: BlockProgram) -> float:
+    """Under `position < expect(count, usual)`, so many positions along that axis of the grid have data."""
+    values, shares = program.values, dict[int, float]()
+    for test in (each for each in values if each.kind == "map" and each.op == "lt"):
+        position, count = (values[arg] for arg in test.args)
+        if position.kind == "position" and count.op == "expect":
+            for axis in (each for each in program.grid if position.index[0] == Index.axis(each)):
+                shares[axis] = min(values[count.args[1]].scalar / program.axes[axis].extent, 1)
+    return _flops(program)[0] * math.prod(shares.values())
 
 
 def _flops(program: BlockProgram) -> tuple[float, float, float]:

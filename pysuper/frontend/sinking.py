@@ -26,6 +26,7 @@ LEAST_SAVING = 4  # work is repeated for the picked elements only if they are th
 # Past these the table is probably a deep network's, which is needed whole anyway.
 MOST_NODES = 48
 MOST_SUMS = 2
+LEAST_NESTED_SAVING, MOST_NESTED_SUMS = 2, 4  # where the search decides whether it pays
 
 
 def gather(table: Traced, indices: Sequence[Traced], opened: set[int] | None = None) -> Traced:
@@ -49,13 +50,33 @@ def through_maps(table: Traced, indices: Sequence[Traced]) -> Traced:
         return primitives.gather(table, indices)
 
 
+def through_sums(table: Traced, indices: Sequence[Traced], opened: set[int]) -> Traced | None:
+    """Also into the sums that a sum's operands come from. None if it enters no product."""
+    try:
+        result = (sinker := _Sinker(may_repeat_work=True, nests_sums=True)).gather(table, indices)
+    except _NotWorthItError:
+        return None
+    if all(current_graph().node(id).kind != "contract" for id in sinker.opened):
+        return None
+    opened |= sinker.opened
+    return result
+
+
 class _NotWorthItError(Exception):
     pass
 
 
 class _Sinker:
-    def __init__(self, may_repeat_work: bool, takes_every_map: bool = False) -> None:
-        self.may_repeat_work, self.takes_every_map = may_repeat_work, takes_every_map
+    def __init__(
+        self, may_repeat_work: bool, takes_every_map: bool = False, nests_sums: bool = False
+    ) -> None:
+        self.may_repeat_work, self.takes_every_map, self.nests_sums = (
+            may_repeat_work,
+            takes_every_map,
+            nests_sums,
+        )
+        self.least_saving = LEAST_NESTED_SAVING if nests_sums else LEAST_SAVING
+        self.most_sums = MOST_NESTED_SUMS if nests_sums else MOST_SUMS
         self.keeps_zero = True  # an index out of range still reads zero, with no select
         self.nodes = self.sums = 0
         self.in_sum = False
@@ -81,7 +102,7 @@ class _Sinker:
         key = (id, shape, *(each.id if isinstance(each, Traced) else str(each) for each in picks))
         if key not in self.done:
             self.nodes += 1
-            if self.may_repeat_work and (self.nodes > MOST_NODES or self.sums > MOST_SUMS):
+            if self.may_repeat_work and (self.nodes > MOST_NODES or self.sums > self.most_sums):
                 raise _NotWorthItError
             self.done[key] = self._read(id, picks, shape)
         return self.done[key]
@@ -109,7 +130,7 @@ class _Sinker:
             return False
         if self.takes_every_map:
             return node.kind in ("map", "view", "gather")
-        if not self.may_repeat_work or LEAST_SAVING * picked > math.prod(node.shape):
+        if not self.may_repeat_work or self.least_saving * picked > math.prod(node.shape):
             return False
         if node.kind == "view":  # it pads, so this would turn one table into several
             raise _NotWorthItError
@@ -127,6 +148,9 @@ class _Sinker:
             elif index == Index.axis(dim := index.axes[0]) and extent == node.shape[dim]:
                 moved.append(picks[dim])
                 intact.add(dim)
+            elif (leading := _leading_dim(index, data, node.shape, extent)) is not None:
+                moved.append(_in_blocks(index, leading, picks, node.shape, shape))
+                intact.add(leading)
             else:
                 moved.append(_evaluated(index, picks, node.shape, shape))
         self.keeps_zero &= intact == data
@@ -163,7 +187,7 @@ class _Sinker:
             return primitives.gather(table, [self.read(each, picks, shape) for each in node.args[1:]])
         if node.kind == "map":
             return apply(node.op, *(self.read(each, picks, shape) for each in node.args))
-        self.sums, self.in_sum = self.sums + 1, True
+        self.sums, self.in_sum = self.sums + 1, not self.nests_sums
         result = self._summed(node, picks, shape)
         self.in_sum = False
         return result
@@ -244,6 +268,26 @@ def _as_data(pick: Pick, shape: Shape) -> Traced:
 def _from_start(pick: Pick, extent: int, shape: Shape) -> Traced:
     index = cast(_as_data(pick, shape), "int64")
     return index if isinstance(pick, Index) else apply("select", index < 0, index + extent, index)
+
+
+def _leading_dim(index: Index, data: set[int], extents: Shape, extent: int) -> int | None:
+    """The one dimension of data in an index, if it counts equal blocks that make up the whole `extent`."""
+    dim, *others = data & set(index.axes)
+    stride = index.coefficient(dim)
+    rest = index - Index.axis(dim) * stride
+    low, high = rest.range(extents)
+    is_leading = dim not in rest.axes and low >= 0 and high < stride and stride * extents[dim] == extent
+    return dim if is_leading and not others else None
+
+
+def _in_blocks(index: Index, dim: int, picks: list[Pick], extents: Shape, shape: Shape) -> Traced:
+    """It counts from the end, or is out of range, just where the pick along `dim` does or is."""
+    pick, blocks = _as_data(picks[dim], shape), extents[dim]
+    block = cast(pick, "int64")
+    if current_recording().facts.largest(pick.id) > 2**32:  # its product might overflow
+        block = apply("min", apply("max", block, scalar(-blocks - 1, "int64")), scalar(blocks, "int64"))
+    within = index.substitute([0 if isinstance(each, Traced) else each for each in picks]).simplify(shape)
+    return block * index.coefficient(dim) + _as_data(within, shape)
 
 
 def _evaluated(index: Index, picks: list[Pick], extents: Shape, shape: Shape) -> Traced:

@@ -8,7 +8,8 @@ from pysuper.rewrites.argmax import OnePassArgmax
 from pysuper.rewrites.block_scales import BlockScaledOperands
 from pysuper.rewrites.casts import RoundedOperands, WidenedOperands
 from pysuper.rewrites.fields import JoinedFields
-from pysuper.rewrites.gathers import ConstantIndices, SunkGathers
+from pysuper.rewrites.gathers import ConstantIndices, PickedProducts, SunkGathers
+from pysuper.rewrites.grouping import groupings
 from pysuper.rewrites.joins import SplitJoins
 from pysuper.rewrites.known_sums import KnownSums
 from pysuper.rewrites.one_hot import OneHotSums
@@ -27,7 +28,10 @@ from pysuper.rewrites.scans import (
 from pysuper.rewrites.shifts import SecondShifts
 from pysuper.rewrites.tables import SmallTables
 
-__all__ = ["REWRITES", "Rewriter", "Rewritten", "rewritten", "worth_trying"]
+__all__ = ["OPENINGS", "REWRITES", "Rewriter", "Rewritten", "rewritten", "worth_trying"]
+
+# Each gives chains of rewrites of the graph as written, beside whose gain no other rule's would show.
+OPENINGS = (groupings,)
 
 # In the order in which they are tried.
 REWRITES: tuple[type[Rewriter], ...] = (
@@ -43,6 +47,7 @@ REWRITES: tuple[type[Rewriter], ...] = (
     KnownSums,
     OverlapAdds,
     OneHotSums,
+    PickedProducts,
     SunkGathers,
     JoinedFields,
     BlockScaledOperands,

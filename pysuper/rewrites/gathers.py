@@ -17,7 +17,7 @@ from pysuper.frontend.primitives import axes, cast, iota, scalar, view
 from pysuper.frontend.traced import Traced
 from pysuper.ir._core import Index, KernelGraph
 from pysuper.ir.records import Node
-from pysuper.ir.specs import INTEGERS, row_major
+from pysuper.ir.specs import INTEGERS, is_float, row_major
 from pysuper.rewrites.rewriter import LARGEST_POSITION, Rewriter
 
 MOST_DIGITS = 4  # of one dimension of a regular index; each may become an axis
@@ -37,6 +37,28 @@ class SunkGathers(Rewriter):
         moved = sinking.through_maps(self.array(node.args[0]), list(map(self.array, node.args[1:])))
         self.has_changed |= moved.id != id
         return moved
+
+
+class PickedProducts(Rewriter):
+    """`take_along_axis(relu(x @ a) @ b, ids)`, with stacks of matrices, needs only a[ids] and b[ids]."""
+
+    name = "compute only the picked results of a chain of products"
+
+    @staticmethod
+    def may_apply(nodes: Sequence[Node]) -> bool:
+        return any(_picks_from_a_stack(nodes[node.args[0]]) for node in nodes if node.kind == "gather")
+
+    def replacement(self, id: int, node: Node) -> Traced | None:
+        if node.kind != "gather" or not _picks_from_a_stack(self.node(node.args[0])):
+            return None
+        table, *indices = map(self.array, node.args)
+        moved = sinking.through_sums(table, indices, self.opened)
+        self.has_changed |= moved is not None
+        return moved
+
+
+def _picks_from_a_stack(table: Node) -> bool:
+    return table.kind in ("map", "contract") and len(table.shape) > 2 and is_float(table.dtype)
 
 
 class ConstantIndices(SunkGathers):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -30,6 +30,9 @@ class Rewritten:
     ids: Mapping[int, int]  # the node of `after` that equals each of `before`
     opened: Collection[int]  # the sums of `after` whose operands the rewrite also rests on
     assumed: Sequence[str]  # about the data, for the modelled times
+    _: KW_ONLY
+    spared_flops: float = 0  # that any plan without it does outside the tensor cores
+    variants: Callable[[], Iterable[Rewritten]] = tuple  # the same rewrite, with other numbers
 
 
 class Rewriter(Recording):
@@ -39,6 +42,7 @@ class Rewriter(Recording):
     needs_numbers: ClassVar[bool] = False  # it rests on an order or on values that finite fields lack
     delays_reads: ClassVar[bool] = True  # it may move a read of an argument past a write
     regroups_steps: ClassVar[bool] = False  # of a recurrence, which then rounds otherwise
+    is_essential: ClassVar[bool] = False  # it gains so much that it is tried on a plan of any size
     rounds: ClassVar[bool] = False  # it lets the tensor cores round what the program does not
 
     def __init__(self, source: KernelGraph) -> None:

@@ -1,8 +1,8 @@
 """Checks a grouped product's permutation apart from its algebra.
 
-The permutation is integers alone. For each trial's keys, all of the rewritten graph's tables are computed at
-their full size, and each row of each array that it writes must be the place of exactly one slot of a tile.
-Each slot's row must also have its tile's key.
+The permutation is integers alone, and `tile_proofs.py` proves its parts. For each trial's keys, all of
+the rewritten graph's tables are then computed at their full size, and each row of each array that it writes
+must be the place of exactly one slot of a tile. Each slot's row must also have its tile's key.
 
 The algebra then takes those tables as given: in finite fields, a slot must hold what the program as written
 has in the row that the slot writes.
@@ -27,22 +27,31 @@ from pysuper.rewrites.grouping.products import Grouped
 from pysuper.rewrites.grouping.tiles import THRESHOLDS
 from pysuper.verify import fields, sampling
 from pysuper.verify._eval import Pipeline
-from pysuper.verify.miniature_tiles import tiles_counterexample
 from pysuper.verify.miniatures import scatter_like
 from pysuper.verify.roles import roles_of
 from pysuper.verify.sampling import Pair, Source
+from pysuper.verify.tile_proofs import longest_proved, size_counterexample, tiles_counterexample
 
 TRIALS = ("indices out of range", "empty groups beside long ones", "one group with everything")
-SHOWN = (
-    "a grouped product's tiles have each row once: proved for all keys of a miniature, and tested at full "
-    f"size, with a sample of the rows in finite fields, on {', '.join(TRIALS)}"
-)
 SLOTS = 4  # of each trial, if the work allows
 Values = dict[int, np.ndarray]  # of nodes of the rewritten graph
 
 
+def shown_of(change: Grouped) -> list[str]:
+    proved = {key: longest_proved(key.rows, each.height) for key, each in change.tilings.items()}
+    short = [rows for key, rows in proved.items() if rows < key.rows]
+    sizes = f"every size up to {min(short):,}" if short else "every size"
+    return [
+        f"a grouped product's tiles have each row once: proved for a group of {sizes} and for all keys of a "
+        "miniature, and tested at full size, with a sample of the rows in finite fields, on "
+        + ", ".join(TRIALS)
+    ]
+
+
 def find_grouping_fault(change: Grouped) -> str | None:
     for key, edges in change.keys.items():
+        if (size := size_counterexample(key.rows, change.tilings[key].height)) is not None:
+            return f"the tiles of a group of {size} rows do not have each of them once"
         thresholds = None if edges else scatter_like(key.rows, key.choice.groups + 1, THRESHOLDS)
         if (wrong := tiles_counterexample(thresholds)) is not None:
             return f"a miniature with the {'ends' if edges else 'keys'} {wrong.tolist()} misplaces a row"

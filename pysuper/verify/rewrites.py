@@ -6,6 +6,7 @@ changed, however deep the graph is.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
@@ -16,7 +17,8 @@ from pysuper.ir.reference import live_nodes
 from pysuper.ir.specs import is_float, row_major
 from pysuper.ir.traverse import nodes_of
 from pysuper.rewrites import Rewritten
-from pysuper.verify import draws, fields
+from pysuper.rewrites.grouping import Grouped
+from pysuper.verify import draws, fields, groupings
 from pysuper.verify._eval import Pipeline
 from pysuper.verify.accuracy import AccuracyTest, Trial
 from pysuper.verify.roles import roles_of
@@ -27,6 +29,13 @@ STABLE_SCALES = (1 / 8, 1 / 64)  # on larger inputs most recurrences explode, an
 OPAQUE = ("update", "scatter", *SORTS)  # where a rule keeps one, its operands are compared
 
 
+@functools.singledispatch
+def shown_of(change: Rewritten) -> list[str]:
+    """For the report, where a kind of rewrite has a check of its own."""
+    return []
+
+
+@functools.singledispatch
 def find_fault(change: Rewritten) -> str | None:
     """What the rewrite claims of its nodes only chooses the cuts, at which the claim is tested too."""
     before, after, ids, opened = change.before, change.after.kn, change.ids, change.opened
@@ -69,6 +78,10 @@ def find_fault(change: Rewritten) -> str | None:
         floats = tuple(number for number, role in enumerate(roles) if is_float(role.node.dtype))
         trials = [Trial(floats, scale) for scale in STABLE_SCALES]
     return next(filter(None, map(test.find_fault, trials)), None)
+
+
+find_fault.register(Grouped, groupings.find_grouping_fault)
+shown_of.register(Grouped, groupings.shown_of)
 
 
 def _is_sum(node: Node) -> bool:

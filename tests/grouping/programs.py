@@ -85,6 +85,18 @@ def summed_over_choices(rows=35, groups=5, width=32):
 
 
 @program
+def matrices_added_first(rows=35, groups=5, width=32):
+    arrays = normal(rows, width), normal(groups, width, width), keys(groups, rows, 3)
+    return lambda x, w, chosen: np.einsum("td,tkfd->tf", x, w[chosen]), *arrays
+
+
+@program
+def flat_weights(rows=70, groups=5, width=32):
+    _, x, w, ids = plain(rows, groups, width)
+    return lambda x, w, ids: linear(x, w.reshape(groups, -1, width), ids), x, w.reshape(-1, width), ids
+
+
+@program
 def sum_of_products(rows=70, groups=5, width=32):
     return lambda x, w, ids: (x[:, None] * w[ids]).sum(-1), *plain(rows, groups, width)[1:]
 
@@ -191,3 +203,38 @@ def float8_on_both_sides(rows=70, groups=5, width=128):
         normal(groups, width, dtype="float32"),
         keys(groups, rows),
     )
+
+
+def _every_expert(x, up, down):
+    return np.einsum("tef,edf->ted", np.tanh(np.einsum("td,efd->tef", x, up)), down)
+
+
+def _one_hot(chosen, x):
+    return (chosen[..., None] == np.arange(8, like=x)).astype(x.dtype)
+
+
+def masked_sum(x, chosen, weights, up, down):
+    return np.einsum(
+        "ted,te->td", _every_expert(x, up, down), (_one_hot(chosen, x) * weights[..., None]).sum(1)
+    )
+
+
+def assigned_weights(x, chosen, weights, up, down):
+    mix = np.zeros((len(x), len(up)), x.dtype, like=x)
+    np.put_along_axis(mix, chosen, weights, 1)
+    return (_every_expert(x, up, down) * mix[..., None]).sum(1)
+
+
+def weighted_before_the_last_product(x, chosen, weights, up, down):
+    mix = np.einsum("tke,tk->te", _one_hot(chosen, x), weights)
+    return np.einsum("tef,edf->td", np.tanh(np.einsum("td,efd->tef", x, up)) * mix[..., None], down)
+
+
+def picked_results(x, chosen, weights, up, down):
+    return np.take_along_axis(_every_expert(x, up, down), chosen[..., None], 1) * weights[..., None]
+
+
+DENSE_ROUTINGS = {
+    each.__name__: each
+    for each in (masked_sum, assigned_weights, weighted_before_the_last_product, picked_results)
+}

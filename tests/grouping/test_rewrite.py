@@ -6,17 +6,26 @@ import re
 import numpy as np
 import pytest
 from frontend.checks import as_tuple
-from grouping.programs import PROGRAMS, keys, linear, normal
+from grouping.programs import DENSE_ROUTINGS, PROGRAMS, keys, linear, normal
 
 import pysuper
 from pysuper.frontend.traced import numpy
 from pysuper.ir.traverse import nodes_of
 from pysuper.rewrites import rewritten
-from pysuper.rewrites.grouping import GroupedSums, SeparatedRows, grouped, groupings, products, sums, tiles
+from pysuper.rewrites.grouping import (
+    GroupedSums,
+    SeparatedRows,
+    grouped,
+    groupings,
+    products,
+    sums,
+    tiles,
+    worth,
+)
 from pysuper.rewrites.grouping.reading import RowReader
 from pysuper.rewrites.grouping.tile_space import TileSpace
+from pysuper.verify import tile_proofs
 from pysuper.verify.groupings import find_grouping_fault
-from pysuper.verify.miniature_tiles import tiles_counterexample
 from pysuper.verify.miniatures import TINY
 from pysuper.verify.rewrites import find_fault
 from tests.random.oracle import run_in_numpy
@@ -177,12 +186,59 @@ def test_damage_is_caught(name, damage, complaint, monkeypatch):
 
 @pytest.mark.parametrize("thresholds", [None, TINY, tiles.THRESHOLDS])
 def test_a_grid_with_one_tile_too_few_is_caught_in_a_miniature(thresholds, monkeypatch):
-    prove, cut = tiles_counterexample.__wrapped__, tiles._cut
+    prove, most = tile_proofs.tiles_counterexample.__wrapped__, tiles.most_tiles
     assert prove(thresholds) is None
-    monkeypatch.setattr(
-        tiles, "_cut", lambda starts, sizes, rows, tiling: cut(starts, sizes, rows - 2, tiling)
-    )
+    monkeypatch.setattr(tiles, "most_tiles", lambda *args: most(*args) - 1)
     assert prove(thresholds) is not None
+
+
+@pytest.mark.parametrize(
+    ("name", "damaged", "size"),
+    [
+        ("tiles_in", lambda sizes, height: (sizes + 127 - (sizes == 3073)) // height, 3073),
+        ("tiles_in", lambda sizes, height: sizes // height + 1, 0),
+        ("start_of", lambda tile, padding, height: tile * height - padding - (tile == 20), 2433),
+    ],
+)
+def test_a_fault_in_a_group_of_one_size_is_caught_at_full_size(name, damaged, size, monkeypatch):
+    prove = tile_proofs.size_counterexample.__wrapped__
+    assert prove(4096, 128) is None
+    monkeypatch.setattr(tile_proofs, name, damaged)
+    assert prove(4096, 128) == size
+
+
+def test_other_heights_are_offered_where_they_fit_the_groups():
+    function, x, w, _ = PROGRAMS["plain"](600, 4)
+    arrays = [x, w, np.arange(600, dtype=np.int32) % 4]
+    graph = pysuper.trace(function, *arrays)
+    variants = list(grouping_of(graph, arrays).variants())
+    assert any("fill 4 tiles of 192" in each.assumed[0] for each in variants)
+    for each in variants:
+        assert not find_fault(each)
+        assert_same_values(graph, each, [x, w, keys(10, 600) - 5])
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int32", "int64"])
+def test_a_flat_table_reads_zeros_for_the_same_keys(dtype):
+    function, x, w, _ = PROGRAMS["flat_weights"]()
+    limits = np.iinfo(dtype)
+    ids = np.resize(np.array([0, 4, -1, -5, -6, 5, limits.min, limits.max, limits.min // 4], dtype), 70)
+    graph, wanted = pysuper.trace(function, x, w, ids), pysuper.trace(linear, x, w.reshape(5, 24, 32), ids)
+    for each in (graph, grouping_of(graph).after.pruned()):
+        np.testing.assert_allclose(each.evaluate(x, w, ids), wanted.evaluate(x, w.reshape(5, 24, 32), ids))
+
+
+@pytest.mark.parametrize("name", DENSE_ROUTINGS)
+def test_products_with_every_matrix_are_grouped_if_few_are_kept(name, monkeypatch):
+    monkeypatch.setattr(worth, "LEAST_TERMS", 0)
+    arrays = [normal(35, 16), keys(8, 35, 2), normal(35, 2), normal(8, 24, 16), normal(8, 16, 24)]
+    graph = pysuper.trace(DENSE_ROUTINGS[name], *arrays)
+    *_, changes = groupings(graph, arrays)
+    assert not any(map(find_fault, changes))
+    products = [x for x in nodes_of(changes[-1].after.pruned().kn) if x.kind == "contract"]
+    assert len(changes[-1].keys) == 1 and all(8 not in each.shape[2:] for each in products)
+    for chosen in (arrays[1], keys(20, 35, 2) - 10, np.full_like(arrays[1], 3)):
+        assert_same_values(graph, changes[-1], [arrays[0], chosen, *arrays[2:]])
 
 
 def _with_sum(function):

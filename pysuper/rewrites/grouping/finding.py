@@ -6,6 +6,7 @@ each pair (t, k) is a *row*, and `chosen` is its *key*.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -36,6 +37,14 @@ class Choice:
     node: int
     index: Indices
     groups: int  # the extent of that dimension
+
+
+class Indexing(NamedTuple):
+    """One index of a gather is `choice * stride + offset`, as where a flat table was reshaped."""
+
+    choice: Choice
+    stride: int = 1
+    offset: Index = Index()
 
 
 @dataclass(frozen=True)
@@ -124,6 +133,37 @@ def under_copies(
         id = node.args[0]
 
 
+def indexing_of(
+    nodes: Sequence[Node], id: int, index: Sequence[Index], shape: Sequence[int], extent: int
+) -> Indexing:
+    """Of the integers that index a dimension of this extent."""
+    id, index = under_copies(nodes, id, index, shape)
+    whole = Indexing(Choice(id, index, extent))
+    if (nodes[id].kind, nodes[id].op, nodes[id].dtype) != ("map", "add", "int64") or extent >= 2**31:
+        return whole
+    terms = [under_copies(nodes, arg, index, shape) for arg in nodes[id].args]
+    (scaled, at), (counted, offset) = sorted(terms, key=lambda term: nodes[term[0]].kind == "iota")
+    base, stride = _with_number(nodes, scaled, "mul")
+    if nodes[counted].kind != "iota" or stride <= max(offset[0].range(shape)[1], 1) or extent % stride:
+        return whole
+    floored, high = _with_number(nodes, base, "min")
+    unclipped, low = _with_number(nodes, floored, "max")
+    is_clipped = (low, high) == (-(groups := extent // stride) - 1, groups)  # which no gather would notice
+    choice = Choice(*under_copies(nodes, unclipped if is_clipped else base, at, shape), groups)
+    may_overflow = not is_clipped and nodes[choice.node].dtype in ("int64", "uint64")
+    return whole if may_overflow else Indexing(choice, stride, offset[0])
+
+
+def _with_number(nodes: Sequence[Node], id: int, op: str) -> tuple[int, int]:
+    """The operands of an operator on an array and a number. For any other node, itself and zero."""
+    for array, number in (
+        itertools.permutations(nodes[id].args) if (nodes[id].kind, nodes[id].op) == ("map", op) else ()
+    ):
+        if nodes[number].kind == "scalar":
+            return array, int(nodes[number].scalar)
+    return id, 0
+
+
 def pads(view: Node, source: Node) -> bool:
     spans = zip((each.range(view.shape) for each in view.index), source.shape, strict=True)
     return any(low < 0 or high >= extent for (low, high), extent in spans)
@@ -194,7 +234,8 @@ class _Walk:
                 sources = [(arg, index) for arg in node.args]
             else:
                 for place, extent in zip(node.args[1:], nodes[node.args[0]].shape, strict=True):
-                    choice = Choice(*under_copies(nodes, place, index, shape), extent)
+                    choice, _, offset = indexing_of(nodes, place, index, shape, extent)
+                    self.axes.update(offset.axes if choice == chosen else ())
                     if nodes[choice.node].kind not in ("iota", "scalar"):
                         self.choices[choice] = None
                     sources += [(place, index)] * (choice != chosen)

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pysuper.frontend.examples import Examples
@@ -24,24 +24,18 @@ from pysuper.ir.recurrence import step_nodes
 from pysuper.ir.specs import numpy_dtype
 from pysuper.ir.traverse import nodes_of
 from pysuper.rewrites.grouping.finding import (
-    GatheredProduct,
     Key,
     Steps,
-    gathered_product,
     real_rows,
     steps_of_view,
 )
-from pysuper.rewrites.grouping.runs import Edges, edges_of
-from pysuper.rewrites.grouping.segments import expected_segments
+from pysuper.rewrites.grouping.runs import Edges
 from pysuper.rewrites.grouping.separating import SeparatedRows
 from pysuper.rewrites.grouping.tile_space import HALVES, TileSpace
-from pysuper.rewrites.grouping.tiles import Tiles, Tiling, sorted_tiles, tiles_of_runs, tiling_for
+from pysuper.rewrites.grouping.tiles import Tiles, Tiling, sorted_tiles, tiles_of_runs
+from pysuper.rewrites.grouping.worth import Products, find_products
 from pysuper.rewrites.rewriter import Rewriter, Rewritten, applied
 
-# Under these a search of the grouped form is not worth its time. Keys that are merely assumed to fall evenly
-# may never repeat, as a table of pages does not.
-LEAST_TERMS = 2**22
-LEAST_MEASURED_SHARING, LEAST_ASSUMED_SHARING = 1.4, 2  # rows for each matrix
 MOST_INLINED = 32  # nodes in a row
 
 
@@ -49,7 +43,7 @@ MOST_INLINED = 32  # nodes in a row
 class Grouped(Rewritten):
     keys: Mapping[Key, Sequence[Edges] | None]  # with their edges, if they come in runs
     tiles: Mapping[Key, Sequence[int]]  # the rewritten graph's nodes for the fields of `Tiles`
-    terms: int  # the elements of all the rows' matrices
+    tilings: Mapping[Key, Tiling]
     has_dense_products: bool  # that could be, or are, computed in the tiles too
 
 
@@ -60,23 +54,36 @@ def grouped(
 
     With `takes_dense`, an ordinary product that joins a grouped one row by row is computed in its tiles.
     """
-    rule = GroupedProducts(graph.kn, examples, takes_dense, always)
-    if not rule.products or not (change := applied(graph, rule)):
+    found = find_products(nodes_of(graph.kn), examples, always)
+    if not found.products:
         return None
-    return Grouped(
-        **vars(change),
-        keys=rule.edges,
-        tiles=rule.tile_nodes,
-        terms=rule.terms,
-        has_dense_products=rule.meets_dense,
-    )
+
+    def with_tilings(number: int) -> Grouped | None:
+        tilings = {key: each[min(number, len(each) - 1)] for key, each in found.tilings.items()}
+        rule = GroupedProducts(graph.kn, found, tilings, takes_dense)
+        if not (change := applied(graph, rule)):
+            return None
+        return Grouped(
+            **vars(replace(change, spared_flops=2 * found.terms)),
+            keys=found.edges,
+            tiles=rule.tile_nodes,
+            tilings=tilings,
+            has_dense_products=rule.meets_dense,
+        )
+
+    def variants() -> Iterator[Grouped]:
+        return filter(None, map(with_tilings, range(1, max(map(len, found.tilings.values())))))
+
+    first = with_tilings(0)
+    return first and replace(first, variants=variants)
 
 
 class GroupedProducts(Rewriter):
     name = "group the rows of a gathered product"
+    is_essential = True
 
     def __init__(
-        self, source: KernelGraph, examples: Examples = (), takes_dense: bool = False, always: bool = False
+        self, source: KernelGraph, found: Products, tilings: Mapping[Key, Tiling], takes_dense: bool
     ) -> None:
         super().__init__(source)
         self._source, self._old = source, nodes_of(source)
@@ -85,11 +92,12 @@ class GroupedProducts(Rewriter):
         for id, node in enumerate(self._old):
             for arg in dict.fromkeys(node.args):
                 self._users[arg].append(id)
-        self.products: dict[int, GatheredProduct] = {}
-        self.edges: dict[Key, list[Edges] | None] = {}
-        self.terms = 0
-        self.tilings: dict[Key, Tiling] = {}
-        self._find_products(examples, always)
+        self.products, self.edges, self.tilings = found.products, found.edges, tilings
+        self.assumed += [
+            f"{key.rows:,} rows choose {len(each.sizes):,} of {key.choice.groups:,} matrices and "
+            f"fill {tilings[key].usual:,} tiles of {tilings[key].height}, {each.source}"
+            for key, each in found.segments.items()
+        ]
         self._keys: dict[int, Key] = {}  # of the products, and of what follows from them row by row
         self._steps: dict[int, Steps] = {}
         self._ready: list[int] = []  # the last sum or sort that each node needs
@@ -119,32 +127,6 @@ class GroupedProducts(Rewriter):
         return found
 
     # Which nodes are computed in tiles
-
-    def _find_products(self, examples: Examples, always: bool) -> None:
-        by_key = defaultdict[Key, dict[int, GatheredProduct]](dict)
-        for id, node in enumerate(self._old):
-            found = (
-                gathered_product(self._old, node)
-                if node.kind == "contract" and id not in self._in_scans
-                else None
-            )
-            if found and found.steps.keys() <= set(node.labels[2]):
-                by_key[found.key][id] = found
-        for key, products in by_key.items():
-            terms = sum(math.prod(self._old[self._old[id].args[x.side]].shape) for id, x in products.items())
-            if terms < LEAST_TERMS and not always:
-                continue
-            edges = edges_of(self._old, key)
-            segments = expected_segments(self._old, examples, key, edges is not None)
-            least = LEAST_MEASURED_SHARING if segments.is_measured else LEAST_ASSUMED_SHARING
-            if always or key.rows >= least * len(segments.sizes):
-                self.products |= products
-                self.terms += terms
-                self.edges[key], self.tilings[key] = edges, (tiling := tiling_for(segments.sizes))
-                self.assumed.append(
-                    f"{key.rows:,} rows choose {len(segments.sizes):,} of {key.choice.groups:,} matrices and "
-                    f"fill {tiling.usual:,} tiles of {tiling.height}, {segments.source}"
-                )
 
     def _follow(self, id: int) -> None:
         node = self._old[id]

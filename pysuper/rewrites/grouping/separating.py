@@ -2,18 +2,21 @@
 
 (x[:, None] * w[ids]).sum(-1)             becomes    einsum("td,tfd->tf", x, w[ids])
 einsum("tkf,tkdf->td", h, w[chosen])      becomes    einsum("tkf,tkdf->tkd", h, w[chosen]).sum(1)
+einsum("td,tfd->tf", x, w[chosen].sum(1)) becomes    einsum("td,tkfd->tkf", x, w[chosen]).sum(1)
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from pysuper.frontend.primitives import axes, view
+from pysuper.frontend.primitives import axes, replaced, view
 from pysuper.frontend.traced import Traced, add_node
 from pysuper.ir._core import Index, KernelGraph
 from pysuper.ir.dims import Size
 from pysuper.ir.records import Node
+from pysuper.ir.specs import is_float
 from pysuper.ir.traverse import nodes_of
 from pysuper.rewrites.grouping.finding import axes_of, gathered_product
 from pysuper.rewrites.rewriter import Rewriter
@@ -33,7 +36,11 @@ class SeparatedRows(Rewriter):
     def replacement(self, id: int, node: Node) -> Traced | None:
         product = node if node.kind == "contract" else self._as_contraction(node)
         self._copied += map(self.node, range(len(self._copied), len(self.kn)))
-        if not product or not (found := gathered_product(self._copied, product)):
+        forms = [product, *self._with_sums_outside(product)] if product else []
+        product, found = next(
+            ((x, y) for x in forms if (y := gathered_product(self._copied, x))), (None, None)
+        )
+        if not product or not found:
             return None
         summed = [label for label in found.steps if label not in product.labels[2]]
         if product is node and not summed:
@@ -52,6 +59,22 @@ class SeparatedRows(Rewriter):
         kept = [label for label in labels if label not in summed]
         total = add_node(Node("reduce", args=(rows.id,), dims=tuple(map(labels.index, summed))))
         return view(total, node.shape, [Index.axis(product.labels[2].index(label)) for label in kept])
+
+    def _with_sums_outside(self, product: Node) -> Iterator[Node]:
+        """For an operand that is a sum of gathered matrices. Its new label must be a row's."""
+        for side, arg in enumerate(product.args):
+            total, fresh = self.node(arg), max(itertools.chain(*product.labels), default=0) + 1
+            if (total.kind, total.op, len(total.dims)) != ("reduce", "add", 1) or not is_float(total.dtype):
+                continue
+            own = (*product.labels[side][: total.dims[0]], fresh, *product.labels[side][total.dims[0] :])
+            args, labels = replaced(product.args, side, total.args[0]), replaced(product.labels, side, own)
+            form = replace(product, args=tuple(args), labels=tuple(labels))
+            if (
+                (found := gathered_product(self._copied, form))
+                and found.side == side
+                and fresh in found.steps
+            ):
+                yield form
 
     def _as_contraction(self, node: Node) -> Node | None:
         if (node.kind, node.op) != ("reduce", "add") or node.dtype == "bool":

@@ -23,9 +23,9 @@ from pysuper.ir.records import Node
 from pysuper.ir.specs import is_float
 from pysuper.ir.traverse import nodes_of
 from pysuper.rewrites.grouping.finding import MOST_GROUPS, MOST_ROWS, ROW, Indices, axes_of
-from pysuper.rewrites.grouping.products import LEAST_TERMS
 from pysuper.rewrites.grouping.reading import Place, RowReader, before
 from pysuper.rewrites.grouping.tiles import ordered
+from pysuper.rewrites.grouping.worth import LEAST_TERMS
 from pysuper.rewrites.rewriter import Rewriter
 
 Factor = tuple[int, Indices]  # a node, and its index over a row and the columns
@@ -36,6 +36,7 @@ MOST_TERMS = 4
 
 class GroupedSums(Rewriter):
     name = "group a scatter of outer products"
+    is_essential = True
 
     @staticmethod
     def may_apply(nodes: Sequence[Node]) -> bool:

@@ -6,14 +6,14 @@ import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
-from pysuper.frontend.primitives import apply, axes, broadcast, cast, gather, scalar, view
+from pysuper.frontend.primitives import apply, axes, broadcast, cast, gather, iota, scalar, view
 from pysuper.frontend.recording import current_recording
 from pysuper.frontend.searching import count
 from pysuper.frontend.traced import Traced, add_node, numpy
 from pysuper.ir._core import Index
 from pysuper.ir.records import Node
 from pysuper.ir.specs import is_float
-from pysuper.rewrites.grouping.finding import ROW, Choice, GatheredProduct, Key, Steps, digit, under_copies
+from pysuper.rewrites.grouping.finding import ROW, GatheredProduct, Indexing, Key, Steps, digit, indexing_of
 from pysuper.rewrites.grouping.reading import Place, RowReader, before, columns_of, mapped, with_columns
 from pysuper.rewrites.grouping.tiles import Tiles
 
@@ -77,25 +77,34 @@ class TileSpace(RowReader):
             return super()._computed(id, place)
         if (matrices := self._chosen_matrices(node, place)) is not None:
             return self._zero_out_of_range(matrices)
-        group = before(self.tiles.group, columns_of(node, place))
-        choices = zip(node.args[1:], self._choices(node, place), strict=True)
-        indices = [group if choice == self.key.choice else self.read(arg, place) for arg, choice in choices]
+        columns, indices = columns_of(node, place), []
+        for arg, (choice, stride, offset) in zip(node.args[1:], self._indexings(node, place), strict=True):
+            if choice != self.key.choice or 0 in offset.axes:
+                indices.append(self.read(arg, place))
+            elif stride == 1:
+                indices.append(before(self.tiles.group, columns))
+            else:
+                start = before(cast(self.tiles.group * stride, "int64"), columns)
+                indices.append(start + view(iota(stride), (1, 1, *columns), [offset]))
         result = gather(self.table_of(node.args[0]), indices)
         return broadcast(result, (*result.shape[:2], *columns_of(node, place)))
 
-    def _choices(self, node: Node, place: Place) -> list[Choice]:
+    def _indexings(self, node: Node, place: Place) -> list[Indexing]:
         index, shape = with_columns(place), (self.rows, 1, *columns_of(node, place))
         pairs = zip(node.args[1:], self.nodes[node.args[0]].shape, strict=True)
-        return [Choice(*under_copies(self.nodes, arg, index, shape), extent) for arg, extent in pairs]
+        return [indexing_of(self.nodes, arg, index, shape, extent) for arg, extent in pairs]
 
     def _chosen_matrices(self, node: Node, place: Place) -> Traced | None:
         """Of a gather by the key from a computed table, such as unpacked weights: only those are computed.
 
         For a key that is out of range they are anything.
         """
-        choices = self._choices(node, place)
+        indexings = self._indexings(node, place)
+        choices = [each.choice for each in indexings]
         others = [each for each in choices if each != self.key.choice]
         if self.nodes[node.args[0]].kind not in ("map", "view") or len(others) != len(choices) - 1:
+            return None
+        if any(each.stride > 1 for each in indexings):
             return None
         if any(self.nodes[each.node].kind != "iota" or 0 in each.index[0].axes for each in others):
             return None

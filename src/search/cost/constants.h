@@ -105,6 +105,7 @@ constexpr double kRowSharers = 6;           // lanes among which a vector beside
 constexpr double kBaseRegisters = 20;
 constexpr double kTensorRegisters = 8;         // for the addresses of fragments
 constexpr double kPointerRegisters = 2;        // for each load
+constexpr double kPlacedRegisters = 24;        // for the addresses of rows, where data places a block's tiles
 constexpr double kMostEpilogueRegisters = 16;  // that a load outside a product's loop takes at a time
 constexpr double kMostStreamedRegisters = 32;  // that an operand takes while it is read a step at a time
 constexpr double kSingleUseRegisters = 16;     // the same, if each of its fragments serves one instruction
@@ -169,10 +170,11 @@ constexpr double kIdlePenalty = 0.05;                   // for a block of no war
 constexpr double kUsualWarps = 4;                       // of a block, from which it has no such penalty
 constexpr double kAmpleWarps = 8;                       // of an SM, likewise
 constexpr double kClusterPenalty = 0.01;
-constexpr double kSharingPenalty = 0.02;  // for stream-K
-constexpr double kPartialsPenalty = 0.8;  // for its partial results, by their share of the traffic
-constexpr double kShallowPenalty = 0.03;  // for a TMA pipeline of two stages
-constexpr double kSpillPenalty = 4;       // for a hand-written program that needs twice a thread's registers
+constexpr double kSharingPenalty = 0.02;       // for stream-K
+constexpr double kPartialsPenalty = 0.8;       // for its partial results, by their share of the traffic
+constexpr double kShallowPenalty = 0.03;       // for a TMA pipeline of two stages
+constexpr double kShallowGatherPenalty = 0.1;  // and for any of two, where data places a block's tiles
+constexpr double kSpillPenalty = 4;  // for a hand-written program that needs twice a thread's registers
 
 // The second launch of split-K, before it has been planned: round trips beside its traffic.
 

@@ -235,6 +235,7 @@ void Counter::add_staged_load(const Access& load, const TileFootprint& tile, con
   const double passes = tile.bytes / std::min(tile.vector * kLanes, kWavefrontBytes);
   scope(-1).work.instructions += 2 * kSwizzleInstructions * warps_;
   own.threads_copy = true;
+  if (features_.working_share < 1) usage_.spare_registers = kPlacedRegisters;
   own.work.sectors += tile.sectors;
   own.work.instructions += moving(tile, is_asynchronous ? kCpAsyncInstructions : kStagingInstructions);
   own.work.wavefronts +=

@@ -102,9 +102,10 @@ double resident_blocks(std::span<const Usage> programs, const Device& device) {
     const bool takes_every_register = usage.has_producer && usage.warps > kWarpgroupWarps;
     if (takes_every_register || usage.tensor_columns || is_persistent(usage)) return 1;
     const double threads = kLanes * (usage.has_producer ? usage.warps + 1 : usage.warps);
-    resident = std::min({resident, device.threads_per_sm / threads,
-                         architecture.registers_per_sm / (threads * usage.registers),
-                         device.shared_per_sm / (usage.shared_bytes + architecture.reserved_shared_bytes)});
+    resident =
+        std::min({resident, device.threads_per_sm / threads,
+                  architecture.registers_per_sm / (threads * (usage.registers + usage.spare_registers)),
+                  device.shared_per_sm / (usage.shared_bytes + architecture.reserved_shared_bytes)});
   }
   return std::max(1.0, std::floor(resident));
 }

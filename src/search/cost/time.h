@@ -55,6 +55,7 @@ struct Usage {
   double tensor_columns = 0;     // of tensor memory
   bool unrolls_steps = false;
   double registers = 0;
+  double spare_registers = 0;  // that the compiler takes too if it may, and that keep another block out
   double shared_bytes = 0;
   double code = 0;  // instructions in the text
 };

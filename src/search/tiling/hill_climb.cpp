@@ -278,6 +278,7 @@ class Descent {
                    kSharedPenalty * usage.shared_bytes / device.shared_per_sm +
                    kIdlePenalty * std::max(0.0, 1 - usage.warps / kUsualWarps);
     if (config.tma && config.stages == 2) share += kShallowPenalty;
+    if (programs_[0]->working_share < 1 && config.stages == 2) share += kShallowGatherPenalty;
     if (config.cluster_axis >= 0) share += kClusterPenalty;
     if (usage.schedule.parts > 1)
       share += kSharingPenalty + kPartialsPenalty * usage.scratch_bytes / usage.footprint;

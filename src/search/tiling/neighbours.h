@@ -134,7 +134,11 @@ class Moves {
     if (!std::ranges::count(tiled_, rows) || !widen(config, rows) || !add_warps(config, rows)) return config;
     const auto sums = std::ranges::count_if(features_.products, &Product::accumulates);
     for (int axis : graph_.grid) {
-      if (axis != rows && config.tile[axis] > 1) grow(config, bit(axis), columns / std::max<Extent>(sums, 1));
+      if (axis == rows || config.tile[axis] == 1) continue;
+      grow(config, bit(axis), columns / std::max<Extent>(sums, 1));
+      // The rows of a grouped product's tile were counted out to be taken together.
+      if (features_.working_share < 1 && extent(axis) < 2 * config.tile[axis] && is_tile(extent(axis)))
+        cover(config, axis);
     }
     config.stages = std::min(config.stages, 2);
     return config;
