@@ -18,7 +18,7 @@ from pysuper.codegen.lower.rasterization import SharedWork, shared_work, tile_nu
 from pysuper.codegen.lower.reductions import Reductions
 from pysuper.codegen.lower.runs import add_run, find_runs
 from pysuper.codegen.lower.scans import inside_step
-from pysuper.codegen.lower.stores import leave_if_idle, store
+from pysuper.codegen.lower.stores import leave_if_idle, pack_together, store
 from pysuper.codegen.lower.stream_k import Merge
 from pysuper.codegen.lower.values import Values
 from pysuper.codegen.lower.wgmma_issue import open_turns
@@ -84,6 +84,7 @@ class _Lowering:
                 self._loop(statement)
             elif statement.kind == "store":
                 if statement.id not in last:
+                    pack_together(self.values, [each.id for each in body[number:] if each.kind == "store"])
                     store(self.values, [statement.id])
             elif statement.id in self.runs:
                 add_run(self.values, self.runs[statement.id], self.reductions.sums[statement.id])

@@ -7,7 +7,7 @@ from pysuper.codegen.analysis.access import Access
 from pysuper.codegen.analysis.program import TOP
 from pysuper.codegen.context import Context
 from pysuper.codegen.layout.expr import at_positions, not_negative, variable
-from pysuper.codegen.layout.layouts import Layout
+from pysuper.codegen.layout.layouts import Layout, Transposed
 from pysuper.codegen.loop_ir.nodes import Barrier, Exit
 from pysuper.codegen.lower import tma_store
 from pysuper.codegen.lower.values import Values
@@ -25,6 +25,35 @@ def store(values: Values, numbers: Sequence[int]) -> None:
         write()
 
 
+def pack_together(values: Values, numbers: Sequence[int]) -> None:
+    """Computes the halves that several stores take from a product's results, before the first is written.
+
+    The compiler moves no arithmetic past a store, so it would keep all the accumulators for the later ones.
+    """
+    program = values.program
+    for number in numbers if len(numbers) > 1 else ():
+        id, access = program.stores[number].value, program.outputs[number]
+        method = program.stores[number].copy.method
+        if access.itemsize != 2 or not values.is_ready([id]) or program.is_stepped(access):
+            continue
+        if method == "tma":
+            tma_store.packed(values, id, access)
+        elif method == "staged" and _transposed(access, layout := _layout_of(values, id, access)):
+            values.transpose(id, layout, access.buffer.dtype)
+
+
+def _layout_of(values: Values, id: int, access: Access) -> Layout:
+    """In which a stored value is computed."""
+    axes, natural = values.program.tiled(access.tiles), values.arrangement.natural(id)
+    return natural if natural and natural.axes == axes else values.arrangement.coalesced(axes)
+
+
+def _transposed(access: Access, source: Layout) -> Transposed | None:
+    """If halves are to be transposed in registers, so that pairs lie along the output's rows."""
+    transposed = source.transposed()
+    return transposed if transposed and access.itemsize == 2 and transposed.pairs == access.fastest else None
+
+
 def _prepare(values: Values, number: int) -> Callable[[], None]:
     context, program = values.context, values.program
     id, *places = program.stores[number].operands
@@ -35,9 +64,7 @@ def _prepare(values: Values, number: int) -> Callable[[], None]:
         return lambda: tma_store.store(
             values, id, program.box(access), wgmma, _writers(context, access, wgmma.result)
         )
-    axes, own = program.tiled(access.tiles), patch.access.own_layout(program.threads)
-    natural = values.arrangement.natural(id)
-    layout = natural if natural and natural.axes == axes else values.arrangement.coalesced(axes)
+    layout, own = _layout_of(values, id, access), patch.access.own_layout(program.threads)
     if copy.method == "staged" and program.is_stepped(access):
         return lambda: _collect_steps(values, number, layout)
     if copy.method == "staged":
@@ -79,10 +106,7 @@ def _collect_steps(values: Values, number: int, layout: Layout) -> None:
 def _through_shared(values: Values, number: int, source: Layout, target: Layout) -> Tile:
     context, program = values.context, values.program
     id, access, patch = program.stores[number].value, program.outputs[number], program.output_patches[number]
-    name, dtype, transposed = context.name(id, "tile"), access.buffer.dtype, source.transposed()
-    transposed = (
-        transposed if transposed and access.itemsize == 2 and transposed.pairs == access.fastest else None
-    )
+    name, dtype, transposed = context.name(id, "tile"), access.buffer.dtype, _transposed(access, source)
     if patch.run:
         shared = SharedTile.padded(context, name, dtype, patch.access.tiles)
     else:

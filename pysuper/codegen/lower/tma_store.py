@@ -11,7 +11,7 @@ from pysuper.codegen.layout.panels import SWIZZLE_ROWS, WIDEST_SWIZZLE
 from pysuper.codegen.loop_ir.nodes import Call
 from pysuper.codegen.lower.values import Values
 from pysuper.codegen.mma.wgmma import BAND_ROWS, Wgmma
-from pysuper.codegen.registers import Packing
+from pysuper.codegen.registers import Packing, Tile
 
 BUFFERS = 2  # of each warp
 
@@ -22,12 +22,17 @@ def wgmma_for(values: Values, access: Access) -> Wgmma:
     return next(each for each in products if [each.column, each.row] == list(access.tiles))
 
 
+def packed(values: Values, id: int, access: Access) -> Tile:
+    wgmma = wgmma_for(values, access)
+    return values.packed(id, wgmma.result, Packing(access.buffer.dtype, wgmma.column, 2))
+
+
 def store(values: Values, id: int, box: TmaBox, wgmma: Wgmma, guards: list[str]) -> None:
     context, tma, warps = values.context, values.tma, values.program.threads // LANES
     layout, buffer_bytes = wgmma.result, BAND_ROWS * WIDEST_SWIZZLE
     panels = box.panels
     (column, row), warp = panels.tiles, thread_number(values.program.threads) // LANES
-    tile = values.packed(id, layout, Packing(box.access.buffer.dtype, column, 2))
+    tile = packed(values, id, box.access)
     if not tma.staging:
         tma.staging = tma.reserve("staging", warps * BUFFERS * buffer_bytes, SWIZZLE_ROWS * WIDEST_SWIZZLE)
 

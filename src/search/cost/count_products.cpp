@@ -3,6 +3,8 @@
 
 namespace pysuper {
 
+constexpr int kMostStreamedVectors = 3;
+
 void Counter::add_product(const Product& product, const ProductMethod& method) {
   if (method.instruction && product.within_block) add_scales(product, method);
   if (method.multiply.instruction == Mma::tcgen05) return add_tcgen05s(product, method);
@@ -169,7 +171,9 @@ double Counter::add_fragments(const Product& product, const Product::Operand& op
   // A map of another product's results takes their place, a step at a time.
   if (is_transient) return halves + (sources.empty() ? registers : per_step);
   scope(product.scope).registers += registers;
-  return 0;
+  // The assembler reads a few vectors along the depth piece by piece beside such results, but not many.
+  const bool holds_vectors = !sources.empty() && operand.broadcasts > kMostStreamedVectors;
+  return holds_vectors ? operand.broadcasts * depth / kFragmentColumnLanes : 0;
 }
 
 void Counter::add_wgmmas(const Product& product, const ProductMethod& method, double flops) {
