@@ -16,6 +16,9 @@ def fusion_roots(graph: KernelGraph) -> list[int]:
 def list_variants(graph: KernelGraph) -> list[tuple[list[str], str]]:
     """The whole graph as one region, as written and then in each other form: its rewrites, and its text."""
 
+class PlannedPieces:
+    """What searches have found, for later ones with the same device and options. They must run in turn."""
+
 class Search:
     """Hands out plans for a graph, best first."""
 
@@ -28,6 +31,7 @@ class Search:
         allow_tf32: bool = False,
         budget: float | None = None,
         prune: bool = True,
+        planned: PlannedPieces | None = None,
     ) -> None: ...
     def best(self) -> Plan | None:
         """The cheapest plan that has nothing rejected. Once the budget is spent, it is the best so far."""

@@ -3,7 +3,7 @@
 from libc.stdint cimport uint8_t
 from libcpp cimport bool as cbool
 from libcpp.map cimport map as cmap
-from libcpp.memory cimport unique_ptr
+from libcpp.memory cimport make_shared, shared_ptr, unique_ptr
 from libcpp.optional cimport optional
 from libcpp.string cimport string
 from libcpp.vector cimport vector
@@ -15,9 +15,13 @@ from pysuper.ir.plan import Launch, Plan, Slot, Stage, Step
 
 
 cdef extern from "search/partition/search.h" namespace "pysuper" nogil:
+    cppclass CPlannedPieces "pysuper::PlannedPieces":
+        pass
+
     cppclass Options:
         cbool allow_tf32, prune
         cmap[string, SizeFacts] known_sizes
+        shared_ptr[CPlannedPieces] planned
 
     enum class Reason(uint8_t):
         pass
@@ -158,15 +162,28 @@ def list_variants(KernelGraph graph not None):
     return [(variants[at].rewrites, variants[at].listing) for at in range(variants.size())]
 
 
+cdef class PlannedPieces:
+    cdef shared_ptr[CPlannedPieces] pieces
+
+    def __cinit__(self):
+        self.pieces = make_shared[CPlannedPieces]()
+
+    def __reduce__(self):
+        return PlannedPieces, ()
+
+
 cdef class Search:
     cdef unique_ptr[CSearch] search
     cdef dict stages
     cdef tuple composites, dims
 
-    def __init__(self, KernelGraph graph not None, device, *, composites=(), allow_tf32=False, budget=None, prune=True):
+    def __init__(self, KernelGraph graph not None, device, *, composites=(), allow_tf32=False, budget=None, prune=True,
+                 PlannedPieces planned=None):
         cdef Options options
         cdef vector[CComposite] structs
         options.allow_tf32, options.prune = allow_tf32, prune
+        if planned is not None:
+            options.planned = planned.pieces
         for each in composites:
             structs.push_back(composite_struct(each))
         self.composites = tuple(composites)

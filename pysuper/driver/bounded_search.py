@@ -40,6 +40,7 @@ class BoundedSearch(Search):
             composites=graph.composites,
             allow_tf32=options.allow_tf32,
             budget=options.budget,
+            planned=options.planned,
         )
         self._name, self._budget = graph.name, options.budget
         self.max_workspace = options.steering.max_workspace

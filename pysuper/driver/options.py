@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from pysuper.devices import Device
+from pysuper.driver._search import PlannedPieces
 from pysuper.driver.steering import Fix, Steering
 from pysuper.driver.targets import Target, resolve_target, same_hardware
 from pysuper.errors import Error
@@ -28,6 +29,11 @@ class Options:
     allow_tf32: bool = False
     timeout: float = TIMEOUT
     steering: Steering = field(default_factory=Steering)
+    planned: PlannedPieces | None = field(default=None, compare=False, repr=False)
+
+    def sharing_pieces(self) -> "Options":
+        """For searches of related graphs, one after another. A piece that several have is planned once."""
+        return self if self.planned else replace(self, planned=PlannedPieces())
 
     @classmethod
     def from_user(

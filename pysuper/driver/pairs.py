@@ -70,7 +70,7 @@ def forward_and_backward(
     """
     options = Options.from_user(
         target, measure, cache, budget, allow_tf32=allow_tf32, max_workspace=max_workspace
-    )
+    ).sharing_pieces()
     joint, examples = joint_of(program, examples, argnums, parameters)
     passes, graph = cheapest_passes(joint, options), joint.graph
     wiring = Wiring(len(joint.outputs), graph.returns_tuple, passes.saved, passes.results, passes.variables)

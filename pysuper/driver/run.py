@@ -29,6 +29,7 @@ from pysuper.runtime import sparse
 from pysuper.verify.expansions import check_expansions
 
 SCHEDULES_TO_EXPLAIN = 500  # runners-up that will not be measured are not worth a longer search
+LONG_SEARCH = 900  # schedules in all, after which one such runner-up is enough
 NEIGHBOURS_AT_ONCE = 4
 TUNING_SECONDS = 10  # without a budget, no neighbour is started later than this into the call
 SEARCH_SHARE = 0.5  # of the budget that is left when a search begins; the rest is to verify and compile
@@ -56,7 +57,9 @@ class Run:
             sparse.check_size(f"output {number} of {graph.name}", output.nbytes)
         values = samples.values_of(examples, len(graph.inputs))
         least = min(options.budget or 0, LEAST_SEARCH_SECONDS)
-        searching = with_budget(options, max(SEARCH_SHARE * self._progress.seconds_left, least))
+        searching = with_budget(
+            options.sharing_pieces(), max(SEARCH_SHARE * self._progress.seconds_left, least)
+        )
         typical = samples.typical(graph, examples, options.ref_input)
         self._form = form = cheapest_form(graph, searching, start_search, self._progress, examples=typical)
         self._search, searched = form.search, form.prepared.graph
@@ -121,7 +124,8 @@ class Run:
 
     def _modelled_best(self) -> Result:
         winner, number = self._selector.winner(), self._options.steering.runner_up
-        rivals = self._selector.rival_plans(winner.plan, SCHEDULES_TO_EXPLAIN, even_late=number > 0)
+        schedules = max(1, min(SCHEDULES_TO_EXPLAIN, LONG_SEARCH - self._form.schedules))
+        rivals = self._selector.rival_plans(winner.plan, schedules, even_late=number > 0)
         runners_up = describe.runners_up(list(rivals), winner.plan)
         check_runner_up(number, len(runners_up))
         if number:
@@ -231,6 +235,7 @@ def with_budget(options: Options, seconds: float) -> Options:
 
 def modelled_microseconds(graph: Graph, options: Options, examples: Sequence[Any] = ()) -> float:
     typical, progress = samples.typical(graph, examples, None), Progress(lambda _: None)
+    options = options.sharing_pieces()
     search = cheapest_form(graph, options, start_search, progress, verifies=False, examples=typical).search
     plan, unfused = search.best(), search.unfused()
     if not plan and not search.fits(unfused):

@@ -24,7 +24,6 @@ constexpr double kFewLaunches = 10;
 constexpr long kCostly = 100;         // schedules; a piece that takes more is a miss unless it wins
 constexpr int kLongestChain = 3;      // of products, in a piece that is not the whole graph
 constexpr int kMostMisses = 2;        // a stage stops growing once it has been far worse this often in a row
-constexpr double kSameCutoff = 1.02;  // a piece is not planned again for less than this
 constexpr double kAmpleWork = 1.5e6, kWorkPerRoot = 2e3;  // a million takes a few seconds
 constexpr double kSpentWork = 1.5;  // times that, after which only short runs are planned
 constexpr int kLongestWhenSpent = 4;
@@ -36,17 +35,6 @@ constexpr double kFewestRegisters = 48;
 constexpr const char* kReasonNames[] = {"algebra", "schedule", "registers", "shared_memory", "instruction"};
 constexpr const char* kRecompute = "compute a product again instead of storing it";
 constexpr const char* kByHand = "keep the schedule that was written by hand";
-
-std::size_t hash_of(const KNGraph& graph) {
-  std::size_t seed = 0;
-  for (const Node& node : graph.nodes()) hash_into(seed, hash_of(node));
-  return seed;
-}
-
-bool same_graph(const KNGraph& a, const KNGraph& b) {
-  return a.outputs() == b.outputs() && a.output_buffers() == b.output_buffers() &&
-         std::ranges::equal(a.nodes(), b.nodes(), same_node);
-}
 
 // The latest kind of instruction among its products.
 Mma mma_of(const Stage& stage) {
@@ -227,7 +215,14 @@ Search::Problem& Search::within(Problem& problem, double scratch_bytes) {
   return *tighter;
 }
 
+// A piece is first planned as if it had all of the workspace, since that stage serves it in most places.
 double Search::score_within(Problem& problem, double scratch_bytes, double cutoff) {
+  double& most_scratch = problem.constraints.limits.scratch_bytes;
+  if (!problem.tried || most_scratch < most_workspace_) {
+    most_scratch = most_workspace_;
+    problem.stage = -1;
+    problem.least = problem.roofline;
+  }
   score(problem, cutoff);
   return score(within(problem, scratch_bytes), cutoff);
 }
@@ -246,7 +241,9 @@ std::optional<double> Search::score_if_quick(Problem& problem, double scratch_by
 // The new stage's id, or -1.
 int Search::plan(Problem& problem, const Constraints& constraints, double cutoff) {
   try {
-    auto candidate = plan_graph(problem.graph, options_.allow_tf32, constraints, cutoff, effort_);
+    auto candidate = options_.planned->recall(problem.graph, constraints, cutoff, effort_, [&] {
+      return plan_graph(problem.graph, options_.allow_tf32, constraints, cutoff, effort_);
+    });
     if (!candidate) return -1;
     stages_.push_back({problem.graph, std::move(*candidate)});
   } catch (const Infeasible&) {
@@ -324,6 +321,14 @@ std::optional<Search::Cuts> Search::best_cuts(int first, int last, double to_bea
   const double whole = std::min(best[count], to_beat);
   const double launch = least_score(device_);
   const double ample_work = options_.prune ? kAmpleWork + kWorkPerRoot * roots_->size() : INFINITY;
+  // A pass is costly to plan, and gains by earlier roots only if that spares all of their launch.
+  const auto splits_a_stage_before_a_pass = [&](int begin, int end) {
+    int cut = begin;
+    while (cut < end && !(*roots_)[first + cut].recomputes) ++cut;
+    if (cut == end || !std::isfinite(best[cut])) return false;
+    while (cut > begin) cut = start[cut];
+    return cut < begin;
+  };
   for (int end = 1; end <= count; ++end) {
     // However the later roots are cut, they move at least what they would as one piece.
     const double allowed =
@@ -337,6 +342,7 @@ std::optional<Search::Cuts> Search::best_cuts(int first, int last, double to_bea
       const double room = room_for_scratch(first + begin, first + end);
       if (!(best[begin] < allowed) || room < 0 || !roots_->respects_passes(first + begin, first + end))
         continue;
+      if (options_.prune && splits_a_stage_before_a_pass(begin, end)) continue;
       Problem& piece = problem(first + begin, first + end);
       if (options_.prune && piece.chain > kLongestChain) break;
       if (end - begin > 1 && piece.graph.nodes().size() > kMostJoined) break;

@@ -12,6 +12,7 @@
 #include <memory>
 
 #include "search/partition/plan.h"
+#include "search/partition/planned_pieces.h"
 #include "search/partition/recomputation_choice.h"
 
 namespace pysuper {
@@ -20,6 +21,7 @@ struct Options {
   bool allow_tf32 = false;
   bool prune = true;
   KnownSizes known_sizes;
+  std::shared_ptr<PlannedPieces> planned = std::make_shared<PlannedPieces>();
 };
 
 // Why a stage cannot be used, and so what must change.
