@@ -9,6 +9,7 @@ from verify.proposals import mutants
 
 import pysuper
 from pysuper import verify
+from pysuper.driver._search import PlannedPieces
 from pysuper.driver.bounded_search import workspace_bytes
 
 RECOMPUTES = "compute a product again instead of storing it"
@@ -106,6 +107,37 @@ def test_the_operands_of_a_gated_layer_leave_its_three_products_together():
     first = plan.steps[0].stage
     assert [each.dtype for each in first.graph.output_buffers] == ["bfloat16"] * 3
     assert len(launches(plan)) <= 4
+
+
+def test_the_gradients_of_biases_take_no_launch_and_no_wider_operand():
+    def biased(x, up, first, down, second):
+        return np.tanh(x @ up + first) @ down + second
+
+    x, shapes = brain(2048, 512), [(512, 2048), (2048,), (2048, 512), (512,)]
+    plan = start(pysuper.vjp(biased, (0, 1, 2, 3, 4)), x, *(brain(*each) for each in shapes), x).best()
+    assert all(
+        each.counts["tensor_flops"] or each.counts["footprint_bytes"] > 2**22 for each in launches(plan)
+    )
+    (stage,) = (x.stage for x in plan.steps if (2048,) in [y.shape for y in x.stage.graph.output_buffers])
+    assert {each.dtype for each in stage.graph.input_buffers} == {"bfloat16"}
+
+
+def test_a_product_that_is_only_added_to_a_later_one_is_not_stored():
+    def adapted(x, w, a, b):
+        return x @ w.T + (x @ a.T) @ b.T
+
+    x = brain(2048, 2048)
+    plan = start(pysuper.vjp(adapted, (0, 2, 3)), x, x, brain(16, 2048), brain(2048, 16), x).best()
+    assert workspace_bytes(plan) < 2048 * 2048
+
+
+def test_searches_of_related_graphs_plan_an_equal_piece_once():
+    """The second is for another GPU only so that it shows whose plan it took."""
+    x, planned = brain(512, 256), PlannedPieces()
+    (first,) = launches(start(lambda x: x @ x.T, x, planned=planned).best())
+    (again,) = launches(start(lambda y: y @ y.T, x, planned=planned, target="h100").best())
+    (fresh,) = launches(start(lambda y: y @ y.T, x, target="h100").best())
+    assert first.microseconds == again.microseconds != fresh.microseconds
 
 
 @pytest.fixture(scope="module")

@@ -20,6 +20,7 @@ bool is_anchor(const Node& node) {
 }
 bool only_moves(const Node& node) { return node.kind == NodeKind::view || node.kind == NodeKind::slice; }
 bool is_update(const Node& node) { return node.kind == NodeKind::update; }
+bool is_barrier(const Node& node) { return is_update(node) || is_scan(node); }
 bool is_cast(const Node& node) { return node.kind == NodeKind::map && node.op == Op::cast; }
 
 bool asks_to_be_stored(const Node& node) {
@@ -45,7 +46,8 @@ Node input_in(const Buffer& buffer) {
 
 FusionRoots::FusionRoots(const ScopedGraph& scoped, int most_inlined,
                          const std::vector<const Recomputable*>& recomputed)
-    : scoped_(scoped), graph_(scoped.graph) {
+    : scoped_(scoped), graph_(scoped.graph),
+      may_reorder_(scoped.composites.empty() && std::ranges::none_of(graph_.nodes(), is_barrier)) {
   const int count = graph_.nodes().size();
   find_users();
   for (int id = 0; id < count; ++id) {
@@ -260,13 +262,43 @@ void FusionRoots::limit_inlining(int most) {
   }
 }
 
+// The nodes that compute with it, past those that only pass it on.
+std::vector<int> FusionRoots::readers_of(int node) const {
+  std::vector<int> readers;
+  for (int user : users_[node]) {
+    if (user < 0) continue;
+    const bool passes_it_on = only_moves(graph_.node(user)) || graph_.node(user).kind == NodeKind::gather;
+    std::ranges::copy(passes_it_on ? readers_of(user) : std::vector{user}, std::back_inserter(readers));
+  }
+  return readers;
+}
+
+// A plain sum that only the caller reads, such as the gradient of a bias.
+bool FusionRoots::is_final_sum(int node) const {
+  const Node& sum = graph_.node(node);
+  return sum.kind == NodeKind::reduce && sum.op == Op::add && readers_of(node).empty();
+}
+
+// A final sum beside them may add up the terms as they are rounded for the tensor cores.
 bool FusionRoots::only_tensor_cores_read(int node) const {
-  return std::ranges::all_of(users_[node], [&](int user) {
-    if (user < 0) return true;
-    const Node& reader = graph_.node(user);
-    const bool passes_it_on = only_moves(reader) || reader.kind == NodeKind::gather;
-    return passes_it_on ? only_tensor_cores_read(user) : is_matrix_product(graph_, reader);
-  });
+  const std::vector<int> readers = readers_of(node);
+  const size_t products =
+      std::ranges::count_if(readers, [&](int id) { return is_matrix_product(graph_, graph_.node(id)); });
+  const size_t sums = std::ranges::count_if(readers, [&](int id) { return is_final_sum(id); });
+  return products + (products ? sums : 0) == readers.size();
+}
+
+// A product whose one use is to be added to a later one.
+bool FusionRoots::is_early_addend(int node) const {
+  const auto is_product = [&](int id) {
+    const int anchor = latest_anchor_[id];
+    return anchor >= 0 && is_matrix_product(graph_, graph_.node(anchor)) &&
+           element_count(graph_.node(anchor).shape) == element_count(graph_.node(node).shape);
+  };
+  if (users_[node].size() != 1 || users_[node][0] < 0 || !is_product(node)) return false;
+  const int user = users_[node][0];
+  return graph_.node(user).kind == NodeKind::map && graph_.node(user).op == Op::add &&
+         latest_anchor_[user] > latest_anchor_[node] && is_product(user) && !reads_recomputed(latest_anchor_[node]);
 }
 
 // When each node can be computed: after its last anchor. A composite counts as one anchor.
@@ -283,8 +315,44 @@ std::vector<int> FusionRoots::ready_times() const {
   return ready;
 }
 
-// Anchors keep the program's order, an output follows its last anchor, and an operand comes just before its
-// first user. Where one product gives several operands, they follow it instead, and can be its epilogue.
+// The last product that reads the same array as a final sum does, or -1.
+int FusionRoots::product_beside(int node) const {
+  int sum = latest_anchor_[node], last = -1;
+  if (sum < 0 || !is_final_sum(sum)) return -1;
+  int source = graph_.node(sum).args[0];
+  while (only_moves(graph_.node(source))) source = graph_.node(source).args[0];
+  for (int id : recomputed_[source] ? std::vector<int>{} : readers_of(source)) {
+    if (is_matrix_product(graph_, graph_.node(id))) last = std::max(last, id);
+  }
+  return last;
+}
+
+bool FusionRoots::reads_recomputed(int node) const {
+  return !recomputed_[node] &&
+         std::ranges::any_of(graph_.node(node).args, [&](int arg) { return recomputed_[arg]; });
+}
+
+// Anchors keep the program's order, and an output follows its last anchor. But a final sum follows the product
+// that loads its terms, and the sums of a pass's results follow that pass.
+void FusionRoots::sort_goals(std::vector<int>& goals) const {
+  std::vector<int> last_product;  // or other sum of a pass, that each node needs
+  for (int id = 0; id < int(users_.size()); ++id) {
+    int last = is_matrix_product(graph_, graph_.node(id)) || reads_recomputed(id) ? id : -1;
+    for (int arg : graph_.node(id).args) last = std::max(last, last_product[arg]);
+    last_product.push_back(last);
+  }
+  const std::vector<int> ready = ready_times();
+  std::ranges::stable_sort(goals, {}, [&](int id) -> std::pair<int, int> {
+    if (!may_reorder_) return {ready[id], -1};
+    if (const int product = product_beside(id); product > ready[id]) return {product, ready[id]};
+    const int last = last_product[id];
+    const bool follows_a_pass = last >= 0 && last < ready[id] && reads_recomputed(last);
+    return follows_a_pass ? std::pair(last, ready[id]) : std::pair(ready[id], -1);
+  });
+}
+
+// The roots that do not wait for their first user, as an operand or an early addend does. Where one product
+// gives several operands, they follow it instead, and can be its epilogue.
 std::vector<int> FusionRoots::goals() const {
   const auto product_under = [&](int id) {
     const int anchor = optional_[id] ? latest_anchor_[id] : -1;
@@ -296,12 +364,12 @@ std::vector<int> FusionRoots::goals() const {
   for (size_t id = 0; id < users_.size(); ++id) epilogues[product_under(id)] += product_under(id) >= 0;
   std::vector<int> wanted;
   for (size_t id = 0; id < users_.size(); ++id) {
+    if (may_reorder_ && is_early_addend(id)) continue;
     if ((shared_[id] && !optional_[id]) || std::ranges::count(users_[id], -1) ||
         epilogues[product_under(id)] > 1)
       wanted.push_back(id);
   }
-  const std::vector<int> ready = ready_times();
-  std::ranges::stable_sort(wanted, {}, [&](int id) { return ready[id]; });
+  sort_goals(wanted);
   return wanted;
 }
 

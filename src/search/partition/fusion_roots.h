@@ -80,6 +80,8 @@ class FusionRoots {
   void mark_carried();
   void limit_inlining(int most);
   std::vector<int> ready_times() const;
+  bool reads_recomputed(int node) const;  // and is no part of it
+  void sort_goals(std::vector<int>& goals) const;
   std::vector<int> goals() const;
   std::vector<int> needs_of(int node, int goal) const;  // the roots that it reads
   void place(int goal);
@@ -89,11 +91,16 @@ class FusionRoots {
   std::vector<Piece::Result> results_of(int begin, int end) const;
   bool is_table(int node) const;  // of an update
   int tail_of(int anchor) const;
+  std::vector<int> readers_of(int node) const;
+  bool is_final_sum(int node) const;
   bool only_tensor_cores_read(int node) const;
+  bool is_early_addend(int node) const;
+  int product_beside(int node) const;
   std::vector<int> inlined(int node) const;  // the nodes that computing it visits, down to leaves and roots
 
   const ScopedGraph& scoped_;
   const KNGraph& graph_;
+  const bool may_reorder_;  // its anchors; a composite, a write or a scan ties them to the program's order
   std::vector<std::vector<int>> users_;  // of each node; -1 stands for the caller
   std::vector<int> latest_anchor_;       // that each node depends on
   std::vector<char> shared_, optional_;
