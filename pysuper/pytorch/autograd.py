@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -15,7 +15,7 @@ from pysuper.graph import Graph
 from pysuper.ir.records import Buffer
 from pysuper.ir.specs import scalar
 from pysuper.pytorch.errors import cause_of
-from pysuper.pytorch.kernels import Kernels, SizedKernels
+from pysuper.pytorch.kernels import Kernels, kernels_of
 from pysuper.result import Result
 
 SECOND_DERIVATIVE = "pysuper gives first derivatives only, and this backward pass has create_graph=True"
@@ -28,7 +28,6 @@ class Eager:
 
     run: Callable[[Sequence[Any], Sequence[int]], Tensors]  # from the arguments, gives some of the results
     reads: Callable[[Sequence[int]], Sequence[int]]  # the arguments that those results need
-    is_random: bool
     fall_back: Callable[[str], None]
 
 
@@ -41,15 +40,15 @@ class Differentiable:
         examples: Sequence[Any],
         dependencies: Mapping[int, frozenset[int]],
         options: Options,
-        search: Callable[[Graph, Sequence[Any]], Result],
+        search: Callable[[Graph, Sequence[Any], Options], Result],
         eager: Eager,
     ) -> None:
         """`dependencies` has the results that have a gradient, each with the arguments that it passes to."""
         self._dependencies, self._search, self._eager = dependencies, search, eager
-        variables = self._reached(list(dependencies))
-        self._passes = cheapest_passes(joint_graph(graph, variables, list(dependencies)), options)
+        variables, self._options = self._reached(list(dependencies)), options.sharing_pieces()
+        self._passes = cheapest_passes(joint_graph(graph, variables, list(dependencies)), self._options)
         self._count = len(graph.outputs)
-        self._forward = _kernels_of(search(self._passes.forward, examples))
+        self._forward = kernels_of(search(self._passes.forward, examples, self._options))
         executable = self._forward.result.executable
         slots = enumerate(executable.outputs[: self._count])
         self.in_place = {at: slot for at, slot in slots if slot not in executable.new_outputs}
@@ -107,9 +106,10 @@ class Differentiable:
             examples = [x.detach() if isinstance(x, torch.Tensor) else scalar() for x in arguments]
             try:
                 graph = self._passes.backward_from(key, variables)
-                self._backward[key] = _kernels_of(self._search(graph, examples))
+                self._backward[key] = kernels_of(self._search(graph, examples, self._options))
             except Exception as error:
                 self._backward[key] = f"pysuper cannot compile a backward pass: {cause_of(error)}"
+            self._options = replace(self._options, planned=None)  # a second one is rare, and they are large
         if isinstance(kernels := self._backward[key], str):
             return self._in_pytorch(kernels, ctx, cotangents, variables)
         return kernels(*arguments)
@@ -123,10 +123,6 @@ class Differentiable:
     ) -> Tensors:
         """Runs the forward pass again, from the arguments themselves, which have their history."""
         results, creates_graph = list(cotangents), torch.is_grad_enabled()
-        if self._eager.is_random:
-            raise Error(
-                f"{reason}, and PyTorch cannot repeat the forward pass's random numbers; do not compile it"
-            )
         if any(_version(ctx.arguments[at]) != ctx.versions[at] for at in self._eager.reads(results)):
             raise Error(f"{reason}, and an argument of the forward pass has since been changed in place")
         self._eager.fall_back(reason)
@@ -153,11 +149,6 @@ class _Function(torch.autograd.Function):
 
 
 _backward = torch.compiler.disable(Differentiable.backward)  # a compiled function may call `backward`
-
-
-def _kernels_of(result: Result) -> Kernels:
-    takes_scalars = any(each.by_value for each in result.signature.inputs)
-    return SizedKernels(result, (), (), list) if takes_scalars else Kernels(result, ())
 
 
 def _laid_out(value: Any, buffer: Buffer) -> Any:

@@ -86,3 +86,9 @@ class SizedKernels(Kernels):
     def __call__(self, *values: Any) -> list[torch.Tensor]:
         given = self._arrange(values)
         return self._run(self.result.signature.bind(given), given)
+
+
+def kernels_of(result: Result) -> Kernels:
+    """For a result whose arguments and outputs need no rearranging."""
+    takes_scalars = any(each.by_value for each in result.signature.inputs)
+    return SizedKernels(result, (), (), list) if takes_scalars else Kernels(result, ())

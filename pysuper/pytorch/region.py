@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from pysuper.pytorch.kernels import Kernels, SizedKernels, addresses_of, as_in_p
 from pysuper.pytorch.lowering import Subgraph, lowered
 from pysuper.pytorch.numbers import Numbers
 from pysuper.pytorch.parameters import Parameters
-from pysuper.pytorch.partition import draws
+from pysuper.pytorch.redrawing import Redrawing
 from pysuper.result import Result
 
 Values = dict[Any, Any]  # by node, and by symbol
@@ -75,7 +76,8 @@ class FxRegion:
         self.inputs: list[Any] = [*self._tensors, *self._scalars, *self._symbols]
         self.outputs = [node for node in nodes if any(self._is_read_by(user, inside) for user in node.users)]
         self.changes: Mapping[Node, Node] = {}  # for some outputs, an input that may be overwritten with it
-        self._is_random = any(map(draws, nodes))
+        self._redrawing = Redrawing(nodes, partial(_search, options=options))
+        self._is_random = bool(self._redrawing.streams)
         self._is_bucketed = bool(self._symbols)
         self._programs: dict[Any, Program] = {}
 
@@ -159,27 +161,26 @@ class FxRegion:
         ]
         reached = dependencies(graph, variables) if variables else []
         if results := {at: each for at, each in enumerate(reached) if each and at in new}:
-            eager = Eager(self._some_in_pytorch, self._reads, self._is_random, self._fall_back)
-            both = Differentiable(graph, examples, results, self._options, self._search, eager)
+            eager = Eager(self._some_in_pytorch, self._reads, self._fall_back)
+            both = Differentiable(graph, examples, results, self._options, _search, eager)
             return lambda *given: as_in_pytorch(both(*parameters.arranged(given)), undone, packed)
-        result = self._search(graph, examples)
+        result = _search(graph, examples, self._options)
         if self.inputs == self._tensors and not orders and not self._is_random:
             return Kernels(result, undone, packed)
         return SizedKernels(result, undone, packed, parameters.arranged)
-
-    def _search(self, graph: Graph, examples: Sequence[Any]) -> Result:
-        result = optimize(graph, examples, self._options)
-        log.info("%s", result.report)
-        return result
 
     def _reads(self, results: Sequence[int]) -> list[int]:
         needed = ancestors(self._nodes, [self.outputs[at] for at in results])
         return [at for at, each in enumerate(self.inputs) if each in needed]
 
     def _some_in_pytorch(self, given: Sequence[Any], results: Sequence[int]) -> list[torch.Tensor]:
-        """With their dimensions in the order that the kernels give them."""
-        values = self._constants | dict(zip(self.inputs, given, strict=True))
-        run_in_pytorch(self._nodes, values)
+        """With their dimensions in the order that the kernels give them. A key comes last in `given`."""
+        values = self._constants | dict(zip(self.inputs, given, strict=not self._is_random))
+        for node in self._nodes:
+            if node in self._redrawing.streams:
+                values[node] = self._redrawing.value_of(node, given[-1], values)
+            else:
+                run_in_pytorch([node], values)
         return [
             values[node].permute(memory_order(node.meta["val"]))
             for node in map(self.outputs.__getitem__, results)
@@ -198,6 +199,12 @@ class FxRegion:
         values = self._constants | sizes | dict(zip(self.inputs, given, strict=True))
         run_in_pytorch(self._nodes, values)
         return [values[node] for node in self.outputs]
+
+
+def _search(graph: Graph, examples: Sequence[Any], options: Options) -> Result:
+    result = optimize(graph, examples, options)
+    log.info("%s", result.report)
+    return result
 
 
 def _has_symbolic_layout(tensor: torch.Tensor) -> bool:

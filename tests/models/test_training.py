@@ -183,6 +183,18 @@ def test_a_second_derivative_falls_back_and_says_so():
         second(compiled(function))
 
 
+def test_a_second_derivative_falls_back_with_the_same_random_numbers():
+    def function(x):
+        return F.dropout(x.T.exp(), 0.4) * torch.rand(6, 8)
+
+    (x,) = variables((8, 6))
+    y = compiled(function, fallback=True)(x)
+    with pytest.warns(FallbackWarning, match="first derivatives only"):
+        (first,) = torch.autograd.grad(y.sum(), x, create_graph=True)
+    assert 0 < y.count_nonzero() < y.numel()
+    torch.testing.assert_close((first, *torch.autograd.grad(first.sum(), x)), (y.T, y.T))
+
+
 def test_a_write_that_autograd_does_not_record_falls_back():
     def function(x):
         y = x * 2

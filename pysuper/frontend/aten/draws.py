@@ -22,8 +22,8 @@ Shape = Sequence[int]
 
 
 class Draws:
-    def __init__(self, key: Traced) -> None:
-        self.key, self.streams = key, itertools.count()
+    def __init__(self, key: Traced, first_stream: int = 0) -> None:
+        self.key, self.streams = key, itertools.count(first_stream)
 
 
 _current: ContextVar[Draws | None] = ContextVar("draws", default=None)
