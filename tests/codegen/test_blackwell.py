@@ -156,6 +156,26 @@ def test_too_many_columns_are_refused():
         generate_deepest([with_tiles(block, 512, 8, 256, stages=1)], DEVICE, "tcgen05")
 
 
+def test_a_launch_that_starts_early_still_waits_for_its_sums():
+    x, w, v = brain(256, 512), brain(512, 512), brain(512, 256)
+    best = pysuper.superoptimize(
+        lambda x, w, v: pysuper.stored(x @ w) @ v, x, w, v, target=replace(DEVICE, sms=4), cache=False
+    )
+    ptx = best.executable.binaries[-1].compiled.ptx
+    assert "tcgen05.mma" in ptx and "griddepcontrol.wait" in ptx and not best.report.rejections
+    assert_close(
+        best.simulate(x, w, v)[0], x.astype(np.float64) @ w.astype(np.float64) @ v.astype(np.float64)
+    )
+
+
+def test_a_launch_is_not_saved_by_thirty_times_the_products():
+    graph = pysuper.trace(lambda q, k, v: q @ k.mT @ v, *[pysuper.spec((8, 2048, 64), "float16")] * 3)
+    launches = [
+        each for step in Search(graph.kn, DEVICES["b200"]).best().steps for each in step.stage.launches
+    ]
+    assert len(launches) == 2
+
+
 def test_a_block_with_no_rows_at_this_size_still_frees_its_columns():
     tokens, w = pysuper.Dim("tokens", 513, 1024), brain(256, 256)
     best = pysuper.superoptimize(

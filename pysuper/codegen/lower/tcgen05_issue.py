@@ -66,7 +66,8 @@ def read_accumulator(values: Values, block: Block, id: int, sums: Tile, take: Ta
     statements = take(point) if take else f"{sums.cell(point)} = sum;"
     arguments = [address, f"[&](int at, {c_type(sums.dtype)} sum) {{ {statements} }}"]
     function = f"ps::read_sums<{mma.column_side.size}, {c_type(sums.dtype)}{', false' if take else ''}>"
-    body.add(Call(function, arguments, changes=[sums.name], lines="hanging"))
+    guarded = [handover.barriers]  # so that no pass takes it for arithmetic, and moves it above the wait
+    body.add(Call(function, arguments, changes=[sums.name], reads=guarded, lines="hanging"))
     block.items += [handover.call("release"), handover.call("advance")]
 
 
