@@ -157,6 +157,7 @@ constexpr double kSharedWarps = 8;            // that keep it busy: two on each 
 
 constexpr double kLaunchWeight = 0.5;
 constexpr double kMemoryWeight = 0.5;
+constexpr double kTcgen05Weight = 0.1;  // of its products' time at the published rate
 
 // Penalties, as shares of a launch's time. The model's error is a few per cent, so an unusual TileConfig
 // must gain more than that to be chosen.

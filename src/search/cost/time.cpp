@@ -112,8 +112,10 @@ double resident_blocks(std::span<const Usage> programs, const Device& device) {
 
 Cost cost_of(std::span<const Usage> programs, const Device& device) {
   double blocks = 0, footprint = 0, refetched = 0, requested = 0, round_trips = 0, iterations = 1, aside = 0;
+  double issued = 0;
   for (const Usage& usage : programs) {
     blocks += usage.blocks;
+    issued += usage.blocks * usage.work.tensor_time;
     footprint += usage.footprint;
     refetched += usage.traffic.refetched_bytes;
     requested += usage.blocks * usage.work.sectors * kSectorBytes;
@@ -164,9 +166,12 @@ Cost cost_of(std::span<const Usage> programs, const Device& device) {
   round_trips += programs[0].store_waits;
   // It counts none for partial results to land.
   const double merge_waits = std::max(0.0, programs[0].merge_round_trips - 1);
+  // Blackwell is so fast that needless products can save a launch's time. They still draw its power.
+  const double multiplying =
+      programs[0].tensor_columns ? issued / (device.tensor_tflops * kPerMicrosecond) : 0;
   return {.pipes = pipes,
           .microseconds = microseconds,
-          .score = microseconds + weighted_overhead(device, footprint),
+          .score = microseconds + weighted_overhead(device, footprint) + kTcgen05Weight * multiplying,
           .warps_per_sm = std::min(resident, blocks / device.sms) * programs[0].warps,
           .round_trips = (persists ? per_sm * round_trips : round_trips) + merge_waits};
 }

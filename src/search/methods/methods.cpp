@@ -192,9 +192,12 @@ class MethodChooser {
   }
 
   // TMA loads keep their buffers to the end. Where they leave no room, stores go straight from registers.
+  // They also do beside scales, whose way to tensor memory makes shared memory the busiest resource.
   void make_room() {
     const double bytes = tma_load_bytes(tiling_, methods_) + tma_store_bytes(config_);
-    if (bytes <= kMostSharedBytes - kSpareSharedBytes || config_.stages > 2) return;
+    const bool relays_scales =
+        config_.mma == Mma::tcgen05 && std::ranges::any_of(features_.products, &Product::within_block);
+    if ((bytes <= kMostSharedBytes - kSpareSharedBytes && !relays_scales) || config_.stages > 2) return;
     for (size_t at = 0; at < features_.accesses.size(); ++at) {
       if (features_.accesses[at].stores && methods_.copies[at].is_in_shared())
         methods_.copies[at] = {.method = CopyMethod::registers};
