@@ -134,6 +134,17 @@ def test_run_time_sizes():
         assert_agrees(best, function, tied("float32", size), RNG.integers(0, 100, size, np.int32))
 
 
+def test_fills_and_atomics_under_run_time_sizes():
+    def function(x, ids):
+        return add_rows(9000)(x, ids), np.bincount(ids // 2, minlength=90000)
+
+    n = Dim("n", 600, 1000)
+    best = optimized(function, spec((n, 16), "float32"), spec(n, "int32"))
+    for size in (600, 777):
+        ids = np.minimum(RNG.zipf(1.2, size), 9000).astype(np.int32) - 1
+        assert_agrees(best, function, RNG.standard_normal((size, 16), np.float32), ids)
+
+
 def test_floats_are_added_in_place():
     def function(table, ids, rows):
         np.add.at(table, ids, rows)
