@@ -50,6 +50,21 @@ def test_scaled_mm_takes_swizzled_block_scales(quantize):
     assert_near(compiled(linear, fallback=False)(*given), expected)
 
 
+def test_a_module_takes_pairs_of_fp4_as_arguments_and_as_weights():
+    (a, b, a_scales, b_scales), expected = operands(ops.quantize_nvfp4)
+
+    class Linear(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("weight", b)
+            self.register_buffer("scales", b_scales)
+
+        def forward(self, x, scales):
+            return torch._scaled_mm(x, self.weight.t(), scales, self.scales, out_dtype=torch.bfloat16)
+
+    assert_near(pysuper.superoptimize(Linear(), a, a_scales).simulate(a, a_scales)[0], expected)
+
+
 def test_scaled_mm_takes_two_levels_of_scales():
     functional = torch.nn.functional
     recipe = [functional.ScalingType.BlockWise1x16, functional.ScalingType.TensorWise]

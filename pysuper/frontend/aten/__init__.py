@@ -45,18 +45,28 @@ from pysuper.ir.specs import spec_at as spec_at
 def trace_module(module: torch.nn.Module, examples: Sequence[Any]) -> Graph:
     """The module's weights become constants."""
     specs = [example_spec(str(at), each) for at, each in enumerate(examples)]
+    dtypes = [  # a tensor keeps its own, since the spec of FP4 pairs has only bytes
+        example.dtype if isinstance(example, torch.Tensor) else getattr(torch, each.dtype)
+        for each, example in zip(specs, examples, strict=True)
+    ]
     with following_grad_modes(module) as modes:
-        graph = module_cases(module, specs) if dims_of(specs) else _of_fixed_shapes(module, examples, specs)
+        if dims_of(specs):
+            graph = module_cases(module, specs, dtypes)
+        else:
+            graph = _of_fixed_shapes(module, examples, specs, dtypes)
     return with_opaque_outputs(graph) if modes.hidden else graph
 
 
-def _of_fixed_shapes(module: torch.nn.Module, examples: Sequence[Any], specs: list[Spec]) -> Graph:
+def _of_fixed_shapes(
+    module: torch.nn.Module, examples: Sequence[Any], specs: list[Spec], dtypes: Sequence[torch.dtype]
+) -> Graph:
     strides = [
         each.strides if isinstance(example, torch.Tensor) else row_major(each.shape)
         for each, example in zip(specs, examples, strict=True)
     ]
     tensors = [
-        empty_for(module, each.shape, steps, each.dtype) for each, steps in zip(specs, strides, strict=True)
+        empty_for(module, each.shape, steps, dtype)
+        for each, steps, dtype in zip(specs, strides, dtypes, strict=True)
     ]
     return graph_of(export(module, tensors), type(module).__name__, {}).pruned(specs)
 

@@ -26,19 +26,30 @@ MOST_EXPORTS = 256  # of a module that needs a Dim as a plain number
 _Export = tuple[torch.export.ExportedProgram, Assumptions]
 
 
-def module_cases(module: torch.nn.Module, specs: Sequence[Spec]) -> Graph:
+def module_cases(module: torch.nn.Module, specs: Sequence[Spec], dtypes: Sequence[torch.dtype]) -> Graph:
     """The module is exported once for each path that it takes."""
     exports: list[_Export] = []
-    return trace_cases(dims_of(specs), lambda guards: _case(module, specs, guards, exports), MOST_EXPORTS)
+    return trace_cases(
+        dims_of(specs), lambda guards: _case(module, specs, dtypes, guards, exports), MOST_EXPORTS
+    )
 
 
-def _case(module: torch.nn.Module, specs: Sequence[Spec], guards: Guards, exports: list[_Export]) -> Graph:
+def _case(
+    module: torch.nn.Module,
+    specs: Sequence[Spec],
+    dtypes: Sequence[torch.dtype],
+    guards: Guards,
+    exports: list[_Export],
+) -> Graph:
     shapes = [_extents(each, guards) for each in specs]
     for program, assumptions in exports:
         if not assumptions.violation(shapes):
             return lowered(program, type(module).__name__, specs, SymbolicRecording(guards))
     largest = [spec_at(each, {dim.name: dim.high for dim in guards.dims}) for each in specs]
-    tensors = [empty_for(module, each.shape, row_major(each.shape), each.dtype) for each in largest]
+    tensors = [
+        empty_for(module, each.shape, row_major(each.shape), dtype)
+        for each, dtype in zip(largest, dtypes, strict=True)
+    ]
     varying = [[dim for dim, extent in enumerate(shape) if isinstance(extent, SymInt)] for shape in shapes]
     with following_forward(module):
         program = simplified(export(module, tensors, varying))

@@ -24,10 +24,10 @@ ASSERT = torch.ops.aten._assert_scalar.default
 
 
 def empty_for(
-    module: torch.nn.Module, shape: Sequence[int], strides: Sequence[int], dtype: str
+    module: torch.nn.Module, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype
 ) -> torch.Tensor:
     device = next((each.device for each in (*module.parameters(), *module.buffers())), "cpu")
-    return torch.empty_strided(shape, strides, dtype=getattr(torch, dtype), device=device)
+    return torch.empty_strided(shape, strides, dtype=dtype, device=device)
 
 
 def export(
