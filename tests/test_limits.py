@@ -1,4 +1,4 @@
-"""Past a limit the refusal is quick and names it, and depth overflows no stack. See docs/host_memory.md."""
+"""Past a limit the refusal is quick and names it, and depth overflows no stack. See docs/limits.md."""
 
 import json
 import subprocess

@@ -70,6 +70,8 @@ def test_an_example_prints_what_it_promises(example, capsys):
         "docs/composites.md",
         "docs/drawing.md",
         "docs/search.md",
+        "docs/rewrites.md",
+        "docs/blackwell.md",
     ],
 )
 def test_the_python_on_a_page_runs(page):

@@ -2,7 +2,7 @@
 
     python tests/models/opinfo.py [--most N] [NAME ...]
 
-runs the samples of every operator, or of some, and prints counts such as docs/models.md publishes.
+runs the samples of every operator, or of some, and counts their outcomes.
 test_opinfo.py runs a seeded part.
 """
 
