@@ -28,7 +28,7 @@ from pysuper.rewrites.scans.structure import Reading, Structure, Sum, Write, axe
 from pysuper.rewrites.scans.terms import Expansion, Factor, Term
 
 # Steps of a chunk. The work of the decays grows with it, and that of carrying the state falls.
-WITHOUT_DECAY, WITH_SHARED_DECAY, WITH_CHANNEL_DECAY = 64, 32, 16
+USUAL_STEPS, WITH_CHANNEL_DECAY = 32, 16
 NARROWEST = 4  # of the keys and of the values; less is no matrix
 
 
@@ -58,9 +58,7 @@ class ChunkedScans(LoopRewriter):
 
 
 def _chunk_size(expansion: Expansion, structure: Structure) -> int:
-    if axes_of(structure.decay) & expansion.keys:
-        return WITH_CHANNEL_DECAY
-    return WITHOUT_DECAY if structure.decay == (Term(()),) and not structure.correction else WITH_SHARED_DECAY
+    return WITH_CHANNEL_DECAY if axes_of(structure.decay) & expansion.keys else USUAL_STEPS
 
 
 def _is_matrix(expansion: Expansion, structure: Structure) -> bool:
