@@ -13,9 +13,10 @@ import traceback
 import pysuper
 from tests.random.gradients import check_gradients
 from tests.random.oracle import check
-from tests.random.programs import MOST_STATEMENTS, program_from
+from tests.random.programs import MOST_STATEMENTS, program_from, program_with_a_loop
 
 TARGETS = ["a100", "h100", "a100", "l4"]
+LOOP_EVERY = 9  # of the seeds; it shares no factor with the number of targets
 MOST_SECONDS = 90  # of processor time
 
 
@@ -67,7 +68,9 @@ def main():
     pysuper.superoptimize(abs, pysuper.spec(1, "float16"), cache=False)  # loads the compiler, once for all
     passed = 0
     for done, seed in enumerate(range(options.first, options.first + options.count), 1):
-        passed += passes(seed, program_from(random.Random(seed), options.statements), checking)
+        rng = random.Random(seed)
+        program = program_from(rng, options.statements) if seed % LOOP_EVERY else program_with_a_loop(rng)
+        passed += passes(seed, program, checking)
         if done % 50 == 0 or done == options.count:
             print(f"{passed} of {done} programs pass", flush=True)
     return int(passed < options.count)
