@@ -7,6 +7,7 @@ import numpy as np
 
 from pysuper.errors import Error
 from pysuper.graph import DynamicGraph, Graph
+from pysuper.ir._core import KernelGraph
 from pysuper.ir.records import Buffer
 from pysuper.ir.recurrence import step_nodes
 from pysuper.ir.specs import TO_BITS, Spec, is_float, numpy_dtype, to_host
@@ -55,24 +56,24 @@ def filled(graph: Graph, values: Sequence[np.ndarray | None]) -> list[np.ndarray
     if any(node.op in TO_BITS for node in nodes_of(graph.kn)):
         values = [each if each is None else _with_quiet_nan(each) for each in values]
     inputs = zip(graph.input_buffers, roles_of(graph.kn), values, strict=True)
-    weights = _recurrent_weights(graph)
+    factors = recurrent_factors(graph.kn)
     return [
-        draw(buffer, seed, positive=buffer.by_value, limit=role.limit, is_recurrent=seed in weights)
+        draw(buffer, seed, positive=buffer.by_value, limit=role.limit, is_recurrent=seed in factors)
         if given is None
         else memory.placed(buffer, given)
         for seed, (buffer, role, given) in enumerate(inputs)
     ]
 
 
-def _recurrent_weights(graph: Graph) -> set[int]:
-    """The numbers of the inputs that a product in the step of a scan takes whole."""
-    nodes = nodes_of(graph.kn)
-    inside = step_nodes(nodes)
-    operands = [
-        arg for id in inside if nodes[id].kind == "contract" for arg in nodes[id].args if arg not in inside
-    ]
-    sources = set(reachable(nodes, operands, lambda id: nodes[id].kind not in ("view", "map")))
-    return {number for number, id in enumerate(graph.kn.inputs) if id in sources}
+def recurrent_factors(kn: KernelGraph) -> set[int]:
+    """The numbers of the inputs that the products in the steps of scans take, such as weights and keys."""
+    nodes, found = nodes_of(kn), set[int]()
+    for operand in (
+        arg for id in step_nodes(nodes) if nodes[id].kind == "contract" for arg in nodes[id].args
+    ):
+        sources = reachable(nodes, [operand], lambda id: nodes[id].kind not in ("view", "map", "slice"))
+        found.update(sources if all(nodes[id].kind != "state" for id in sources) else ())
+    return {number for number, id in enumerate(kn.inputs) if id in found}
 
 
 def _with_quiet_nan(array: np.ndarray) -> np.ndarray:
@@ -120,7 +121,7 @@ def draw(
 ) -> np.ndarray:
     """`limit` is that of an index: its values then cover the range below it.
 
-    A matrix that `is_recurrent` is small enough to damp a state. Else its rounding errors would grow.
+    A matrix that `is_recurrent` is too small to make a state grow, and its rounding errors with it.
     """
     rng, dtype = np.random.default_rng(seed), numpy_dtype(buffer.dtype)
     count = min(POOL, memory.extent(buffer)[1] // dtype.itemsize)
@@ -136,5 +137,5 @@ def draw(
     else:
         depth = max(*buffer.shape[-2:], 1) if len(buffer.shape) > 1 else 1
         pool = rng.standard_normal(count) * depth**-0.25  # so that a product of two matrices is near 1
-        pool *= depth**-0.25 / 2 if is_recurrent else 1
+        pool *= depth**-0.25 if is_recurrent else 1
     return sparse.repeating(buffer, pool.astype(dtype))

@@ -133,6 +133,7 @@ class Checker:
         """Earlier launches do not run in full, so random values stand in for their results."""
         stage, given, checked = step.stage, self._given(candidate), 0
         tables = self._tables(candidate, step)
+        factors = samples.recurrent_factors(stage.graph)
         inputs, first_scratch = len(stage.graph.inputs), stage.first_scratch
 
         def array_for(number: int, written: bool) -> np.ndarray:
@@ -142,7 +143,12 @@ class Checker:
                 return given[step.bindings[number]]
             if number in tables:
                 return memory.placed(stage.buffers[number], tables[number])
-            return samples.draw(stage.buffers[number], number, positive=number >= first_scratch)
+            return samples.draw(
+                stage.buffers[number],
+                number,
+                positive=number >= first_scratch,
+                is_recurrent=number in factors,
+            )
 
         for launch, binary in zip(stage.launches, candidate.stages[stage].binaries, strict=True):
             written = _written(launch)

@@ -22,6 +22,11 @@ class Pipeline:
         """The graph as written, with a program for each product and reduction."""
     def with_sampled_terms(self, regions: Mapping[int, PositionSet]) -> Pipeline:
         """A copy whose reductions along these inputs, by number, take only the terms in these regions."""
+    @property
+    def scans(self) -> dict[tuple[int, int], tuple[int, int]]:
+        """By program and axis: the number of steps, and of elements in the largest state."""
+    def with_skipped_steps(self, skipped: Mapping[tuple[int, int], range]) -> Pipeline:
+        """A copy in which these steps of those scans, in the order in which they run, change no state."""
     def write_fault(self, launches: Sequence[int], original: Pipeline) -> str:
         """Empty if each buffer is written once, before it is read, and each input as often as in `original`.
 

@@ -6,6 +6,7 @@ from libc.stdint cimport int64_t, uint8_t, uint64_t, uintptr_t
 from libcpp.map cimport map
 from libcpp.memory cimport make_shared, shared_ptr, unique_ptr
 from libcpp.optional cimport optional
+from libcpp.pair cimport pair
 from libcpp.string cimport string
 from libcpp.vector cimport vector
 
@@ -28,12 +29,18 @@ cdef extern from "eval/probe.h" namespace "pysuper" nogil:
         vector[int64_t] strides
         int64_t pool, run
 
+    cppclass ScanSize:
+        int program, axis
+        int64_t steps, elements
+
     cppclass CPipeline "pysuper::Pipeline":
         vector[CBuffer] buffers
         vector[int] inputs, outputs
         vector[TBGraph] programs
         map[int, vector[Positions]] sampled
+        map[pair[int, int], Interval] skipped_steps
         optional[int64_t] block
+        vector[ScanSize] scans() except +raise_python_error
 
     CPipeline lower(const KNGraph&, Unit) except +raise_python_error
 
@@ -88,6 +95,21 @@ cdef class Pipeline:
         for number, region in regions.items():
             for runs in region:
                 copy.pipeline.get().sampled[self.pipeline.get().inputs.at(number)].push_back(positions_struct(runs))
+        return copy
+
+    @property
+    def scans(self):
+        cdef vector[ScanSize] found = self.pipeline.get().scans()
+        return {(each.program, each.axis): (each.steps, each.elements) for each in found}
+
+    def with_skipped_steps(self, skipped):
+        cdef Pipeline copy = Pipeline()
+        cdef pair[int, int] place
+        cdef Interval interval
+        copy.pipeline = make_shared[CPipeline](dereference(self.pipeline))
+        for place, steps in skipped.items():
+            interval.low, interval.high = steps.start, steps.stop - 1
+            copy.pipeline.get().skipped_steps[place] = interval
         return copy
 
     def write_fault(self, vector[int] launches, Pipeline original not None):

@@ -7,7 +7,7 @@ changed, however deep the graph is.
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from pysuper.ir._core import KernelGraph
@@ -18,11 +18,11 @@ from pysuper.ir.specs import is_float, row_major
 from pysuper.ir.traverse import nodes_of
 from pysuper.rewrites import Rewritten
 from pysuper.rewrites.grouping import Grouped
-from pysuper.verify import draws, fields, groupings
+from pysuper.verify import draws, fields, groupings, long_scans
 from pysuper.verify._eval import Pipeline
 from pysuper.verify.accuracy import AccuracyTest, Trial
 from pysuper.verify.roles import roles_of
-from pysuper.verify.sampling import Domain, Pair
+from pysuper.verify.sampling import Domain, Pair, Sample, Source
 
 WORK = fields.WORK / 4
 STABLE_SCALES = (1 / 8, 1 / 64)  # on larger inputs most recurrences explode, and any two forms then differ
@@ -67,9 +67,8 @@ def find_fault(change: Rewritten) -> str | None:
     if domain == "mixed":
         pair = fields.with_fewer_terms(pair, roles) or pair
     sources = list(map(draws.typical, roles)) if domain == "plain" else fields.mixed_sources(roles)[0]
-    for seed, sample in enumerate(fields.affordable_samples(pair, domain, WORK)):
-        if mismatch := fields.find_mismatch(pair, sample, domain, sources, seed):
-            return f"element {list(mismatch.position)} of {both.node(pairs[mismatch.output][0]).name} differs"
+    if mismatch := _find_mismatch(pair, domain, sources):
+        return f"element {list(mismatch.position)} of {both.node(pairs[mismatch.output][0]).name} differs"
     if not change.rule.rounds:
         return None
     test = AccuracyTest(graphs[0], pair, roles)
@@ -82,6 +81,17 @@ def find_fault(change: Rewritten) -> str | None:
 
 find_fault.register(Grouped, groupings.find_grouping_fault)
 shown_of.register(Grouped, groupings.shown_of)
+
+
+def _find_mismatch(pair: Pair, domain: Domain, sources: Sequence[Source | None]) -> fields.Mismatch | None:
+    def first(own: Pair, samples: Sequence[Sample]) -> fields.Mismatch | None:
+        found = (fields.find_mismatch(own, each, domain, sources, seed) for seed, each in enumerate(samples))
+        return next(filter(None, found), None)
+
+    shortened = long_scans.with_fewer_steps(pair)
+    if shortened and not first(shortened, long_scans.ends(shortened)):
+        return None
+    return first(pair, fields.affordable_samples(pair, domain, WORK))
 
 
 def _is_sum(node: Node) -> bool:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from pysuper.errors import Error
 from pysuper.ir._core import BlockProgram
 from pysuper.ir.plan import Stage
 from pysuper.ir.specs import is_float
-from pysuper.verify import accuracy, fields, in_place, sampling
+from pysuper.verify import accuracy, fields, in_place, long_scans, sampling
 from pysuper.verify._eval import Pipeline, skip_fault
 from pysuper.verify.rejection import Decision, Rejected
 from pysuper.verify.roles import Role, roles_of
@@ -31,6 +32,7 @@ class Evidence:
     compared: int  # of those, in finite fields; samples may overlap
     trials: int  # of accuracy
     samples_terms: bool = False  # of its longest reductions
+    samples_steps: bool = False  # of its scans, in all but one trial
 
     @property
     def summary(self) -> str:
@@ -38,6 +40,8 @@ class Evidence:
         accurate = f"; accurate on {self.trials} inputs, of values up to {accuracy.LARGEST_INPUT:.0f}"
         blocks = f"{self.blocks:,} block{'s' * (self.blocks != 1)}"
         terms = ", on a sample of their terms" if self.samples_terms else ""
+        terms += ", on the first and last steps" * self.samples_steps
+        accurate += ", and on one through every step" * self.samples_steps
         return (
             f"equal in finite fields at {share} {self.elements:,} elements{terms}; "
             f"coverage proved for {blocks}{accurate * bool(self.trials)}"
@@ -59,17 +63,27 @@ def check_stage(
     roles = _roles(stage, examples or ())
     in_place.check_updates(stage)
     pair = _as_pair(stage)
-    programs = _programs(stage)
     if fault := _coverage_fault(stage, pair):
         raise Rejected(fault)
 
-    thinned = fields.with_fewer_terms(pair, roles)
-    pair = thinned or pair
+    if shortened := long_scans.with_fewer_steps(pair):
+        with contextlib.suppress(Rejected):
+            evidence = _compare(stage, shortened, roles, examples or (), effort)
+            if not evidence.trials or _passes_one_trial(stage, pair, roles, examples or ()):
+                return replace(evidence, samples_steps=True)
+    return _compare(stage, pair, roles, examples or (), effort)
+
+
+def _compare(
+    stage: Stage, whole: Pair, roles: Sequence[Role], examples: Sequence[np.ndarray | None], effort: float
+) -> Evidence:
+    programs, thinned = _programs(stage), fields.with_fewer_terms(whole, roles)
+    pair = thinned or whole
     compared = _check_fields(pair, roles, _blame(programs), effort)
 
     test = accuracy.AccuracyTest(stage.graph, pair, roles)
     has_floats = any(is_float(value.dtype) for program in programs for value in program.values)
-    trials = test.choose_trials(examples or (), effort) if has_floats else []
+    trials = test.choose_trials(examples, effort) if has_floats else []
     for trial in trials:
         if complaint := test.find_fault(trial):
             raise Rejected(complaint, _blame(programs))
@@ -77,12 +91,20 @@ def check_stage(
     return Evidence(blocks, sum(map(math.prod, pair.shapes)), compared, len(trials), bool(thinned))
 
 
+def _passes_one_trial(
+    stage: Stage, pair: Pair, roles: Sequence[Role], examples: Sequence[np.ndarray | None]
+) -> bool:
+    """On the examples, and on typical values where there are none."""
+    test = accuracy.AccuracyTest(stage.graph, pair, roles)
+    test.choose_trials(examples)
+    return test.find_fault(accuracy.Trial(examples=examples)) is None
+
+
 def is_accurate_on(stage: Stage, examples: Sequence[np.ndarray | None]) -> bool:
     """The one trial that other examples change, for a stage that has passed the rest."""
     roles = _roles(stage, examples)
     pair = _as_pair(stage)
-    test = accuracy.AccuracyTest(stage.graph, fields.with_fewer_terms(pair, roles) or pair, roles)
-    return test.find_fault(test.choose_trials(examples)[0]) is None
+    return _passes_one_trial(stage, fields.with_fewer_terms(pair, roles) or pair, roles, examples)
 
 
 def _roles(stage: Stage, examples: Sequence[np.ndarray | None]) -> list[Role]:

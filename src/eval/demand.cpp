@@ -163,13 +163,34 @@ void want_window(const Value& window, ProgramDemand& demand) {
     demand.axes[over[i]].include(image(window.index[i], demand.axes, demand.program.axes[over[i]].extent));
 }
 
+std::vector<Interval> skipped_positions(const Pipeline& pipeline, int number) {
+  const std::vector<Axis>& axes = pipeline.programs[number].axes;
+  std::vector<Interval> positions(axes.size(), Interval{0, -1});
+  for (const auto& [place, steps] : pipeline.skipped_steps) {
+    if (place.first != number) continue;
+    const Extent last = axes[place.second].extent - 1;
+    positions[place.second] =
+        axes[place.second].reversed ? Interval{last - steps.high, last - steps.low} : steps;
+  }
+  return positions;
+}
+
+void want_unless_skipped(int axis, Interval span, ProgramDemand& demand) {
+  const Interval skipped = demand.skipped_steps[axis];
+  for (const Interval part : {Interval{span.low, std::min(span.high, skipped.low - 1)},
+                              Interval{std::max(span.low, skipped.high + 1), span.high}}) {
+    if (part.low <= part.high) demand.axes[axis].include(Positions({part}));
+  }
+}
+
 // A step needs all the steps before it, and the next value in every plane of the state.
 void want_earlier_steps(int state, ProgramDemand& demand) {
   const Loop& loop = demand.program.loops[demand.nest.scope[state]];
   const Axis& axis = demand.program.axes[loop.axes[0]];
-  Positions& steps = demand.axes[loop.axes[0]];
-  steps = Positions({axis.reversed ? Interval{steps.runs().front().low, axis.extent - 1}
-                                   : Interval{0, steps.runs().back().high}});
+  const Positions& steps = demand.axes[loop.axes[0]];
+  const Interval earlier = axis.reversed ? Interval{steps.runs().front().low, axis.extent - 1}
+                                         : Interval{0, steps.runs().back().high};
+  want_unless_skipped(loop.axes[0], earlier, demand);
   demand.values[std::ranges::find(loop.carries, state, &Carry::state)->next].planes |=
       computed_planes(demand.values[state]);
 }
@@ -202,8 +223,8 @@ void find_planes(ProgramDemand& demand) {
       continue;
     }
     for (int axis : members(value.over)) {
-      demand.axes[axis].include(!value.reduces() ? Positions::all(demand.program.axes[axis].extent)
-                                                 : demand.terms[axis]);
+      value.reduces() ? demand.axes[axis].include(demand.terms[axis])
+                      : want_unless_skipped(axis, {0, demand.program.axes[axis].extent - 1}, demand);
     }
   }
 }
@@ -367,6 +388,7 @@ Demand demand_of(const Pipeline& pipeline, const std::vector<PositionSet>& outpu
     ProgramDemand& own = demand.programs[number];
     own.program = pipeline.programs[number];
     own.terms = reduced[number];
+    own.skipped_steps = skipped_positions(pipeline, number);
     choose_stores(demand.buffers, own);
     if (own.program.stores.empty()) continue;
     if (!has_scan(own.program)) want_some_position(all_axes(own.program), own);

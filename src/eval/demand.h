@@ -44,7 +44,8 @@ struct ProgramDemand {
   Nest nest;
   std::vector<AxisSet> value_axes;
   PositionSet axes;
-  PositionSet terms;  // the positions of each axis that a reduction or a scatter takes
+  PositionSet terms;                    // the positions of each axis that a reduction or a scatter takes
+  std::vector<Interval> skipped_steps;  // by axis, as positions
   std::vector<ValueDemand> values;
 };
 

@@ -100,6 +100,7 @@ class Interpreter {
     for (Extent step : steps) {
       window_.move(axis, step);
       for (const Statement& statement : body) execute(statement);
+      if (demand_.skipped_steps[axis].low <= step && step <= demand_.skipped_steps[axis].high) continue;
       for (size_t at = 0; at < next.size(); ++at)
         next[at] = copied(loop.carries[at].next, loop.carries[at].state);
       for (size_t at = 0; at < next.size(); ++at) tiles_[loop.carries[at].state] = std::move(next[at]);

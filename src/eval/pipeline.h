@@ -12,6 +12,11 @@
 
 namespace pysuper {
 
+struct ScanSize {
+  int program, axis;
+  Extent steps, elements;  // of its largest state
+};
+
 struct Pipeline {
   std::vector<Buffer> buffers;
   std::vector<int> inputs, outputs;  // an output that is also an input is written in place
@@ -20,10 +25,14 @@ struct Pipeline {
   // For some inputs, positions along each dimension. A reduction or a scatter along one takes only the terms
   // there.
   std::map<int, PositionSet> sampled;
+  // By program and axis: some steps of a scan, counted in the order in which it takes them. They leave its
+  // states as they are, so they run only where their own results are wanted.
+  std::map<std::pair<int, int>, Interval> skipped_steps;
   bool tiled = true;  // else the interpreter chooses the tiles
   // If there is one: only this block of the one program runs.
   std::optional<Extent> block;
 
+  std::vector<ScanSize> scans() const;
   bool is_given(int buffer) const { return std::ranges::count(inputs, buffer) || constants.contains(buffer); }
   // Whether the result is a list of the writes, and not a region. Loads do not see them.
   bool is_logged(int buffer) const { return block || is_given(buffer); }

@@ -5,9 +5,11 @@ import pytest
 from serving.agreement import assert_agrees, optimized
 
 import pysuper
+from pysuper.driver.samples import recurrent_factors
 from pysuper.ir.specs import numpy_dtype
 from pysuper.rewrites import rewritten
 from pysuper.rewrites.scans import ChunkedScans, HoistedWork, ParallelScans, UnrolledScans, chunks, decays
+from pysuper.verify import fields, long_scans
 from pysuper.verify.rewrites import find_fault
 from tests import linear_steps
 from tests.linear_steps import arrays, looped
@@ -94,3 +96,21 @@ def test_damaged_chunks_are_refused(monkeypatch, step, damage):
         damage(monkeypatch)
     assert ("differs" in (fault := find_fault(rewritten(graph, ChunkedScans)) or "")) == bool(damage)
     assert damage or not fault
+
+
+@pytest.mark.parametrize("damage", [None, state_is_not_carried, decay_is_applied_twice, filling_steps_decay])
+@pytest.mark.parametrize("reverse", [False, True])
+def test_the_ends_of_a_long_scan_decide_unless_they_differ(monkeypatch, damage, reverse):
+    graph, all_steps = pysuper.trace(looped(linear_steps.gated_delta_rule, reverse), *arrays(333)), []
+    monkeypatch.setattr(long_scans, "AFFORDABLE", 0)
+    monkeypatch.setattr(long_scans, "WORK", 0)
+    samples = fields.affordable_samples
+    monkeypatch.setattr(fields, "affordable_samples", lambda *args: all_steps.append(args) or samples(*args))
+    if damage:
+        damage(monkeypatch)
+    assert bool(find_fault(rewritten(graph, ChunkedScans))) == bool(all_steps) == bool(damage)
+
+
+def test_the_inputs_that_are_drawn_small_are_those_of_the_steps_products():
+    graph = pysuper.trace(looped(linear_steps.gated_delta_rule), *arrays(20))
+    assert [list(graph.inputs)[number] for number in sorted(recurrent_factors(graph.kn))] == ["q", "k"]

@@ -10,6 +10,8 @@ from verify.proposals import mutants, programs_of, stage_of
 import pysuper
 from pysuper.ir._core import Index
 from pysuper.verify import Rejected, check_stage
+from pysuper.verify.long_scans import ends, with_fewer_steps
+from pysuper.verify.stages import _as_pair
 
 
 def proposal(name):
@@ -88,6 +90,27 @@ def test_a_state_that_is_dropped_once_late_in_a_long_scan_is_caught():
 
     with pytest.raises(Rejected, match="finite field"):
         check_stage(replace(stage_of(forgetful, x), graph=stage.graph))
+
+
+def test_the_work_of_the_fields_does_not_grow_with_the_length():
+    def work(length):
+        pair = with_fewer_steps(_as_pair(stage_of(running, pysuper.spec((length, 8), "float32"))))
+        return pair.work(ends(pair)[0], "mixed")
+
+    assert work(2**24) == pytest.approx(work(2**20), rel=0.05)
+
+
+@pytest.mark.parametrize("name", ["returns", "lstm", "chunked_attention"])
+def test_damage_is_caught_in_the_steps_that_are_taken(name, monkeypatch):
+    stage = proposal(name)
+    monkeypatch.setattr("pysuper.verify.long_scans.FEWEST_STEPS", 1)
+    monkeypatch.setattr("pysuper.verify.long_scans.FEWEST_CHUNKS", 1)
+    monkeypatch.setattr("pysuper.verify.long_scans.WORK", 0)
+    monkeypatch.setattr("pysuper.verify.long_scans.AFFORDABLE", 0)
+    assert "first and last steps" in check_stage(stage).summary
+    for mutant in mutants(stage, "loops", not_carried):
+        with pytest.raises(Rejected, match="finite field"):
+            check_stage(mutant)
 
 
 def test_an_error_that_only_the_full_length_shows_is_caught():
