@@ -98,7 +98,7 @@ constexpr MmaInstruction tcgen05_row(Unit unit, int depth) {
           .unit = unit,
           .warps = 4,
           .rows = is_scaled ? 128 : 64,
-          .column_step = is_scaled ? 128 : 16,
+          .column_step = is_scaled ? 32 : 16,
           .most_columns = 256,
           .depth = depth,
           .a = {.registers = !is_scaled, .shared = true},

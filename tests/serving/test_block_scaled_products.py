@@ -141,6 +141,18 @@ def test_two_products_share_an_operand_whose_scales_have_signs(target):
     assert f"kind::{kind}" in ptx and ptx.count(".entry") == 1
 
 
+@pytest.mark.parametrize(("rows", "columns"), [(20, 32), (150, 160)])
+def test_tensor_memory_takes_a_short_chunk_of_scales(rows, columns):
+    dequantize, operand, kind = SPELLINGS["nvfp4 by table"]
+    arrays = [*operand(rows, 1024), *operand(512, 1024)]
+    best = pysuper.superoptimize(product_of(dequantize), *arrays, target=TARGETS["b200"], cache=False)
+    got, (counters,) = best.simulate(*arrays)
+    wanted = product_of(dequantize)(*arrays)
+    assert np.linalg.norm(got - wanted) < 2e-5 * np.linalg.norm(wanted) and not best.report.rejections
+    assert kind in best.executable.binaries[0].compiled.ptx
+    assert counters.tensor_flops == 2 * columns * 512 * 1024
+
+
 def test_another_order_of_the_halves_is_not_taken_for_the_format_s():
     _, operand, _ = SPELLINGS["nvfp4 by table"]
 

@@ -25,7 +25,7 @@ class Scales(NamedTuple):
     handover: Handover
     first_column: int
     block_axis: int
-    groups: int  # of 128 rows
+    groups: int  # of 128 rows, of which the last may be short
 
     def chunk(self, block: Expr, group: Expr) -> Expr:
         return block // WORD_SCALES * self.groups + group
@@ -40,7 +40,8 @@ def write_scales(
     """Of a load of elements whose rows lie along `axis`. The issuer's part goes into `copies`."""
     context, program = values.context, values.program
     id, inner, block_axis, unit = program.block_scales[load]
-    groups, blocks = program.axes[axis].tile // TENSOR_LANES, program.axes[block_axis].tile
+    height, blocks = program.axes[axis].tile, program.axes[block_axis].tile
+    groups = -(-height // TENSOR_LANES)
     chunks = groups * blocks // WORD_SCALES
     scales = Scales(handover, handover.take(chunks * QUADRANTS), block_axis, groups)
     tile = values.tma.reserve(
@@ -53,7 +54,10 @@ def write_scales(
     warpgroups = 2 if program.threads > TENSOR_LANES and groups % 2 == 0 else 1
     rows = [Digit(8, 1), Digit(QUADRANTS, LANES), Digit(QUADRANTS, 8), Digit(warpgroups, TENSOR_LANES)]
     layout = Layout.of(
-        {axis: Spread.of([*rows, Digit(groups // warpgroups)]), block_axis: Spread.of([Digit(blocks)])}
+        {
+            axis: Spread.of([*rows, Digit(groups // warpgroups)], height),
+            block_axis: Spread.of([Digit(blocks)]),
+        }
     )
     words, region = scale_words(values.words, program, load, layout), context.region(layout)
     body, point = region.visit(
@@ -65,7 +69,7 @@ def write_scales(
         owns = "false" if load in values.tensor_memory.unsigned else "true"
         values.tensor_memory.unsigned.add(load)
         held = elements.panels.tiles[axis]
-        if held < program.axes[axis].tile and owns == "true":  # the other block of its pair has the rest
+        if held < height and owns == "true":  # the other block of its pair has the rest
             owns = f"{row // held} == {variable('blockIdx.x', 2**31) % program.cluster}"
         where = elements.tile.place({axis: row % held, block_axis: block, inner: Expr()})
         source = f"{elements.tile.allocation.name} + {elements.tile.start}"

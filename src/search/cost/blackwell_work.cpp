@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "search/methods/tensor_memory.h"
+
 namespace pysuper {
 
 Work issuing_work(const Tiling& tiling, const Product& product, const ProductMethod& method, int blocks) {
@@ -36,10 +38,11 @@ ScaleWork scale_work(const Tiling& tiling, const Product& product, const Product
                  kWavefrontBytes;
   }
   if (method.multiply.instruction == Mma::tcgen05) {  // threads read and write them, and tcgen05.cp reads
+    const double padded = scale_words(tiling, product);
     Work work = handover_work(tiling, 0);
-    work.wavefronts = 3 * words / kLanes;
+    work.wavefronts = (2 * words + padded) / kLanes;
     work.instructions += (kRelayInstructions + signs) * words / kLanes;
-    return {work, words / kLanes / warps, 2 * words * kWordBytes};
+    return {work, words / kLanes / warps, 2 * padded * kWordBytes};
   }
   const double registers = words / kFragmentRowLanes;
   return {{.wavefronts = registers * warps,

@@ -75,6 +75,11 @@ bool is_halved_by_pairs(const Tiling& tiling, const Access& load) {
   });
 }
 
+double scale_words(const Tiling& tiling, const Product& product) {
+  const auto chunks = [&](int side) { return std::ceil(tiling.elements(product.side(side)) / kTensorLanes); };
+  return (chunks(0) + chunks(1)) * kTensorLanes * tiling.config.tile[product.block_axis] / kWordBytes;
+}
+
 double tensor_columns(const Tiling& tiling, const Methods& methods) {
   double columns = 0;
   for (size_t at = 0; at < methods.products.size(); ++at) {
@@ -87,9 +92,7 @@ double tensor_columns(const Tiling& tiling, const Methods& methods) {
     columns += matrices * width;
     if (!method.multiply.from_shared[method.rows])
       columns += matrices * tiling.elements(product.over) / elements_per_register(*method.instruction);
-    // Every 32 lanes have a copy of the scales.
-    if (product.within_block)
-      columns += (height + width) * tiling.config.tile[product.block_axis] / kWordBytes / kLanes;
+    if (product.within_block) columns += scale_words(tiling, product) / kLanes;  // every 32 lanes have a copy
   }
   return columns;
 }

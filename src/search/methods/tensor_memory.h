@@ -18,6 +18,9 @@ bool fits_pairs(const Tiling& tiling);
 // Whether each block of such a pair loads half of this tile.
 bool is_halved_by_pairs(const Tiling& tiling, const Access& load);
 
+// Of an iteration of a block-scaled product. They go to tensor memory in chunks of 128 rows.
+double scale_words(const Tiling& tiling, const Product& product);
+
 // That a block needs. The generator double-buffers in those that are left.
 double tensor_columns(const Tiling& tiling, const Methods& methods);
 
