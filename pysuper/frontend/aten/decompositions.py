@@ -10,6 +10,7 @@ from torch import Tensor
 from torch._inductor import inductor_prims
 
 from pysuper.errors import Error
+from pysuper.frontend.aten.complex_pairs import spell_in_parts
 from pysuper.frontend.aten.layer_shapes import recurrent_layers_kept_whole
 from pysuper.frontend.aten.layouts import is_dense, memory_order, span
 from pysuper.frontend.aten.rules import rule_for
@@ -39,7 +40,11 @@ def simplified(program: torch.export.ExportedProgram) -> torch.export.ExportedPr
     try:
         with torch.no_grad(), warnings.catch_warnings(action="ignore"), recurrent_layers_kept_whole():
             check_views(program)
-            return program.run_decompositions(dict(_table()))
+            program = program.run_decompositions(dict(_table()))
+            if spell_in_parts(program.graph):
+                program.graph_module.recompile()
+                program = program.run_decompositions(dict(_table()))
+            return program
     except Error as error:
         raise Error(str(error).partition("\n")[0]) from error  # PyTorch has appended its graph
     except Exception as error:
