@@ -17,3 +17,6 @@ def with_methods(
 
 def why_illegal(program: BlockProgram, device: Device, dims: Sequence[Dim] = ()) -> str:
     """Why the device cannot run a program as it is recorded, or "" if it can."""
+
+def partial_layout(program: BlockProgram, loop: int) -> tuple[dict[int, int], int]:
+    """Under stream-K, the word at which a block leaves each result of the loop; and the words of them all."""

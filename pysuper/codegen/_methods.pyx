@@ -1,5 +1,6 @@
 """The search's rules for methods (`src/search/methods`), for block programs that come from elsewhere."""
 
+from libc.stdint cimport int64_t
 from libcpp.vector cimport vector
 
 from pysuper.ir._core cimport BlockProgram, Mma, TBGraph, architecture_of, mma_named, raise_python_error
@@ -17,6 +18,14 @@ cdef extern from "search/cost/constants.h" namespace "pysuper":
     const double kMostHeldOperandWords
 
 MOST_HELD_OPERAND_WORDS = int(kMostHeldOperandWords)
+
+
+cdef extern from "search/schedule/stream_k.h" namespace "pysuper" nogil:
+    cdef cppclass PartialLayout:
+        cmap[int, int64_t] starts
+        int64_t words
+
+    PartialLayout c_partial_layout "pysuper::partial_layout"(TBGraph, int) except +raise_python_error
 
 
 cdef CDevice device_struct(object device) except *:
@@ -59,3 +68,8 @@ def with_methods(programs, device, dims=(), mma="mma.sync"):
 def why_illegal(BlockProgram program not None, device, dims=()):
     known = known_sizes(program.buffers if dims else (), dims)
     return c_why_illegal(program.graph, device_struct(device).architecture[0], known)
+
+
+def partial_layout(BlockProgram program not None, int loop):
+    cdef PartialLayout layout = c_partial_layout(program.graph, loop)
+    return layout.starts, layout.words

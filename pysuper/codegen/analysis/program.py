@@ -62,7 +62,7 @@ class AnalyzedProgram:
         axes = (replace(axis, tile=self.steps.get(id, axis.tile)) for id, axis in enumerate(graph.axes))
         self.axes = (*axes, *self.sizes.axes.values())
         self.values, self.stores, self.body = graph.values, graph.stores, graph.body
-        self._original = original
+        self._original, self.prepared = original, graph
         self.threads = LANES * graph.warps
         self.architecture = architecture
         self.blocks, self.work_items, self.stages = graph.blocks, graph.work_items, graph.stages

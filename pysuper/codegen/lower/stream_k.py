@@ -16,6 +16,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from math import gcd
 
+from pysuper.codegen._methods import partial_layout
 from pysuper.codegen.context import PARTIAL, Frame
 from pysuper.codegen.layout.expr import Expr, conditions, variable
 from pysuper.codegen.layout.layouts import Digit, Layout, Spread
@@ -49,12 +50,7 @@ class Merge:
         self.values, self.context, self.program = values, values.context, values.program
         self.loop, self.work, self.parts = loop, work, values.program.schedule.parts
         self.ids = [id for id, walked in self.program.walks.items() if walked == loop]
-        self.starts, self.words = dict[int, int](), 0  # in one block's share of the buffer
-        for id in self.ids:
-            self.starts[id] = self.words
-            self.words += (
-                -(-self.program.elements(self.program.value_axes[id]) // VECTOR_WORDS) * VECTOR_WORDS
-            )
+        self.starts, self.words = partial_layout(self.program.prepared, loop)
 
     def emit(self) -> Block:
         """Follows the loop. Returns the block in which its results are complete."""

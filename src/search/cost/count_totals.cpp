@@ -1,5 +1,6 @@
 // From the work of each scope to that of a block: sums, the merge of stream-K, and round trips.
 #include "search/cost/counter.h"
+#include "search/schedule/stream_k.h"
 
 namespace pysuper {
 
@@ -35,7 +36,7 @@ void Counter::add_merge(const Device& device) {
   double words = 0, inside = 0, rescaled = 0, registers = 0;
   const auto add = [&](const Reduction& reduction) {
     if (reduction.scope != features_.shareable_loop || !reduction.accumulates) return;
-    words += elements(reduction.axes);
+    words += partial_words(elements(reduction.axes));
     rescaled += graph_.values[reduction.id].rescale >= 0;
     inside += product_over(reduction.axes, [&](int axis) { return tiling_.filled(axis); });
     registers += methods_.consumers[reduction.consumer].ends_in_shared

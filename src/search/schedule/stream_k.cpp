@@ -60,7 +60,7 @@ bool has_store(const std::vector<Statement>& body) {
 std::array<Buffer, 2> needed_buffers(const TBGraph& program, size_t first) {
   const Extent tiles = program.blocks() - program.schedule.whole;
   const int loop = shareable_loop(program, nest_of(program));
-  const Shape partials{tiles * program.schedule.parts * partial_words(program, loop)}, tickets{tiles};
+  const Shape partials{tiles * program.schedule.parts * partial_layout(program, loop).words}, tickets{tiles};
   return {Buffer{text("partial", first), DType::f32, partials, row_major(partials)},
           Buffer{text("tickets", first + 1), DType::u64, tickets, row_major(tickets)}};
 }
@@ -85,17 +85,22 @@ int shareable_loop(const TBGraph& program, const Nest& nest) {
   return has_mergeable_results(program, nest, loop.id) ? loop.id : -1;
 }
 
-Extent partial_words(const TBGraph& program, int loop) {
+Extent partial_words(Extent elements) {
   constexpr Extent kVectorWords = kVectorBytes / kWordBytes;
+  return ceil_div(elements, kVectorWords) * kVectorWords;
+}
+
+PartialLayout partial_layout(const TBGraph& program, int loop) {
   const std::vector<AxisSet> axes = program.value_axes();
-  Extent words = 0;
+  PartialLayout layout;
   for (size_t id = 0; id < program.values.size(); ++id) {
     if (program.loop_of(program.values[id].over) != loop) continue;
     Extent elements = 1;
     for (int axis : members(axes[id])) elements *= program.axes[axis].tile;
-    words += ceil_div(elements, kVectorWords) * kVectorWords;
+    layout.starts[id] = layout.words;
+    layout.words += partial_words(elements);
   }
-  return words;
+  return layout;
 }
 
 void add_stream_k_buffers(TBGraph& program, std::vector<Buffer>& buffers) {

@@ -1,6 +1,8 @@
 // Stream-K (ir/threadblock_graph.h): which loops blocks can share, and what that takes.
 #pragma once
 
+#include <map>
+
 #include "ir/nest.h"
 
 namespace pysuper {
@@ -8,8 +10,15 @@ namespace pysuper {
 // The loop of which blocks can each take a run, with the last block merging their results; or -1.
 int shareable_loop(const TBGraph& program, const Nest& nest);
 
-// The words in which one block leaves the results of that loop.
-Extent partial_words(const TBGraph& program, int loop);
+// The words that a partial result of so many elements takes. Each starts on a whole vector.
+Extent partial_words(Extent elements);
+
+// Where one block leaves the results of that loop.
+struct PartialLayout {
+  std::map<int, Extent> starts;  // by value
+  Extent words = 0;
+};
+PartialLayout partial_layout(const TBGraph& program, int loop);
 
 // Adds the scratch buffers that its schedule needs to `buffers`, and names them in the schedule.
 void add_stream_k_buffers(TBGraph& program, std::vector<Buffer>& buffers);
