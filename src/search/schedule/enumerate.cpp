@@ -103,6 +103,11 @@ bool chains_products(const Region& region) {
   });
 }
 
+bool has_expected_lengths(const Region& region) {
+  static const Op expect = op_named("expect");
+  return std::ranges::any_of(region.live(), [&](int id) { return region[id].op == expect; });
+}
+
 void sort_best_first(std::vector<RoughSchedule>& rough_schedules) {
   std::ranges::stable_sort(rough_schedules, {}, [](const RoughSchedule& rough) { return rough.sized.score; });
 }
@@ -201,6 +206,9 @@ class Enumerator {
         least = least_of(found->partial(), constraints_, axes) + least_of(combine, constraints_);
         if (constraints_.prune && chains_products(combine)) least = INFINITY;  // that is a stage of its own
       }
+      // Stream-K runs such a chain in a tile's last block, if the loop's limits make that worth it.
+      if (std::isinf(least) && !only_shared_passes_ && has_expected_lengths(form))
+        sketch(choice, form, {.looped = choice.looped}, {.repaired = &form != &region_}, kFirstSplits);
       if (least - spared_ >= cutoff_) continue;
       const auto split = std::make_shared<const SplitK>(std::move(*found));
       const Roles roles =
@@ -239,7 +247,8 @@ class Enumerator {
     if (!std::isfinite(score)) return score;
     // With tiles enough for every SM, the unshared schedule leads to the same (`with_last_wave_shared`).
     const Tiling tiling(*rough.program_features[0], rough.sized.configs[0]);
-    if (parts > 1 && tiling.blocks() >= limits_.device.sms) return score;
+    const TileSchedule sharing = choose_sharing(tiling, limits_.device);
+    if (parts > 1 && (sharing.parts == 1 || sharing.whole > 0)) return score;
     if (parts > 1 && rough.program_features[0]->read_footprint > kMostSharedBytes * tiling.blocks())
       return score;
     choice.score = std::min(choice.score, score);

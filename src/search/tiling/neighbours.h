@@ -79,6 +79,7 @@ class Moves {
     }
     for (const Access& access : features_.accesses) {
       if (access.steps.empty() || access.steps[0].axis == features_.unsized.split_axis) continue;
+      if (!tensor_.empty() && narrow_ & bit(access.steps[0].axis)) continue;  // the lengths themselves
       grow(config, bit(access.steps[0].axis), wanted.row_bytes / access.bytes);
     }
     for (const Product& product : features_.products) {
