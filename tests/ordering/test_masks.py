@@ -57,6 +57,10 @@ def by_offsets(q, k, v, ends):
     return attend(np.where((document[:, None] != document) | (behind(q, k) < 0), -np.inf, scores), v)
 
 
+def by_first_tokens(q, k, v, is_first):
+    return by_documents(q, k, v, np.cumsum(is_first))
+
+
 def by_flags(q, k, v, seen):
     return np.where(seen & (behind(q, k) >= 0), np.maximum(q @ k.mT, 0), 0) @ v
 
@@ -101,6 +105,24 @@ def test_hidden_tiles_are_skipped(function, example, other, has_gaps, target):
     counters = assert_agrees(best, function, *arrays, example)
     assert sum(each.tensor_flops for each in counters) < 0.5 * 4 * 2 * TOKENS**2 * 32
     assert_agrees(best, function, *arrays, other)
+
+
+def test_a_cumulative_sum_is_stored_and_leaves_the_keys_one_axis():
+    is_first = np.diff(DOCUMENTS, prepend=-1) != 0
+    best = optimized(by_first_tokens, *HEADS, is_first, target=SMALL["a100"])
+    assert len(loop_of(best).axes) == 1
+    assert_agrees(best, by_first_tokens, *drawn(HEADS), RNG.random(TOKENS) < 0.01)
+
+
+def test_one_long_sequence_among_many_is_shared_among_blocks():
+    def decode(q, k, v, lengths):
+        return attend(np.where(np.arange(8192, like=q) < lengths[:, None, None], q @ k.mT, -np.inf), v)
+
+    examples = [spec((20, 16, 64), "float16"), *[spec((20, 8192, 64), "float16")] * 2]
+    lengths = np.int32([8192, *[100] * 19])
+    best = optimized(decode, *examples, lengths, target=replace(DEVICES["a100"], sms=16))
+    (counters,) = assert_agrees(best, decode, *drawn(examples), lengths[::-1].copy())
+    assert max(each.tensor_flops for each in counters.blocks) < counters.tensor_flops / 3
 
 
 def sinks_and_window(q, k, v):

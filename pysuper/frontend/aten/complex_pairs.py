@@ -50,7 +50,9 @@ def spell_in_parts(graph: Graph) -> bool:
         return False
     tracer, pairs = GraphAppendingTracer(graph), dict[Node, Pair]()
     for node in touched:
-        args, keywords = torch.fx.map_arg((node.args, node.kwargs), lambda x: pairs.get(x) or Proxy(x, tracer))
+        args, keywords = torch.fx.map_arg(
+            (node.args, node.kwargs), lambda x: pairs.get(x) or Proxy(x, tracer)
+        )
         with graph.inserting_before(node):
             result = RULES[node.target](*args, **keywords)
         if isinstance(result, Pair):

@@ -15,22 +15,23 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from pysuper.devices import Device
 from pysuper.frontend.examples import Copier, Data
-from pysuper.frontend.primitives import apply, broadcast, positions, scalar
+from pysuper.frontend.primitives import apply, broadcast, positions, scalar, view
 from pysuper.frontend.recording import Recording
 from pysuper.frontend.searching import places_along
 from pysuper.frontend.skipping.choosing import Choice, choose
-from pysuper.frontend.skipping.sites import Site, find_masks
+from pysuper.frontend.skipping.sites import FEWEST_KEYS, Site, find_masks
 from pysuper.frontend.skipping.summaries import BITS, Summary, Tiling, bitmap_of, hull_of
 from pysuper.frontend.traced import Traced, add_node
 from pysuper.graph import Graph
-from pysuper.ir._core import KernelGraph
+from pysuper.ir._core import Index, KernelGraph
 from pysuper.ir.records import Node
+from pysuper.ir.specs import row_major
 from pysuper.ir.traverse import nodes_of
 
 __all__ = ["Choices", "Claim", "choices_for", "claim_of", "with_skips"]
@@ -60,6 +61,7 @@ def with_skips(graph: Graph, data: Data, choices: Choices) -> Graph:
     narrowed = {site.node: (choice, site.fill) for choice, sites in tables.items() for site in sites}
     products = {choice: min(site.product or site.node for site in sites) for choice, sites in tables.items()}
     tests = dict[Choice, Traced]()
+    flattened = {id: at for each in tables for id, at in _flattened_sums(each, data)}
 
     def add(kn: KernelGraph, id: int, node: Node) -> int:
         for choice in (each for each, product in products.items() if product == id):
@@ -76,6 +78,9 @@ def with_skips(graph: Graph, data: Data, choices: Choices) -> Graph:
         if id in narrowed:
             choice, fill = narrowed[id]
             return apply("select", tests[choice], copy(id), scalar(fill, node.dtype)).id
+        if id in flattened:
+            vector = apply("stored", copy(data.nodes[id].args[0]).ravel())
+            return view(vector, node.shape, [flattened[id]]).id
         return copy.ids[id]
 
     with Recording() as recording:
@@ -84,6 +89,25 @@ def with_skips(graph: Graph, data: Data, choices: Choices) -> Graph:
         for id in graph.kn.inputs:
             copy(id)
         return graph.copied_into(recording.kn, add=add).pruned()
+
+
+def _flattened_sums(choice: Choice, data: Data) -> Iterator[tuple[int, Index]]:
+    """Each view that reads as one vector what was summed in blocks, as a `cumsum` is; and its offset.
+
+    Fused into the product, it would cut that one's axes into those blocks.
+    """
+    nodes = data.nodes
+    for id in data.cone([choice.tiling.mask.condition]):
+        node = nodes[id]
+        if node.kind != "view" or not any(each.divided_axes for each in node.index):
+            continue
+        source = nodes[node.args[0]]
+        pairs = list(zip(node.index, source.shape, row_major(source.shape), strict=True))
+        offset = sum((each * step for each, _, step in pairs), Index()).simplify(node.shape)
+        is_inside = all((span := x.range(node.shape))[0] >= 0 and span[1] < extent for x, extent, _ in pairs)
+        is_summed = any(nodes[each].kind == "reduce" for each in data.cone([id]))
+        if is_inside and is_summed and not offset.divided_axes and max(node.shape) >= FEWEST_KEYS:
+            yield id, offset
 
 
 def claim_of(choice: Choice, data: Data) -> Claim:
