@@ -60,6 +60,9 @@ def test_any_keys_and_surplus_tiles_do_no_work():
     _, x, w, ids = PROGRAMS["plain"](1024, 8, 256)
     best = optimized(linear, x, w, ids)
     assert is_grouped(best.report)
+    product = best.report.launches[-1]
+    assert product.useful_flops == pytest.approx(2 * 1024 * w[0].size, rel=0.02)
+    assert product.issued_flops > 1.05 * product.useful_flops
     assert_evaluates(best, linear, x, w, keys(24, 1024) - 12)
     counters = assert_evaluates(best, linear, x, w, np.full_like(ids, 5))[-1]
     assert counters.tensor_flops <= 1.15 * 2 * 1024 * w[0].size

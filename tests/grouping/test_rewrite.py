@@ -28,8 +28,8 @@ from pysuper.verify import tile_proofs
 from pysuper.verify.groupings import find_grouping_fault
 from pysuper.verify.miniatures import TINY
 from pysuper.verify.rewrites import find_fault
+from tests.random.gathered import program_with_gathered_products
 from tests.random.oracle import run_in_numpy
-from tests.random.programs import STEPS, WEIGHTS, Builder, Program
 
 
 def grouping_of(graph, examples=(), **options):
@@ -262,34 +262,9 @@ def test_a_scatter_of_outer_products(function, monkeypatch):
         assert_same_values(graph, change, [x, w, each, dy])
 
 
-def gathered_product(p):
-    x, groups, columns = p.operand("fffi", rank=2), p.between(2, 6), p.between(2, 5)
-    shape = x.shape[: p.between(1, x.ndim - 1)]
-    if p.chance(0.3):
-        ends = p.input((groups - 1,), "int32", (0, shape[0] + 1))
-        side = p.choice(["left", "right"])
-        ids = f"np.searchsorted(np.sort({ends}), np.arange({shape[0]}, like={x}), {side!r})"
-        shape = shape[:1]
-    else:
-        ids = p.input(shape, p.choice(["int32", "int64", "int8"]), (-groups, groups))
-    rows, own = "abcde"[: x.ndim - 1], "abcde"[: len(shape)]
-    result = "".join(p.sample([*rows, "n"], x.ndim)).replace("b", "" if p.chance(0.2) else "b")
-    w = p.shaped((groups, columns, x.shape[-1]), x)
-    return f"np.einsum('{rows}k,{own}nk->{result}', {x}, {w}[{ids}])"
-
-
-def random_program(seed):
-    """Gathered products among the statements of any other random program."""
-    builder = Builder(rng := random.Random(seed))
-    for step in rng.choices([*STEPS, gathered_product], [*WEIGHTS, sum(WEIGHTS) / 2], k=8):
-        builder.attempt(step)
-    names = [each.name for each in builder.statements]
-    return Program(tuple(builder.inputs), tuple(builder.statements), ()).returning(*names[-3:])
-
-
 def test_random_programs():
     count = 0
-    for program in map(random_program, range(12)):
+    for program in (program_with_gathered_products(random.Random(seed)) for seed in range(12)):
         arrays = [each.array() for each in program.inputs]
         if program.outputs and (change := grouping_of(pysuper.trace(program.function(), *arrays), arrays)):
             assert not find_grouping_fault(change), repr(program)

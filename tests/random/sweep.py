@@ -11,12 +11,13 @@ import sys
 import traceback
 
 import pysuper
+from tests.random.gathered import check_grouped, program_with_gathered_products
 from tests.random.gradients import check_gradients
 from tests.random.oracle import check
 from tests.random.programs import MOST_STATEMENTS, program_from, program_with_a_loop
 
 TARGETS = ["a100", "h100", "a100", "l4"]
-LOOP_EVERY = 9  # of the seeds; it shares no factor with the number of targets
+LOOP_EVERY, GATHERED_EVERY = 9, 7  # of the seeds; they share no factor with the number of targets
 MOST_SECONDS = 90  # of processor time
 
 
@@ -69,8 +70,12 @@ def main():
     passed = 0
     for done, seed in enumerate(range(options.first, options.first + options.count), 1):
         rng = random.Random(seed)
-        program = program_from(rng, options.statements) if seed % LOOP_EVERY else program_with_a_loop(rng)
-        passed += passes(seed, program, checking)
+        if seed % LOOP_EVERY == 0:
+            passed += passes(seed, program_with_a_loop(rng), checking)
+        elif seed % GATHERED_EVERY == 0 and not options.gradients:
+            passed += passes(seed, program_with_gathered_products(rng), check_grouped)
+        else:
+            passed += passes(seed, program_from(rng, options.statements), checking)
         if done % 50 == 0 or done == options.count:
             print(f"{passed} of {done} programs pass", flush=True)
     return int(passed < options.count)
