@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pysuper.ir._core import KernelGraph
 from pysuper.ir.dims import Dim
@@ -39,8 +39,12 @@ def roles_of(graph: KernelGraph) -> list[Role]:
     exponents = [node.args[0] for node in nodes if node.kind == "map" and node.op in EXPONENTIALS]
     for role in upstream(exponents, lambda _: True):
         role.feeds_exp = is_float(role.node.dtype)
-    for role in upstream(exponents, keeps_infinity):
-        role.masks |= is_float(role.node.dtype)
+    # What is subtracted masks nothing by itself, but may be the maximum of a masked row.
+    minuends = [replace(node, args=node.args[:1]) if node.op == "sub" else node for node in nodes]
+    added = reachable(minuends, exponents, lambda id: not keeps_infinity(nodes[id]))
+    if any(id in roles and is_float(nodes[id].dtype) for id in added):
+        for role in upstream(exponents, keeps_infinity):
+            role.masks |= is_float(role.node.dtype)
     for role in upstream(tests_for_specials(nodes), lambda each: each.kind in ("map", "view", "gather")):
         role.is_tested = is_float(role.node.dtype)
     for node in nodes:

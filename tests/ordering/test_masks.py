@@ -125,6 +125,16 @@ def test_one_long_sequence_among_many_is_shared_among_blocks():
     assert max(each.tensor_flops for each in counters.blocks) < counters.tensor_flops / 3
 
 
+def test_a_backward_pass_skips_tiles_along_the_queries_too():
+    function, arrays = pysuper.vjp(by_documents, (0, 1, 2)), drawn([*HEADS, HEADS[0]])
+    best = optimized(function, *HEADS, DOCUMENTS, HEADS[0], target=SMALL["h100"])
+    for documents in (RNG.integers(0, 3, TOKENS, np.int32), DOCUMENTS):
+        got, counters = best.simulate(*arrays[:3], documents, arrays[3])
+        for mine, exact in zip(got, function(*arrays[:3], documents, arrays[3]), strict=True):
+            assert np.linalg.norm((mine - exact).astype(float)) < 5e-3 * np.linalg.norm(exact.astype(float))
+    assert sum(each.tensor_flops for each in counters) < 0.35 * 9 * 4 * TOKENS**2 * 32
+
+
 def sinks_and_window(q, k, v):
     is_sink = np.arange(k.shape[-2], like=q) < 4
     return attend(np.where((behind(q, k) >= 0) & ((behind(q, k) < 128) | is_sink), q @ k.mT, -np.inf), v)

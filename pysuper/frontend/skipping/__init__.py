@@ -15,6 +15,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -58,7 +59,10 @@ def with_skips(graph: Graph, data: Data, choices: Choices) -> Graph:
     tables = {each: sites for each, sites in choices.items() if each.kind != "limits"}
     if not limits and not tables:
         return graph
-    narrowed = {site.node: (choice, site.fill) for choice, sites in tables.items() for site in sites}
+    narrowed = defaultdict[int, list[tuple[Choice, float]]](list)
+    for choice, sites in tables.items():
+        for site in sites:
+            narrowed[site.node].append((choice, site.fill))
     products = {choice: min(site.product or site.node for site in sites) for choice, sites in tables.items()}
     tests = dict[Choice, Traced]()
     flattened = {id: at for each in tables for id, at in _flattened_sums(each, data)}
@@ -75,13 +79,13 @@ def with_skips(graph: Graph, data: Data, choices: Choices) -> Graph:
             operands = [Traced(kn, arg, node.shape, kn.node(arg).dtype) for arg in node.args]
             operands[side] = lengths.attached_to(operands[side])
             return apply(node.op, *operands).id
-        if id in narrowed:
-            choice, fill = narrowed[id]
-            return apply("select", tests[choice], copy(id), scalar(fill, node.dtype)).id
         if id in flattened:
             vector = apply("stored", copy(data.nodes[id].args[0]).ravel())
             return view(vector, node.shape, [flattened[id]]).id
-        return copy.ids[id]
+        value = copy(id)
+        for choice, fill in narrowed.get(id, ()):
+            value = apply("select", tests[choice], value, scalar(fill, node.dtype))
+        return value.id
 
     with Recording() as recording:
         recording.label = "mask"

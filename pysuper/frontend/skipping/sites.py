@@ -71,10 +71,11 @@ class _Finder:
                 is_plain = not self.is_irregular[condition] and keeps_if
                 if is_plain or self.depth[condition] > DEEPEST:
                     continue
-                key = self._reduced_dim(id)
-                if key is not None and node.shape[key] >= FEWEST_KEYS:
+                keys = [key for key in self._reduced_dims(id) if node.shape[key] >= FEWEST_KEYS]
+                for key in keys:
                     product, rows = self._product(kept, key)
                     yield Mask(condition, index, keeps_if, node.shape, key, rows), Site(id, fill, product)
+                if keys:
                     break
 
     def _spellings(self, node: Node) -> Iterator[tuple[int, Indices, bool, int, float]]:
@@ -110,23 +111,28 @@ class _Finder:
                 return id, index
             id = node.args[0]
 
-    def _reduced_dim(self, id: int) -> int | None:
-        """The one dimension that the first reduction of a node, or of its maps, removes."""
-        waiting = {id}
+    def _reduced_dims(self, id: int) -> list[int]:
+        """The one dimension that the first reduction of a node, or of its maps, removes.
+
+        Then any other that a product of them sums, as those of a backward pass sum the rows.
+        """
+        waiting, found = {id}, list[int]()
         for _ in range(DEEPEST):
             if not waiting:
                 break
             waiting.remove(source := min(waiting))
             for user in self.users.get(source, ()):
                 node = self.nodes[user]
-                if node.kind in ("reduce", "contract"):
-                    labels = node.einsum_labels
-                    own = labels[node.args.index(source)]
-                    dims = [dim for dim, label in enumerate(own) if label not in labels[-1]]
-                    return dims[0] if len(dims) == 1 else None
-                if node.kind == "map":
+                if node.kind == "contract" or (node.kind == "reduce" and not found):
+                    *operands, kept = node.einsum_labels
+                    own = operands[node.args.index(source)]
+                    dims = [dim for dim, label in enumerate(own) if label not in kept]
+                    if len(dims) != 1 and not found:
+                        return []
+                    found += dims if len(dims) == 1 and dims[0] not in found else []
+                elif node.kind == "map":
                     waiting.add(user)
-        return None
+        return found
 
     def _product(self, id: int, key: int) -> tuple[int | None, tuple[int, ...]]:
         """The largest that a node is a map of, and its rows."""
