@@ -42,6 +42,13 @@ Node input_in(const Buffer& buffer) {
           .run_time = buffer.run_time};
 }
 
+// A gather that is larger than its matrix. Its copy would cost more traffic than all reads of that matrix.
+bool repeats_rows(const KNGraph& graph, const Node& node) {
+  if (node.kind != NodeKind::gather) return false;
+  const Shape table = graph.node(node.args[0]).shape;
+  return table.size() > 1 && !node.shape.empty() && table.back() == node.shape.back() && element_count(node.shape) > element_count(table);
+}
+
 }  // namespace
 
 FusionRoots::FusionRoots(const ScopedGraph& scoped, int most_inlined,
@@ -175,6 +182,7 @@ void FusionRoots::mark_operands() {
              (graph_.node(source).kind == NodeKind::view || is_cast(graph_.node(source)))) {
         source = graph_.node(source).args[0];
       }
+      if (repeats_rows(graph_, graph_.node(source))) continue;
       if (!shared_[source] && !graph_.node(source).args.empty()) shared_[operand] = optional_[operand] = true;
     }
   }
