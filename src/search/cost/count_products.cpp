@@ -53,7 +53,9 @@ void Counter::add_tensor_product(const Product& product, const ProductMethod& me
   if (splits) streamed += std::min(kSplitSums * accumulators, product.rescaled ? kMostSums / 2 : kMostSums);
   for (int which : {0, 1}) {
     const Product::Operand& operand = product.operands[which];
-    if (operand.repeated || method.multiply.from_shared[which]) continue;
+    // Each batch of wgmmas reads its gathered rows anew.
+    const bool is_read_again = instruction.b.shared && which == method.rows && features_.working_share < 1;
+    if ((operand.repeated && !is_read_again) || method.multiply.from_shared[which]) continue;
     if (which != method.rows && method.writes_second()) {
       add_written_operand(product, operand, instruction);
     } else {
