@@ -239,6 +239,9 @@ def architecture(int capability):
     return ARCHITECTURES[architecture_row(capability).capability]
 
 
+cdef object PLAIN_NODE = records.Node("scalar")
+
+
 cdef class KernelGraph:
     def add(self, record):
         cdef CNode node
@@ -265,12 +268,13 @@ cdef class KernelGraph:
     def node(self, int id):
         cdef CNode node = self.graph.node(id)
         fields = {} if is_fixed(node.run_time) else run_time_fields(node.run_time, node.shape)
-        return records.Node(
-            node_kind_name(node.kind), dtype_name(node.dtype), tuple(node.shape), tuple(node.args),
-            op_info(node.op).name, scalar_number(node.scalar, node.dtype), tuple(node.dims),
-            wrap_indices(node.index), tuple(map(tuple, node.labels)), tuple(node.strides), node.alignment,
-            <bytes>node.data.get().data()[:node.data.get().size()] if node.data else None, node.name,
-            combiner_name(node.combine), node.slot, node.reversed, **fields,
+        return PLAIN_NODE.but(
+            kind=node_kind_name(node.kind), dtype=dtype_name(node.dtype), shape=tuple(node.shape),
+            args=tuple(node.args), op=op_info(node.op).name, scalar=scalar_number(node.scalar, node.dtype),
+            dims=tuple(node.dims), index=wrap_indices(node.index), labels=tuple(map(tuple, node.labels)),
+            strides=tuple(node.strides), alignment=node.alignment,
+            data=<bytes>node.data.get().data()[:node.data.get().size()] if node.data else None, name=node.name,
+            combine=combiner_name(node.combine), slot=node.slot, reversed=node.reversed, **fields,
         )
 
     def __len__(self):

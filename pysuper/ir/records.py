@@ -122,7 +122,7 @@ class Node:
     def but(self, **changes: Any) -> Node:
         """As `dataclasses.replace`, which takes ten times as long."""
         other = object.__new__(Node)
-        other.__dict__.update(self.__dict__, **changes)
+        object.__setattr__(other, "__dict__", self.__dict__ | changes)
         return other
 
     @property

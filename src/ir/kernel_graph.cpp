@@ -179,8 +179,7 @@ void KNGraph::infer_view(Node& view) const {
           source.shape.size(), " indices, not ", view.index.size());
   view.dtype = source.dtype;
   for (Index& index : view.index) {
-    require(index.axes() >> view.shape.size() == 0, "index ", index.format(), " does not fit shape ",
-            view.shape);
+    if (index.axes() >> view.shape.size()) fail("index ", index.format(), " does not fit shape ", view.shape);
     check_terms(index);
     index = index.simplify(view.shape);
     check_reach(index, view.shape);

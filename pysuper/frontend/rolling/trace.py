@@ -64,20 +64,19 @@ class Trace(dict[int, Entry]):
 
     def __missing__(self, id: int) -> Entry:
         node = self.kn.node(id)
-        args, offsets = node.args, tuple([each.constant for each in node.index])
-        moves = tuple([each + -offset for each, offset in zip(node.index, offsets, strict=True)])
-        key = node.kind, node.op, node.dtype, node.shape, node.sizes, node.dims, node.labels, moves, len(args)
-        operands = [
-            self[arg] for arg in args if arg in self or arg not in self.assemblies
-        ]  # those chains are deep
-        is_position = not is_float(node.dtype) and node.kind not in ("input", "array", "state")
-        is_position = (
-            is_position and len(operands) == len(args) and all(each.is_position for each in operands)
-        )
-        is_in_step = node.kind in STEP_INPUTS or (
-            node.kind not in SCANS and any(x.is_in_step for x in operands)
-        )
-        if node.kind == "map" and node.op in COMMUTATIVE and self[args[0]].form > self[args[1]].form:
+        args, kind = node.args, node.kind
+        offsets = tuple([each.constant for each in node.index])
+        moves = tuple([each + -each.constant for each in node.index])
+        key = kind, node.op, node.dtype, node.shape, node.sizes, node.dims, node.labels, moves, len(args)
+        is_position = kind not in ("input", "array", "state") and not is_float(node.dtype)
+        is_in_step = kind in STEP_INPUTS
+        for arg in args:
+            if arg in self or arg not in self.assemblies:  # those chains are deep
+                is_position &= (operand := self[arg]).is_position
+                is_in_step |= operand.is_in_step and kind not in SCANS
+            else:
+                is_position = False
+        if kind == "map" and node.op in COMMUTATIVE and self[args[0]].form > self[args[1]].form:
             args = args[::-1]
         form = self._forms.setdefault(key, len(self._forms))
         entry = self[id] = Entry(node, form, args, offsets, is_position, is_in_step)
