@@ -341,7 +341,10 @@ TileSchedule choose_sharing(const Tiling& tiling, const Device& device) {
   const Extent tiles = tiling.blocks(), wave = device.sms, whole = tiles / wave * wave;
   constexpr Extent kMostSharedWaves = 8;  // past which a long tile no longer outlasts the others
   // Where data gives a few tiles far longer loops than the rest, any wave may end in one.
-  const bool has_lengths = tiling.features.tensor_axes && std::ranges::any_of(tiling.features.data_bounds, [](const DataBound& bound) { return bound.most > 2 * bound.expected && bound.expected >= 0; });
+  const bool has_lengths = tiling.features.tensor_axes &&
+                           std::ranges::any_of(tiling.features.data_bounds, [](const DataBound& bound) {
+                             return bound.most > 2 * bound.expected && bound.expected >= 0;
+                           });
   if (has_lengths && tiles <= kMostSharedWaves * wave) return {.parts = tiling.config.splits};
   const bool splits_a_cluster = tiling.config.cluster_axis >= 0 && whole % kClusterBlocks != 0;
   if (whole == tiles || splits_a_cluster || (whole > 0 && tiling.features.uneven_axes)) return {};

@@ -46,14 +46,16 @@ Node input_in(const Buffer& buffer) {
 bool repeats_rows(const KNGraph& graph, const Node& node) {
   if (node.kind != NodeKind::gather) return false;
   const Shape table = graph.node(node.args[0]).shape;
-  return table.size() > 1 && !node.shape.empty() && table.back() == node.shape.back() && element_count(node.shape) > element_count(table);
+  return table.size() > 1 && !node.shape.empty() && table.back() == node.shape.back() &&
+         element_count(node.shape) > element_count(table);
 }
 
 }  // namespace
 
 FusionRoots::FusionRoots(const ScopedGraph& scoped, int most_inlined,
                          const std::vector<const Recomputable*>& recomputed)
-    : scoped_(scoped), graph_(scoped.graph),
+    : scoped_(scoped),
+      graph_(scoped.graph),
       may_reorder_(scoped.composites.empty() && std::ranges::none_of(graph_.nodes(), is_barrier)) {
   const int count = graph_.nodes().size();
   find_users();
@@ -306,7 +308,8 @@ bool FusionRoots::is_early_addend(int node) const {
   if (users_[node].size() != 1 || users_[node][0] < 0 || !is_product(node)) return false;
   const int user = users_[node][0];
   return graph_.node(user).kind == NodeKind::map && graph_.node(user).op == Op::add &&
-         latest_anchor_[user] > latest_anchor_[node] && is_product(user) && !reads_recomputed(latest_anchor_[node]);
+         latest_anchor_[user] > latest_anchor_[node] && is_product(user) &&
+         !reads_recomputed(latest_anchor_[node]);
 }
 
 // When each node can be computed: after its last anchor. A composite counts as one anchor.
@@ -340,8 +343,8 @@ bool FusionRoots::reads_recomputed(int node) const {
          std::ranges::any_of(graph_.node(node).args, [&](int arg) { return recomputed_[arg]; });
 }
 
-// Anchors keep the program's order, and an output follows its last anchor. But a final sum follows the product
-// that loads its terms, and the sums of a pass's results follow that pass.
+// Anchors keep the program's order, and an output follows its last anchor. But a final sum follows the
+// product that loads its terms, and the sums of a pass's results follow that pass.
 void FusionRoots::sort_goals(std::vector<int>& goals) const {
   std::vector<int> last_product;  // or other sum of a pass, that each node needs
   for (int id = 0; id < int(users_.size()); ++id) {

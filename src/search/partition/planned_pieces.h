@@ -1,5 +1,5 @@
-// What planning each piece gave. The searches of one program's several spellings share it, since most of their
-// pieces are equal. They must have the same device and options.
+// What planning each piece gave. The searches of one program's several spellings share it, since most of
+// their pieces are equal. They must have the same device and options.
 #pragma once
 
 #include <unordered_map>

@@ -21,9 +21,9 @@ constexpr int kWindow = 16;           // roots in a stage
 constexpr int kMostWhole = 64;        // or in the whole of a graph that has no products
 constexpr double kFarWorse = 1;       // launches more than the best way to the same root
 constexpr double kFewLaunches = 10;
-constexpr long kCostly = 100;         // schedules; a piece that takes more is a miss unless it wins
-constexpr int kLongestChain = 3;      // of products, in a piece that is not the whole graph
-constexpr int kMostMisses = 2;        // a stage stops growing once it has been far worse this often in a row
+constexpr long kCostly = 100;     // schedules; a piece that takes more is a miss unless it wins
+constexpr int kLongestChain = 3;  // of products, in a piece that is not the whole graph
+constexpr int kMostMisses = 2;    // a stage stops growing once it has been far worse this often in a row
 constexpr double kAmpleWork = 1.5e6, kWorkPerRoot = 2e3;  // a million takes a few seconds
 constexpr double kSpentWork = 1.5;  // times that, after which only short runs are planned
 constexpr int kLongestWhenSpent = 4;

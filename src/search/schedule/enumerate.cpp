@@ -21,7 +21,8 @@ constexpr double kMostSharedBytes = 1 << 28;
 constexpr double kSharingMargin = 1.25;  // times the cutoff, under which a split is also tried as stream-K
 constexpr double kLeastWork = 200;       // of a schedule; see Effort
 constexpr double kHopeless = 2.5;        // times the cutoff, for a choice of loops with its plainest roles
-constexpr double kWorthRepeating = 0.7;  // of a shared pass's rough score, for programs that each repeat its products
+constexpr double kWorthRepeating =
+    0.7;  // of a shared pass's rough score, for programs that each repeat its products
 constexpr double kLargeShare =
     0.25;  // of a shared launch's work, from which one program can make it hopeless
 
@@ -326,7 +327,8 @@ std::vector<RoughSchedule> enumerate_schedules(const Region& region, const Const
   if (joined.size() > 1 && joined.size() < groups.size()) add_shared(joined);
   const bool shares_a_chain = joined.size() == 1 && !rough_schedules.empty() && chains_products(region);
   if (groups.size() > 1)
-    add_shared(groups, shares_a_chain && constraints.prune ? kWorthRepeating * rough_schedules[0].sized.score : INFINITY);
+    add_shared(groups, shares_a_chain && constraints.prune ? kWorthRepeating * rough_schedules[0].sized.score
+                                                           : INFINITY);
   if (region.stores.size() > groups.size() && !region.reductions().empty() && region.carries.empty()) {
     std::vector<std::vector<Store>> apart;
     for (const Store& store : region.stores) apart.push_back({store});
