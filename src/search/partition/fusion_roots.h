@@ -50,6 +50,8 @@ struct Piece {
   std::vector<Result> results;
 };
 
+bool only_moves(const Node& node);
+
 class FusionRoots {
  public:
   // No root recomputes more than about `most_inlined` nodes.
