@@ -37,7 +37,7 @@ def scatter_like(rows: int, places: int, real: Thresholds) -> Thresholds:
     return replace(
         TINY,
         merge_tile=ROWS if tile >= rows else TINY.merge_tile,
-        longest_sort=TINY.longest_sort if passes else ROWS,
+        longest_sort=TINY.longest_sort if passes else ROWS if rows <= real.longest_sort else -(-ROWS // 2),
         cells=real.cells if passes == 1 else ROWS,
         paired_tiles=ROWS if rows <= tile * real.paired_tiles else 0,
         short_segment=1 / 4 if short < chunk else ROWS,

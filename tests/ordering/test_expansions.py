@@ -14,7 +14,6 @@ from pysuper.frontend.expansion import (
     grouping,
     merging,
     methods_of,
-    rows,
     segments,
     sparse,
 )
@@ -289,8 +288,6 @@ def test_the_verifier_catches_a_damaged_expansion(monkeypatch, module, name, dam
 
     graph = pysuper.trace(function, spec(20000, "float32"), spec(20000, "int32"))
     monkeypatch.setattr(module, name, damage)
-    if name == "first_terms":
-        monkeypatch.setattr(rows, name, damage)
     for kind in ("sort", "scatter"):  # both checks remember what passed
         proof, trials = f"{kind}_counterexample", f"_check_{kind}"
         monkeypatch.setattr(expansions, trials, getattr(expansions, trials).__wrapped__)
@@ -356,7 +353,7 @@ def losing_a_place(table, dim, place, rows, combine="", real=sparse.written_at):
     [
         (sparse, "written_at", writing_zeros_again),
         (sparse, "written_at", losing_a_place),
-        (segments, "first_terms", counting_a_row_twice),
+        (sparse, "first_terms", counting_a_row_twice),
         (atomics, "written_at", losing_a_place),
     ],
 )

@@ -60,6 +60,20 @@ def grouped(ids: Traced, groups: int, thresholds: Thresholds, only_counts: bool 
     return Groups(keys, last.row_at, offsets)
 
 
+def in_order(keys: Traced, groups: int, thresholds: Thresholds) -> tuple[Traced, int]:
+    """Each key above its row, in order, and the bits of a row. The keys are all below `groups`."""
+    rows, bits = count(len(keys)), (len(keys) - 1).bit_length()
+    wide = cast(keys, _type_for(groups << bits))
+    if len(keys) <= thresholds.longest_sort:
+        return sort("sort", (wide << bits) + rows, 0), bits
+    order = (found := grouped(keys, groups, thresholds)).row_at(rows)
+    return (cast(take(found.keys, order), wide.type) << bits) + order, bits
+
+
+def _type_for(keys: int) -> str:
+    return "int32" if keys <= 2**KEY_BITS else "int64"
+
+
 def radix_plan(rows: int, groups: int, thresholds: Thresholds) -> tuple[int, int]:
     """The rows of a tile, and the number of passes, which is zero for one or two tiles."""
     if rows <= max(thresholds.merge_tile, 2 * thresholds.longest_sort):
@@ -75,7 +89,7 @@ def _merged(keys: Traced, groups: int, tile: int) -> Groups:
     """Of one or two tiles. Each key carries its row in its low bits, so no two are equal."""
     tiles = -(-len(keys) // tile)
     unit, first, second = tiles * tile, scalar(0, "int32"), scalar(1, "int32")
-    type = "int32" if (groups + 1) * unit <= 2**KEY_BITS else "int64"
+    type = _type_for((groups + 1) * unit)
     padded = cast(in_runs(keys, 0, tile, scalar(groups, "int32")), type)
     runs = sort("sort", padded * unit + count(unit).reshape(tiles, tile), 1)
 
@@ -104,7 +118,7 @@ class _Tiles:
     def __init__(self, digit: Traced, digits: int, tile: int, rows: Traced | None = None) -> None:
         self.digits, self.tile, self.carries = digits, tile, rows is not None
         self.unit = 2**31 if self.carries else 1
-        self.type = "int32" if digits * tile * self.unit <= 2**KEY_BITS else "int64"
+        self.type = _type_for(digits * tile * self.unit)
         keys = self._key(in_runs(digit, 0, tile, scalar(digits - 1, "int32")), count(tile))
         if rows is not None:
             keys = keys + cast(in_runs(rows, 0, tile, scalar(0, "int32")), self.type)

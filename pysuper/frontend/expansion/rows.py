@@ -7,13 +7,13 @@ exist in memory, and a block reads one small table, not two in a row, before it 
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from functools import partial
 
 from pysuper.frontend import sinking
-from pysuper.frontend.examples import Lengths
 from pysuper.frontend.primitives import apply, axes, broadcast, cast, gather, positions, view
-from pysuper.frontend.ranges import before_columns, first_terms, reduce_where
+from pysuper.frontend.ranges import Rows, before_columns
 from pysuper.frontend.recording import current_graph
-from pysuper.frontend.searching import count, places_along, take
+from pysuper.frontend.searching import places_along, take
 from pysuper.frontend.traced import Traced, numpy
 from pysuper.ir._core import Index
 from pysuper.ir.records import Node
@@ -22,18 +22,16 @@ MOST_NODES = 64  # past these, an operand is stored
 
 
 class OrderedRows:
-    def __init__(self, values: Traced, order: Traced, kept: Collection[int]) -> None:
-        """The nodes in `kept` are read from memory."""
-        self.values, self.order, self.kept = values, order, kept
+    def __init__(self, values: Traced, order: Traced | Rows, kept: Collection[int]) -> None:
+        """The nodes in `kept` are read from memory. If the order is a function, no table is put in order."""
+        self.values, self.kept = values, kept
+        self.order, self.row_at = (
+            (order, partial(take, order)) if isinstance(order, Traced) else (None, order)
+        )
 
     def at(self, place: Traced, is_read: Traced) -> Traced:
         """`values[order[place]]`. Where a row is not read, no load takes place and its value is any."""
         return _Reader(self, place, is_read).read(self.values.id, axes(self.values.ndim))
-
-    def reduced(self, op: str, first: Traced, number: Traced, most: int, usual: Lengths) -> Traced:
-        """Of so many rows from each `first` on."""
-        is_term = first_terms(number, most, usual)
-        return reduce_where(op, is_term, self.at(first[:, None] + count(most), is_term))
 
 
 def rows_of(table: Traced, row: Traced) -> Traced:
@@ -76,10 +74,10 @@ class _Reader:
             if node.kind == "gather":
                 return self._gather(node, index)
         read_from = gather if id in self.rows.kept else sinking.gather
-        if used == {0} and len(self.whole) > 1:
+        if used == {0} and len(self.whole) > 1 and self.rows.order is not None:
             vector = view(array, self.whole[:1], index)
             return take(read_from(vector, [cast(self.rows.order, "uint32")]), self.place)
-        row = cast(numpy.where(self.is_read, take(self.rows.order, self.place), -1), "uint32")
+        row = cast(numpy.where(self.is_read, self.rows.row_at(self.place), -1), "uint32")
         others = [positions(self.shape, dim) for dim in self.columns]
         return read_from(view(array, self.whole, index), [row, *others])
 
@@ -89,7 +87,8 @@ class _Reader:
         if node.kind == "view" and node.dtype == "int32" and extent < 2**31 and id not in self.rows.kept:
             source = current_graph().node(node.args[0])
             is_row = [each.substitute(index) for each in node.index] == [Index.axis(0)]
-            if is_row and source.kind == "input" and source.shape == self.whole[:1]:
+            is_given = source.kind == "input" and source.shape == self.whole[:1]
+            if is_row and is_given and self.rows.order is not None:
                 given = take(Traced(current_graph(), node.args[0], source.shape, "int32"), self.rows.order)
                 from_start = cast(numpy.where(given < 0, given + extent, given), "uint32")
                 return broadcast(take(from_start, self.place), self.shape)

@@ -58,21 +58,6 @@ def usual_lengths(lengths: np.ndarray, loops: int, times: np.ndarray | int = 1) 
     return Lengths.rounded((lengths * times).sum() / loops, lengths.max(initial=0) or UNSEEN)
 
 
-def over_chunks(
-    op: str, rows: OrderedRows, partials: Traced, chunk: int, start: Traced, end: Traced, usual: Lengths
-) -> Traced:
-    """Of ranges that each lie inside a segment and end with it.
-
-    Each chunk has a partial result, of its rows that are in the segment of its first.
-    """
-    later = _ceiling(start, chunk)
-    head, turn = numpy.minimum(end, later * chunk) - start, count(chunk + len(partials))
-    is_term = first_terms(head + _ceiling(end, chunk) - later, len(turn), usual)
-    is_row = turn < head[:, None]
-    rest = rows_of(partials, numpy.where(is_term & ~is_row, (later - head)[:, None] + turn, -1))
-    return reduce_where(op, is_term, _chosen(is_row, rows.at(start[:, None] + turn, is_row), rest))
-
-
 def short_and_chunk(rows: int, places: int, thresholds: Thresholds) -> tuple[int, int]:
     """Their lengths. There are slots only if the first is less."""
     short = power_of_two_from(thresholds.short_segment * max(rows / places, 1))
@@ -150,7 +135,14 @@ class _Segments:
         partials = self._over_rows(first, self._bounds_around(first)[1] - first, self.chunk, usual)
         heads = reach if self.is_measured else np.minimum(reach, self.chunk / 2)
         usual = self._usual(heads + self.sizes // self.chunk, self.places)
-        return over_chunks(self.op, self.values, partials, self.chunk, start, end, usual)
+        later = _ceiling(start, self.chunk)
+        head, turn = numpy.minimum(end, later * self.chunk) - start, count(self.chunk + self.chunks)
+        is_term = first_terms(head + _ceiling(end, self.chunk) - later, len(turn), usual)
+        is_row = turn < head[:, None]
+        rest = rows_of(partials, numpy.where(is_term & ~is_row, (later - head)[:, None] + turn, -1))
+        return reduce_where(
+            self.op, is_term, _chosen(is_row, self.values.at(start[:, None] + turn, is_row), rest)
+        )
 
     def _usual(self, lengths: np.ndarray, loops: int, times: np.ndarray | int = 1) -> Lengths:
         return usual_lengths(lengths, loops, times) if self.is_measured else Lengths(math.ceil(lengths.sum()))
@@ -167,7 +159,8 @@ class _Segments:
 
     def _over_rows(self, first: Traced, number: Traced, most: int, usual: Lengths) -> Traced:
         most = max(most, self.shortest_loop) if most > 1 else most
-        return self.values.reduced(self.op, first, number, most, usual)
+        is_term = first_terms(number, most, usual)
+        return reduce_where(self.op, is_term, self.values.at(first[:, None] + count(most), is_term))
 
 
 def _chosen(condition: Traced, rows: Traced, others: Traced) -> Traced:
