@@ -59,7 +59,10 @@ def scatter_counterexample(thresholds: Thresholds, method: Method) -> np.ndarray
     ids = every_vector(range(PLACES + 1), ROWS).astype(np.int32)
     wanted = (ids[:, None] == np.arange(PLACES)[:, None]) @ values
     wanted += WRITE * (wanted > 0) * (method == "sparse")
-    return _first_wrong(expanded(Graph(kn), thresholds, method=method).kn, ids, wanted)
+    # With tiles of one row, a segment reaches several chunks.
+    sizes = [thresholds, replace(thresholds, segment_tile=1)] if method == "sparse" else [thresholds]
+    found = (_first_wrong(expanded(Graph(kn), each, method=method).kn, ids, wanted) for each in sizes)
+    return next((each for each in found if each is not None), None)
 
 
 @functools.cache

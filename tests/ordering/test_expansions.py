@@ -328,9 +328,9 @@ def rows_by_id(x, ids, places=30000):
         (rows_by_id, "int64", ["atomics"]),
         (lambda x, ids: np.bincount(ids, minlength=30000), "float32", ["atomic counts"]),
         (
-            lambda x, ids: (rows_by_id(x, ids), np.bincount(ids, minlength=30000)),
+            lambda x, ids: (rows_by_id(x, ids, 9000), np.bincount(ids, minlength=9000)),
             "float32",
-            ["sparse", "counts"],
+            ["segments", "counts"],
         ),
     ],
 )

@@ -149,9 +149,13 @@ class _Pass:
         tile, digit = count(self.count), count(tiles.digits)[:, None]
         is_shift = count(2)[:, None, None] == 1
         if is_paired:
-            first, end = tiles.rank(tile, digit + count(2)[:, None, None], is_shared=True)
-            later = numpy.where(is_shift[..., None] & (tile == tile[:, None]), 0, first[:, None])
-            self.table = reduce("add", numpy.where(tile < tile[:, None], end[:, None], later), [3])
+            is_end = count(2)[:, None]
+            ranks = tiles.rank(tile, digit[..., None] + is_end, is_shared=True)
+            own = tile[:, None, None]
+            is_taken = numpy.where(
+                is_end == 1, tile < own, tile >= own + cast(is_shift[..., None, None], "int32")
+            )
+            self.table = reduce("add", numpy.where(is_taken, ranks[:, None], 0), [3, 4])
         else:
             starts = tiles.rank(tile, count(tiles.digits + 1)[:, None])
             first, end = take(starts, digit, tile), take(starts, digit + 1, tile)

@@ -35,7 +35,7 @@ def methods_of(graph: Graph, thresholds: Thresholds) -> dict[int, Method]:
         return {}
     results = _results(graph, nodes)
     methods = {id: _method(x, nodes[x.args[1]], id in results, thresholds) for id, x in scatters.items()}
-    ordered = {x.args[2] for id, x in scatters.items() if methods[id] in ("segments", "sparse")}
+    ordered = {x.args[2] for id, x in scatters.items() if methods[id] == "segments"}
     return {
         id: "counts" if method == "atomic counts" and scatters[id].args[2] in ordered else method
         for id, method in methods.items()

@@ -25,9 +25,8 @@ class OrderedRows:
     def __init__(self, values: Traced, order: Traced | Rows, kept: Collection[int]) -> None:
         """The nodes in `kept` are read from memory. If the order is a function, no table is put in order."""
         self.values, self.kept = values, kept
-        self.order, self.row_at = (
-            (order, partial(take, order)) if isinstance(order, Traced) else (None, order)
-        )
+        self.order: Traced | None = order if isinstance(order, Traced) else None
+        self.row_at: Rows = partial(take, order) if isinstance(order, Traced) else order
 
     def at(self, place: Traced, is_read: Traced) -> Traced:
         """`values[order[place]]`. Where a row is not read, no load takes place and its value is any."""

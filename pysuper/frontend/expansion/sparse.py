@@ -63,7 +63,7 @@ class _SortedRows:
         self.neutral = scalar(identity(op, stored(values.type)), values.type)
 
     def partials(self) -> Traced:
-        """For each tile: the total of the rows from its first on that go on with a segment, within its chunk."""
+        """For each tile: the total of the rows that go on with a segment, from there to its chunk's end."""
         first = count(-(-self.rows // self.tile))[:, None] * self.tile
         place, own = first + count(self.chunk), self._number_at(first - 1)
         is_term = (
