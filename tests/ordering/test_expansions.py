@@ -55,6 +55,14 @@ def test_a_sort_is_stable_with_nan_last(dtype, length):
     assert_as_in_numpy(lambda x: (np.sort(x, 1), np.argsort(x, 1, stable=True)), keys(dtype, 2, length, 3))
 
 
+def test_a_merge_keeps_the_order_of_the_two_zeros(monkeypatch):
+    x = RNG.choice(np.array([-1, -0.0, 0.0, 1], np.float32), 117)
+    graph, wanted = pysuper.trace(np.sort, x), np.signbit(np.sort(x, stable=True))
+    np.testing.assert_array_equal(np.signbit(expanded(graph, SMALL).evaluate(x)), wanted)
+    monkeypatch.setattr(merging, "comes_before", lambda a, b, real=merging.comes_before: ~real(b, a))
+    assert not np.array_equal(np.signbit(expanded(graph, SMALL).evaluate(x)), wanted)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "int64"])
 @pytest.mark.parametrize("ranks", [slice(3), slice(-5, None), slice(None, -41, -1), slice(7, 9), 0])
 def test_a_few_ranks(dtype, ranks):
